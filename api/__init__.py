@@ -1,0 +1,1 @@
+"""brainc compiles BrainScript networks to Triton kernels."""

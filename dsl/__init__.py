@@ -1,0 +1,1 @@
+"""BrainScript text to a typed graph of nodes."""

@@ -1,0 +1,1 @@
+"""The operations that a node can have."""

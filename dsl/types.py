@@ -1,0 +1,36 @@
+"""The type of a node."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A dynamic axis. Its name is unique in a network, and made of the user's own names."""
+
+    name: str
+
+
+DEFAULT_AXIS = Axis("*")  # of inputs that name no `dynamicAxis`
+PER_SEQUENCE = Axis("per sequence")  # one sample for each sequence; broadcasts along any other axis
+
+
+@dataclass(frozen=True)
+class Type:
+    """A sample's shape in BrainScript order (the first axis varies fastest), and where the samples lie."""
+
+    shape: Shape
+    axis: Axis | None = None
+    sparse: bool = False
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+def show_shape(shape: Shape) -> str:
+    return "[" + " x ".join(map(str, shape)) + "]"

@@ -1,0 +1,1 @@
+"""Data and parameter files, to and from NumPy arrays."""

@@ -1,0 +1,42 @@
+"""Samples in memory, as readers give them and writers take them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Stream:
+    """What the network expects of one input."""
+
+    name: str
+    shape: tuple[int, ...]  # of one sample, in array order: BrainScript's, reversed
+    sparse: bool = False  # as declared; a file may still feed a dense input sparsely
+
+
+@dataclass(frozen=True)
+class Csr:
+    """Sparse samples: sample r has `values[indptr[r]:indptr[r + 1]]` at those flat `indices`. Repeats add up."""
+
+    indptr: np.ndarray  # int64, starts at 0
+    indices: np.ndarray  # int64, in range
+    values: np.ndarray
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Packed sequences: `data` is `(samples, *shape)` or sparse. Without `lengths` each sample is a sequence."""
+
+    data: np.ndarray | Csr
+    lengths: np.ndarray | None = None  # int64
+
+
+@dataclass(frozen=True)
+class Minibatch:
+    """The same whole sequences of every stream."""
+
+    streams: dict[str, Samples]
+    ids: np.ndarray  # int64: each sequence's id in the file, or else its position there, from 0
+    progress: float  # the share of the input that has been read, up to 1

@@ -1,0 +1,1 @@
+"""Plan steps to Triton source, and that source to launches."""

@@ -1,0 +1,1 @@
+"""Nodes to primitives, their gradients, and the plan that computes them."""
