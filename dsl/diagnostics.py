@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -43,8 +44,38 @@ class Error(Exception):
         self.diagnostics = diagnostics
 
     def __str__(self) -> str:
-        return "\n".join(f"{d.severity}: {d.message} {d.span} {d.help}" for d in self.diagnostics)
+        from brainc.dsl.render import render  # which itself needs this module's classes
+
+        return "\n\n".join(map(render, self.diagnostics))
 
 
 def error(message: str, span: Span | None = None, *, help: str = "") -> Error:
     return Error(Diagnostic(message, span, help=help))
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A help text that offers the known names nearest to `name`, or "" if none is near."""
+    wanted = name.casefold()
+    allowed = min(len(name) // 3, 3)  # short names are all near each other
+    distances = {other: _edits(wanted, other.casefold(), allowed) for other in known if other != name}
+    best = min(distances.values(), default=allowed + 1)
+    if best > allowed:
+        return ""
+    nearest = sorted(other for other, distance in distances.items() if distance == best)
+    return "did you mean " + " or ".join(f"`{other}`" for other in nearest[:3]) + "?"
+
+
+def _edits(a: str, b: str, allowed: int) -> int:
+    """Insertions, deletions, replacements and swaps that turn `a` into `b`; `allowed + 1` if there are more."""
+    if abs(len(a) - len(b)) > allowed:
+        return allowed + 1
+    same = next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+    a, b = a[same:], b[same:]
+    if not a or not b:
+        return len(a) + len(b)
+    if allowed == 0:
+        return 1
+    rests = [(a[1:], b), (a, b[1:]), (a[1:], b[1:])]
+    if a[:2] == b[1::-1]:
+        rests.append((a[2:], b[2:]))
+    return 1 + min(_edits(x, y, allowed - 1) for x, y in rests)
