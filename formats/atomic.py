@@ -1,0 +1,69 @@
+"""Files that appear whole or not at all."""
+
+from __future__ import annotations
+
+import errno
+import os
+import secrets
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from brainc.dsl.diagnostics import Span, error
+
+_ADVICE = {
+    errno.ENOENT: "create its folder first",
+    errno.ENOSPC: "free some space, or write to another disk",
+    errno.EACCES: "change the permissions, or write to another place",
+}
+
+
+def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
+    """Creates the folders on the way to `path`, too."""
+    path = os.fspath(path)
+    with writing(path):
+        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+    with replacing(path) as file:
+        file.write(data)
+
+
+@contextmanager
+def writing(path: str) -> Iterator[None]:
+    """Reports the system's refusals as errors about `path`."""
+    try:
+        yield
+    except OSError as cause:
+        advice = _ADVICE.get(cause.errno or 0, "")
+        raise error(f"cannot write {path}: {cause.strerror or cause}", Span(path), help=advice) from None
+
+
+def destination(path: str) -> str:
+    """The file to replace. A rename would destroy a link or a device, and ignore that a file is read-only."""
+    target = os.path.realpath(path)
+    with writing(path), suppress(FileNotFoundError):
+        if not stat.S_ISREG(mode := os.stat(target).st_mode):
+            kind = "a folder" if stat.S_ISDIR(mode) else "a pipe or a device"
+            raise error(f"cannot write {path}: it is {kind}", Span(path), help="give the name of an ordinary file")
+        if not os.access(target, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+    return target
+
+
+@contextmanager
+def replacing(path: str) -> Iterator[BinaryIO]:
+    """A new file, which takes the place of `path` only if the block ends normally."""
+    target = destination(path)
+    # Made with `open`, since `tempfile` would make it private whatever the umask says.
+    temporary = os.path.join(os.path.dirname(target), f".brainc-{secrets.token_hex(8)}.tmp")
+    with writing(path):
+        try:
+            with open(temporary, "xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(temporary, target)
+        except BaseException:
+            with suppress(OSError):
+                os.unlink(temporary)
+            raise

@@ -1,0 +1,108 @@
+"""Text files as blocks of whole lines, the same whichever editor saved them."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from brainc.dsl.diagnostics import Error, Span, error
+from brainc.formats.files import reading
+
+BLOCK_BYTES = 1 << 18  # a parser's arrays for one block stay in the processor's cache
+_QUOTED_CHARACTERS = 40
+_BINARY_FORMATS = {
+    b"PK\x03\x04": "a zip archive (an .npz or a spreadsheet)",
+    b"\x93NUMPY": "an .npy file",
+    b"\x1f\x8b": "compressed with gzip",
+}
+
+
+@dataclass(frozen=True)
+class Block:
+    """Whole lines, each ending in a line feed."""
+
+    path: str
+    data: bytes
+    line: int  # the number of the first
+    progress: float  # the share of the file up to the end of this block
+
+    def span(self, start: int, end: int) -> Span:
+        """The place of `data[start:end]`, which lies within one line."""
+        line_start = self.data.rfind(b"\n", 0, start) + 1
+        return Span(
+            self.path,
+            self.line + self.data.count(b"\n", 0, start),
+            len(decode(self.data[line_start:start])) + 1,
+            max(len(decode(self.data[start:end])), 1),
+            decode(self.data[line_start : self.data.index(b"\n", start)]),
+        )
+
+    def above(self, line: int) -> Block:
+        """The lines before the one with that number."""
+        kept = self.data.split(b"\n")[: line - self.line]
+        return Block(self.path, b"\n".join([*kept, b""]), self.line, self.progress)
+
+
+def decode(data: bytes) -> str:
+    return data.decode("utf-8", "replace")
+
+
+def quote(text: str) -> str:
+    """A word of a file for a message: short, and with invisible characters spelt out."""
+    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:_QUOTED_CHARACTERS])
+    return f"`{shown}{'...' if len(text) > _QUOTED_CHARACTERS else ''}`"
+
+
+def read_blocks(path: str, max_lines: int | None = None) -> Iterator[Block]:
+    """The file without byte order marks, with any line end as a line feed, and with UTF-16 turned into UTF-8."""
+    with reading(path) as file:
+        size = os.fstat(file.fileno()).st_size
+        head = file.read(8)
+        file.seek(0)
+        wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        # Latin-1 maps bytes to characters one to one, so only the line ends change.
+        source, target = ("utf-16", "utf-8") if wide else ("latin-1", "latin-1")
+        with io.TextIOWrapper(file, source, errors="replace") as reader:
+            line, done = 1, 0.0
+            while text := reader.read(BLOCK_BYTES):
+                if "\0" in text or head.startswith(tuple(_BINARY_FORMATS)):
+                    raise _not_text(path, head, line + text.count("\n", 0, max(text.find("\0"), 0)))
+                data = (text + reader.readline()).encode(target)
+                if not data.isascii():  # joined files have a mark at the start of each part
+                    data = data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
+                if not data.endswith(b"\n"):
+                    data += b"\n"
+                parts = _split(data, max_lines)
+                step = (min(file.tell() / max(size, 1), 1.0) - done) / len(parts)
+                for part, count in parts:
+                    done += step
+                    yield Block(path, part, line, done)
+                    line += count
+
+
+def _split(data: bytes, max_lines: int | None) -> list[tuple[bytes, int]]:
+    """Parts of at most `max_lines` lines, each with its number of lines."""
+    count = data.count(b"\n")
+    if max_lines is None or count <= max_lines:
+        return [(data, count)]
+    lines = data.splitlines(keepends=True)
+    groups = [lines[start : start + max_lines] for start in range(0, count, max_lines)]
+    return [(b"".join(group), len(group)) for group in groups]
+
+
+def _not_text(path: str, head: bytes, line: int) -> Error:
+    for magic, kind in _BINARY_FORMATS.items():
+        if head.startswith(magic):
+            return error(
+                f"{path} is not text: it is {kind}",
+                Span(path),
+                help="unpack or convert it; the extension (.npz, .npy, .csv or another) decides how a file is read",
+            )
+    return error(
+        f"{path} is not text: it holds a zero byte",
+        Span(path, line),
+        help="it may be binary, damaged, or UTF-16 without a byte order mark; save it as UTF-8",
+    )
