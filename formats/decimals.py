@@ -29,7 +29,7 @@ def number_advice(word: str) -> str:
     """How to write what `word` was probably meant to be."""
     if re.fullmatch(r"[-+]?[\d.]*\d,[\d,.]+([eE][-+]?\d+)?", word):
         return "a comma can be a decimal mark, a thousands mark or a separator; write numbers as 1234.5"
-    return "write numbers as 12, -0.5 or 1.5e-3"
+    return "write numbers in ASCII, as 12, -0.5 or 1.5e-3, and a missing value as `nan`"
 
 
 def parse_reals(text: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:

@@ -26,6 +26,7 @@ _CELLS = {
 } | {_BLANKS: re.compile(r'(?:"[^"]*"|[^ \t])+')}
 _NOT_A_ROW = re.compile(r'\s*$|\s*#(\s|$)|"?sep=."?\s*$')  # blank, NumPy's comment, or Excel's hint
 _EMPTY_ROW = re.compile(r'[\s,;"]*')
+_ONE_HEADER = "only the first row may be a header: remove titles and other rows of text"
 _WORDS_IN_DATA = {"na", "n/a", "null", "none", "nil", "true", "false", "yes", "no"}
 
 
@@ -102,11 +103,12 @@ class _CsvFile:
         cells = line.cells(self._separator)
         while len(cells) > self._size and not cells[-1]:
             cells.pop()
-        for index, cell in enumerate(cells):
+        for index, cell in enumerate(cells[: self._size]):
             if not cell:
-                raise self._fault("a cell is empty", line, index, "fill it in, with `nan` if the value is missing")
+                advice = "write `nan` for a missing value, and remove columns that are empty"
+                raise self._fault("a cell is empty", line, index, advice)
             if not is_number(cell):
-                advice = "only the first row may be a header" if _is_header(line) else number_advice(cell)
+                advice = _ONE_HEADER if _is_header(line) else number_advice(cell)
                 raise self._fault(f"{quote(cell)} is not a number", line, index, advice)
         if len(cells) != self._size:
             advice = "a line holds one whole sample and nothing else, such as an index or a label"
@@ -124,6 +126,8 @@ class _CsvFile:
         names = header.cells(self._separator)
         while len(names) > self._size and not names[-1]:
             names.pop()
+        if any(map(is_number, names)):  # blanks turn out to separate, and this is a sample with a bad cell
+            self._read_line(header)
         if not names[0] and len(names) > 1:
             advice = "it may be a row index: remove it (in pandas, `to_csv(index=False)`), or name it if it is data"
             raise self._fault("the first column has no name", header, 0, advice)
@@ -131,7 +135,7 @@ class _CsvFile:
             if not _is_header(first):
                 self._read_line(first)  # a fault there says more
             message = f"the first row is not numbers, but as a header it has {counted(len(names), 'name')}"
-            raise self._fault(f"{message}, not {self._size}", header, 0, "remove any title, and keep one header row")
+            raise self._fault(f"{message}, not {self._size}", header, 0, _ONE_HEADER)
 
     def _check_for_column_numbers(self, rows: list[_Line]) -> None:
         """pandas heads unnamed columns with 0, 1, 2 and so on, which could as well be a sample."""

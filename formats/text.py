@@ -68,9 +68,11 @@ def read_blocks(path: str, max_lines: int | None = None) -> Iterator[Block]:
         with io.TextIOWrapper(file, source, errors="replace") as reader:
             line, done = 1, 0.0
             while text := reader.read(BLOCK_BYTES):
+                if "\0" not in text:  # a binary file may have no line end to stop at
+                    text += reader.readline()
                 if "\0" in text or head.startswith(tuple(_BINARY_FORMATS)):
                     raise _not_text(path, head, line + text.count("\n", 0, max(text.find("\0"), 0)))
-                data = (text + reader.readline()).encode(target)
+                data = text.encode(target)
                 if not data.isascii():  # joined files have a mark at the start of each part
                     data = data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
                 if not data.endswith(b"\n"):
