@@ -1,0 +1,56 @@
+"""What the tests of the readers share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from brainc.dsl.diagnostics import Diagnostic, Error
+from brainc.formats.data import Csr, Minibatch, Samples, Stream
+from brainc.formats.inputs import Source, open_inputs
+
+X, Y = Stream("x", (2,)), Stream("y", (1,))
+
+
+def source(specs, *streams: Stream, aliases=None, dtype=np.float32, warnings=None) -> Source:
+    """Unless a list is given for them, warnings fail the test."""
+    specs = specs if isinstance(specs, list) else [specs]
+    warn = warnings.append if warnings is not None else lambda warning: pytest.fail(warning.message)
+    return open_inputs([str(spec) for spec in specs], streams, aliases=aliases or {}, dtype=np.dtype(dtype), warn=warn)
+
+
+def read(specs, *streams: Stream, **options) -> Minibatch:
+    (batch,) = source(specs, *streams, **options).minibatches(None)
+    return batch
+
+
+def refusal(specs, *streams: Stream, **options) -> Diagnostic:
+    with pytest.raises(Error) as caught:
+        read(specs, *streams, **{"warnings": []} | options)
+    return caught.value.diagnostics[0]
+
+
+def sequences(samples: Samples) -> list:
+    """Nested lists. A sparse sample is a list of (index, value)."""
+    data = samples.data
+    if isinstance(data, Csr):
+        pairs = list(zip(data.indices.tolist(), data.values.tolist(), strict=True))
+        rows = [pairs[start:end] for start, end in zip(data.indptr[:-1], data.indptr[1:], strict=True)]
+    else:
+        rows = data.tolist()
+    lengths = [1] * len(rows) if samples.lengths is None else samples.lengths.tolist()
+    assert sum(lengths) == len(rows)
+    remaining = iter(rows)
+    return [[next(remaining) for _ in range(length)] for length in lengths]
+
+
+def write(path: Path, content: str | bytes) -> Path:
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def save(path: Path, arrays: dict, compressed: bool = False) -> Path:
+    (np.savez_compressed if compressed else np.savez)(path, **arrays)
+    return path
