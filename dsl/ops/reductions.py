@@ -1,0 +1,72 @@
+"""Reductions, and the softmax family that is made of them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from brainc.dsl import limits
+from brainc.dsl.axes import Axes
+from brainc.dsl.diagnostics import suggest
+from brainc.dsl.graph import Node
+from brainc.dsl.ops import kinds
+from brainc.dsl.ops.base import Op, Synonym, require_dynamic, static_axis
+from brainc.dsl.ops.kinds import Field
+from brainc.dsl.types import PER_SEQUENCE, Type
+
+_WORDS = {"all": -1.0, "sequence": -2.0, "batch": -3.0}
+_REDUCTIONS = ("Sum", "Mean", "LogSum", "Min", "Max", "Prod", "Argmin", "Argmax", "Plus")  # the last is an old Sum
+
+
+def _reduced_axes(value: Any) -> str | tuple[int, ...]:
+    """One of `_WORDS`, "static", or axes that count from 1."""
+    if isinstance(value, tuple):
+        return tuple(sorted(set(kinds.several(kinds.axis_number)(value)))) or "static"
+    if isinstance(value, float) and value >= 0:
+        return (kinds.axis_number(value),) if value else "static"
+    for word, number in _WORDS.items():
+        if value in (word, number):
+            return word
+    help = suggest(value, _WORDS) if isinstance(value, str) else ""
+    raise kinds.Unsuitable("an axis that counts from 1, an array of such, 'all', 'sequence' or 'batch'", help)
+
+
+class ReduceElements(Op):
+    fields = {
+        "reductionOp": Field(kinds.choice(*_REDUCTIONS)),
+        "axis": Field(_reduced_axes, "static"),
+        "keepDimensions": Field(kinds.optional(kinds.flag), None),
+    }
+
+    def infer(self, node: Node, axes: Axes) -> Type:
+        (x,), given, keep = node.inputs, node.options["axis"], node.options["keepDimensions"]
+        reduced, over = tuple(range(len(x.type.shape))), None
+        if isinstance(given, tuple):
+            reduced, keep = tuple(static_axis(x, axis) for axis in given), keep is not False
+        elif given in ("sequence", "batch"):
+            require_dynamic(x)
+            reduced, over = (), given
+        elif given == "all" and x.type.axis is not None:
+            over = "batch"
+        reduction = node.options["reductionOp"].lower().replace("plus", "sum")
+        node.attrs = {"reduction": reduction, "axes": reduced, "over": over}
+        shape = tuple(1 if i in reduced else size for i, size in enumerate(x.type.shape) if keep or i not in reduced)
+        return Type(shape or (1,), {None: x.type.axis, "sequence": PER_SEQUENCE, "batch": None}[over])
+
+
+class Softmax(Op):
+    fields = {"axis": Field(kinds.optional(kinds.whole(0, limits.RANK)), None, own=True)}
+
+    def infer(self, node: Node, axes: Axes) -> Type:
+        (x,), axis = node.inputs, node.options["axis"]
+        node.attrs = {"axes": (static_axis(x, axis),) if axis else tuple(range(len(x.type.shape)))}
+        return Type(x.type.shape, x.type.axis)
+
+
+_REDUCE = ReduceElements("ReduceElements")
+
+OPS = (
+    _REDUCE,
+    Synonym("SumElements", _REDUCE, reductionOp="Sum", axis="all", keepDimensions=None),
+    Synonym("SumColumnElements", _REDUCE, reductionOp="Sum", axis="static", keepDimensions=None),
+    *(Softmax(name) for name in ("Softmax", "LogSoftmax", "Hardmax")),
+)

@@ -1,0 +1,173 @@
+"""Operations that rearrange the values within a sample."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from brainc.dsl import limits
+from brainc.dsl.axes import Axes
+from brainc.dsl.graph import Node
+from brainc.dsl.ops import kinds
+from brainc.dsl.ops.base import Fault, Op, padded, static_axis
+from brainc.dsl.ops.elementwise import PASS, broadcast
+from brainc.dsl.ops.kinds import Field
+from brainc.dsl.ops.sequences import TIME_SLICE
+from brainc.dsl.types import Shape, Type, show_shape
+
+
+class Reshape(Op):
+    fields = {
+        "shape": Field(kinds.shape),
+        "beginAxis": Field(kinds.whole(0), 0),
+        "endAxis": Field(kinds.whole(0), 0),
+    }
+
+    def prepare(self, node: Node) -> None:
+        node.options["dims"] = node.options.pop("shape")  # `shape` would claim to be the node's whole shape
+        if node.options["dims"].count(0) > 1:
+            raise Fault("can infer only one dimension, and is given more than one 0")
+
+    def infer(self, node: Node, axes: Axes) -> Type:
+        (x,), options = node.inputs, node.options
+        if "numRows" in options:
+            return replace(x.type, shape=_old_shape(x, options["numRows"], options["dims"]))
+        shape = x.type.shape
+        begin, end = (options["beginAxis"] or 1) - 1, (options["endAxis"] or len(shape) + 1) - 1
+        if not begin <= end <= len(shape):
+            raise Fault(f"cannot replace the axes from {begin + 1} up to {end + 1} of {show_shape(shape)}", x)
+        return replace(x.type, shape=shape[:begin] + _filled(options["dims"], shape[begin:end], x) + shape[end:])
+
+    def estimate(self, node: Node) -> Shape:
+        return () if node.options.get("beginAxis") or node.options.get("endAxis") else node.options["dims"]
+
+
+def _filled(dims: Shape, old: Shape, x: Node) -> Shape:
+    size, given = math.prod(old), math.prod(filter(None, dims))
+    if size % given or (all(dims) and size != given):
+        counts = f"{size} values against {given}" if all(dims) else f"{size} is not a multiple of {given}"
+        raise Fault(f"cannot turn {show_shape(old or (1,))} into {show_shape(dims)}: {counts}", x)
+    return tuple(dim or size // given for dim in dims)
+
+
+class LegacyReshape(Op):
+    fields = {
+        "numRows": Field(kinds.whole(1)),
+        **{f"image{side}": Field(kinds.whole(0), 0) for side in ("Channels", "Width", "Height")},
+    }
+
+    def prepare(self, node: Node) -> None:
+        rows, *image = node.options.values()
+        if any(image) and image.count(0) > 1:
+            raise Fault("needs at least two of `imageWidth`, `imageHeight` and `imageChannels`")
+        node.op, node.options = _RESHAPE, {"numRows": rows, "dims": tuple(image) if any(image) else (rows,)}
+
+
+def _old_shape(x: Node, rows: int, dims: Shape) -> Shape:
+    sample = _filled(dims, (rows,), x)
+    if x.type.axis is None:
+        return sample + _filled((rows, 0), x.type.shape, x)[1:]
+    if rows != x.type.size:
+        message = f"would restack time steps, from {x.type.size} values each to {rows}; that is not supported"
+        raise Fault(message, x, help="`NewReshape (x, dims)` changes the shape of each sample")
+    return sample
+
+
+class Slice(Op):
+    fields = {
+        "beginIndex": Field(kinds.whole()),
+        "endIndex": Field(kinds.whole()),
+        "axis": Field(kinds.whole(-1, limits.RANK), 1),
+    }
+
+    def prepare(self, node: Node) -> None:
+        if node.options["axis"] == 0:
+            raise Fault("has no axis 0", help="axes count from 1, and -1 is the sequence axis")
+        if node.options["axis"] == -1:
+            node.op = TIME_SLICE if node.options["beginIndex"] or node.options["endIndex"] else PASS
+            node.op.prepare(node)
+
+    def infer(self, node: Node, axes: Axes) -> Type:
+        (x,), first, last = node.inputs, node.options["beginIndex"], node.options["endIndex"]
+        axis, shape = static_axis(x, node.options["axis"]), x.type.shape
+        begin, end = first + shape[axis] * (first < 0), last + shape[axis] * (last <= 0)
+        if not 0 <= begin < end <= shape[axis]:
+            message = f"cannot take {first} up to {last} from axis {axis + 1} of {show_shape(shape)}"
+            help = (
+                "indices count from 0 and the end is left out; a negative one counts from the end, as does an end of 0"
+            )
+            raise Fault(message, x, help=help)
+        node.attrs = {"axis": axis, "begin": begin, "end": end}
+        return Type((*shape[:axis], end - begin, *shape[axis + 1 :]), x.type.axis)
+
+
+class RowStack(Op):
+    arity = (1, limits.ARRAY_LENGTH)
+    fields = {"axis": Field(kinds.axis_number, 1)}
+
+    def infer(self, node: Node, axes: Axes) -> Type:
+        axis = (node.options["axis"] or len(node.inputs[0].type.shape)) - 1
+        shape = list(padded(broadcast(node.inputs, except_axis=axis), axis + 1))
+        shape[axis] = sum(padded(x.type.shape, axis + 1)[axis] for x in node.inputs)
+        node.attrs = {"axis": axis}
+        return Type(tuple(shape), axes.meet(node, *node.inputs))
+
+
+class RowRepeat(Op):
+    fields = {"numRepeats": Field(kinds.whole(1, limits.NODES))}
+
+    def prepare(self, node: Node) -> None:
+        # Whole copies follow each other in memory, so it is the last axis that grows.
+        node.op, node.inputs, node.options = _ROW_STACK, node.inputs * node.options["numRepeats"], {"axis": None}
+
+
+class TransposeDimensions(Op):
+    fields = {"axis1": Field(kinds.axis_number), "axis2": Field(kinds.axis_number)}
+
+    def infer(self, node: Node, axes: Axes) -> Type:
+        (x,), a, b = node.inputs, node.options["axis1"] - 1, node.options["axis2"] - 1
+        shape = list(padded(x.type.shape, max(a, b) + 1))
+        shape[a], shape[b] = shape[b], shape[a]
+        node.attrs = {"axis1": a, "axis2": b}
+        return Type(tuple(shape), x.type.axis)
+
+
+class Crop(Op):
+    arity = (2, 4)
+    fields = {name: Field(kinds.optional(kinds.whole(0)), None) for name in ("xOffset", "yOffset")}
+
+    def prepare(self, node: Node) -> None:
+        if None in node.options.values():
+            message = "needs both offsets: finding them from the network is not supported yet"
+            raise Fault(message, help="give them, as in `Crop (x, like, xOffset=0, yOffset=0)`")
+        if len(node.inputs) > 2:
+            raise Fault("takes offsets or ancestors, not both")
+
+    def infer(self, node: Node, axes: Axes) -> Type:
+        (x, like), offsets = node.inputs, (node.options["xOffset"], node.options["yOffset"])
+        for operand in node.inputs:
+            if len(operand.type.shape) < 2:
+                raise Fault(f"needs at least two axes, and `{operand.describe()}` has one", operand)
+        for axis, (offset, size, room) in enumerate(zip(offsets, like.type.shape, x.type.shape, strict=False)):
+            if offset + size > room:
+                message = (
+                    f"reaches outside {show_shape(x.type.shape)} on axis {axis + 1}: {offset} + {size} exceeds {room}"
+                )
+                raise Fault(
+                    message, x, like, help=f"`{'xy'[axis]}Offset` can be at most {room - size}" * (size <= room)
+                )
+        node.attrs = {"offsets": offsets}
+        return Type(like.type.shape[:2] + x.type.shape[2:], x.type.axis)
+
+
+_RESHAPE, _ROW_STACK = Reshape("Reshape"), RowStack("RowStack")
+
+OPS = (
+    _RESHAPE,
+    LegacyReshape("LegacyReshape"),
+    Slice("Slice"),
+    _ROW_STACK,
+    RowRepeat("RowRepeat"),
+    TransposeDimensions("TransposeDimensions"),
+    Crop("Crop"),
+)

@@ -1,0 +1,51 @@
+"""The way in: a BrainScript text to a typed network."""
+
+from __future__ import annotations
+
+import os
+
+from brainc.dsl import limits
+from brainc.dsl.assembly import assemble
+from brainc.dsl.diagnostics import Diagnostic, Error, Span, error
+from brainc.dsl.evaluator import Evaluator
+from brainc.dsl.graph import Network
+from brainc.dsl.inference import infer_types
+from brainc.dsl.ordering import components
+from brainc.dsl.parser import parse
+from brainc.dsl.source import Place, Source, read_text
+
+
+def read_network(path: str | os.PathLike[str]) -> Network:
+    file = os.fspath(path)
+    return parse_network(read_text(file, limits.SOURCE_CHARACTERS), file)
+
+
+def parse_network(text: str, file: str = "<text>") -> Network:
+    """The network whose record is the top level of `text`. Raises `Error` with every fault that it finds."""
+    source = Source(file, text)
+    members = parse(source)
+    evaluator = Evaluator(Place(source, 0, 1))
+    assembly = assemble(evaluator, members)
+    errors = list(evaluator.diagnostics.values())
+
+    # The nodes that could be made are checked even if others could not, so that one run shows more.
+    ordered = components(assembly.roots)
+    findings = [*errors, *assembly.warnings, *infer_types(ordered, complete=not errors)]
+    findings = sorted(findings, key=lambda found: _position(found, file))
+    if errors := [found for found in findings if found.severity == "error"]:
+        raise Error(*errors[: limits.ERRORS])
+
+    nodes = [node for component in ordered for node in component if node.op.has_value]
+    if not nodes:
+        raise error("the network has no nodes", Span(file), help="define some at the top level, as in `x = Input {3}`")
+    aliases = {name: node for name, node in assembly.aliases.items() if node.op.has_value}
+    groups = {}
+    for group, listed in assembly.groups.items():
+        tagged = (node for node in nodes if node.tag == group)
+        groups[group] = [node for node in dict.fromkeys([*listed, *tagged]) if node.op.has_value]
+    return Network(nodes, {node.name: node for node in nodes}, groups, aliases, findings)
+
+
+def _position(diagnostic: Diagnostic, main_file: str) -> tuple[bool, str, int, int]:
+    span = diagnostic.span or Span(main_file)
+    return span.file == main_file, span.file, span.line, span.column

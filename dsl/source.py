@@ -1,0 +1,113 @@
+"""Texts, places in them, and the calls that led to a place."""
+
+from __future__ import annotations
+
+import codecs
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import accumulate, islice
+from typing import NamedTuple
+
+from brainc.dsl.diagnostics import Diagnostic, Label, Span, error
+
+_CALLS_SHOWN = 3
+
+
+def read_text(path: str, max_bytes: int, span: Span | None = None) -> str:
+    """A file's text in whichever encoding an editor saved it. `span` is the place that asked for the file."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read(max_bytes + 1)
+    except (OSError, ValueError) as fault:
+        reason = getattr(fault, "strerror", None) or "it is not a valid file name"
+        raise error(f"cannot read `{path}`: {reason}", span or Span(path)) from None
+    if len(data) > max_bytes:
+        raise error(f"`{path}` is larger than the limit of {max_bytes:,} bytes", span or Span(path))
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", "replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", "replace")
+
+
+class Source:
+    def __init__(self, file: str, text: str, *, library: bool = False) -> None:
+        self.file = file
+        self.text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        self.library = library
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    @cached_property
+    def line_starts(self) -> list[int]:
+        return [0, *accumulate(len(line) + 1 for line in self.lines[:-1])]
+
+
+class Place(NamedTuple):
+    """A range of characters. Its line and column are worked out only when someone asks."""
+
+    source: Source
+    start: int
+    end: int
+
+    def through(self, last: Place) -> Place:
+        # An `include` can put the two ends of an expression in different files.
+        return Place(self.source, self.start, last.end) if last.source is self.source else self
+
+    @property
+    def span(self) -> Span:
+        row = bisect_right(self.source.line_starts, self.start) - 1
+        column, text = self.start - self.source.line_starts[row], self.source.lines[row]
+        return Span(self.source.file, row + 1, column + 1, max(min(self.end - self.start, len(text) - column), 1), text)
+
+
+class Call:
+    """One link in a chain of function calls, which is read from the innermost outwards."""
+
+    __slots__ = ("caller", "depth", "function", "place", "users")
+
+    def __init__(self, function: str, place: Place, caller: Call | None) -> None:
+        self.function = function
+        self.place = place
+        self.caller = caller
+        self.depth: int = caller.depth + 1 if caller else 1
+        # The innermost call, this one included, that is written in a user's file.
+        self.users: Call | None = (caller.users if caller else None) if place.source.library else self
+
+    def __iter__(self) -> Iterator[Call]:
+        call: Call | None = self
+        while call:
+            yield call
+            call = call.caller
+
+
+class Site(NamedTuple):
+    """A place, with the calls through which evaluation came to it."""
+
+    place: Place
+    call: Call | None = None
+
+    @property
+    def entry(self) -> Call | None:
+        """For a place in the library, the user's call that entered it."""
+        return self.call.users if self.call and self.place.source.library else None
+
+    @property
+    def span(self) -> Span:
+        """The innermost place in the user's files."""
+        return (self.entry or self).place.span
+
+    def diagnostic(self, message: str, labels: Sequence[Label] = (), help: str = "") -> Diagnostic:
+        """An error at the user's line, followed by the user's calls that led there and the way into the library."""
+        entry, notes = self.entry, []
+        outer = (call for call in (entry.caller if entry else self.call) or () if not call.place.source.library)
+        calls = {call.place: call.function for call in islice(outer, 100)}  # a recursion repeats its places
+        chain = [Label(place.span, f"in this call of `{name}`") for place, name in islice(calls.items(), _CALLS_SHOWN)]
+        if entry and self.call and self.call is not entry:
+            inner = [call.function for call in islice(self.call, min(self.call.depth - entry.depth, _CALLS_SHOWN))]
+            notes.append("in the library: " + " calls ".join(f"`{name}`" for name in (entry.function, *inner[::-1])))
+        return Diagnostic(message, self.span, (*labels, *chain), tuple(notes), help)

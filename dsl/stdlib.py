@@ -1,0 +1,87 @@
+"""Loads the standard library from `library/*.bs`, one definition at a time.
+
+A definition starts in the first column, and its further lines are indented. So names are found without parsing, and
+a definition is parsed when a network first uses it: start-up does not slow down as the library grows.
+A file `BS.Loop.bs` holds the members of the record `BS.Loop`; a file with no other dot adds to the top level.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+from brainc.dsl import syntax
+from brainc.dsl.parser import parse
+from brainc.dsl.source import Place, Source
+from brainc.dsl.values import Record, Thunk, member_path
+
+_FOLDER = os.path.join(os.path.dirname(__file__), "library")
+
+# CNTK's functions, records and operations that brainc does not have.
+_UNBUILT = """
+    AveragePooling AveragePoolingLayer BatchNormalization BatchNormalizationLayer BFF BilinearUpsamplingLayer
+    ClassBasedCrossEntropyWithSoftmax ClassificationError CNTK2 ColumnwiseCrossProduct Convolution ConvolutionalLayer
+    ConvolutionTranspose ConvolutionTransposeLayer CosDistance CosDistanceWithNegativeSamples CrossEntropy
+    CrossEntropyWithSoftmax DelayLayer DenseLayer Dropout EditDistanceError Embedding EmbeddingLayer EnvironmentInput
+    EpochAccumulator ErrorPrediction FeatureMVNLayer ForwardBackward GMMLogLikelihood InvStdDev KhatriRaoProduct
+    LabelsToGraph LambdaRank LatticeSequenceWithSoftmax LayerNormalizationLayer LayerStack LinearLayer Logistic
+    LogPrior LogPriorLayer MatrixL1Reg MatrixL2Reg MaxPooling MaxPoolingLayer MaxUnpooling MaxUnpoolingLayer Mean
+    MeanVarNorm MergeBinary NDCG1Eval OptimizedRNNStack Parallel PerDimMeanVarDeNormalization
+    PerDimMeanVarNormalization Pooling QuantizedTimes RandomSample RandomSampleInclusionFrequency RecurrentLSTMLayer
+    RecurrentLSTMLayerStack RNNStack ROIPooling SBFF Sequential Shift SquareError StabilizerLayer TimeReverse Trace
+    WeightedLogistic BS.Network BS.Parameters BS.RNNs BS.Seq2Seq BS.Sequences.FoldL BS.Sequences.FoldR
+"""
+
+
+def is_unbuilt(name: str) -> bool:
+    return name in _UNBUILT.split()
+
+
+@cache
+def definitions() -> dict[str, Place]:
+    """The text of each definition, by its full name, such as `BS.Loop.Count`."""
+    found = {}
+    for file in sorted(name for name in os.listdir(_FOLDER) if name.endswith(".bs")):
+        with open(os.path.join(_FOLDER, file), encoding="utf-8") as text:
+            source = Source(f"<library>/{file}", text.read(), library=True)
+        record = file.removesuffix(".bs") if file.count(".") > 1 else ""
+        heads = list(re.finditer(r"^\w+", source.text, re.MULTILINE))
+        for head, end in zip(heads, [*(later.start() for later in heads[1:]), len(source.text)], strict=True):
+            found[member_path(record, head[0])] = Place(source, head.start(), end)
+    return found
+
+
+def elsewhere(name: str) -> str:
+    """A help text if a record of the library has a member `name`, else ""."""
+    return next((f"did you mean `{full}`?" for full in definitions() if full.endswith(f".{name}")), "")
+
+
+def scope(evaluate: Callable[[syntax.Expression, Record, str], Any]) -> Record:
+    """A fresh instance of the library: its shared nodes, such as `BS.Constants.One`, belong to one network."""
+    records = {"": Record({}, None, None)}
+
+    def record_at(path: str, text: Place) -> Record:
+        if path not in records:
+            outer_path, _, name = path.rpartition(".")
+            outer = record_at(outer_path, text)
+            records[path] = Record({}, outer, None, path)
+            outer.members[name] = Thunk(syntax.Literal(records[path], text), outer, path, name)
+        return records[path]
+
+    def load(text: Place, record: Record, path: str) -> Any:
+        return evaluate(_parsed(text), record, path)
+
+    for path, text in definitions().items():
+        record_path, _, name = path.rpartition(".")
+        record = record_at(record_path, text)
+        record.members[name] = Thunk(syntax.Deferred(partial(load, text, record, path), text), record, path, name)
+    return records[""]
+
+
+@cache
+def _parsed(text: Place) -> syntax.Expression:
+    (definition,) = parse(*text)
+    return definition.value

@@ -1,0 +1,101 @@
+"""A text's tokens, with each `include` replaced by the tokens of its file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from lark import Lark, Token, UnexpectedCharacters
+
+from brainc.dsl import limits
+from brainc.dsl.diagnostics import Diagnostic, Error, Label, error
+from brainc.dsl.source import Place, Source, read_text
+
+_STRAY_HELP = {
+    "^": "the power of two numbers is `a ** b`",
+    "$": "`$name$` is substituted only in a `.cntk` config",
+    "&": "`and` is written `&&`",
+    "|": "`or` is written `||`",
+    "\\": "an expression continues on the next line with no mark",
+    **dict.fromkeys("\u2018\u2019\u201c\u201d", "strings need straight quotes: \" or '"),
+    **dict.fromkeys("\u2013\u2014\u2212", "a minus sign is the plain `-`"),
+}
+
+
+class Tokens:
+    """The token stream of one network. Each token's `value` is its `Place`, since lark's positions name no file."""
+
+    def __init__(self, lark: Lark) -> None:
+        self._lark = lark
+        self._includes: list[Place] = []  # those being read, outermost first
+        self._included = 0
+        self._characters = 0
+
+    def of(self, text: Place) -> Iterator[Token]:
+        self._characters += text.end - text.start
+        if self._characters > limits.SOURCE_CHARACTERS:
+            place = self._includes[-1] if self._includes else Place(text.source, 0, 1)
+            raise error(f"the network's text is over the limit of {limits.SOURCE_CHARACTERS:,} characters", place.span)
+        tokens = self._lex(text)
+        for token in tokens:
+            if token.type == "NAME" and token == "include":
+                name = next(tokens, token)
+                if name.type != "STRING":
+                    raise error("`include` needs a file name in quotes", name.value.span)
+                yield from self._include(name[1:-1], token.value.through(name.value))
+            else:
+                yield token
+
+    def _lex(self, text: Place) -> Iterator[Token]:
+        source, start, end = text
+        try:
+            for token in self._lark.parse_interactive(source.text[start:end]).lexer_thread.lex(None):
+                token.value = Place(source, start + token.start_pos, start + token.end_pos)
+                yield token
+        except UnexpectedCharacters as stray:
+            raise _stray(source, start + (stray.pos_in_stream or 0)) from None
+
+    def _include(self, name: str, place: Place) -> Iterator[Token]:
+        chain = [place, *reversed(self._includes)]
+        path = find_file(name, [link.source.file for link in chain])
+        self._included += 1
+        if path is None:
+            raise error(
+                f"cannot find the included file `{name}`",
+                place.span,
+                help="it is looked for from the working directory, and beside each file that includes it",
+            )
+        if any(os.path.isfile(link.source.file) and os.path.samefile(path, link.source.file) for link in chain):
+            raise _refusal(f"`{name}` includes itself", chain)
+        if len(chain) > limits.INCLUDE_DEPTH:
+            raise _refusal(f"includes are nested deeper than the limit of {limits.INCLUDE_DEPTH}", chain)
+        if self._included > limits.INCLUDES:
+            raise _refusal(f"there are more includes than the limit of {limits.INCLUDES:,}", chain)
+        source = Source(path, read_text(path, limits.SOURCE_CHARACTERS, place.span))
+        self._includes.append(place)
+        yield from self.of(Place(source, 0, len(source.text)))
+        self._includes.pop()
+
+
+def find_file(name: str, beside: list[str]) -> str | None:
+    """The regular file that `name` means: as written, else from the folder of one of `beside`, else in that folder."""
+    name = name.replace("\\", "/")
+    folders = [os.path.dirname(file) for file in beside]
+    nearby = (os.path.join(folder, tail) for tail in (name, os.path.basename(name)) for folder in folders)
+    return next(filter(os.path.isfile, (name, *nearby)), None)
+
+
+def _refusal(message: str, chain: list[Place]) -> Error:
+    labels = tuple(Label(place.span, "reached through this include") for place in chain[1:6])
+    return Error(Diagnostic(message, chain[0].span, labels))
+
+
+def _stray(source: Source, position: int) -> Error:
+    character, span = source.text[position], Place(source, position, position + 1).span
+    if character in "\"'":
+        return error("this string has no closing quote", span)
+    if source.text.startswith("/*", position):
+        return error("this comment has no closing `*/`", span)
+    if character == "\0":
+        return error("the file holds a zero byte, so it is not BrainScript text", span, help="save it as UTF-8")
+    return error(f"`{character}` has no meaning in BrainScript", span, help=_STRAY_HELP.get(character, ""))

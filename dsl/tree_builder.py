@@ -1,0 +1,178 @@
+"""The grammar's rules to the nodes of the syntax tree."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from lark import Token
+
+from brainc.dsl import syntax
+from brainc.dsl.diagnostics import Diagnostic, Error, Label, error
+from brainc.dsl.source import Place
+from brainc.dsl.syntax import Binding, Expression
+
+_Arguments = tuple[list[Expression | Binding], Place]
+
+
+def _distinct(names: Sequence[Binding | syntax.Name], what: str) -> None:
+    first: dict[str, Place] = {}
+    faults = []
+    for item in names:
+        if item.name in first:
+            label = Label(first[item.name].span, "the first time")
+            faults.append(Diagnostic(f"`{item.name}` is {what} twice", item.place.span, (label,)))
+        first.setdefault(item.name, item.place)
+    if faults:
+        raise Error(*faults[:10])
+
+
+def _function(name: Token, parameters: _Arguments, body: Expression) -> syntax.Lambda:
+    names: list[Binding | syntax.Name] = []
+    for parameter in parameters[0]:
+        if not isinstance(parameter, Binding | syntax.Name):
+            raise error("a parameter must be a name, or `name = default`", parameter.place.span)
+        names.append(parameter)
+    _distinct(names, "a parameter")
+    required = tuple(p.name for p in names if isinstance(p, syntax.Name))
+    return syntax.Lambda(required, tuple(p for p in names if isinstance(p, Binding)), body, name.value)
+
+
+def _reduce(operands: list[Expression], operators: list[Token]) -> None:
+    """Replaces the last operator and its operands with their expression."""
+    operator, right = operators.pop(), operands.pop()
+    if operator == ":":
+        items = [right]
+        while operators and operators[-1] == ":":
+            operators.pop()
+            items.append(operands.pop())
+        left = operands.pop()
+        head = left.items if isinstance(left, syntax.ArrayLiteral) else (left,)
+        operands.append(syntax.ArrayLiteral((*head, *reversed(items)), left.place.through(right.place)))
+    elif operator == "=>":
+        left = operands.pop()
+        if not isinstance(left, syntax.Name):
+            help = "inside a `:` list or after an operator, put the function in parentheses: `(x => ...)`"
+            raise error("`=>` needs one parameter name on its left", operator.value.span, help=help)
+        operands.append(syntax.Lambda((left.name,), (), right, left.place.through(operator.value)))
+    else:
+        operands.append(syntax.Binary(str(operator), operands.pop(), right, operator.value))
+
+
+def _extend(children: list[Any]) -> list[Any]:
+    """For a rule `list: item | list SEPARATOR item`."""
+    if len(children) == 1:
+        return children
+    items: list[Any] = children[0]
+    items.append(children[2])
+    return items
+
+
+class TreeBuilder:
+    """A method for each rule of the grammar. lark calls it with the rule's children as soon as the rule is matched."""
+
+    items = argument_list = staticmethod(_extend)
+
+    def start(self, children: list[Any]) -> tuple[Binding, ...]:
+        if isinstance(children[0], syntax.RecordLiteral):
+            return children[0].members
+        _distinct(children[0], "defined")
+        return tuple(children[0])
+
+    def members(self, children: list[Any]) -> list[Binding]:
+        members: list[Binding] = children[0] if children else []
+        members += children[1:2]
+        return members
+
+    def value_member(self, children: list[Any]) -> Binding:
+        name, _, value = children
+        return Binding(str(name), value, name.value)
+
+    def function_member(self, children: list[Any]) -> Binding:
+        name, parameters, _, body = children
+        return Binding(str(name), _function(name, parameters, body), name.value)
+
+    def array_member(self, children: list[Any]) -> Binding:
+        name, _, counter, _, (first, last), _, *parameters, _, body = children
+        item = _function(name, parameters[0], body) if parameters else body
+        function = syntax.Lambda((str(counter),), (), item, name.value)
+        return Binding(str(name), syntax.Tabulate(first, last, function, name.value), name.value)
+
+    def expression(self, children: list[Any]) -> Expression:
+        if len(children) == 1:
+            return children[0]
+        operands, operators = [children[0]], list[Token]()
+        for operator, operand in zip(children[1::2], children[2::2], strict=True):
+            binding = syntax.BINDING[operator] + (operator in (":", "=>"))  # these two wait for more of their kind
+            while operators and syntax.BINDING[operators[-1]] >= binding:
+                _reduce(operands, operators)
+            operators.append(operator)
+            operands.append(operand)
+        while operators:
+            _reduce(operands, operators)
+        return operands[0]
+
+    def prefix(self, children: list[Any]) -> Expression:
+        operator, operand = children
+        return syntax.Prefix(str(operator), operand, operator.value.through(operand.place))
+
+    def conditional(self, children: list[Any]) -> Expression:
+        keyword, condition, _, then, _, otherwise = children
+        return syntax.Conditional(condition, then, otherwise, keyword.value)
+
+    def select(self, children: list[Any]) -> Expression:
+        target, _, name = children
+        return syntax.Select(target, syntax.Name(str(name), name.value), target.place.through(name.value))
+
+    def index(self, children: list[Any]) -> Expression:
+        target, _, position, closer = children
+        return syntax.Index(target, position, target.place.through(closer.value))
+
+    def call(self, children: list[Any]) -> Expression:
+        callee, (arguments, closer) = children
+        named = [argument for argument in arguments if isinstance(argument, Binding)]
+        _distinct(named, "given")
+        positional = tuple(argument for argument in arguments if not isinstance(argument, Binding))
+        return syntax.Apply(callee, positional, tuple(named), callee.place.through(closer))
+
+    def number(self, children: list[Token]) -> Expression:
+        (text,) = children
+        return syntax.Literal(float(int(text, 16) if text[1:2] in ("x", "X") else text), text.value)
+
+    def string(self, children: list[Token]) -> Expression:
+        return syntax.Literal(children[0][1:-1], children[0].value)
+
+    def boolean(self, children: list[Token]) -> Expression:
+        return syntax.Literal(children[0] == "true", children[0].value)
+
+    def name(self, children: list[Token]) -> Expression:
+        return syntax.Name(str(children[0]), children[0].value)
+
+    def new(self, children: list[Any]) -> Expression:
+        keyword, kind, record = children
+        return syntax.New(syntax.Name(str(kind), kind.value), record, keyword.value.through(kind.value))
+
+    def tabulate(self, children: list[Any]) -> Expression:
+        keyword, _, (first, last), closer, function = children
+        return syntax.Tabulate(first, last, function, keyword.value.through(closer.value))
+
+    def array(self, children: list[Any]) -> Expression:
+        opener, *items, closer = children
+        return syntax.ArrayLiteral(tuple(items[0]) if items else (), opener.value.through(closer.value))
+
+    def group(self, children: list[Expression]) -> Expression:
+        return children[1]
+
+    def record(self, children: list[Any]) -> Expression:
+        opener, members, closer = children
+        _distinct(members, "defined")
+        return syntax.RecordLiteral(tuple(members), opener.value.through(closer.value))
+
+    def bounds(self, children: list[Expression]) -> tuple[Expression, Expression]:
+        return children[0], children[2]
+
+    def arguments(self, children: list[Any]) -> _Arguments:
+        return children[1] if len(children) == 3 else [], children[-1].value
+
+    def argument(self, children: list[Any]) -> Any:
+        return children[0] if len(children) == 1 else self.value_member(children)
