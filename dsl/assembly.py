@@ -56,7 +56,7 @@ def _group(evaluator: Evaluator, thunk: Thunk) -> Task:
 
 
 def _walk(evaluator: Evaluator, roots: list[Node]) -> list[Node]:
-    """All that the roots reach, breadth first. A delay gets its inputs when it is reached, which may make more nodes."""
+    """All that the roots reach, breadth first. A delay gets its inputs on the way, which may make more nodes."""
     reached = list(dict.fromkeys(roots))
     seen = set(reached)
     for node in reached:

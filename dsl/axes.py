@@ -72,7 +72,8 @@ class Axes:
                 maker = self._makers.get(operand.type.axis or DEFAULT_AXIS)
                 if maker and maker.span != operand.span:
                     labels.append(Label(maker.span, f"{show_axis(operand.type.axis)} starts here"))
-            message = f"`{node.title}` combines `{pair[0].describe()}` and `{other.describe()}`, which are on different sequence axes"
+            names = " and ".join(f"`{operand.describe()}`" for operand in pair)
+            message = f"`{node.title}` combines {names}, which are on different sequence axes"
             help = (
                 "their lengths must agree when the network runs; if they do, say so with `ReconcileDynamicAxis (a, b)`"
             )

@@ -33,7 +33,7 @@ class Evaluator(Machine):
 
     def __init__(self, start: Place) -> None:
         super().__init__(start)
-        self.nodes = NodeFactory(self)
+        self.nodes: NodeFactory = NodeFactory(self)
         self.library = stdlib.scope(self.evaluate)
         self._running: list[Thunk] = []
 
@@ -171,7 +171,7 @@ class Evaluator(Machine):
         for parameter, value, _ in apply.named:
             arguments[parameter] = Thunk(value, scope, member_path(path, parameter), parameter)
         self.steps += len(arguments) >> 2
-        call = Call(name, apply.place, scope.call)
+        call = Call(name, apply.place, scope.call, path)
         if call.depth > limits.CALL_DEPTH:
             message = f"calls of `{name}` are nested deeper than the limit of {limits.CALL_DEPTH:,}"
             raise self.abort(message, self.at(apply, scope), "a recursion may be missing its end")

@@ -22,8 +22,10 @@ def infer_types(components: list[list[Node]], *, complete: bool) -> list[Diagnos
     inference.run()
     if complete and not inference.errors:  # otherwise the node that would have told may be the faulty one
         inference.report_unknown()
-    found = [*inference.errors, *inference.axes.warnings.values()]
-    return list({(d.span, d.message if d.span is None else d.severity): d for d in reversed(found)}.values())[::-1]
+    distinct: dict[object, Diagnostic] = {}  # a line that an array or a recursion repeats is reported once
+    for found in (*inference.errors, *inference.axes.warnings.values()):
+        distinct.setdefault((found.severity, found.span, *(label.span for label in found.labels)), found)
+    return list(distinct.values())
 
 
 class _Inference:
@@ -152,7 +154,9 @@ class _Inference:
             labels.append(Label(operand.span, f"`{operand.describe()}` is {show_shape(operand.type.shape)}{where}"))
             if (user := self._inferred_by.get(operand, node)) is not node:
                 labels.append(Label(user.span, f"`{operand.describe()}` got its shape here"))
-        name = node.name if len(node.name) <= 60 else node.name[:57] + "..."
+        entry = node.site.entry  # the names of the library's inner nodes mean little to the user
+        name = entry.path if entry and entry.path and not node.top_level else node.name
+        name = name if len(name) <= 60 else name[:57] + "..."
         self.errors.append(node.site.diagnostic(f"in `{name}`, `{node.title}` {fault.message}", labels, fault.help))
 
     def report_unknown(self) -> None:

@@ -113,7 +113,7 @@ def binary(evaluator: Evaluator, expression: syntax.Binary, scope: Record, path:
         return left.without_first(int(right))
     if symbol == "with" and isinstance(left, Record) and isinstance(right, Record):
         raise evaluator.fail("`with` is not supported; CNTK never implemented it", site)
-    help = "`Format (x, '')` turns a number into a string" if {type(left), type(right)} == {str, float} else ""
+    help = "`Format (x, '')` turns a number into a string" if symbol == "+" and str in (type(left), type(right)) else ""
     raise evaluator.fail(f"`{symbol}` does not work on {kind_of(left)} and {kind_of(right)}", site, help=help)
 
 

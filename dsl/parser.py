@@ -1,74 +1,80 @@
-"""Tokens to a syntax tree, or to the reason why there is none."""
+"""Tokens to a syntax tree, or to the reason why there is none. This runs the LALR tables that lark made."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Set
-from functools import cache
+from itertools import chain
+from typing import Any
 
-from lark import Lark, Token, UnexpectedToken
-
-from brainc import grammar
 from brainc.dsl.diagnostics import Diagnostic, Error, Label
 from brainc.dsl.source import Place, Source
 from brainc.dsl.syntax import Binding
-from brainc.dsl.tokens import Tokens
+from brainc.dsl.tokens import Token, Tokens
 from brainc.dsl.tree_builder import TreeBuilder
+from brainc.grammar.tables import END_STATE, KEYWORDS, STATES
 
-_CLOSERS = {"LPAR": ")", "LSQB": "]", "LBRACE": "}", "LARRAY": "|]"}
-_KEYWORDS = ("IF", "THEN", "ELSE", "NEW", "WITH", "ARRAY", "TRUE", "FALSE")
+_OPENERS = ("LPAR", "LSQB", "LBRACE", "LARRAY")
+_NEEDED = {"EQUALS": "=", "THEN": "then", "ELSE": "else", "RANGE": "..", "COLON": ":"}
+_CLOSERS = {"RPAR": ")", "RSQB": "]", "RBRACE": "}", "RARRAY": "|]"}
 
 
 def parse(source: Source, start: int = 0, end: int | None = None) -> tuple[Binding, ...]:
-    """The members that a text defines. Neither lark nor the builder recurses, so any depth will do."""
-    parser = _lark().parse_interactive("")
-    last = Token("$START", Place(source, start, start))
+    """The members that a text defines. Nothing here recurses, so any depth will do."""
+    builder = TreeBuilder()
+    states, values = [0], list[Any]()
     unclosed: list[Token] = []
-    try:
-        for token in Tokens(_lark()).of(Place(source, start, len(source.text) if end is None else end)):
-            parser.feed_token(token)
-            last = token
-            if token.type in _CLOSERS:
-                unclosed.append(token)
-            elif token.type in ("RPAR", "RSQB", "RBRACE", "RARRAY"):
-                unclosed.pop()
-        members: tuple[Binding, ...] = parser.feed_token(Token("$END", ""))
-    except UnexpectedToken as fault:
-        raise _unexpected(fault.token, fault.expected, last, unclosed[-1] if unclosed else None) from None
+    last = finish = Token("END", "", Place(source, start, start))
+    for token in chain(Tokens().of(Place(source, start, len(source.text) if end is None else end)), [finish]):
+        moves, reduction = STATES[states[-1]]
+        while token.kind not in moves and reduction:
+            symbol, length, method = reduction
+            if method:
+                first = len(values) - length
+                values[first:] = [getattr(builder, method)(values[first:])]
+            del states[len(states) - length :]
+            states.append(STATES[states[-1]][0][symbol])
+            moves, reduction = STATES[states[-1]]
+        if token is finish and states[-1] == END_STATE:
+            break
+        if token.kind not in moves:
+            raise _unexpected(token, moves.keys(), last, unclosed[-1] if unclosed else None)
+        states.append(moves[token.kind])
+        values.append(token)
+        last = token
+        if token.kind in _OPENERS:
+            unclosed.append(token)
+        elif token.kind in _CLOSERS:
+            unclosed.pop()
+    members: tuple[Binding, ...] = values[0]
     return members
 
 
-@cache
-def _lark() -> Lark:
-    with open(os.path.join(os.path.dirname(grammar.__file__), "brainscript.lark"), encoding="utf-8") as file:
-        return Lark(file.read(), parser="lalr", lexer="basic", transformer=TreeBuilder())
-
-
 def _unexpected(token: Token, expected: Set[str], last: Token, opener: Token | None) -> Error:
-    at_end = token.type == "$END"
-    found = "the end of the file" if at_end else f"`{token[:30]}`"
-    wanted, help = "a definition such as `name = value`", ""
+    needed = [f"`{text}`" for kind, text in _NEEDED.items() if kind in expected]
+    closers = [f"`{text}`" for kind, text in _CLOSERS.items() if kind in expected]
+    labels: tuple[Label, ...] = ()
+    help = ""
     if "NUMBER" in expected:
-        wanted = f"a value after `{last}`"
-    elif last.type in ("DOT", "NEW"):
-        wanted = f"a name after `{last}`"
-    elif "OPERATOR" not in expected and "EQUALS" in expected:
-        wanted = f"`=` after `{last[:30]}`"
-    elif needed := [word for word in ("THEN", "ELSE") if word in expected and "NAME" not in expected]:
-        wanted, help = f"`{needed[0].lower()}`", "a condition is written `if c then a else b`, always with `else`"
-    elif "RANGE" in expected and "NAME" not in expected:
-        wanted = "`..`"
-    elif "OPERATOR" not in expected and "NAME" not in expected and "$END" not in expected and "RBRACE" not in expected:
-        wanted = f"a bracket after `{last[:30]}`" if {"LPAR", "LSQB"} & expected else wanted
-    elif opener is not None:
-        wanted = f"`{_CLOSERS[opener.type]}`"
-    if token.type in _KEYWORDS and "NAME" in expected and "NUMBER" not in expected and not help:
-        help = f"`{token}` is a keyword, and cannot be a name"
-    elif token.type == "COMMA":
-        help = "`,` separates a call's arguments only; an array is written `(a : b)`"
-    elif token.type == "EQUALS" and "OPERATOR" in expected:
-        help = "the line before may be unfinished; to compare two values, write `==`"
-    labels = (Label(opener.value.span, "still open"),) if opener is not None and "NUMBER" not in expected else ()
-    return Error(
-        Diagnostic(f"expected {wanted}, found {found}", (last if at_end else token).value.span, labels, (), help)
-    )
+        wanted = f"a value after `{last.text}`"
+    elif needed:
+        wanted = f"{needed[0]} after `{last.text[:30]}`"
+    elif closers and opener:
+        wanted = "a definition or " * ("NAME" in expected) + "`,` or " * ("COMMA" in expected) + closers[0]
+        labels = (Label(opener.place.span, "still open"),)
+    elif expected:
+        wanted = f"{'a name' if 'NAME' in expected else 'a bracket'} after `{last.text[:30]}`"
+    else:
+        wanted = "a definition such as `name = value`"
+
+    if "THEN" in expected or "ELSE" in expected:
+        help = "a condition is written `if c then a else b`, always with `else`"
+    elif token.text in KEYWORDS and (not expected or "NAME" in expected) and "NUMBER" not in expected:
+        help = f"`{token.text}` is a keyword, and cannot be a name"
+    elif token.kind == "COMMA" and "NUMBER" not in expected:
+        help = "`,` separates a call's arguments only; an array is written `(a : b)`, and `;` may end a definition"
+    elif token.kind == "EQUALS" and "NUMBER" not in expected:
+        help = "the definition before this one may be unfinished; to compare two values, write `==`"
+    elif opener and opener.text == "[" and "NAME" in expected and "NUMBER" not in expected:
+        help = "`[ ]` encloses a record; an array is written `(a : b)` or `[| a; b |]`"
+    found, place = ("the end of the file", last.place) if token.kind == "END" else (f"`{token.text[:30]}`", token.place)
+    return Error(Diagnostic(f"expected {wanted}, found {found}", place.span, labels, help=help))

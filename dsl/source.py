@@ -68,12 +68,13 @@ class Place(NamedTuple):
 class Call:
     """One link in a chain of function calls, which is read from the innermost outwards."""
 
-    __slots__ = ("caller", "depth", "function", "place", "users")
+    __slots__ = ("caller", "depth", "function", "path", "place", "users")
 
-    def __init__(self, function: str, place: Place, caller: Call | None) -> None:
+    def __init__(self, function: str, place: Place, caller: Call | None, path: str = "") -> None:
         self.function = function
         self.place = place
         self.caller = caller
+        self.path = path  # the name that its result gets
         self.depth: int = caller.depth + 1 if caller else 1
         # The innermost call, this one included, that is written in a user's file.
         self.users: Call | None = (caller.users if caller else None) if place.source.library else self
@@ -106,8 +107,10 @@ class Site(NamedTuple):
         entry, notes = self.entry, []
         outer = (call for call in (entry.caller if entry else self.call) or () if not call.place.source.library)
         calls = {call.place: call.function for call in islice(outer, 100)}  # a recursion repeats its places
+        calls.pop((entry or self).place, None)
         chain = [Label(place.span, f"in this call of `{name}`") for place, name in islice(calls.items(), _CALLS_SHOWN)]
-        if entry and self.call and self.call is not entry:
+        if entry and self.call:
             inner = [call.function for call in islice(self.call, min(self.call.depth - entry.depth, _CALLS_SHOWN))]
-            notes.append("in the library: " + " calls ".join(f"`{name}`" for name in (entry.function, *inner[::-1])))
+            if names := [f"`{name}`" for name in reversed(inner) if name[0] != "_"]:
+                notes.append(f"inside the library, `{entry.function}` uses " + ", which uses ".join(names))
         return Diagnostic(message, self.span, (*labels, *chain), tuple(notes), help)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
-
-from lark import Lark, Token, UnexpectedCharacters
+from typing import NamedTuple
 
 from brainc.dsl import limits
 from brainc.dsl.diagnostics import Diagnostic, Error, Label, error
 from brainc.dsl.source import Place, Source, read_text
+from brainc.grammar.tables import IGNORED, KEYWORDS, TERMINALS
 
+_TOKEN = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in TERMINALS))
 _STRAY_HELP = {
     "^": "the power of two numbers is `a ** b`",
     "$": "`$name$` is substituted only in a `.cntk` config",
@@ -22,11 +24,16 @@ _STRAY_HELP = {
 }
 
 
-class Tokens:
-    """The token stream of one network. Each token's `value` is its `Place`, since lark's positions name no file."""
+class Token(NamedTuple):
+    kind: str
+    text: str
+    place: Place
 
-    def __init__(self, lark: Lark) -> None:
-        self._lark = lark
+
+class Tokens:
+    """The token stream of one network."""
+
+    def __init__(self) -> None:
         self._includes: list[Place] = []  # those being read, outermost first
         self._included = 0
         self._characters = 0
@@ -36,24 +43,15 @@ class Tokens:
         if self._characters > limits.SOURCE_CHARACTERS:
             place = self._includes[-1] if self._includes else Place(text.source, 0, 1)
             raise error(f"the network's text is over the limit of {limits.SOURCE_CHARACTERS:,} characters", place.span)
-        tokens = self._lex(text)
+        tokens = _lex(text)
         for token in tokens:
-            if token.type == "NAME" and token == "include":
+            if token.text == "include":
                 name = next(tokens, token)
-                if name.type != "STRING":
-                    raise error("`include` needs a file name in quotes", name.value.span)
-                yield from self._include(name[1:-1], token.value.through(name.value))
+                if name.kind != "STRING":
+                    raise error("`include` needs a file name in quotes", name.place.span)
+                yield from self._include(name.text[1:-1], token.place.through(name.place))
             else:
                 yield token
-
-    def _lex(self, text: Place) -> Iterator[Token]:
-        source, start, end = text
-        try:
-            for token in self._lark.parse_interactive(source.text[start:end]).lexer_thread.lex(None):
-                token.value = Place(source, start + token.start_pos, start + token.end_pos)
-                yield token
-        except UnexpectedCharacters as stray:
-            raise _stray(source, start + (stray.pos_in_stream or 0)) from None
 
     def _include(self, name: str, place: Place) -> Iterator[Token]:
         chain = [place, *reversed(self._includes)]
@@ -75,6 +73,17 @@ class Tokens:
         self._includes.append(place)
         yield from self.of(Place(source, 0, len(source.text)))
         self._includes.pop()
+
+
+def _lex(text: Place) -> Iterator[Token]:
+    source, position, end = text
+    while position < end:
+        match = _TOKEN.match(source.text, position, end)
+        if match is None or match.lastgroup is None:
+            raise _stray(source, position)
+        if match.lastgroup not in IGNORED:
+            yield Token(KEYWORDS.get(match[0], match.lastgroup), match[0], Place(source, position, match.end()))
+        position = match.end()
 
 
 def find_file(name: str, beside: list[str]) -> str | None:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from lark import Token
-
 from brainc.dsl import syntax
 from brainc.dsl.diagnostics import Diagnostic, Error, Label, error
 from brainc.dsl.source import Place
 from brainc.dsl.syntax import Binding, Expression
+from brainc.dsl.tokens import Token
 
 _Arguments = tuple[list[Expression | Binding], Place]
 
@@ -35,28 +34,28 @@ def _function(name: Token, parameters: _Arguments, body: Expression) -> syntax.L
         names.append(parameter)
     _distinct(names, "a parameter")
     required = tuple(p.name for p in names if isinstance(p, syntax.Name))
-    return syntax.Lambda(required, tuple(p for p in names if isinstance(p, Binding)), body, name.value)
+    return syntax.Lambda(required, tuple(p for p in names if isinstance(p, Binding)), body, name.place)
 
 
 def _reduce(operands: list[Expression], operators: list[Token]) -> None:
     """Replaces the last operator and its operands with their expression."""
     operator, right = operators.pop(), operands.pop()
-    if operator == ":":
+    if operator.text == ":":
         items = [right]
-        while operators and operators[-1] == ":":
+        while operators and operators[-1].text == ":":
             operators.pop()
             items.append(operands.pop())
         left = operands.pop()
         head = left.items if isinstance(left, syntax.ArrayLiteral) else (left,)
         operands.append(syntax.ArrayLiteral((*head, *reversed(items)), left.place.through(right.place)))
-    elif operator == "=>":
+    elif operator.text == "=>":
         left = operands.pop()
         if not isinstance(left, syntax.Name):
             help = "inside a `:` list or after an operator, put the function in parentheses: `(x => ...)`"
-            raise error("`=>` needs one parameter name on its left", operator.value.span, help=help)
-        operands.append(syntax.Lambda((left.name,), (), right, left.place.through(operator.value)))
+            raise error("`=>` needs one parameter name on its left", operator.place.span, help=help)
+        operands.append(syntax.Lambda((left.name,), (), right, left.place.through(operator.place)))
     else:
-        operands.append(syntax.Binary(str(operator), operands.pop(), right, operator.value))
+        operands.append(syntax.Binary(operator.text, operands.pop(), right, operator.place))
 
 
 def _extend(children: list[Any]) -> list[Any]:
@@ -69,7 +68,7 @@ def _extend(children: list[Any]) -> list[Any]:
 
 
 class TreeBuilder:
-    """A method for each rule of the grammar. lark calls it with the rule's children as soon as the rule is matched."""
+    """A method for each rule of the grammar. It is given the rule's children as soon as the rule is matched."""
 
     items = argument_list = staticmethod(_extend)
 
@@ -86,25 +85,33 @@ class TreeBuilder:
 
     def value_member(self, children: list[Any]) -> Binding:
         name, _, value = children
-        return Binding(str(name), value, name.value)
+        return Binding(name.text, value, name.place)
 
     def function_member(self, children: list[Any]) -> Binding:
         name, parameters, _, body = children
-        return Binding(str(name), _function(name, parameters, body), name.value)
+        return Binding(name.text, _function(name, parameters, body), name.place)
 
     def array_member(self, children: list[Any]) -> Binding:
         name, _, counter, _, (first, last), _, *parameters, _, body = children
         item = _function(name, parameters[0], body) if parameters else body
-        function = syntax.Lambda((str(counter),), (), item, name.value)
-        return Binding(str(name), syntax.Tabulate(first, last, function, name.value), name.value)
+        function = syntax.Lambda((counter.text,), (), item, name.place)
+        return Binding(name.text, syntax.Tabulate(first, last, function, name.place), name.place)
+
+    def chain(self, children: list[Any]) -> list[Any]:
+        if len(children) == 1:
+            return children
+        links: list[Any] = children[0]
+        links += children[1:]
+        return links
 
     def expression(self, children: list[Any]) -> Expression:
-        if len(children) == 1:
-            return children[0]
-        operands, operators = [children[0]], list[Token]()
-        for operator, operand in zip(children[1::2], children[2::2], strict=True):
-            binding = syntax.BINDING[operator] + (operator in (":", "=>"))  # these two wait for more of their kind
-            while operators and syntax.BINDING[operators[-1]] >= binding:
+        (chain,) = children
+        operands, operators = [chain[0]], list[Token]()
+        for operator, operand in zip(chain[1::2], chain[2::2], strict=True):
+            binding = syntax.BINDING[operator.text] + (
+                operator.text in (":", "=>")
+            )  # these two wait for more of their kind
+            while operators and syntax.BINDING[operators[-1].text] >= binding:
                 _reduce(operands, operators)
             operators.append(operator)
             operands.append(operand)
@@ -114,19 +121,19 @@ class TreeBuilder:
 
     def prefix(self, children: list[Any]) -> Expression:
         operator, operand = children
-        return syntax.Prefix(str(operator), operand, operator.value.through(operand.place))
+        return syntax.Prefix(operator.text, operand, operator.place.through(operand.place))
 
     def conditional(self, children: list[Any]) -> Expression:
         keyword, condition, _, then, _, otherwise = children
-        return syntax.Conditional(condition, then, otherwise, keyword.value)
+        return syntax.Conditional(condition, then, otherwise, keyword.place)
 
     def select(self, children: list[Any]) -> Expression:
         target, _, name = children
-        return syntax.Select(target, syntax.Name(str(name), name.value), target.place.through(name.value))
+        return syntax.Select(target, syntax.Name(name.text, name.place), target.place.through(name.place))
 
     def index(self, children: list[Any]) -> Expression:
         target, _, position, closer = children
-        return syntax.Index(target, position, target.place.through(closer.value))
+        return syntax.Index(target, position, target.place.through(closer.place))
 
     def call(self, children: list[Any]) -> Expression:
         callee, (arguments, closer) = children
@@ -136,29 +143,29 @@ class TreeBuilder:
         return syntax.Apply(callee, positional, tuple(named), callee.place.through(closer))
 
     def number(self, children: list[Token]) -> Expression:
-        (text,) = children
-        return syntax.Literal(float(int(text, 16) if text[1:2] in ("x", "X") else text), text.value)
+        _, text, place = children[0]
+        return syntax.Literal(float(int(text, 16) if text[1:2] in ("x", "X") else text), place)
 
     def string(self, children: list[Token]) -> Expression:
-        return syntax.Literal(children[0][1:-1], children[0].value)
+        return syntax.Literal(children[0].text[1:-1], children[0].place)
 
     def boolean(self, children: list[Token]) -> Expression:
-        return syntax.Literal(children[0] == "true", children[0].value)
+        return syntax.Literal(children[0].text == "true", children[0].place)
 
     def name(self, children: list[Token]) -> Expression:
-        return syntax.Name(str(children[0]), children[0].value)
+        return syntax.Name(children[0].text, children[0].place)
 
     def new(self, children: list[Any]) -> Expression:
         keyword, kind, record = children
-        return syntax.New(syntax.Name(str(kind), kind.value), record, keyword.value.through(kind.value))
+        return syntax.New(syntax.Name(kind.text, kind.place), record, keyword.place.through(kind.place))
 
     def tabulate(self, children: list[Any]) -> Expression:
         keyword, _, (first, last), closer, function = children
-        return syntax.Tabulate(first, last, function, keyword.value.through(closer.value))
+        return syntax.Tabulate(first, last, function, keyword.place.through(closer.place))
 
     def array(self, children: list[Any]) -> Expression:
         opener, *items, closer = children
-        return syntax.ArrayLiteral(tuple(items[0]) if items else (), opener.value.through(closer.value))
+        return syntax.ArrayLiteral(tuple(items[0]) if items else (), opener.place.through(closer.place))
 
     def group(self, children: list[Expression]) -> Expression:
         return children[1]
@@ -166,13 +173,13 @@ class TreeBuilder:
     def record(self, children: list[Any]) -> Expression:
         opener, members, closer = children
         _distinct(members, "defined")
-        return syntax.RecordLiteral(tuple(members), opener.value.through(closer.value))
+        return syntax.RecordLiteral(tuple(members), opener.place.through(closer.place))
 
     def bounds(self, children: list[Expression]) -> tuple[Expression, Expression]:
         return children[0], children[2]
 
     def arguments(self, children: list[Any]) -> _Arguments:
-        return children[1] if len(children) == 3 else [], children[-1].value
+        return children[1] if len(children) == 3 else [], children[-1].place
 
     def argument(self, children: list[Any]) -> Any:
         return children[0] if len(children) == 1 else self.value_member(children)

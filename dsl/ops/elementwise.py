@@ -20,7 +20,8 @@ def broadcast(operands: Sequence[Node], except_axis: int = -1) -> Shape:
                 other = next(x for x in operands if x.type.shape[axis : axis + 1] == (shape[axis],))
                 first, second = sorted((operand, other), key=operands.index)
                 a, b = first.type.shape, second.type.shape
-                message = f"cannot combine {show_shape(a)} with {show_shape(b)}: axis {axis + 1} is {a[axis]} against {b[axis]}"
+                sizes = f"axis {axis + 1} is {a[axis]} against {b[axis]}"
+                message = f"cannot combine {show_shape(a)} with {show_shape(b)}: {sizes}"
                 raise Fault(message, first, second, help=_realignment(first, second) if except_axis < 0 else "")
     return shape
 
@@ -30,7 +31,7 @@ def _largest(shapes: Sequence[Shape]) -> Shape:
 
 
 def _realignment(first: Node, second: Node) -> str:
-    """If the operand of lower rank would fit further along, the shape that puts it there. Later axes are tried first."""
+    """If the operand of lower rank would fit further along, the shape that puts it there. The last axes come first."""
     small, large = sorted((first, second), key=lambda operand: len(operand.type.shape))
     for shift in range(len(large.type.shape) - len(small.type.shape), 0, -1):
         moved = (1,) * shift + small.type.shape

@@ -5,7 +5,8 @@ A kind is given a float, bool, str, node, record or function, or a flat tuple of
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from brainc.dsl import limits
@@ -22,6 +23,10 @@ class Field(NamedTuple):
     kind: Kind
     default: Any = REQUIRED
     own: bool = False  # CNTK does not read it, so a name in the scopes around the record must not be taken for it
+
+
+def signature(**fields: Field) -> Mapping[str, Field]:
+    return MappingProxyType(fields)
 
 
 class Unsuitable(Exception):

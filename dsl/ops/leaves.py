@@ -11,13 +11,13 @@ from brainc.dsl.axes import Axes
 from brainc.dsl.graph import UNTYPED, Node
 from brainc.dsl.ops import kinds
 from brainc.dsl.ops.base import Fault, Op
-from brainc.dsl.ops.kinds import Field
+from brainc.dsl.ops.kinds import Field, signature
 from brainc.dsl.source import read_text
 from brainc.dsl.tokens import find_file
 from brainc.dsl.types import DEFAULT_AXIS, Shape, Type, show_shape
 
-_RANDOM = ("uniform", "uniform1", "gaussian", "normal", "TruncNormal", "xavier")
-_RANDOM += ("glorotUniform", "glorotNormal", "heUniform", "heNormal")
+_NORMAL = ("gaussian", "normal", "TruncNormal", "glorotNormal", "heNormal")
+_RANDOM = ("uniform", "uniform1", "xavier", "glorotUniform", "heUniform", *_NORMAL)
 
 
 def _axis_name(value: Any) -> Node | str:
@@ -36,15 +36,15 @@ class DynamicAxis(Op):
 
 class Input(Op):
     arity = (0, 0)
-    fields = {
-        "shape": Field(kinds.shape, None),
-        "dynamicAxis": Field(_axis_name, ""),
-        "isImage": Field(kinds.flag, False),
-        "imageWidth": Field(kinds.whole(1), None),
-        "imageHeight": Field(kinds.whole(1), None),
-        "imageChannels": Field(kinds.whole(1), None),
-        "imageLayout": Field(kinds.choice("CHW", "cudnn", "HWC", "legacy"), "CHW"),
-    }
+    fields = signature(
+        shape=Field(kinds.shape, None),
+        dynamicAxis=Field(_axis_name, ""),
+        isImage=Field(kinds.flag, False),
+        imageWidth=Field(kinds.whole(1), None),
+        imageHeight=Field(kinds.whole(1), None),
+        imageChannels=Field(kinds.whole(1), None),
+        imageLayout=Field(kinds.choice("CHW", "cudnn", "HWC", "legacy"), "CHW"),
+    )
 
     def prepare(self, node: Node) -> None:
         options = node.options
@@ -63,22 +63,22 @@ class Input(Op):
 
 class Parameter(Op):
     arity = (0, 0)
-    fields = {
-        "shape": Field(kinds.shape),
-        "learningRateMultiplier": Field(kinds.number, 1.0),
-        "init": Field(
+    fields = signature(
+        shape=Field(kinds.shape),
+        learningRateMultiplier=Field(kinds.number, 1.0),
+        init=Field(
             kinds.choice("", *_RANDOM, "bilinear", "zero", "fixedValue", "fromValue", "fromFile", "fromLiteral"), ""
         ),
-        "initValueScale": Field(kinds.number, 1.0),
-        "initFilterRank": Field(kinds.whole(0, limits.RANK), 0),
-        "initOutputRank": Field(kinds.whole(-limits.RANK, limits.RANK), 1),
-        "initValue": Field(kinds.number_or_text, ""),
-        "value": Field(kinds.number, 0.0),
-        "initFromFilePath": Field(kinds.text, ""),
-        "initFromLiteral": Field(kinds.text, ""),
-        "initValues": Field(kinds.several(kinds.number), None, own=True),
-        "randomSeed": Field(kinds.whole(), -1),
-    }
+        initValueScale=Field(kinds.number, 1.0),
+        initFilterRank=Field(kinds.whole(0, limits.RANK), 0),
+        initOutputRank=Field(kinds.whole(-limits.RANK, limits.RANK), 1),
+        initValue=Field(kinds.number_or_text, ""),
+        value=Field(kinds.number, 0.0),
+        initFromFilePath=Field(kinds.text, ""),
+        initFromLiteral=Field(kinds.text, ""),
+        initValues=Field(kinds.several(kinds.number), None, own=True),
+        randomSeed=Field(kinds.whole(), -1),
+    )
 
     def prepare(self, node: Node) -> None:
         given = node.options

@@ -12,7 +12,7 @@ from brainc.dsl.axes import Axes
 from brainc.dsl.graph import Node
 from brainc.dsl.ops import kinds
 from brainc.dsl.ops.base import Fault, Op, is_known, padded
-from brainc.dsl.ops.kinds import Field
+from brainc.dsl.ops.kinds import Field, signature
 from brainc.dsl.types import Shape, Type, show_shape
 
 
@@ -32,10 +32,10 @@ class Times(Op):
     """A's first `outputRank` axes are kept, its others contract with B's first, and B's others follow."""
 
     arity = (2, 2)
-    fields = {
-        "outputRank": Field(kinds.whole(0, limits.RANK), 1),
-        "inferInputRankToMap": Field(kinds.whole(-1, limits.RANK), -1),
-    }
+    fields = signature(
+        outputRank=Field(kinds.whole(0, limits.RANK), 1),
+        inferInputRankToMap=Field(kinds.whole(-1, limits.RANK), -1),
+    )
 
     def offer(self, node: Node) -> Iterator[tuple[Node, Shape]]:
         (a, b), rank, mapped = node.inputs, node.options["outputRank"], node.options["inferInputRankToMap"]

@@ -10,7 +10,7 @@ from brainc.dsl.diagnostics import suggest
 from brainc.dsl.graph import Node
 from brainc.dsl.ops import kinds
 from brainc.dsl.ops.base import Op, Synonym, require_dynamic, static_axis
-from brainc.dsl.ops.kinds import Field
+from brainc.dsl.ops.kinds import Field, signature
 from brainc.dsl.types import PER_SEQUENCE, Type
 
 _WORDS = {"all": -1.0, "sequence": -2.0, "batch": -3.0}
@@ -31,11 +31,11 @@ def _reduced_axes(value: Any) -> str | tuple[int, ...]:
 
 
 class ReduceElements(Op):
-    fields = {
-        "reductionOp": Field(kinds.choice(*_REDUCTIONS)),
-        "axis": Field(_reduced_axes, "static"),
-        "keepDimensions": Field(kinds.optional(kinds.flag), None),
-    }
+    fields = signature(
+        reductionOp=Field(kinds.choice(*_REDUCTIONS)),
+        axis=Field(_reduced_axes, "static"),
+        keepDimensions=Field(kinds.optional(kinds.flag), None),
+    )
 
     def infer(self, node: Node, axes: Axes) -> Type:
         (x,), given, keep = node.inputs, node.options["axis"], node.options["keepDimensions"]
@@ -54,7 +54,7 @@ class ReduceElements(Op):
 
 
 class Softmax(Op):
-    fields = {"axis": Field(kinds.optional(kinds.whole(0, limits.RANK)), None, own=True)}
+    fields = signature(axis=Field(kinds.optional(kinds.whole(0, limits.RANK)), None, own=True))
 
     def infer(self, node: Node, axes: Axes) -> Type:
         (x,), axis = node.inputs, node.options["axis"]

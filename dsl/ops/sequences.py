@@ -12,7 +12,7 @@ from brainc.dsl.graph import Node
 from brainc.dsl.ops import kinds
 from brainc.dsl.ops.base import Fault, Op, is_known, padded, require_dynamic
 from brainc.dsl.ops.elementwise import completed
-from brainc.dsl.ops.kinds import Field
+from brainc.dsl.ops.kinds import Field, signature
 from brainc.dsl.types import PER_SEQUENCE, Shape, Type, show_shape
 
 
@@ -85,7 +85,7 @@ class ReconcileDynamicAxis(Op):
 
 
 class TimeSlice(Op):
-    fields = {"beginIndex": Field(kinds.whole()), "endIndex": Field(kinds.whole())}
+    fields = signature(beginIndex=Field(kinds.whole()), endIndex=Field(kinds.whole()))
 
     def prepare(self, node: Node) -> None:
         begin, end = node.options["beginIndex"], node.options["endIndex"]
@@ -112,11 +112,11 @@ class Delay(Op):
 
     arity = (1, 2)
     late = True
-    fields = {
-        "shape": Field(kinds.shape, (0,)),
-        "timeStep": Field(kinds.whole(1), 1),
-        "defaultHiddenActivation": Field(kinds.number, 0.1),
-    }
+    fields = signature(
+        shape=Field(kinds.shape, (0,)),
+        timeStep=Field(kinds.whole(1), 1),
+        defaultHiddenActivation=Field(kinds.number, 0.1),
+    )
 
     def offer(self, node: Node) -> Iterator[tuple[Node, Shape]]:
         x, *initial = node.inputs

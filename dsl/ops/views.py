@@ -11,17 +11,19 @@ from brainc.dsl.graph import Node
 from brainc.dsl.ops import kinds
 from brainc.dsl.ops.base import Fault, Op, padded, static_axis
 from brainc.dsl.ops.elementwise import PASS, broadcast
-from brainc.dsl.ops.kinds import Field
+from brainc.dsl.ops.kinds import Field, signature
 from brainc.dsl.ops.sequences import TIME_SLICE
 from brainc.dsl.types import Shape, Type, show_shape
 
+_OFFSET = kinds.optional(kinds.whole(0))
+
 
 class Reshape(Op):
-    fields = {
-        "shape": Field(kinds.shape),
-        "beginAxis": Field(kinds.whole(0), 0),
-        "endAxis": Field(kinds.whole(0), 0),
-    }
+    fields = signature(
+        shape=Field(kinds.shape),
+        beginAxis=Field(kinds.whole(0), 0),
+        endAxis=Field(kinds.whole(0), 0),
+    )
 
     def prepare(self, node: Node) -> None:
         node.options["dims"] = node.options.pop("shape")  # `shape` would claim to be the node's whole shape
@@ -51,10 +53,12 @@ def _filled(dims: Shape, old: Shape, x: Node) -> Shape:
 
 
 class LegacyReshape(Op):
-    fields = {
-        "numRows": Field(kinds.whole(1)),
-        **{f"image{side}": Field(kinds.whole(0), 0) for side in ("Channels", "Width", "Height")},
-    }
+    fields = signature(
+        numRows=Field(kinds.whole(1)),
+        imageChannels=Field(kinds.whole(0), 0),
+        imageWidth=Field(kinds.whole(0), 0),
+        imageHeight=Field(kinds.whole(0), 0),
+    )
 
     def prepare(self, node: Node) -> None:
         rows, *image = node.options.values()
@@ -74,11 +78,11 @@ def _old_shape(x: Node, rows: int, dims: Shape) -> Shape:
 
 
 class Slice(Op):
-    fields = {
-        "beginIndex": Field(kinds.whole()),
-        "endIndex": Field(kinds.whole()),
-        "axis": Field(kinds.whole(-1, limits.RANK), 1),
-    }
+    fields = signature(
+        beginIndex=Field(kinds.whole()),
+        endIndex=Field(kinds.whole()),
+        axis=Field(kinds.whole(-1, limits.RANK), 1),
+    )
 
     def prepare(self, node: Node) -> None:
         if node.options["axis"] == 0:
@@ -103,7 +107,7 @@ class Slice(Op):
 
 class RowStack(Op):
     arity = (1, limits.ARRAY_LENGTH)
-    fields = {"axis": Field(kinds.axis_number, 1)}
+    fields = signature(axis=Field(kinds.axis_number, 1))
 
     def infer(self, node: Node, axes: Axes) -> Type:
         axis = (node.options["axis"] or len(node.inputs[0].type.shape)) - 1
@@ -114,7 +118,7 @@ class RowStack(Op):
 
 
 class RowRepeat(Op):
-    fields = {"numRepeats": Field(kinds.whole(1, limits.NODES))}
+    fields = signature(numRepeats=Field(kinds.whole(1, limits.NODES)))
 
     def prepare(self, node: Node) -> None:
         # Whole copies follow each other in memory, so it is the last axis that grows.
@@ -122,7 +126,7 @@ class RowRepeat(Op):
 
 
 class TransposeDimensions(Op):
-    fields = {"axis1": Field(kinds.axis_number), "axis2": Field(kinds.axis_number)}
+    fields = signature(axis1=Field(kinds.axis_number), axis2=Field(kinds.axis_number))
 
     def infer(self, node: Node, axes: Axes) -> Type:
         (x,), a, b = node.inputs, node.options["axis1"] - 1, node.options["axis2"] - 1
@@ -134,7 +138,7 @@ class TransposeDimensions(Op):
 
 class Crop(Op):
     arity = (2, 4)
-    fields = {name: Field(kinds.optional(kinds.whole(0)), None) for name in ("xOffset", "yOffset")}
+    fields = signature(xOffset=Field(_OFFSET, None), yOffset=Field(_OFFSET, None))
 
     def prepare(self, node: Node) -> None:
         if None in node.options.values():
