@@ -154,6 +154,7 @@ class NodeFactory:
 
     def _node(self, operation: str, options: dict[str, Any], site: Site, path: str) -> Node:
         self._count += 1
+        self._evaluator.step_limit += limits.STEPS_PER_NODE
         if self._count > limits.NODES:
             raise self._evaluator.abort(f"the network has more nodes than the limit of {limits.NODES:,}", site)
         return Node(path or operation, OPS[operation], options, site)

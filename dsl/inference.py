@@ -11,7 +11,7 @@ from brainc.dsl.diagnostics import Diagnostic, Label
 from brainc.dsl.graph import UNTYPED, Node
 from brainc.dsl.ops.base import Fault, is_known, is_parameter
 from brainc.dsl.ordering import is_cycle
-from brainc.dsl.types import Type, show_shape
+from brainc.dsl.types import Shape, Type, show_shape
 
 _MOST_CHANGES = 2 * limits.RANK  # of one node's type in a cycle; broadcasting can widen it once for each axis
 
@@ -39,6 +39,7 @@ class _Inference:
             for operand in node.inputs:
                 self._users[operand].append(node)
         self._inferred_by: dict[Node, Node] = {}
+        self._inferences = 0
         self._queue = list(range(len(components)))  # a heap, so that the first user of a parameter decides
         self._queued = set(self._queue)
         self._finished: set[int] = set()
@@ -47,6 +48,8 @@ class _Inference:
         while self._queue and len(self.errors) < limits.ERRORS:
             position = heapq.heappop(self._queue)
             self._queued.remove(position)
+            if position in self._finished:
+                continue
             component, errors = self.components[position], len(self.errors)
             typed = self._type_cycle(component) if is_cycle(component) else self._type_node(component[0])
             if typed or len(self.errors) > errors:
@@ -74,11 +77,7 @@ class _Inference:
             if len(node.inputs) < node.op.arity[0] or any(operand.type is UNTYPED for operand in node.inputs):
                 return False
             for parameter, shape in node.op.offer(node):
-                # A shape that is already whole is rearranged only if nothing else relies on it.
-                if is_parameter(parameter) and (not is_known(parameter.type) or len(self._users[parameter]) == 1):
-                    parameter.type = _within_limits(Type(shape))
-                    self._inferred_by[parameter] = node
-                    self._wake_users(parameter)
+                self._shape_parameter(parameter, shape, node)
             if not all(is_known(operand.type) for operand in node.inputs):
                 return False
             node.type = _within_limits(node.op.infer(node, self.axes))
@@ -86,6 +85,16 @@ class _Inference:
             self._report(node, fault)
             return False
         return True
+
+    def _shape_parameter(self, parameter: Node, shape: Shape, user: Node) -> None:
+        if not is_parameter(parameter) or shape == parameter.type.shape:
+            return
+        if is_known(parameter.type) and len(self._users[parameter]) > 1:
+            return  # a whole shape is rearranged only if nothing else relies on it
+        parameter.type = _within_limits(Type(shape))
+        self._inferred_by[parameter] = user
+        self._inferences += 1
+        self._wake_users(parameter)
 
     def _type_cycle(self, cycle: list[Node]) -> bool:
         members = set(cycle)
@@ -96,9 +105,9 @@ class _Inference:
                 self._report(node, Fault("has an initial state that depends on the recurrence itself"))
                 return False
         while True:
-            inferred = len(self._inferred_by)
+            inferred = self._inferences
             typed = self._estimate(cycle, members) and self._confirm(cycle)
-            if not typed or len(self._inferred_by) == inferred:
+            if not typed or self._inferences == inferred:
                 break
         if not typed:
             for node in cycle:

@@ -25,6 +25,7 @@ class Machine:
     def __init__(self, start: Place) -> None:
         self.diagnostics: dict[tuple[object, ...], Diagnostic] = {}
         self.steps = 0
+        self.step_limit = limits.EVALUATION_STEPS
         # The last name that the user's own text looked up. It stands in where no place of the user's is at hand.
         self.latest: tuple[str, Place, Call | None] = ("", start, None)
 
@@ -37,7 +38,7 @@ class Machine:
                 stack.append(result)
                 result = None
                 self.steps += 1
-                if self.steps > limits.EVALUATION_STEPS or len(stack) > limits.PENDING_EVALUATIONS:
+                if self.steps > self.step_limit or len(stack) > limits.PENDING_EVALUATIONS:
                     raise self._exhausted()
             elif not stack:
                 if failed:
@@ -76,7 +77,7 @@ class Machine:
     def report(self, diagnostic: Diagnostic) -> Failed:
         # One faulty line is one error, however often it is called.
         self.diagnostics.setdefault((diagnostic.message, diagnostic.span), diagnostic)
-        self.steps += 1000  # wording an error is slow
+        self.steps += 20  # wording an error is slow
         if len(self.diagnostics) >= limits.ERRORS:
             raise Error(*self.diagnostics.values())
         return Failed()
@@ -87,8 +88,8 @@ class Machine:
         return Error(*self.diagnostics.values(), site.diagnostic(message, help=help))
 
     def _exhausted(self) -> Error:
-        if self.steps > limits.EVALUATION_STEPS:
-            message = f"evaluation takes more than the limit of {limits.EVALUATION_STEPS:,} steps"
+        if self.steps > self.step_limit:
+            message = f"evaluation takes more than the limit of {self.step_limit:,} steps"
             return self.abort(message, help="a function may be calling itself more than once at each level")
         message = f"values depend on each other more deeply than the limit of {limits.PENDING_EVALUATIONS:,} steps"
         return self.abort(message, help="a recursion may be missing its end")

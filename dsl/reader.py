@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 
 from brainc.dsl import limits
@@ -22,7 +23,17 @@ def read_network(path: str | os.PathLike[str]) -> Network:
 
 def parse_network(text: str, file: str = "<text>") -> Network:
     """The network whose record is the top level of `text`. Raises `Error` with every fault that it finds."""
-    source = Source(file, text)
+    # Nearly all that is allocated here stays alive to the end, and searching it for garbage would double the time.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return _network(Source(file, text))
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _network(source: Source) -> Network:
     members = parse(source)
     evaluator = Evaluator(Place(source, 0, 1))
     assembly = assemble(evaluator, members)
@@ -31,13 +42,15 @@ def parse_network(text: str, file: str = "<text>") -> Network:
     # The nodes that could be made are checked even if others could not, so that one run shows more.
     ordered = components(assembly.roots)
     findings = [*errors, *assembly.warnings, *infer_types(ordered, complete=not errors)]
-    findings = sorted(findings, key=lambda found: _position(found, file))
+    findings = sorted(findings, key=lambda found: _position(found, source.file))
     if errors := [found for found in findings if found.severity == "error"]:
         raise Error(*errors[: limits.ERRORS])
 
     nodes = [node for component in ordered for node in component if node.op.has_value]
     if not nodes:
-        raise error("the network has no nodes", Span(file), help="define some at the top level, as in `x = Input {3}`")
+        raise error(
+            "the network has no nodes", Span(source.file), help="define some at the top level, as in `x = Input {3}`"
+        )
     aliases = {name: node for name, node in assembly.aliases.items() if node.op.has_value}
     groups = {}
     for group, listed in assembly.groups.items():

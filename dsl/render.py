@@ -8,7 +8,6 @@ from brainc.dsl.diagnostics import Diagnostic, Span
 
 _WINDOW = 120  # characters quoted from one line
 _LEAD = 40  # of which this many come before the mark
-_UNSAFE = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})  # controls, direction overrides, lone surrogates, line breaks
 
 
 def render(diagnostic: Diagnostic) -> str:
@@ -50,8 +49,8 @@ def printable(text: str) -> str:
     """`text` with everything that could steer a terminal spelt out as an escape."""
     if text.isprintable():
         return text
-    spaced = text.replace("\t", "    ")
-    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in _UNSAFE else c for c in spaced)
+    spaced = text.replace("\t", "    ").replace("\xa0", " ")
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in spaced)
 
 
 def _paragraph(heading: str, text: str) -> str:
