@@ -1,0 +1,86 @@
+"""Cuts a differentiated graph into a forward and a backward plan, for autograd."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from brainc.lowering import build as b
+from brainc.lowering import primitives as p
+from brainc.lowering.anchors import choose_anchors
+from brainc.lowering.gradients import differentiate
+from brainc.lowering.lower import named_gradient
+from brainc.lowering.plan import Plan, schedule
+from brainc.lowering.simplify import is_zeros
+from brainc.lowering.values import Graph, Origin, Value, in_order, substitute
+
+
+def seed_name(output: str) -> str:
+    return f"gradient of {output}"
+
+
+def is_lookup(value: Value) -> bool:
+    """Whether a value picks whole rows of a parameter matrix, as an embedding does."""
+    if not isinstance(value.op, p.Gather) or value.op.by_row:
+        return False
+    table = value.inputs[0]
+    return isinstance(table.op, p.Input) and table.op.parameter and len(table.shape) == 2
+
+
+class Cut:
+    """The backward pass recomputes from the forward pass's anchors, so only those that it reads are saved."""
+
+    def __init__(self, outputs: Graph, wanted: Graph, *, deterministic: bool, sparse_gradients: bool) -> None:
+        self._outputs, self._wanted = outputs, wanted
+        self._deterministic, self._sparse_gradients = deterministic, sparse_gradients
+        self._seeds = {
+            name: Value(p.Input(seed_name(name)), (), y.type, Origin(name, gradient=True))
+            for name, y in outputs.items()
+        }
+        gradients = self._gradients(outputs)
+        reached = set(in_order(gradients.values()))
+        self.differentiable = tuple(name for name, seed in self._seeds.items() if seed in reached)
+        anchors = choose_anchors([*outputs.values(), *gradients.values()])
+        kept = [v for v in in_order(outputs.values()) if v in anchors and not isinstance(v.op, p.Input | p.Constant)]
+        self._stand_ins = {v: Value(p.Input(f"saved {i}"), (), v.type, v.origin) for i, v in enumerate(kept)}
+        self._backward = {self.differentiable: self._schedule(gradients)}
+        read = self._backward[self.differentiable].inputs
+        saved = {f"saved {i}": value for i, value in enumerate(kept) if f"saved {i}" in read}
+        self.saved = [name for name in read if name not in map(seed_name, outputs)]  # inputs among them
+        self.forward = schedule({**outputs, **saved}, deterministic=deterministic, private=saved)
+
+    def backward(self, seeded: tuple[str, ...]) -> Plan:
+        """The plan for when these outputs have gradients. A sparse gradient comes in parts: see `part_name`."""
+        if seeded not in self._backward:
+            self._backward[seeded] = self._schedule(self._gradients(seeded))
+        return self._backward[seeded]
+
+    def _schedule(self, gradients: Graph) -> Plan:
+        return schedule(substitute(gradients, self._stand_ins), deterministic=self._deterministic)
+
+    def _gradients(self, seeded: Collection[str]) -> dict[str, Value]:
+        seeds = [(self._outputs[name], self._seeds[name]) for name in seeded]
+        results = {}
+        for name, gradient in differentiate(seeds, self._wanted).items():
+            if gradient is None:
+                continue
+            wanted = self._wanted[name]
+            scatters = _row_updates(gradient) if self._sparse_gradients and wanted.axis is None else []
+            for i, scatter in enumerate(scatters):
+                rows, slots = scatter.inputs[1:]
+                results[part_name(name, i, "values")] = b.spread(rows, slots.axis)
+                results[part_name(name, i, "indices")] = slots
+            if not scatters:
+                results[name] = named_gradient(gradient, wanted)
+        return results
+
+
+def part_name(name: str, number: int, part: str) -> str:
+    return f"{part} {number} of {name}"
+
+
+def _row_updates(gradient: Value) -> list[Value]:
+    """The scatters of rows that a matrix's gradient is the sum of; none if it has any other term."""
+    terms = in_order([gradient], lambda v: v.inputs if v.op == p.Map("add") else ())
+    terms = [term for term in terms if term.op != p.Map("add")]
+    by_rows = all(isinstance(t.op, p.Scatter) and not t.op.by_row and is_zeros(t.inputs[0]) for t in terms)
+    return terms if by_rows and len(gradient.shape) == 2 else []

@@ -1,0 +1,85 @@
+"""From a typed network to a graph of primitives, with the gradients that were asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from brainc.dsl.diagnostics import error
+from brainc.dsl.graph import Network, Node
+from brainc.lowering import build as b
+from brainc.lowering import primitives as p
+from brainc.lowering import rules  # noqa: F401 (fills RULES)
+from brainc.lowering.anchors import storage
+from brainc.lowering.context import RULES, Context, Feed, Mode, shape_of
+from brainc.lowering.gradients import differentiate
+from brainc.lowering.sparse import Sparse
+from brainc.lowering.values import DType, Graph, Origin, Value, label
+
+INPUTS = ("InputValue", "SparseInputValue")
+PARAMETER = "LearnableParameter"
+INFERENCE = Mode()
+
+
+@dataclass(frozen=True)
+class Lowering:
+    outputs: dict[str, Value]
+    exact: dict[str, Value]  # the outputs before they are rounded to a half type
+    sources: dict[str, Value]  # the dense inputs and parameters that the outputs were made from
+    updates: dict[str, Value]  # new values for parameters that hold state, by name
+
+
+def needed_nodes(network: Network, outputs: Iterable[Node], given: Collection[str] = ()) -> list[Node]:
+    """What the outputs are computed from, if the values of the `given` nodes are at hand."""
+    stack = list(outputs)
+    needed = set(stack)
+    while stack:
+        node = stack.pop()
+        fresh = set() if node.name in given else set(node.inputs) - needed
+        needed |= fresh
+        stack.extend(fresh)
+    return [node for node in network.nodes if node in needed]
+
+
+def lower(
+    network: Network, outputs: Mapping[str, Node], precision: DType, feeds: Mapping[str, Feed], mode: Mode = INFERENCE
+) -> Lowering:
+    """`feeds` gives the form of what the caller supplies: inputs, parameters, and any node that has no axis."""
+    context = Context(precision, feeds, mode)
+    for node in needed_nodes(network, outputs.values(), feeds):
+        given = node.name in feeds
+        if not given and any(x not in context.values for x in node.inputs):
+            raise error(f"`{node.name}` is part of a recurrence, and recurrences cannot be run yet", node.span)
+        if node.type.axis:
+            context.axis_nodes.setdefault(node.type.axis.name, node)
+        value = RULES[PARAMETER if given else node.op.name](context, node)
+        if isinstance(value, Sparse):
+            context.values[node] = replace(value, shape=shape_of(node))
+        else:
+            value = b.spread(b.reshape(value, shape_of(node)), context.axis(node))
+            context.values[node] = label(value, Origin(node.name, node.span))
+    exact = {name: context.dense(node) for name, node in outputs.items()}
+    return Lowering(
+        {name: _result(context, node) for name, node in outputs.items()}, exact, context.sources, context.updates
+    )
+
+
+def _result(context: Context, node: Node) -> Value:
+    value = context.dense(node)
+    held = storage(value)
+    counts = held.op == p.Map("cast") and held.inputs[0].dtype is DType.INDEX  # half types cannot count far
+    return value if counts else label(b.cast(value, context.stored), Origin(node.name, node.span))
+
+
+def gradients_of_sum(value: Value, wanted: Graph) -> dict[str, Value]:
+    """The gradients of the sum of all of `value`'s numbers; zeros where none flows."""
+    gradients = differentiate([(value, b.filled(1, value.type))], wanted)
+    return {name: named_gradient(gradients[name] or b.filled(0, x.type), x) for name, x in wanted.items()}
+
+
+def named_gradient(gradient: Value, of: Value) -> Value:
+    origin = of.origin and replace(of.origin, span=gradient.origin and gradient.origin.span, gradient=True)
+    held = storage(gradient)
+    if held.origin is None or held.origin.gradient:
+        return b.reshape(Value(held.op, held.inputs, held.type, origin), gradient.shape)
+    return gradient

@@ -1,0 +1,114 @@
+"""A plan: the launches that compute a graph, in order, and when each buffer is made and released."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from brainc.lowering import build as b
+from brainc.lowering import primitives as p
+from brainc.lowering.anchors import choose_anchors, storage
+from brainc.lowering.deterministic import without_atomics
+from brainc.lowering.fusion import fuse
+from brainc.lowering.groups import Form, Group
+from brainc.lowering.simplify import simplify
+from brainc.lowering.tasks import Task
+from brainc.lowering.values import Graph, Value, depending_on, in_order, rewrite
+
+
+@dataclass
+class Step:
+    group: Group
+    reads: list[Value]
+    writes: list[Value]
+    values: list[Value]  # all that it evaluates
+    cached: bool  # depends only on parameters, so its results outlive the run
+    frees: list[Value] = field(default_factory=list)
+
+    @property
+    def is_library(self) -> bool:
+        return self.group.form is Form.LIBRARY
+
+    @property
+    def nodes(self) -> list[str]:
+        """The user's nodes that it computes, in whole or in part."""
+        origins = [v.origin for v in self.values if v.origin and not isinstance(v.op, p.Constant)]
+        return list(dict.fromkeys(f"grad.{o.node}" if o.gradient else o.node for o in origins))
+
+
+@dataclass(frozen=True)
+class Plan:
+    inputs: Mapping[str, Value]
+    outputs: Mapping[str, Value]  # each is held by the buffer of its `storage`
+    steps: list[Step]
+
+
+def schedule(graph: Graph, *, deterministic: bool = False, fused: bool = True, private: Collection[str] = ()) -> Plan:
+    """`private` names outputs that nobody will change, which may therefore share a buffer with others."""
+    outputs = _with_own_buffers(simplify(without_atomics(graph) if deterministic else graph), private)
+    values = in_order(outputs.values())
+    anchors = choose_anchors(outputs.values())
+    tasks = [Task(value, anchors) for value in values if value in anchors and not isinstance(value.op, p.Input)]
+    kept = {storage(value) for value in outputs.values()}
+    varying = depending_on(values, lambda v: v in kept or _varies(v))
+    cached = set(values) - varying
+    groups = fuse(tasks, cached, enabled=fused)
+
+    needed = set(kept)
+    for group in groups:
+        needed.update(_sources(group))
+    rank = {value: number for number, value in enumerate(values)}
+    steps = [
+        Step(
+            group,
+            reads=sorted(_sources(group), key=rank.__getitem__),
+            writes=[value for value in group.members if value in needed],
+            values=sorted(
+                set(group.members).union(*(m.reads.inlined for m in group.members.values())), key=rank.__getitem__
+            ),
+            cached=group.tasks[0].value in cached,
+        )
+        for group in groups
+    ]
+    last_use = {value: step for step in steps for value in (*step.writes, *step.reads)}
+    for value, step in last_use.items():
+        if value not in kept and not isinstance(value.op, p.Input) and (step.cached or value not in cached):
+            step.frees.append(value)
+    inputs = {value.op.name: value for value in values if isinstance(value.op, p.Input)}
+    return Plan(inputs, outputs, steps)
+
+
+def _varies(value: Value) -> bool:
+    if isinstance(value.op, p.Input):
+        return not value.op.parameter
+    return value.axis is not None or isinstance(value.op, p.Copy | p.Checked)
+
+
+def _sources(group: Group) -> set[Value]:
+    if group.form is Form.LIBRARY:
+        return {storage(x) for x in group.tasks[0].value.inputs}
+    reads = [member.reads for member in group.members.values()]
+    return {x for r in reads for x in (*r.offsets, *r.after)} - group.members.keys()
+
+
+def _with_own_buffers(graph: Graph, private: Collection[str]) -> dict[str, Value]:
+    """A scatter adds in place, and callers may change results in place, so neither may share its buffer."""
+    users = Counter([*(x for value in in_order(graph.values()) for x in value.inputs), *graph.values()])
+    # Every scatter is rebuilt below but keeps its op object, which therefore identifies it.
+    shared_scatters = {id(x.op) for x, count in users.items() if count > 1 and isinstance(x.op, p.Scatter)}
+
+    def own_base(value: Value) -> Value:
+        if not isinstance(value.op, p.Scatter):
+            return value
+        if isinstance(value.inputs[0].op, p.Scatter) and id(value.inputs[0].op) not in shared_scatters:
+            return value
+        base = Value(p.Copy(), value.inputs[:1], value.type, value.origin)
+        return Value(value.op, (base, *value.inputs[1:]), value.type, value.origin)
+
+    outputs, taken = {}, set()
+    for name, value in rewrite(graph, own_base).items():
+        shared = isinstance(storage(value).op, p.Input) or storage(value) in taken
+        outputs[name] = b.copy(value) if shared and name not in private else value
+        taken.add(storage(value))
+    return outputs

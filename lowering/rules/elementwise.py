@@ -1,0 +1,68 @@
+"""Elementwise operations, with CNTK's guards."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from brainc.dsl.graph import Node
+from brainc.lowering import build as b
+from brainc.lowering.context import Context, lowers
+from brainc.lowering.values import Value
+
+LOG_FLOOR, LOG_OF_FLOOR = 1e-37, -85.1
+
+
+def _log_gradient(dy: Value, y: Value, x: Value) -> tuple[Value]:
+    return (b.div(dy, b.where(b.lt(x, LOG_FLOOR), math.exp(LOG_OF_FLOOR), x)),)
+
+
+def log(x: Value) -> Value:
+    return b.stated(b.where(b.lt(x, LOG_FLOOR), LOG_OF_FLOOR, b.apply("log", x)), _log_gradient, x)
+
+
+def _sqrt_gradient(dy: Value, y: Value, x: Value) -> tuple[Value]:
+    return (b.where(b.eq(y, 0), 0, b.div(dy, b.add(y, y))),)
+
+
+def sqrt(x: Value) -> Value:
+    return b.stated(b.apply("sqrt", b.apply("relu", x)), _sqrt_gradient, x)
+
+
+def _reciprocal_gradient(dy: Value, y: Value, x: Value) -> tuple[Value]:
+    return (b.neg(b.mul(b.mul(dy, y), y)),)
+
+
+def reciprocal(x: Value) -> Value:
+    return b.stated(b.where(b.eq(x, 0), 0, b.div(1, x)), _reciprocal_gradient, x)
+
+
+def _compare(function: str, x: Value, y: Value) -> Value:
+    return b.cast(b.apply(function, x, y), x.dtype)
+
+
+_PLAIN = ("Abs", "Acos", "Asin", "Asinh", "Atanh", "Cosh", "Exp", "Floor", "Sigmoid", "Sin", "Sinh", "Tanh")
+_COMPARISONS = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
+OPERATIONS: dict[str, Callable[..., Value]] = {
+    **{name: partial(b.apply, name.lower()) for name in _PLAIN},
+    **{name: partial(_compare, function) for name, function in zip(_COMPARISONS, b.COMPARISONS, strict=True)},
+    "Cosine": partial(b.apply, "cos"),
+    "RectifiedLinear": partial(b.apply, "relu"),
+    "LogPlus": partial(b.apply, "logaddexp"),
+    "Negate": b.neg,
+    "Plus": b.add,
+    "Minus": b.sub,
+    "ElementTimes": b.mul,
+    "Log": log,
+    "Sqrt": sqrt,
+    "Reciprocal": reciprocal,
+    "StopGradient": b.stop_gradient,
+    "If": lambda condition, then, otherwise: b.where(b.ne(condition, 0), then, otherwise),
+    "Clip": lambda low, high, x: b.where(b.lt(x, low), low, b.where(b.gt(x, high), high, x)),
+}
+
+
+@lowers(*OPERATIONS)
+def _elementwise(context: Context, node: Node) -> Value:
+    return OPERATIONS[node.op.name](*(context.operand(node, i) for i in range(len(node.inputs))))

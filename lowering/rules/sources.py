@@ -1,0 +1,28 @@
+"""Inputs, parameters and constants."""
+
+from __future__ import annotations
+
+from brainc.dsl.graph import Node
+from brainc.lowering import build as b
+from brainc.lowering import primitives as p
+from brainc.lowering.context import Context, Feed, Lowered, lowers, shape_of
+from brainc.lowering.sparse import Sparse
+from brainc.lowering.values import Origin, Type, Value
+
+
+def is_constant(node: Node) -> bool:
+    """Whether a parameter is one fixed number, which kernels can hold unless the caller supplies another value."""
+    return node.attrs["init"] == "fixedValue" and not node.attrs["learningRateMultiplier"]
+
+
+@lowers("InputValue", "SparseInputValue", "LearnableParameter")
+def _source(context: Context, node: Node) -> Lowered:
+    parameter = node.type.axis is None
+    if node.name not in context.feeds and parameter and is_constant(node):
+        return b.constant(node.attrs["value"], context.real, shape_of(node))
+    feed = context.feeds.get(node.name, Feed(context.stored, node.type.sparse))
+    type = Type(shape_of(node), feed.dtype, context.axis(node))
+    if feed.sparse:
+        return Sparse.input(node.name, type, context.real)
+    context.sources[node.name] = Value(p.Input(node.name, parameter), (), type, Origin(node.name, node.span))
+    return b.cast(context.sources[node.name], context.real)

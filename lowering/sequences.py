@@ -1,0 +1,131 @@
+"""Moving rows within and between axes. Each move states a gradient that needs no atomic additions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from brainc.dsl.diagnostics import Diagnostic
+from brainc.lowering import build as b
+from brainc.lowering import primitives as p
+from brainc.lowering.values import PER_SEQUENCE, Axis, DType, Type, Value
+
+EPSILON = {DType.FLOAT: 2.0**-23, DType.DOUBLE: 2.0**-52}
+
+
+def _move_back(dy: Value, y: Value, x: Value, inverse: Value) -> tuple[Value]:
+    return (b.gather(dy, inverse, holes=True),)
+
+
+def move(x: Value, index: Value, inverse: Value) -> Value:
+    """A gather that takes no row twice. `inverse` says where each of x's rows went, or is negative."""
+    return b.stated(b.gather(x, index, holes=True), _move_back, x, inverse, binding=False)
+
+
+@dataclass(frozen=True)
+class Runs:
+    """An ascending index: source row r stands at the rows from `low[r]` up to `high[r]`."""
+
+    index: Value
+    low: Value
+    high: Value
+
+    def repeat(self, x: Value) -> Value:
+        return b.stated(b.gather(x, self.index), _sum_runs, x, self.low, self.high, binding=False)
+
+    def sum(self, x: Value) -> Value:
+        return b.stated(b.range_sum(x, self.low, self.high), _repeat_runs, x, self.index, binding=False)
+
+
+def _sum_runs(dy: Value, y: Value, x: Value, low: Value, high: Value) -> tuple[Value]:
+    return (b.range_sum(dy, low, high),)
+
+
+def _repeat_runs(dy: Value, y: Value, x: Value, index: Value) -> tuple[Value]:
+    return (b.gather(dy, index),)
+
+
+def axis_of(x: Value) -> Axis:
+    assert x.axis is not None, f"{x} has no dynamic axis"
+    return x.axis
+
+
+def _shifted_rows(axis: Axis, delay: int) -> Value:
+    row = b.sub(b.rows(axis), delay)
+    inside = b.ge(row, b.table("start", axis)) if delay > 0 else b.lt(row, b.table("end", axis))
+    return b.where(inside, row, -1)
+
+
+def shift(x: Value, delay: int, initial: Value | None = None) -> Value:
+    """x[t - delay] within each sequence, and `initial` (or zero) where there is no such step."""
+    index = _shifted_rows(axis_of(x), delay)
+    moved = move(x, index, _shifted_rows(axis_of(x), -delay))
+    return moved if initial is None else b.where(b.ge(index, 0), moved, initial)
+
+
+def end_of_sequence(x: Value, *, last: bool) -> Value:
+    axis = axis_of(x)
+    if axis == PER_SEQUENCE:
+        return x
+    row = b.sub(b.table("end", axis), 1) if last else b.table("start", axis)
+    inverse = b.where(b.eq(b.rows(axis), row), b.table("sequence", axis), -1)
+    return move(x, b.where(b.gt(b.lengths(axis), 0), row, -1), inverse)
+
+
+def time_slice(x: Value, axis: Axis) -> Value:
+    assert axis.window is not None
+    parent, begin = axis_of(x), axis.window[0]
+    start = b.table("start", parent)
+    if begin < 0:
+        from_end = b.add(b.table("end", parent), begin)
+        first = b.where(b.gt(from_end, start), from_end, start)
+    else:
+        first = b.add(start, begin)
+    step = b.sub(b.rows(parent), first)
+    inverse = b.where(b.both(b.ge(step, 0), b.lt(step, b.lengths(axis))), b.add(b.table("start", axis), step), -1)
+    return move(x, b.add(first, b.time(axis)), inverse)
+
+
+def where(weights: Value, name: str, complaint: Diagnostic) -> Runs:
+    """The rows of `weights` that `Where` emits, on a new axis."""
+    source = axis_of(weights)
+    op = p.Compact(Axis(name), EPSILON[weights.dtype], complaint)
+    emitted = Value(op, (b.reshape(weights, ()),), Type((), DType.INDEX, source))
+    axis = Axis(name, made_by=emitted)
+    index = b.search(emitted, b.table("start", source), b.table("end", source), b.time(axis))
+    before = b.gather(emitted, _shifted_rows(source, 1), holes=True)
+    return Runs(index, b.add(b.table("start", axis), before), b.add(b.table("start", axis), emitted))
+
+
+def _agreed(axis: Axis, other: Axis, complaint: Diagnostic, *, or_single: bool = False) -> Value:
+    rows = b.rows(axis)
+    return Value(p.Agree(complaint, or_single), (rows, b.rows(other)), rows.type)
+
+
+def onto(x: Value, axis: Axis | None, complaint: Diagnostic) -> Value:
+    """x on `axis`: spread if it can be, else after a check that the lengths are equal."""
+    if x.axis in (None, PER_SEQUENCE, axis):
+        return b.spread(x, axis)
+    assert axis is not None
+    return b.relabel(x, _agreed(axis, axis_of(x), complaint))
+
+
+def reconcile(x: Value, axis: Axis | None, complaint: Diagnostic) -> Value:
+    """Like `onto`, but sequences that all have one sample are repeated along `axis`."""
+    if axis is None or axis == PER_SEQUENCE or x.axis in (None, PER_SEQUENCE, axis):
+        return onto(x, axis, complaint)
+    source = axis_of(x)
+    single = b.eq(b.lengths(source), 1)
+    start = b.table("start", axis)
+    step = b.sub(_agreed(axis, source, complaint, or_single=True), start)
+    low = b.add(start, b.time(source))
+    index = b.add(b.table("start", source), b.where(single, 0, step))
+    return Runs(index, low, b.where(single, b.table("end", axis), b.add(low, 1))).repeat(x)
+
+
+def checked_index(index: Value, limit: b.Operand, complaint: Diagnostic) -> Value:
+    """A user's index as an integer. One outside [0, limit) is reported, and becomes a hole meanwhile."""
+    whole = b.cast(index, DType.INDEX)
+    plausible = b.both(b.ge(index, 0), b.lt(index, 2**62))  # NaN and huge numbers have no integer value
+    ok = b.both(plausible, b.lt(whole, limit))
+    safe = b.where(ok, whole, -1)
+    return Value(p.Checked(complaint), (safe, ok), safe.type)

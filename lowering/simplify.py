@@ -1,0 +1,114 @@
+"""Local rewrites and common subexpressions. Every rewrite keeps results exact, infinities and NaN included."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import replace
+
+from brainc.lowering import build as b
+from brainc.lowering import primitives as p
+from brainc.lowering.values import DType, Graph, Value, label, rewrite, with_inputs
+
+_FOLDS: dict[str, Callable[..., float]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "neg": operator.neg,
+    **{name: getattr(operator, name) for name in b.COMPARISONS},
+}
+_RIGHT_IDENTITY = {"add": 0, "sub": 0, "mul": 1, "div": 1}
+_STATIC_VIEWS = (p.Reshape, p.Broadcast, p.Transpose, p.Slice)
+
+
+def simplify(graph: Graph) -> dict[str, Value]:
+    """Drops stated gradients too, so differentiate first."""
+    known: dict[tuple[object, ...], Value] = {}
+    finished: set[Value] = set()
+
+    def canonical(value: Value) -> Value:
+        if value in finished:
+            return value
+        value = with_inputs(value, map(canonical, value.inputs))
+        if (better := _improved(value)) is not None:
+            return canonical(label(better, value.origin))
+        value = known.setdefault((value.op, value.inputs, value.type), value)
+        finished.add(value)
+        return value
+
+    return rewrite(graph, canonical)
+
+
+def _number(value: Value) -> float | None:
+    return value.op.value if isinstance(value.op, p.Constant) else None
+
+
+def _improved(value: Value) -> Value | None:
+    op = value.op
+    if isinstance(op, p.Stated):
+        return value.inputs[0]
+    if isinstance(op, p.Map):
+        return _before_broadcast(value) or _of_map(op.function, value)
+    if isinstance(op, _STATIC_VIEWS):
+        x = value.inputs[0]
+        if isinstance(x.op, p.Constant):
+            return Value(x.op, (), value.type)
+        if isinstance(x.op, p.Spread):
+            return b.spread(Value(op, x.inputs[:1], replace(value.type, axis=x.inputs[0].axis)), value.axis)
+        if isinstance(op, p.Reshape) and isinstance(x.op, p.Reshape):
+            return b.reshape(x.inputs[0], value.shape)
+    return None
+
+
+def _before_broadcast(value: Value) -> Value | None:
+    """Applies a function to operands as they were before they were broadcast, where there is less of them."""
+    all_spread = all(x.axis is None or isinstance(x.op, p.Spread) for x in value.inputs)
+
+    def bare(x: Value) -> Value:
+        if isinstance(x.op, p.Spread) and (all_spread or x.inputs[0].axis is None):
+            return x.inputs[0]
+        if isinstance(x.op, p.Constant) and x.shape:
+            return Value(x.op, (), replace(x.type, shape=()))
+        return x.inputs[0] if isinstance(x.op, p.Broadcast) else x
+
+    inputs = tuple(map(bare, value.inputs))
+    if inputs == value.inputs:
+        return None
+    axis = next((x.axis for x in inputs if x.axis), None)
+    shape = b.common_shape(*(x.shape for x in inputs))
+    return _like(Value(value.op, inputs, replace(value.type, shape=shape, axis=axis), value.origin), value)
+
+
+def _like(x: Value, value: Value) -> Value:
+    return b.spread(b.broadcast(x, value.shape), value.axis)
+
+
+def _of_map(function: str, value: Value) -> Value | None:
+    x, numbers = value.inputs[0], [_number(operand) for operand in value.inputs]
+    if function == "cast":
+        if isinstance(x.op, p.Reshape):  # so that a widening and a narrowing cast meet
+            return b.reshape(b.cast(x.inputs[0], value.dtype), value.shape)
+        undone = x.op == value.op and x.inputs[0].dtype is value.dtype and value.dtype.computed_in is x.dtype
+        return x.inputs[0] if undone else None
+    if None not in numbers and function in _FOLDS:
+        return b.constant(_FOLDS[function](*numbers), value.dtype)
+    if function == "div" and numbers[0] is not None and numbers[1]:
+        return b.constant(numbers[0] / numbers[1], value.dtype)
+    if function == "where" and numbers[0] is not None:
+        return _like(value.inputs[1 if numbers[0] else 2], value)
+    if function in _RIGHT_IDENTITY and numbers[1] == _RIGHT_IDENTITY[function]:
+        return _like(x, value)
+    if function in ("add", "mul") and numbers[0] == _RIGHT_IDENTITY[function]:
+        return _like(value.inputs[1], value)
+    if function == "neg" and x.op == value.op:
+        return x.inputs[0]
+    if function == "ne" and numbers[1] == 0 and x.op == p.Map("cast") and x.inputs[0].dtype is DType.BOOL:
+        return _like(x.inputs[0], value)
+    if function == "add" and all(isinstance(y.op, p.Scatter) and y.type == value.type for y in value.inputs):
+        y = value.inputs[1]
+        return Value(y.op, (x, *y.inputs[1:]), y.type) if is_zeros(y.inputs[0]) else None
+    return None
+
+
+def is_zeros(value: Value) -> bool:
+    return _number(value.inputs[0] if isinstance(value.op, p.Spread) else value) == 0
