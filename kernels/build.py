@@ -1,0 +1,108 @@
+"""From a kernel's text to a Triton function, and on to a cubin, which needs no GPU.
+
+Triton keeps what it compiles on disk, under a hash of the text and the options, and writes it atomically.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import linecache
+import re
+import subprocess
+import tempfile
+import types
+from dataclasses import dataclass
+from functools import lru_cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from brainc.dsl.diagnostics import error
+from brainc.kernels.kernel import Kernel, dtype_of
+from brainc.kernels.shapes import Shape
+
+# The most shared memory that one program may use, in bytes.
+SHARED_MEMORY = {"sm_80": 166912, "sm_86": 101376, "sm_89": 101376, "sm_90": 232448, "sm_100": 232448, "sm_120": 101376}
+
+
+def has_triton() -> bool:
+    return find_spec("triton") is not None
+
+
+def require_triton() -> None:
+    if not has_triton():
+        raise error(
+            "this needs Triton, which is not installed",
+            help="Triton exists for Linux only; elsewhere use the torch back end",
+        )
+
+
+def options(shape: Shape) -> dict[str, Any]:
+    # Contraction to FMA depends on a product's other uses. A value recomputed in a backward kernel could then
+    # differ from its forward self in the last bit, and the gradient of a maximum would find no equal element.
+    return {"num_warps": shape.warps, "num_stages": 1, "enable_fp_fusion": False}
+
+
+@lru_cache(maxsize=4096)
+def _module(text: str) -> types.ModuleType:
+    name = "brainc_kernel_" + hashlib.sha256(text.encode()).hexdigest()[:16]
+    file = f"<{name}>"
+    linecache.cache[file] = (len(text), None, text.splitlines(True), file)  # Triton reads the source back
+    module = types.ModuleType(name)
+    exec(compile(text, file, "exec"), module.__dict__)
+    return module
+
+
+def function_of(kernel: Kernel) -> Any:
+    return getattr(_module(kernel.module), kernel.name)
+
+
+def placeholders(kernel: Kernel) -> list[Any]:
+    """Stand-ins for a launch's pointers. Every real one is 16-byte aligned, so one build serves all launches."""
+    import triton.language as tl
+    from triton.runtime.jit import MockTensor
+
+    return [MockTensor(getattr(tl, dtype_of(argument))) for argument in kernel.arguments]
+
+
+@dataclass(frozen=True)
+class Binary:
+    ptx: str
+    cubin: bytes
+    registers: int
+    spill_bytes: int  # of stack, per thread
+    shared_bytes: int
+
+    @property
+    def widest_load(self) -> int:
+        """In bits."""
+        loads = re.findall(r"ld\.global[\w.:]*?(?:\.v(\d))?\.[bfsu](\d+)\s", self.ptx)
+        return max((int(lanes or 1) * int(bits) for lanes, bits in loads), default=0)
+
+
+def compile_for(kernel: Kernel, shape: Shape, target: str) -> Binary:
+    """Specialises the kernel with Triton's own binder, exactly as a launch would."""
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource, make_backend
+    from triton.runtime.jit import create_function_from_signature
+
+    function, gpu = function_of(kernel), GPUTarget("cuda", int(target.removeprefix("sm_")), 32)
+    backend, keywords = make_backend(gpu), {**shape.blocks(kernel), **options(shape)}
+    bind = create_function_from_signature(function.signature, function.params, backend)
+    parsed, *specialisation = function._pack_args(backend, keywords, *bind(*placeholders(kernel), **keywords))
+    compiled = triton.compile(ASTSource(function, *specialisation), target=gpu, options=parsed.__dict__)
+    if compiled.metadata.shared > SHARED_MEMORY[target]:
+        raise error(
+            f"kernel {kernel.name} needs {compiled.metadata.shared} bytes of shared memory, "
+            f"and {target} has {SHARED_MEMORY[target]}"
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        (cubin := Path(folder, "kernel.cubin")).write_bytes(compiled.asm["cubin"])
+        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", str(cubin)]
+        usage = dict(
+            re.findall(r"(\w+):(\d+)", subprocess.run(command, capture_output=True, text=True, check=True).stdout)
+        )
+    return Binary(
+        compiled.asm["ptx"], compiled.asm["cubin"], int(usage["REG"]), int(usage["STACK"]), compiled.metadata.shared
+    )
