@@ -1,0 +1,106 @@
+"""Chooses a back end, and turns graphs into functions of tensors on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from brainc.dsl.diagnostics import error
+from brainc.kernels.build import has_triton, require_triton
+from brainc.kernels.kernel import Kernel
+from brainc.kernels.launchers import Compiled, Interpreted, Launcher
+from brainc.kernels.tuned import recorded_shape
+from brainc.lowering.lower import gradients_of_sum
+from brainc.lowering.plan import Plan, schedule
+from brainc.lowering.values import Graph, Value
+from brainc.runtime.executor import Executor, Tensors
+from brainc.runtime.layout import Layouts
+from brainc.runtime.replay import Replayer
+from brainc.runtime.torch_backend import TorchProgram
+from brainc.runtime.tuning import tune
+
+Function = Callable[[Tensors, Layouts], dict[str, Tensor]]
+BACKENDS = ("auto", "triton", "torch")
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    device: torch.device
+    tune: bool = False
+    cuda_graphs: bool | None = None  # None: where they pay
+
+    @classmethod
+    def choose(cls, name: str, device: torch.device, *, tune: bool = False, cuda_graphs: bool | None = None) -> Backend:
+        if name == "auto":
+            name = "triton" if device.type == "cuda" and has_triton() else "torch"
+        if name == "triton":
+            require_triton()
+            if device.type not in ("cpu", "cuda"):
+                raise error(f"the triton back end cannot run on `{device}`", help="use the torch back end")
+        return cls(name, device, tune, cuda_graphs)
+
+    def __str__(self) -> str:
+        if self.device.type == "cuda":
+            return f"{self.name} on {torch.cuda.get_device_name(self.device)}"
+        return "triton, in its interpreter on the CPU" if self.name == "triton" else "torch on the CPU"
+
+    def launcher(self, kernel: Kernel) -> Launcher:
+        if self.device.type != "cuda":
+            return Interpreted(kernel)
+        return Compiled(kernel, recorded_shape(kernel, torch.cuda.get_device_name(self.device)))
+
+    def function(self, outputs: Graph) -> Function:
+        if self.name == "torch":
+            return TorchProgram(outputs, self.device)
+        return PlanFunction(self, schedule(outputs, deterministic=torch.are_deterministic_algorithms_enabled()))
+
+    def function_with_gradients(self, outputs: Graph, of: Value, wanted: Graph) -> Function:
+        """Adds to the outputs, under the keys of `wanted`, the gradients of the sum of `of` for those inputs."""
+        if self.name == "triton":
+            return self.function({**outputs, **gradients_of_sum(of, wanted)})
+        return _WithAutograd(TorchProgram({**outputs, "": of}, self.device), wanted)
+
+
+class PlanFunction:
+    def __init__(self, backend: Backend, plan: Plan, prefix: str = "k") -> None:
+        self.executor = Executor(plan, backend.device, backend.launcher, prefix)
+        self._device, self._untuned = backend.device, backend.tune
+        self._run: Function = self.executor
+        if backend.device.type == "cuda" and backend.cuda_graphs is not False:
+            self._run = Replayer(self.executor, always=bool(backend.cuda_graphs))
+
+    def __call__(self, tensors: Tensors, layouts: Layouts) -> dict[str, Tensor]:
+        if self._device.type == "cuda":
+            if self._device.index != torch.cuda.current_device():
+                with torch.cuda.device(self._device):
+                    return self(tensors, layouts)
+            if self._untuned:
+                self._untuned = False
+                tune(self.executor, tensors, layouts, torch.cuda.get_device_name(self._device))
+        return self._run(tensors, layouts)
+
+
+@dataclass(frozen=True)
+class _WithAutograd:
+    program: TorchProgram  # its output with no name is differentiated
+    wanted: Mapping[str, Value]
+
+    def __call__(self, tensors: Tensors, layouts: Layouts) -> dict[str, Tensor]:
+        names = {key: value.op.name for key, value in self.wanted.items()}  # type: ignore[attr-defined]
+        leaves = {name: tensors[name].detach().requires_grad_() for name in names.values()}
+        with torch.enable_grad():
+            results = self.program({**tensors, **leaves}, layouts)
+            if (total := results.pop("").sum()).requires_grad:
+                total.backward()
+        for key, name in names.items():
+            gradient = leaves[name].grad
+            results[key] = torch.zeros_like(leaves[name]) if gradient is None else gradient
+        return {name: tensor.detach() for name, tensor in results.items()}

@@ -1,0 +1,133 @@
+"""Where the sequences of an axis lie in its packed buffers: lengths on the host, tables on the device."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property, lru_cache
+
+import numpy as np
+import torch
+
+from brainc.dsl.diagnostics import Diagnostic, Error
+from brainc.kernels.kernel import LayoutColumn
+from brainc.lowering import primitives as p
+from brainc.lowering.values import PER_SEQUENCE, Axis, Value
+
+MOST_EMITTED = 2**31 - 1  # samples that a `Where` may make in one minibatch
+GPU_PROGRAMS, INTERPRETER_PROGRAMS = 2048, 2  # about how many share a sequence reduction, for each tile of columns
+LEAST_SHARE = 32  # rows
+
+
+class Layout:
+    """Immutable. Use `Layout.of`, which gives the same object, with its uploads, for lengths seen recently."""
+
+    def __init__(self, lengths: np.ndarray) -> None:
+        self.lengths = lengths
+        self.sequences = len(lengths)
+        self.offsets = np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths)])
+        self.count = int(self.offsets[-1])
+        self._programs: dict[bool, np.ndarray] = {}
+        self._uploads: dict[tuple[str, bool, torch.device], torch.Tensor] = {}
+
+    @staticmethod
+    def of(lengths: np.ndarray) -> Layout:
+        return _layout_of(np.asarray(lengths, np.int64).tobytes())
+
+    @staticmethod
+    @lru_cache(maxsize=64)
+    def singles(sequences: int) -> Layout:
+        """One sample in each sequence."""
+        return Layout(np.ones(sequences, np.int64))
+
+    @cached_property
+    def sequence(self) -> np.ndarray:
+        return np.repeat(np.arange(self.sequences), self.lengths)
+
+    def programs(self, large_blocks: bool) -> np.ndarray:
+        if large_blocks not in self._programs:
+            self._programs[large_blocks] = _share_out(self, INTERPRETER_PROGRAMS if large_blocks else GPU_PROGRAMS)
+        return self._programs[large_blocks]
+
+    def host_table(self, column: LayoutColumn, large_blocks: bool = False) -> np.ndarray:
+        if column == "programs":
+            return self.programs(large_blocks)
+        return np.array([self.count]) if column == "count" else getattr(self, column)
+
+    def table(self, column: LayoutColumn, device: torch.device, large_blocks: bool = False) -> torch.Tensor:
+        key = column, large_blocks, device
+        if (table := self._uploads.get(key)) is None:
+            with torch.inference_mode(False):  # the table outlives this call, and autograd may later save it
+                host = torch.from_numpy(self.host_table(column, large_blocks))
+                table = self._uploads[key] = host.to(device, non_blocking=True)
+        return table
+
+
+@lru_cache(maxsize=64)
+def _layout_of(lengths: bytes) -> Layout:
+    return Layout(np.frombuffer(lengths, np.int64))
+
+
+def _share_out(layout: Layout, programs: int) -> np.ndarray:
+    """Divides the rows evenly: short sequences go to programs in runs, and long ones are cut into pieces.
+
+    A row of the result has `kernels.emit.PROGRAM_FIELDS`.
+    """
+    lengths, offsets = layout.lengths, layout.offsets
+    if not layout.sequences:
+        return np.zeros((0, 6), np.int64)
+    share = max(LEAST_SHARE, math.isqrt(int(lengths.max())), -(-(layout.count + layout.sequences) // programs))
+    pieces = np.maximum(-(-lengths // share), 1)
+    run = (offsets[:-1] + np.arange(layout.sequences)) // share  # each sequence also costs a store
+    cut = pieces > 1
+    first = np.flatnonzero(np.concatenate([[True], (run[1:] != run[:-1]) | cut[1:] | cut[:-1]]))
+    end, parts = np.append(first[1:], layout.sequences), pieces[first]
+    part = np.arange(parts.sum()) - np.repeat(np.cumsum(parts) - parts, parts)
+    first, end, parts = (np.repeat(x, parts) for x in (first, end, parts))
+    start, rows = offsets[first], offsets[end] - offsets[first]
+    return np.stack([first, end, start + rows * part // parts, start + rows * (part + 1) // parts, part, parts], 1)
+
+
+class Layouts(dict[Axis, Layout]):
+    """The layouts of one minibatch. Those that follow from others are worked out when first asked for."""
+
+    def __init__(self, given: Mapping[Axis, Layout], sequences: int, ids: np.ndarray | None = None) -> None:
+        super().__init__(given)
+        self.sequences, self.ids = sequences, ids
+
+    def __missing__(self, axis: Axis) -> Layout:
+        if axis == PER_SEQUENCE:
+            layout = Layout.singles(self.sequences)
+        elif axis.repeat:
+            layout = Layout.of(np.array([axis.repeat * (self[axis.parent].count if axis.parent else 1)]))
+        elif axis.window and axis.parent:
+            lengths = self[axis.parent].lengths
+            begin, end = axis.window
+            low = np.maximum(lengths + begin, 0) if begin < 0 else begin
+            high = np.minimum(lengths, end) if end > 0 else lengths + end
+            layout = Layout.of(np.maximum(high - low, 0))
+        else:
+            raise KeyError(axis)
+        self[axis] = layout
+        return layout
+
+    def define(self, op: p.Compact, lengths: np.ndarray) -> None:
+        if (total := lengths.sum(dtype=np.float64)) > MOST_EMITTED:
+            note = f"its weights ask for {total:.3g} or more, and a minibatch can hold {MOST_EMITTED}"
+            raise Error(replace(op.complaint, notes=(note,)))
+        self[op.axis] = Layout.of(lengths)
+
+    def check(self, agreement: Value) -> None:
+        assert isinstance(agreement.op, p.Agree)
+        ours, theirs = (self[rows.axis] for rows in agreement.inputs if rows.axis)
+        if not (agreement.op.or_single and (theirs.lengths == 1).all()):
+            self.require_equal(ours, theirs, agreement.op.complaint)
+
+    def require_equal(self, first: Layout, second: Layout, complaint: Diagnostic) -> None:
+        if first is second or np.array_equal(first.lengths, second.lengths):
+            return
+        at = int(np.flatnonzero(first.lengths != second.lengths)[0])
+        name = f"sequence {at}" if self.ids is None else f"the sequence with id {self.ids[at]}"
+        note = f"in {name} the lengths are {first.lengths[at]} and {second.lengths[at]}"
+        raise Error(replace(complaint, notes=(note, *complaint.notes)))
