@@ -1,1 +1,22 @@
 """brainc compiles BrainScript networks to Triton kernels."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from brainc.dsl.diagnostics import Error
+
+if TYPE_CHECKING:
+    from brainc._module import Module, compile
+    from brainc._tensors import Packed
+
+__all__ = ["Error", "Module", "Packed", "compile"]
+
+
+def __getattr__(name: str) -> Any:
+    """torch takes seconds to import, and checking a file needs none of it."""
+    if name not in __all__:
+        raise AttributeError(f"module 'brainc' has no attribute {name!r}")
+    from brainc import _module
+
+    return getattr(_module, name)

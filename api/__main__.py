@@ -1,0 +1,3 @@
+from brainc._cli import main
+
+main()

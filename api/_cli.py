@@ -1,0 +1,202 @@
+"""The `brainc` command. Each subcommand imports what it needs when it runs, so that `check` starts quickly."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from brainc.dsl.diagnostics import Diagnostic, Error, error
+from brainc.dsl.render import printable, render
+
+if TYPE_CHECKING:
+    from brainc._selection import Selection
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def report(diagnostic: Diagnostic) -> None:
+    click.echo(render(diagnostic), err=True)
+
+
+def note(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Error as fault:
+            click.echo(str(fault), err=True)
+        except (MemoryError, RuntimeError) as fault:
+            if isinstance(fault, RuntimeError) and not any(
+                s in str(fault) for s in ("out of memory", "allocate memory")
+            ):
+                raise
+            click.echo(str(error("there is not enough memory", help="try a smaller --minibatch-size")), err=True)
+        ctx.exit(1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="brainc")
+def main() -> None:
+    """Check, compile and run BrainScript networks."""
+
+
+_network = click.argument("net", type=click.Path(path_type=Path, readable=False))
+
+
+def _selecting(command: F) -> F:
+    """The options that say what to compute."""
+    for option in (
+        click.option(
+            "--precision",
+            type=click.Choice(["float", "double", "half", "bfloat16"]),
+            default="float",
+            show_default=True,
+        ),
+        click.option(
+            "--grad", metavar="NODE", help="Add grad.NAME, the gradient of NODE's sum, for inputs and parameters."
+        ),
+        click.option("--node", "nodes", metavar="NAME", multiple=True, help="An output.  [default: outputNodes]"),
+        _network,
+    ):
+        command = option(command)
+    return command
+
+
+def _select(net: Path, nodes: tuple[str, ...], grad: str | None, precision: str) -> Selection:
+    from brainc.dsl.reader import read_network
+
+    network = read_network(net)
+    for warning in network.warnings:
+        report(warning)
+
+    from brainc._selection import Selection, choose_outputs
+    from brainc.lowering.values import PRECISIONS
+
+    outputs = choose_outputs(network, nodes, "--node NAME", required=grad is None)
+    return Selection(network, outputs, PRECISIONS[precision], None if grad is None else network.find(grad))
+
+
+@main.command()
+@_network
+@click.option("--json", "as_json", is_flag=True, help="Print nodes and diagnostics as JSON.")
+def check(net: Path, as_json: bool) -> None:
+    """Print every node's type, or the errors."""
+    from brainc._listing import as_record, as_table
+    from brainc.dsl.reader import read_network
+
+    if not as_json:
+        network = read_network(net)
+        for warning in network.warnings:
+            report(warning)
+        click.echo(as_table(network))
+        return
+    from contextlib import redirect_stdout
+
+    try:
+        with redirect_stdout(sys.stderr):  # the network may call Print
+            network = read_network(net)
+    except Error as fault:
+        click.echo(json.dumps(as_record(None, fault.diagnostics), indent=1))
+        sys.exit(1)
+    click.echo(json.dumps(as_record(network, network.warnings), indent=1))
+
+
+@main.command("compile")
+@_selecting
+@click.option(
+    "-o", "--output", "folder", required=True, metavar="DIR", type=click.Path(path_type=Path), help="Where to write."
+)
+@click.option(
+    "--target",
+    type=click.Choice(["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]),
+    help="Also build PTX and a cubin of each kernel for this GPU, which need not be present.",
+)
+def compile_(
+    net: Path, nodes: tuple[str, ...], grad: str | None, precision: str, folder: Path, target: str | None
+) -> None:
+    """Write the generated kernels (kernels.py) and the order of launches (plan.json)."""
+    selection = _select(net, nodes, grad, precision)
+    from brainc._compile import write_compiled
+
+    click.echo(write_compiled(selection, folder, target))
+
+
+def _aliases(ctx: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    parts = [pair.partition("=") for pair in pairs]
+    if bad := [pair for pair, (name, _, stream) in zip(pairs, parts, strict=True) if not (name and stream)]:
+        raise click.BadParameter(f"{bad[0]!r} is not of the form INPUT=STREAM")
+    return {name: stream for name, _, stream in parts}
+
+
+def _feeding(command: F) -> F:
+    """The options that say what to compute it from."""
+    for option in (
+        click.option("--tune", is_flag=True, help="On a GPU, search for each kernel's best launch shape and keep it."),
+        click.option(
+            "--alias",
+            "aliases",
+            metavar="INPUT=STREAM",
+            multiple=True,
+            callback=_aliases,
+            help="An input's name in the file.",
+        ),
+        click.option(
+            "--params", metavar="FILE", type=click.Path(path_type=Path), help="Parameter values: .npz or .safetensors."
+        ),
+        click.option(
+            "--input",
+            "inputs",
+            metavar="DATA",
+            multiple=True,
+            help="An .npz, a CNTK text file, or NAME=FILE (.npy, .csv).",
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+@main.command()
+@_selecting
+@_feeding
+@click.option(
+    "--output",
+    "-o",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help=".npz, .safetensors, .npy, .csv or .ctf.  [default: print]",
+)
+@click.option("--backend", type=click.Choice(["auto", "triton", "torch"]), default="auto", show_default=True)
+@click.option(
+    "--minibatch-size", metavar="SAMPLES", type=click.IntRange(min=1), help="[default: by the size of the values]"
+)
+def run(
+    net: Path, nodes: tuple[str, ...], grad: str | None, precision: str, output: Path | None, **options: Any
+) -> None:
+    """Compute a network's outputs for some data."""
+    selection = _select(net, nodes, grad, precision)
+    from brainc._run import run_network
+
+    run_network(selection, output, report=report, note=note, **options)
+
+
+@main.command()
+@_selecting
+@_feeding
+@click.option(
+    "--sequences", type=click.IntRange(min=1), default=64, show_default=True, help="Of random data, without --input."
+)
+@click.option("--length", type=click.IntRange(min=1), default=16, show_default=True, help="Their mean length.")
+def bench(net: Path, nodes: tuple[str, ...], grad: str | None, precision: str, **options: Any) -> None:
+    """Report what each launch moves and needs; on a GPU, also time the plan beside the torch back end."""
+    selection = _select(net, nodes, grad, precision)
+    from brainc._bench import bench_network
+
+    click.echo(bench_network(selection, report=report, **options))

@@ -1,0 +1,82 @@
+"""`brainc compile`: a plan and its kernels as files. Needs neither a GPU nor torch."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from brainc._listing import table
+from brainc._selection import Graphs, Selection
+from brainc.formats.atomic import write_atomically
+from brainc.kernels.build import Binary, compile_for, function_of, require_triton
+from brainc.kernels.emit import emit_plan
+from brainc.kernels.kernel import Kernel, module_source
+from brainc.kernels.shapes import gpu_shape
+from brainc.lowering.costs import show_peak, traffic
+from brainc.lowering.lower import gradients_of_sum
+from brainc.lowering.plan import Plan, Step, schedule
+
+
+def plan_of(graphs: Graphs) -> Plan:
+    gradients = gradients_of_sum(graphs.differentiated, graphs.wanted) if graphs.differentiated else {}
+    return schedule({**graphs.outputs, **gradients})
+
+
+def build_all(kernels: Mapping[int, Kernel], target: str) -> dict[int, Binary]:
+    require_triton()
+    for kernel in kernels.values():
+        function_of(kernel)  # imports Triton, which threads must not race to do
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        binaries = pool.map(lambda kernel: compile_for(kernel, gpu_shape(kernel.geometry), target), kernels.values())
+        return dict(zip(kernels, binaries, strict=True))
+
+
+def step_name(step: Step, kernel: Kernel | None) -> str:
+    return kernel.name if kernel else type(step.writes[0].op).__name__.lower()
+
+
+def _describe(step: Step, kernel: Kernel | None, binary: Binary | None) -> dict[str, Any]:
+    entry: dict[str, Any] = {
+        "kind": "kernel" if kernel else "library",
+        "name": step_name(step, kernel),
+        "nodes": step.nodes,
+        "bytes": str(traffic(step)),
+    }
+    if step.cached:
+        entry["only_when_parameters_change"] = True
+    if kernel:
+        shape = gpu_shape(kernel.geometry)
+        entry |= {"form": kernel.geometry.form, "blocks": shape.blocks(kernel), "warps": shape.warps}
+    if binary:
+        entry |= {
+            "registers": binary.registers,
+            "spill_bytes": binary.spill_bytes,
+            "shared_bytes": binary.shared_bytes,
+            "widest_load_bits": binary.widest_load,
+        }
+    return entry
+
+
+def write_compiled(selection: Selection, folder: Path, target: str | None) -> str:
+    """Gives a summary. Nothing is written until all has been built, and the plan, which names the rest, goes last."""
+    plan = plan_of(selection.graphs(selection.declared_feeds()))
+    kernels = emit_plan(plan)
+    binaries = build_all(kernels, target) if target else {}
+    steps = [_describe(step, kernels.get(i), binaries.get(i)) for i, step in enumerate(plan.steps)]
+    files = {"kernels.py": module_source(kernels.values()).encode()}
+    for i, binary in binaries.items():
+        files |= {f"{kernels[i].name}.ptx": binary.ptx.encode(), f"{kernels[i].name}.cubin": binary.cubin}
+    record = {"precision": selection.precision, "target": target, "peak_bytes": show_peak(plan), "steps": steps}
+    files["plan.json"] = json.dumps(record, indent=1).encode() + b"\n"
+    for name, data in files.items():
+        write_atomically(folder / name, data)
+
+    columns = {"name": "launch", "form": "form", "bytes": "bytes moved"}
+    if target:
+        columns |= {"registers": "registers", "spill_bytes": "spills", "shared_bytes": "shared memory"}
+    rows = [[step.get(key, "library" if key == "form" else "") for key in columns] for step in steps]
+    return f"{table([list(columns.values()), *rows])}\npeak memory: {record['peak_bytes']} bytes\nwrote {folder}"

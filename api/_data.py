@@ -1,0 +1,69 @@
+"""A command's input files and parameters, as tensors on a device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from brainc._feeding import bind, from_samples, host_type, parameter_tensor, stored_parameters
+from brainc._selection import Selection
+from brainc.dsl.diagnostics import Diagnostic, Error, error, suggest
+from brainc.formats.data import Csr, Minibatch, Stream
+from brainc.formats.inputs import Source, open_inputs
+from brainc.lowering.context import Feed, shape_of
+from brainc.lowering.lower import INPUTS
+from brainc.runtime.layout import Layouts
+
+Report = Callable[[Diagnostic], None]
+
+
+def open_source(
+    selection: Selection, specs: Sequence[str], aliases: Mapping[str, str], report: Report
+) -> tuple[Selection, Source]:
+    """Inputs that would only get a gradient of zeros are dropped from the selection if the files lack them."""
+    names = [node.name for node in selection.network.nodes if node.op.name in INPUTS]
+    for name in aliases:
+        if name not in names:
+            raise error(f"--alias names `{name}`, which is no input of the network", help=suggest(name, names))
+
+    def opened(selection: Selection) -> Source:
+        if selection.inputs and not specs:
+            raise error(f"no data was given for `{selection.inputs[0].name}`", help="name a file with --input")
+        streams = [Stream(node.name, shape_of(node), node.type.sparse) for node in selection.inputs]
+        source = open_inputs(specs, streams, aliases=aliases, dtype=host_type(selection.precision), warn=report)
+        next(source.minibatches(1))
+        return source
+
+    fewer = replace(selection, unused_inputs=False)
+    try:
+        return selection, opened(selection)
+    except Error:
+        if fewer.inputs == selection.inputs:
+            raise
+    return fewer, opened(fewer)
+
+
+class Supplier:
+    def __init__(
+        self, selection: Selection, first: Minibatch, params: Path | None, device: torch.device, report: Report
+    ) -> None:
+        self._inputs, self._device, precision = selection.inputs, device, selection.precision
+        given = stored_parameters(selection.network, params, precision, report) if params else {}
+        nodes = selection.parameters(given)
+        self.tensors = {node.name: parameter_tensor(node, given, precision, device) for node in nodes}
+        self.random = [n.name for n in nodes if n.name not in given and n.attrs["init"] not in _NOT_RANDOM]
+        self.feeds = {name: Feed(precision) for name in self.tensors}
+        for name, feed in selection.declared_feeds().items():
+            self.feeds[name] = replace(feed, sparse=isinstance(first.streams[name].data, Csr))
+
+    def supply(self, minibatch: Minibatch) -> tuple[dict[str, Tensor], Layouts]:
+        fed = {name: from_samples(x, self.feeds[name].dtype, self._device) for name, x in minibatch.streams.items()}
+        tensors, layouts = bind(self._inputs, fed, minibatch.ids)
+        return tensors | self.tensors, layouts
+
+
+_NOT_RANDOM = ("fixedValue", "values", "zero", "bilinear")

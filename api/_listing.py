@@ -1,0 +1,58 @@
+"""A checked network, for people and for programs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from brainc.dsl.diagnostics import Diagnostic
+from brainc.dsl.graph import Network
+from brainc.dsl.render import printable
+from brainc.dsl.types import DEFAULT_AXIS, PER_SEQUENCE, Type, show_shape
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    """Aligned columns: numbers to the right, text to the left."""
+    cells = [[f"{x:,}" if isinstance(x, int) else printable(str(x)) for x in row] for row in rows]
+    widths = [min(max(map(len, column)), 48) for column in zip(*cells, strict=True)]
+    numeric = [any(isinstance(x, int) for x in column) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(
+            x.rjust(w) if right else x.ljust(w) for x, w, right in zip(row, widths, numeric, strict=True)
+        ).rstrip()
+        for row in cells
+    )
+
+
+def show_type(type: Type) -> str:
+    where = {None: "", DEFAULT_AXIS: " per sample", PER_SEQUENCE: " per sequence"}
+    axis = where[type.axis] if type.axis is None or type.axis in where else f" per sample of {type.axis.name}"
+    return ("sparse " if type.sparse else "") + show_shape(type.shape) + axis
+
+
+def as_table(network: Network) -> str:
+    rows = [(node.name, node.op.name, show_type(node.type)) for node in network.nodes]
+    summary = f"{len(network.nodes):,} nodes, {network.learnable_count:,} learnable values"
+    return f"{table(rows)}\n{summary}".lstrip("\n")
+
+
+def as_record(network: Network | None, diagnostics: Iterable[Diagnostic]) -> dict[str, Any]:
+    return {
+        "nodes": [
+            {"name": n.name, "op": n.op.name, "shape": list(n.type.shape), "axis": n.type.axis and n.type.axis.name}
+            for n in (network.nodes if network else ())
+        ],
+        "parameters": network.learnable_count if network else 0,
+        "diagnostics": [
+            {
+                "severity": d.severity,
+                "message": d.message,
+                "file": d.span and d.span.file,
+                "line": (d.span and d.span.line) or None,
+                "column": (d.span and d.span.column) or None,
+                "notes": [*(label.message for label in d.labels), *d.notes],
+                "help": d.help,
+            }
+            for d in diagnostics
+        ],
+    }

@@ -1,0 +1,164 @@
+"""A network as a `torch.nn.Module`."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from os import PathLike
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from brainc._feeding import bind, parameter_tensor, stored_parameters
+from brainc._selection import Selection, choose_outputs, is_learnable
+from brainc._tensors import Packed, accept, as_sequences
+from brainc.dsl.diagnostics import Diagnostic, error, suggest
+from brainc.dsl.graph import Network
+from brainc.dsl.reader import parse_network, read_network
+from brainc.dsl.render import render
+from brainc.lowering.context import Feed
+from brainc.lowering.lower import INPUTS, PARAMETER, lower
+from brainc.lowering.values import PER_SEQUENCE, PRECISIONS, DType
+from brainc.runtime.autograd import Differentiable
+from brainc.runtime.backends import BACKENDS, Backend
+from brainc.runtime.frame import TORCH_TYPES
+
+__all__ = ["Module", "Packed", "compile"]
+
+_DTYPES = {TORCH_TYPES[dtype]: dtype for dtype in DType}
+
+
+def compile(
+    text_or_path: str | PathLike[str],
+    *,
+    outputs: str | Sequence[str] = (),
+    params: str | PathLike[str] | None = None,
+    backend: str = "auto",
+    precision: str = "float",
+    device: torch.device | str | None = None,
+    sparse_gradients: bool = False,
+    cuda_graphs: bool | None = None,
+    tune: bool = False,
+) -> Module:
+    """Reads and checks a network. Kernels are generated and built at the first call.
+
+    A string that holds `=` or a line break is the network's text, unless it ends in `.bs`. `docs/python.md`
+    describes the options.
+    """
+    for option, value, allowed in (("backend", backend, BACKENDS), ("precision", precision, tuple(PRECISIONS))):
+        if value not in allowed:
+            raise error(f"there is no {option} `{value}`", help=f"choose one of {', '.join(allowed)}")
+    network = _read(text_or_path)
+    for warning in network.warnings:
+        _warn(warning)
+    chosen = choose_outputs(network, [outputs] if isinstance(outputs, str) else outputs, "`outputs=[...]`")
+    options = {"name": backend, "cuda_graphs": cuda_graphs, "tune": tune}
+    module = Module(Selection(network, chosen, PRECISIONS[precision]), params, options, sparse_gradients)
+    return module if device is None else module.to(device)
+
+
+def _read(source: str | PathLike[str]) -> Network:
+    if isinstance(source, str) and ("\n" in source or ("=" in source and not source.endswith(".bs"))):
+        return parse_network(source)
+    return read_network(str(source))
+
+
+def _warn(diagnostic: Diagnostic) -> None:
+    warnings.warn(render(diagnostic), stacklevel=3)
+
+
+class Module(nn.Module):
+    """Made by `brainc.compile`. Call it with each input by name; it gives a dict of outputs by node name."""
+
+    _brainc_like: Tensor
+
+    def __init__(
+        self, selection: Selection, params: str | PathLike[str] | None, backend: dict[str, Any], sparse_gradients: bool
+    ) -> None:
+        super().__init__()
+        self._selection, self._backend_options, self._sparse_gradients = selection, backend, sparse_gradients
+        self._inputs = selection.inputs
+        self._functions: dict[tuple[object, ...], Differentiable] = {}
+        # Follows `.to(...)`, so that a network without parameters has a device and a precision too.
+        self.register_buffer("_brainc_like", torch.empty(0, dtype=TORCH_TYPES[selection.precision]), persistent=False)
+        given = stored_parameters(selection.network, params, selection.precision, _warn) if params else {}
+        self._homes: list[tuple[str, nn.Module, str]] = []
+        for node in selection.network.nodes:
+            if node.op.name == PARAMETER and not node.attrs["literal"] and not node.name.startswith("BS."):
+                tensor = parameter_tensor(node, given, selection.precision, self._brainc_like.device)
+                self._adopt(node.name, nn.Parameter(tensor) if is_learnable(node) else tensor)
+
+    def _adopt(self, name: str, tensor: Tensor) -> None:
+        """Nests a dotted name in empty modules, so that `state_dict` is keyed by node name.
+
+        The tables are written directly, because a node may be called `training` or `type`.
+        """
+        *path, leaf = name.split(".")
+        home: Any = self
+        for part in path:
+            home = home._modules.setdefault(part, nn.Module())
+        (home._parameters if isinstance(tensor, nn.Parameter) else home._buffers)[leaf] = tensor
+        self._homes.append((name, home, leaf))
+
+    def forward(self, /, **inputs: Any) -> dict[str, Any]:
+        like = self._brainc_like
+        if len(inputs) != len(self._inputs) or any(node.name not in inputs for node in self._inputs):
+            self._check_names(inputs)
+        fed = {node.name: accept(node, inputs[node.name], like.device, like.dtype) for node in self._inputs}
+        tensors, layouts = bind(self._inputs, fed)
+        for name, home, leaf in self._homes:
+            tensor = home._parameters[leaf] if leaf in home._parameters else home._buffers[leaf]
+            if tensor is None or tensor.device != like.device:
+                raise error(f"the parameter `{name}` is not on {like.device}, where the network is")
+            tensors[name] = tensor
+        key = (like.device, like.dtype, *tensors, *(tensor.dtype for tensor in tensors.values()))
+        if key not in self._functions:
+            feeds = {name: Feed(_DTYPES[tensors[name].dtype]) for name, _, _ in self._homes}
+            feeds |= {name: Feed(_DTYPES[x.values.dtype], x.entries is not None) for name, x in fed.items()}
+            self._functions[key] = self._function(feeds)
+        function = self._functions[key]
+        results: dict[str, Any] = function(tensors, layouts)
+        for name, value in function.lowering.outputs.items():
+            if value.axis and value.axis != PER_SEQUENCE:
+                on_axis = [inputs[n.name] for n in self._inputs if n.type.axis and n.type.axis.name == value.axis.name]
+                nested = next((x for x in on_axis if isinstance(x, Tensor) and x.is_nested), None)
+                packed = any(isinstance(x, Packed) for x in inputs.values())
+                if not on_axis or nested is not None or any(isinstance(x, Packed) for x in on_axis):
+                    offsets = nested.offsets() if nested is not None and nested.lengths() is None else None  # type: ignore[attr-defined]
+                    results[name] = as_sequences(results[name], layouts[value.axis], offsets, packed)
+        return results
+
+    def _function(self, feeds: dict[str, Feed]) -> Differentiable:
+        like, selection = self._brainc_like, self._selection
+        if self._sparse_gradients and like.element_size() == 2:
+            raise error("sparse gradients need float or double precision")
+        lowering = lower(selection.network, selection.outputs, _DTYPES[like.dtype], feeds)
+        backend = Backend.choose(device=like.device, **self._backend_options)
+        return Differentiable(backend, lowering, sparse_gradients=self._sparse_gradients)
+
+    def _check_names(self, inputs: dict[str, Any]) -> None:
+        known = [node.name for node in self._selection.network.nodes if node.op.name in INPUTS]
+        for name in inputs:
+            if name not in known:
+                raise error(
+                    f"the network has no input `{name}`",
+                    help=suggest(name, known) or f"its inputs are {', '.join(known)}",
+                )
+        for node in self._inputs:
+            if node.name not in inputs:
+                raise error(
+                    f"no value was given for the input `{node.name}`", node.span, help=f"pass `{node.name}=...`"
+                )
+
+    def train(self, mode: bool = True) -> Self:
+        for function in self._functions.values():
+            function.forget_parameters()
+        return super().train(mode)
+
+    def extra_repr(self) -> str:
+        return f"{', '.join(node.name for node in self._inputs)} -> {', '.join(self._selection.outputs)}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy builds its own kernels."""
+        return {**super().__getstate__(), "_functions": {}}

@@ -1,0 +1,157 @@
+"""`brainc run`: reads minibatches, computes, and writes or prints the results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from rich.console import Console
+from rich.progress import Progress
+from torch import Tensor
+
+from brainc._data import Report, Supplier, open_source
+from brainc._printing import Printer
+from brainc._selection import Graphs, Selection
+from brainc._splitting import Merger, passes, samples_for, summand, why_whole
+from brainc.dsl.graph import Node
+from brainc.formats.data import Csr, Minibatch, Samples
+from brainc.formats.inputs import Source
+from brainc.formats.outputs import Writer, open_output
+from brainc.lowering.context import Feed
+from brainc.lowering.lower import lower
+from brainc.lowering.values import PER_SEQUENCE
+from brainc.runtime.backends import Backend, Function, default_device
+from brainc.runtime.frame import TORCH_TYPES
+
+
+def run_network(
+    selection: Selection,
+    output: Path | None,
+    *,
+    inputs: Sequence[str],
+    params: Path | None,
+    aliases: Mapping[str, str],
+    backend: str,
+    minibatch_size: int | None,
+    tune: bool,
+    report: Report,
+    note: Callable[[str], None],
+) -> None:
+    chosen = Backend.choose(backend, default_device(), tune=tune)
+    with open_output(output) if output else nullcontext(Printer(selection)) as writer:
+        selection, source = open_source(selection, inputs, aliases, report)
+        supplier = Supplier(selection, next(source.minibatches(1)), params, chosen.device, report)
+        note(f"back end: {chosen}")
+        if tune and (chosen.name, chosen.device.type) != ("triton", "cuda"):
+            note("--tune is ignored: it needs the triton back end and a GPU")
+        if names := supplier.random:
+            listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+            note(f"random initial values are used for {listed}; give others with --params")
+        with torch.no_grad():
+            _Run(selection, source, supplier, chosen, minibatch_size, note).write(writer)
+    if isinstance(writer, Printer):
+        writer.show()
+
+
+def function_of(graphs: Graphs, backend: Backend) -> Function:
+    if graphs.differentiated is None:
+        return backend.function(graphs.outputs)
+    return backend.function_with_gradients(graphs.outputs, graphs.differentiated, graphs.wanted)
+
+
+class _Run:
+    def __init__(
+        self,
+        selection: Selection,
+        source: Source,
+        supplier: Supplier,
+        backend: Backend,
+        size: int | None,
+        note: Callable[[str], None],
+    ) -> None:
+        self.selection, self.source, self.supplier, self.backend = selection, source, supplier, backend
+        self.graphs = selection.graphs(supplier.feeds)
+        roots = [*self.graphs.outputs.values(), *filter(None, [self.graphs.differentiated])]
+        self.size: int | None = size or samples_for([*roots, *self.graphs.wanted.values()])
+        self.split = len(list(islice(source.minibatches(self.size), 2))) > 1
+        if self.split and (reason := why_whole(selection)):
+            note(f"all data is run as one minibatch, because {reason}")
+            self.size, self.split = None, False
+
+    @contextmanager
+    def _minibatches(self, title: str) -> Iterator[Iterator[Minibatch]]:
+        console = Console(stderr=True)
+        with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+            task = progress.add_task(title, total=1)
+
+            def tracked() -> Iterator[Minibatch]:
+                for minibatch in self.source.minibatches(self.size):
+                    yield minibatch
+                    progress.update(task, completed=minibatch.progress)
+
+            yield tracked()
+
+    def _reduce_over_data(self, nodes: list[Node]) -> None:
+        """Finds these reductions over the batch. Later graphs take them as given."""
+        supplier, precision = self.supplier, self.selection.precision
+        results = {node.name: node for node in nodes}
+        operands = {f"operand of {node.name}": node.inputs[0] for node in nodes}
+        values = lower(self.selection.network, results | operands, precision, supplier.feeds).exact
+        function = self.backend.function({name: values[name] for name in results})
+        mergers = {node.name: Merger(node.attrs["reduction"]) for node in nodes}
+        with self._minibatches("reducing over the batch") as minibatches:
+            for minibatch in minibatches:
+                tensors, layouts = supplier.supply(minibatch)
+                for name, part in function(tensors, layouts).items():
+                    axis = values[f"operand of {name}"].axis
+                    mergers[name].add(part, layouts[axis].count if axis else 1)
+        for name, merger in mergers.items():
+            supplier.tensors[name] = merger.result().to(TORCH_TYPES[precision.computed_in])
+            supplier.feeds[name] = Feed(precision.computed_in)
+
+    def write(self, writer: Writer | Printer) -> None:
+        graphs, selection = self.graphs, self.selection
+        if self.split:
+            for nodes in passes(selection):
+                self._reduce_over_data(nodes)
+            graphs = replace(selection, grad=selection.grad and summand(selection.grad)).graphs(self.supplier.feeds)
+        function, values = function_of(graphs, self.backend), graphs.outputs | graphs.wanted
+        adds_up = self.split and graphs.differentiated and graphs.differentiated.axis
+        totals = {name: Merger("sum") for name, value in graphs.wanted.items() if adds_up and not value.axis}
+        with self._minibatches("running") as minibatches:
+            for minibatch in minibatches:
+                tensors, layouts = self.supplier.supply(minibatch)
+                results = function(tensors, layouts)
+                unstructured = {PER_SEQUENCE.name} | {
+                    n.type.axis.name
+                    for n in selection.inputs
+                    if n.type.axis and minibatch.streams[n.name].lengths is None
+                }
+                for name, tensor in results.items():
+                    if axis := values[name].axis:
+                        sparse = name in selection.outputs and selection.outputs[name].type.sparse
+                        data = _compressed(_to_numpy(tensor)) if sparse else _to_numpy(tensor)
+                        writer.append(name, Samples(data, None if axis.name in unstructured else layouts[axis].lengths))
+                    elif name in totals:
+                        totals[name].add(tensor)
+                if not totals and not any(value.axis for value in values.values()):
+                    break
+        for name, tensor in results.items():
+            if not values[name].axis:
+                writer.put(name, _to_numpy(totals[name].result().to(tensor.dtype) if name in totals else tensor))
+
+
+def _to_numpy(tensor: Tensor) -> np.ndarray:
+    """Half types are written as float32: NumPy has no bfloat16."""
+    return (tensor.float() if tensor.element_size() == 2 else tensor).cpu().contiguous().numpy()
+
+
+def _compressed(dense: np.ndarray) -> Csr:
+    flat = dense.reshape(len(dense), int(np.prod(dense.shape[1:])))
+    rows, indices = np.nonzero(flat)
+    return Csr(np.searchsorted(rows, np.arange(len(flat) + 1)), indices, flat[rows, indices])

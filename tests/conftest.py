@@ -1,0 +1,17 @@
+import os
+
+import pytest
+
+os.environ["BRAINC_CHECK_BOUNDS"] = "1"
+
+
+@pytest.fixture(params=["torch", "triton"])
+def backend(request):
+    if request.param == "triton":
+        pytest.importorskip("triton")
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("BRAINC_CACHE_DIR", str(tmp_path / "cache"))

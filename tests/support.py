@@ -1,0 +1,160 @@
+"""Ways to run a network from a test. Everything runs on the GPU where there is one."""
+
+import json
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from click.testing import CliRunner
+
+import brainc
+from brainc._cli import main
+from brainc._compile import plan_of
+from brainc._selection import Selection, choose_outputs
+from brainc.dsl.reader import parse_network
+from brainc.kernels.launchers import Interpreted
+from brainc.lowering.values import PRECISIONS
+from brainc.runtime.backends import Backend, default_device
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT.parent / "shared" / "data"
+DEVICE = default_device()
+GOLDEN = sorted((ROOT / "tests" / "golden").glob("*.json"))
+FUSION = sorted((ROOT / "tests" / "fusion").glob("*.bs"))
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the public data sets are not in ../shared/data")
+
+
+def cli(*args, code=0):
+    result = CliRunner().invoke(main, [str(arg) for arg in args], catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result
+
+
+def run_files(folder, text, inputs, *flags, params=None):
+    """`brainc run` on arrays laid out as in an .npz."""
+    (folder / "net.bs").write_text(text)
+    for flag, arrays in (("--input", inputs), ("--params", params)):
+        if arrays:
+            np.savez(folder / f"{flag[2:]}.npz", **{name: np.asarray(x) for name, x in arrays.items()})
+            flags += (flag, folder / f"{flag[2:]}.npz")
+    cli("run", folder / "net.bs", "--output", folder / "out.npz", *flags)
+    with np.load(folder / "out.npz") as results:
+        return dict(results)
+
+
+def golden_record(case):
+    return case.with_suffix(".bs").read_text(), json.loads(case.read_text())
+
+
+def module(text, backend, **options):
+    return brainc.compile(text, backend=backend, device=DEVICE, **{"outputs": "y", **options})
+
+
+def packed(*sequences, dtype=torch.float32):
+    """Sequences of numbers, or of lists of numbers."""
+    rows = [x if isinstance(x, list) else [x] for sequence in sequences for x in sequence]
+    values = torch.tensor(rows, dtype=dtype, device=DEVICE).reshape(len(rows), len(rows[0]) if rows else 1)
+    return brainc.Packed(values, [len(sequence) for sequence in sequences])
+
+
+def as_lists(result):
+    """The reverse of `packed`; a result that is not a sequence gives its samples."""
+    values = result.values if isinstance(result, brainc.Packed) else result
+    rows = [
+        x[0] if len(x) == 1 else x
+        for x in values.detach()
+        .flatten(min(1, values.dim() - 1))
+        .reshape(len(values), -1 if len(values) else 0)
+        .tolist()
+    ]
+    if not isinstance(result, brainc.Packed):
+        return rows
+    ends = np.cumsum(np.asarray(result.lengths))
+    return [rows[end - length : end] for end, length in zip(ends, result.lengths.tolist(), strict=True)]
+
+
+def evaluate(text, backend, **inputs):
+    with torch.no_grad():
+        return as_lists(module(text, backend)(**inputs)["y"])
+
+
+def plan(text, grad=None, precision="float"):
+    network = parse_network(text)
+    outputs = choose_outputs(network, [] if network.groups["output"] else ["y"], "")
+    selection = Selection(network, outputs, PRECISIONS[precision], grad and network.find(grad))
+    return plan_of(selection.graphs(selection.declared_feeds()))
+
+
+@contextmanager
+def gpu_launch_shapes(observer=None):
+    """Makes the interpreter use a GPU's small blocks and large grids, so that programs must cooperate."""
+    if DEVICE.type == "cuda":
+        yield
+        return
+    with mock.patch.object(Backend, "launcher", lambda _, k: Interpreted(k, large_blocks=False, observer=observer)):
+        yield
+
+
+def random_inputs(net, lengths, seed=0):
+    """Normal values for each dense input of a module, and one index a sample for each sparse one."""
+    generator, rows = torch.Generator().manual_seed(seed), sum(lengths)
+    inputs = {}
+    for node in net._inputs:
+        if node.type.sparse:
+            values = torch.randint(node.type.size, (rows,), generator=generator).to(DEVICE)
+        else:
+            values = torch.randn(rows, *node.type.shape[::-1], generator=generator, dtype=torch.float64)
+            values = values.to(DEVICE, net._brainc_like.dtype).requires_grad_()
+        inputs[node.name] = brainc.Packed(values, lengths)
+    return inputs
+
+
+def values_and_gradients(net, inputs):
+    """The outputs, and the gradients of a fixed random weighting of them."""
+    outputs = {name: y.values if isinstance(y, brainc.Packed) else y for name, y in net(**inputs).items()}
+    leaves = {name: x.values for name, x in inputs.items() if x.values.requires_grad} | dict(net.named_parameters())
+    generator = torch.Generator().manual_seed(1)
+    flowing = [y for y in outputs.values() if y.requires_grad]
+    weights = [torch.randn(y.shape, generator=generator).to(y) for y in flowing]
+    found = (
+        torch.autograd.grad(flowing, list(leaves.values()), weights, allow_unused=True)
+        if flowing
+        else [None] * len(leaves)
+    )
+    gradients = {
+        f"grad.{name}": torch.zeros_like(x) if dx is None else dx
+        for (name, x), dx in zip(leaves.items(), found, strict=True)
+    }
+    return {name: y.detach() for name, y in outputs.items()} | gradients
+
+
+def assert_back_ends_agree(text, lengths, *, precision="float", inputs=None, **options):
+    """The triton back end against the torch back end in double precision."""
+    ours, reference = (
+        module(text, *pair[:1], precision=pair[1], **options) for pair in (("triton", precision), ("torch", "double"))
+    )
+    reference.load_state_dict(ours.state_dict())
+    given = random_inputs(ours, lengths) | (inputs or {})
+    wide = {
+        name: x._replace(values=x.values.detach().double().requires_grad_(x.values.requires_grad))
+        if x.values.is_floating_point()
+        else x
+        for name, x in given.items()
+    }
+    got, want = values_and_gradients(ours, given), values_and_gradients(reference, wide)
+    assert got.keys() == want.keys()
+    tolerance = {"double": 1e-11, "float": 2e-5, "half": 4e-3, "bfloat16": 4e-2}[precision]
+    for name, y in want.items():
+        finite = y[y.isfinite()]
+        scale = max(finite.abs().max().item(), 1) if finite.numel() else 1
+        torch.testing.assert_close(
+            got[name].double(),
+            y,
+            rtol=tolerance,
+            atol=tolerance * scale,
+            equal_nan=True,
+            msg=lambda m, name=name: f"{name}: {m}",
+        )
