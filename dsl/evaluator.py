@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from brainc.dsl import limits, objects, operators, stdlib, syntax
+from brainc.dsl.assembly import Model
 from brainc.dsl.diagnostics import Label, suggest
 from brainc.dsl.factory import NodeFactory
 from brainc.dsl.graph import Node
 from brainc.dsl.machine import Failed, Machine, Task
+from brainc.dsl.models import Loader, no_loader, settle
 from brainc.dsl.source import Call, Place, Site
 from brainc.dsl.values import (
     FAILED,
@@ -18,6 +20,7 @@ from brainc.dsl.values import (
     Array,
     Closure,
     Function,
+    Native,
     Record,
     Thunk,
     Value,
@@ -31,10 +34,16 @@ from brainc.dsl.values import (
 class Evaluator(Machine):
     """Each method that evaluates gives a value, or a task for it; either may be yielded."""
 
-    def __init__(self, start: Place) -> None:
+    def __init__(
+        self, start: Place, names: Mapping[str, float | bool | str] | None = None, loader: Loader = no_loader
+    ) -> None:
+        """`names` are visible to the whole text, as the library is. `loader` serves `BS.Network.Load`."""
         super().__init__(start)
+        self.loader = loader
         self.nodes: NodeFactory = NodeFactory(self)
         self.library = stdlib.scope(self.evaluate)
+        given = (syntax.Binding(name, syntax.Literal(value, start), start) for name, value in (names or {}).items())
+        self.outer = Record({}, self.library, None).define(tuple(given))
         self._running: list[Thunk] = []
 
     def evaluate(self, expression: syntax.Expression, scope: Record, path: str) -> Any:
@@ -132,6 +141,8 @@ class Evaluator(Machine):
             return (yield self.nodes.member(target, member, scope))
         if not isinstance(target, Record):
             raise self.fail(f"{kind_of(target)} has no member `{member.name}`", self.at(member, scope))
+        if type(target) is Model:
+            settle(self, target)
         if not select.place.source.library:
             self.latest = (member.name, select.place, scope.call)
         self.steps += target.depth >> 4
@@ -178,6 +189,8 @@ class Evaluator(Machine):
         return (yield self._enter(function, arguments, call, path))
 
     def _enter(self, function: Function, arguments: dict[str, Thunk], call: Call, path: str) -> Any:
+        if type(function) is Native:
+            return function.run(arguments, self.site(call.place, call.caller), path)
         if isinstance(function, Closure):
             return self.evaluate(function.definition.body, Record(arguments, function.scope, call), path)
         return self._enter_composition(function.first, function.second, arguments, call, path)

@@ -11,7 +11,7 @@ from brainc.dsl.diagnostics import Error, suggest
 from brainc.dsl.graph import GROUPS, Node
 from brainc.dsl.machine import Failed, Task
 from brainc.dsl.ops import OPS, kinds
-from brainc.dsl.ops.base import Fault
+from brainc.dsl.ops.base import Fault, Op
 from brainc.dsl.ops.leaves import literal_options
 from brainc.dsl.source import Site
 from brainc.dsl.values import Array, Function, Record, Thunk, item_path, kind_of, member_path
@@ -70,13 +70,14 @@ class NodeFactory:
         self._evaluator = evaluator
         self._count = 0
         self._seeds = 0
+        self.groups: dict[Node, set[str]] = {}  # those that the nodes of finished networks bring with them
         self._unattached: dict[Node, Fields] = {}  # delays, whose inputs wait so that they can close a cycle
 
     def from_operator(
         self, operation: str, symbol: str, operands: Sequence[Node | float], site: Site, path: str
     ) -> Node:
         op = OPS[operation]
-        node = self._node(operation, {name: field.default for name, field in op.fields.items()}, site, path)
+        node = self._node(op, {name: field.default for name, field in op.fields.items()}, site, path)
         node.inputs = [x if isinstance(x, Node) else self._literal(x, site, path) for x in operands]
         node.symbol = symbol
         return node
@@ -93,7 +94,7 @@ class NodeFactory:
         reads = [fields.read(name, *field) for name, field in op.fields.items()]
         inputs_task = [] if op.late or op.arity == (0, 0) else self._inputs(fields, op.arity)
         inputs, tag, *options = yield self._evaluator.all([inputs_task, fields.read("tag", _TAG, ""), *reads])
-        node = self._node(operation, dict(zip(op.fields, options, strict=True)), fields.site, fields.path)
+        node = self._node(op, dict(zip(op.fields, options, strict=True)), fields.site, fields.path)
         node.inputs, node.tag = inputs, _TAGS[tag]
         try:
             op.prepare(node)
@@ -109,6 +110,12 @@ class NodeFactory:
             self._unattached[node] = fields
         return node
 
+    def copy(self, node: Node, name: str) -> Node:
+        """An untagged node with the same operation, options and inputs."""
+        copy = self._node(node.op, dict(node.options), node.site, name)
+        copy.inputs, copy.symbol = list(node.inputs), node.symbol
+        return copy
+
     def attach(self, node: Node) -> Task:
         """Evaluates the inputs of a delay. If that fails, it keeps none."""
         if fields := self._unattached.pop(node, None):
@@ -119,7 +126,7 @@ class NodeFactory:
         if name in ("name", "operation"):
             return node.name if name == "name" else node.op.name
         if name == "dim":
-            if not all(shape := node.options.get("shape", (0,))):
+            if not all(shape := node.type.shape or node.options.get("shape", (0,))):
                 help = "only inputs and parameters with all dimensions given have one; use 0 to have it inferred"
                 raise self._evaluator.fail(f"the dimension of `{node.name}` is not known yet", site, help=help)
             return float(math.prod(shape))
@@ -150,11 +157,11 @@ class NodeFactory:
         return inputs
 
     def _literal(self, value: float, site: Site, path: str) -> Node:
-        return self._node("LearnableParameter", literal_options(value), site, path)
+        return self._node(OPS["LearnableParameter"], literal_options(value), site, path)
 
-    def _node(self, operation: str, options: dict[str, Any], site: Site, path: str) -> Node:
+    def _node(self, op: Op, options: dict[str, Any], site: Site, path: str) -> Node:
         self._count += 1
         self._evaluator.step_limit += limits.STEPS_PER_NODE
         if self._count > limits.NODES:
             raise self._evaluator.abort(f"the network has more nodes than the limit of {limits.NODES:,}", site)
-        return Node(path or operation, OPS[operation], options, site)
+        return Node(path or op.name, op, options, site)

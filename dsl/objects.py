@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from brainc.dsl import limits, syntax
+from brainc.dsl import actions, limits, models, syntax
 from brainc.dsl.diagnostics import suggest
 from brainc.dsl.factory import Fields
 from brainc.dsl.graph import Node
@@ -21,22 +21,15 @@ from brainc.dsl.values import Array, Record, Value, kind_of, show_number
 if TYPE_CHECKING:
     from brainc.dsl.evaluator import Evaluator
 
-_UNBUILT = (
-    "ComputationNetwork ComputationNetworkFromFile ComputationNetworkWithEdits CloneFunctionConfigLambda "
-    "TrainAction SGDOptimizer DataReaderPlugin"
-)
-
 
 def new(evaluator: Evaluator, expression: syntax.New, scope: Record, path: str) -> Task:
     kind = expression.kind.name
-    if kind in _UNBUILT.split():
-        help = "a file's top level is the network's record" if kind == "ComputationNetwork" else ""
-        raise evaluator.fail(f"`new {kind}` is not supported yet", evaluator.at(expression, scope), help=help)
     if kind not in _CONSTRUCTORS:
         help = suggest(kind, _CONSTRUCTORS)
         raise evaluator.fail(f"`new` knows no type `{kind}`", evaluator.at(expression.kind, scope), help=help)
-    # CNTK starts names afresh inside a node's record.
-    record = yield evaluator.evaluate(expression.record, scope, "" if kind == "ComputationNode" else path)
+    # CNTK starts names afresh inside the record of a node or a network.
+    inner = "" if kind in ("ComputationNode", "ComputationNetwork") else path
+    record = yield evaluator.evaluate(expression.record, scope, inner)
     site = evaluator.at(expression, scope)
     if not isinstance(record, Record):
         raise evaluator.fail(f"`new {kind}` needs a record, not {kind_of(record)}", site)
@@ -151,6 +144,11 @@ def _debug(fields: Fields) -> Task:
 
 _CONSTRUCTORS: dict[str, Callable[[Fields], Task]] = {
     "ComputationNode": lambda fields: fields.evaluator.nodes.from_record(fields),
+    "ComputationNetwork": models.construct,
+    "ComputationNetworkFromFile": models.load,
+    "ComputationNetworkWithEdits": models.edit,
+    "CloneFunctionConfigLambda": models.clone_function,
+    **{kind: actions.constructor(kind) for kind in actions.KINDS},
     "TensorShape": _sequence("dims", kinds.shape),
     "IntVector": _sequence("items", kinds.several(kinds.whole())),
     "SizeVector": _sequence("items", kinds.several(kinds.whole(0))),

@@ -2,7 +2,7 @@
 
 A definition starts in the first column, and its further lines are indented. So names are found without parsing, and
 a definition is parsed when a network first uses it: start-up does not slow down as the library grows.
-A file `BS.Loop.bs` holds the members of the record `BS.Loop`; a file with no other dot adds to the top level.
+A file `BS.Loop.bs` holds the members of the record `BS.Loop`; a file in lower case adds to the top level.
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ def definitions() -> dict[str, Place]:
     for file in sorted(name for name in os.listdir(_FOLDER) if name.endswith(".bs")):
         with open(os.path.join(_FOLDER, file), encoding="utf-8") as text:
             source = Source(f"<library>/{file}", text.read(), library=True)
-        record = file.removesuffix(".bs") if file.count(".") > 1 else ""
+        record = file.removesuffix(".bs") if file[0].isupper() else ""
         heads = list(re.finditer(r"^\w+", source.text, re.MULTILINE))
         for head, end in zip(heads, [*(later.start() for later in heads[1:]), len(source.text)], strict=True):
             found[member_path(record, head[0])] = Place(source, head.start(), end)

@@ -8,7 +8,7 @@ from typing import Any
 
 from brainc.dsl import limits, syntax
 from brainc.dsl.graph import Node
-from brainc.dsl.source import Call
+from brainc.dsl.source import Call, Place, Site
 
 Value = Any
 
@@ -32,7 +32,7 @@ class Thunk:
 class Record:
     """A record, which is also the scope of its members; or the scope of one call's arguments."""
 
-    __slots__ = ("call", "depth", "members", "outer", "path")
+    __slots__ = ("bindings", "call", "depth", "members", "outer", "path")
 
     def __init__(self, members: dict[str, Thunk], outer: Record | None, call: Call | None, path: str = "") -> None:
         self.members = members
@@ -40,8 +40,14 @@ class Record:
         self.call = call
         self.path = path
         self.depth: int = outer.depth + 1 if outer else 0
+        self.bindings: tuple[syntax.Binding, ...] = ()
+
+    def place_of(self, name: str) -> Place:
+        """Where one of its own members is defined."""
+        return next((x.place for x in self.bindings if x.name == name), self.members[name].expression.place)
 
     def define(self, bindings: tuple[syntax.Binding, ...]) -> Record:
+        self.bindings = bindings
         for name, value, _ in bindings:
             self.members[name] = Thunk(value, self, member_path(self.path, name), name)
         return self
@@ -96,6 +102,18 @@ class Closure:
     @property
     def head(self) -> Closure:
         return self
+
+
+class Native(Closure):
+    """A function that is written in Python. `run` is given the arguments, the call's site and the result's path."""
+
+    __slots__ = ("run",)
+
+    def __init__(
+        self, required: tuple[str, ...], run: Callable[[dict[str, Thunk], Site, str], Any], place: Place, scope: Record
+    ) -> None:
+        super().__init__(syntax.Lambda(required, (), syntax.Literal(False, place), place), scope, {})
+        self.run = run
 
 
 class Composition:
