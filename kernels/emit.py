@@ -1,228 +1,24 @@
-"""A plan's step as one Triton function. Each form says how programs find their work; `members` does the work."""
+"""A plan's kernel steps as Triton functions."""
 
 from __future__ import annotations
 
-from brainc.kernels.expressions import Expressions
-from brainc.kernels.kernel import Buffer, Geometry, Kernel, Lengths
-from brainc.kernels.lanes import BLOCK_NAMES, Coordinate, Lanes, Place
-from brainc.kernels.members import Members, mask_limit
-from brainc.kernels.reductions import Team, merged
+from brainc.kernels.forms import Emitter
+from brainc.kernels.kernel import Kernel
+from brainc.kernels.loops import ScanEmitter, persistent_kernel
 from brainc.kernels.source import name_for
-from brainc.lowering import primitives as p
 from brainc.lowering.groups import Form
 from brainc.lowering.plan import Plan, Step
-from brainc.lowering.tiles import column, power_of_two
-from brainc.lowering.values import PER_SEQUENCE, Axis
-
-PROGRAM_FIELDS = ("first_seq", "end_seq", "first_row", "end_row", "part", "parts")  # a row of the programs table
-MOST_EMITTED = 2**40  # `Where` stops counting here, far past what the host accepts
 
 
 def emit_plan(plan: Plan, prefix: str = "k") -> dict[int, Kernel]:
     """A kernel for each step that is not a library call, by the step's position."""
-    return {
-        number: _Emitter(step).kernel(f"{prefix}{number}_{name_for(step.writes[-1].origin, 'part')}")
-        for number, step in enumerate(plan.steps)
-        if not step.is_library
-    }
+    return {i: _kernel(step, f"{prefix}{i}") for i, step in enumerate(plan.steps) if not step.is_library}
 
 
-class _Emitter:
-    def __init__(self, step: Step) -> None:
-        self.step, self.group = step, step.group
-        group, form = step.group, step.group.form
-        self.early = [member for member in group.members.values() if not member.late]
-        self.late = [member for member in group.members.values() if member.late]
-        self.shared = [member for member in self.early if member.merged]
-        present = {
-            "seq": form in (Form.SEQUENCES, Form.SCAN),
-            "row": group.axis is not None,
-            "col": group.split.columns > 1,
-            "k": any(member.local > 1 for member in group.members.values()),
-        }
-        self.lanes = Lanes([axis for axis, there in present.items() if there] or ["col"])
-        self.source = self.lanes.source
-        self.expressions = Expressions(self.lanes, step.reads, group.members)
-        wide = any(value.type.size >= 2**30 for value in (*step.values, *step.reads))
-        self.index_type = ".to(tl.int64)" if wide else ""
-        self.members = Members(self.expressions, group, step.writes, self.index_type)
-
-    def kernel(self, name: str) -> Kernel:
-        group = self.group
-        forms = {
-            Form.TILES: self._tiles,
-            Form.LONG: self._long_rows,
-            Form.BATCH: self._batch,
-            Form.SEQUENCES: self._sequences,
-            Form.SCAN: self._scan,
-        }
-        forms[group.form]()
-        walked = [m.local for m in group.members.values() if self.members.is_walked(m)]
-        held = [power_of_two(m.local) for m in group.members.values() if not self.members.is_walked(m)]
-        used = ("seq" in self.lanes.axes, "row" in self.lanes.axes, group.split.columns > 1, bool(walked))
-        blocks = tuple(block for block, there in zip(BLOCK_NAMES, used, strict=True) if there)
-        arguments = sorted(self.lanes.arguments, key=lambda a: (not isinstance(a, Buffer), self._is_result(a)))
-        parameters = [*(self.lanes.arguments[a] for a in arguments), *(f"{block}: tl.constexpr" for block in blocks)]
-        signature = f"def {name}({', '.join(parameters)}):"
-        if len(signature) > 120:
-            signature = "\n".join([f"def {name}(", *(f"    {parameter}," for parameter in parameters), "):"])
-        function = "\n".join(["@triton.jit", signature, f'    """{self._summary()}"""', *self.source.lines, ""])
-        buffers = [a.value for a in arguments if isinstance(a, Buffer) and a.value.dtype.is_real]
-        geometry = Geometry(
-            group.form,
-            group.axis,
-            group.split.columns,
-            group.split.least_columns,
-            held=max(held, default=1),
-            walked=min(walked, default=0),
-            element_bytes=max(buffers, key=lambda v: v.type.size).dtype.bytes if buffers else 4,
-        )
-        return Kernel(name, function, tuple(arguments), blocks, geometry)
-
-    def _is_result(self, argument: object) -> bool:
-        return isinstance(argument, Buffer) and argument.value in self.step.writes
-
-    def _summary(self) -> str:
-        results = [
-            f"{self.lanes.arguments[Buffer(value)].removesuffix('_ptr')}: {value.dtype}{list(value.shape)}"
-            + ("" if value.axis is None else " per sequence" if value.axis == PER_SEQUENCE else " per sample")
-            for value in self.step.writes
-        ]
-        return f"Writes {'; '.join(results)}."
-
-    @property
-    def axis(self) -> Axis:
-        assert self.group.axis is not None
-        return self.group.axis
-
-    def _program(self) -> tuple[str, str]:
-        """Defines the columns. Gives the program's number, and its number apart from its tile of columns."""
-        program = self.source.assign("program", "tl.program_id(0)")
-        columns = self.group.split.columns
-        if columns == 1:
-            return program, program
-        tiles = self.source.assign("col_tiles", f"({columns} + COLS - 1) // COLS")
-        first = f"({program} % {tiles}){self.index_type} * COLS"
-        coordinate = self.lanes.coordinate(
-            "col", f"{first} + {self.lanes.arange('col', 'COLS')}", "col", "COLS", mask_limit(columns)
-        )
-        self.lanes.bind(column(columns), coordinate)
-        return program, f"{program} // {tiles}"
-
-    def _count(self, axis: Axis) -> str:
-        prefix = "n_sequences" if axis == PER_SEQUENCE else "n_rows"
-        return self.source.assign(prefix, f"tl.load({self.lanes.table(axis, 'count')})")
-
-    def _rows(self, first: str, limit: str) -> Coordinate:
-        return self.lanes.coordinate(
-            "row", f"{first} + {self.lanes.arange('row', 'ROWS')}.to(tl.int64)", "row", "ROWS", limit
-        )
-
-    def _tile_of_rows(self) -> tuple[str, Coordinate | None]:
-        program, tile = self._program()
-        self.members.define_held()
-        if self.group.axis is None:
-            return program, None
-        first = f"({tile})" if tile != program else tile
-        return program, self._rows(f"{first}.to(tl.int64) * ROWS", self._count(self.axis))
-
-    def _tiles(self) -> None:
-        self.members.emit(self.early, self._tile_of_rows()[1])
-
-    def _team_along_grid(self, program: str) -> Team:
-        part, parts = self.source.assign("part", "tl.program_id(1)"), self.source.assign("parts", "tl.num_programs(1)")
-        return Team(part, parts, f"2 * {program} * {parts}")
-
-    def _conclude(self, axis: str, team: Team, row: Coordinate | None) -> None:
-        accumulators = [self.members.accumulators[member.value] for member in self.shared]
-        for accumulator in accumulators:
-            accumulator.collapse(axis)
-        with merged(self.expressions, accumulators, team):
-            for member in self.shared:
-                self.members.finish(member, row)
-            self.members.emit(self.late, row)
-
-    def _long_rows(self) -> None:
-        program, row = self._tile_of_rows()
-        team = self._team_along_grid(program)
-        for member in self.shared:
-            self.members.start(member, row.extent if row else frozenset())
-        self.members.walk(self.early, row, f"{team.part}{self.index_type} * STEP", f"{team.parts} * STEP")
-        self._conclude("k", team, row)
-
-    def _batch(self) -> None:
-        team = self._team_along_grid(self._program()[0])
-        self.members.define_held()
-        count, start = self._count(self.axis), self.source.name("row_start")
-        for member in self.shared:
-            self.members.start(member, frozenset([("row", "ROWS")]))
-        with self.expressions.scope(f"for {start} in range({team.part} * ROWS, {count}, {team.parts} * ROWS)"):
-            self.members.emit(self.early, self._rows(start, count))
-        self._conclude("row", team, None)
-
-    def _bounds(self, seq: Coordinate) -> tuple[str, str]:
-        offsets = self.lanes.table(self.axis, "offsets")
-        return self.lanes.load(f"{offsets} + {seq.text}", [seq]), self.lanes.load(f"{offsets} + {seq.text} + 1", [seq])
-
-    def _steps(self, start: str, end: str) -> tuple[str, str]:
-        """The header of a loop along sequences, and the first row of each turn."""
-        step = self.source.name("step")
-        return f"for {step} in range(0, tl.max({end} - {start}), ROWS)", f"{start} + {step}"
-
-    def _rows_of(self, seq: Coordinate, first: str, end: str) -> Coordinate:
-        row = self._rows(first, end)
-        row = Coordinate(row.text, row.extent | seq.extent, row.masks)
-        self.expressions.know_sequence(self.axis, row, seq)
-        return row
-
-    def _sequences(self) -> None:
-        source = self.source
-        program, share = self._program()
-        self.members.define_held()
-        entry = source.assign("entry", f"{self.lanes.table(self.axis, 'programs')} + {share} * {len(PROGRAM_FIELDS)}")
-        fields = [source.assign(name, f"tl.load({entry} + {i})") for i, name in enumerate(PROGRAM_FIELDS)]
-        first_seq, end_seq, first_row, end_row, part, parts = fields
-        if share == program:
-            first_slot = f"2 * ({program} - {part})"
-        else:  # each tile of columns has a stretch of the scratch to itself
-            tiles = share.split()[-1]
-            first_slot = f"2 * ({program} % {tiles} * (tl.num_programs(0) // {tiles}) + {share} - {part})"
-        seq_start = source.name("seq_start")
-        with self.expressions.scope(f"for {seq_start} in range({first_seq}, {end_seq}, SEQS)"):
-            arange = f"{seq_start} + {self.lanes.arange('seq', 'SEQS')}.to(tl.int64)"
-            seq = self.lanes.coordinate("seq", arange, "seq", "SEQS", end_seq)
-            low, high = self._bounds(seq)
-            start = source.assign("start", f"tl.maximum({low}, {first_row})")
-            end = source.assign("end", f"tl.minimum({high}, {end_row})")
-            for member in self.shared:
-                self.members.start(member, seq.extent | {("row", "ROWS")})
-            header, first = self._steps(start, end)
-            with self.expressions.scope(header):
-                self.members.emit(self.early, self._rows_of(seq, first, end))
-            self._conclude("row", Team(part, parts, first_slot), seq)
-
-    def _scan(self) -> None:
-        source, lanes, value = self.source, self.lanes, self.early[0].value
-        assert isinstance(value.op, p.Compact)
-        arange = f"tl.program_id(0).to(tl.int64) * SEQS + {lanes.arange('seq', 'SEQS')}"
-        seq = lanes.coordinate("seq", arange, "seq", "SEQS", self._count(PER_SEQUENCE))
-        start, end = (source.assign(name, load) for name, load in zip(("start", "end"), self._bounds(seq), strict=True))
-        lane = source.assign("lane", lanes.arange("row", "ROWS"))
-        total = source.assign("total", "tl.zeros([SEQS, 1], tl.float64)")
-        emitted = source.assign("emitted", "tl.zeros([SEQS, 1], tl.int64)")
-        header, first = self._steps(start, end)
-        with self.expressions.scope(header):
-            row = self._rows_of(seq, first, end)
-            place, live = Place(row, ()), row.masks[0]
-            weight = self.expressions.value(value.inputs[0], place).text
-            self.expressions.quote(value)
-            terms = source.assign("terms", f"tl.where({live}, {weight}.to(tl.float64), 0)")
-            sums = source.assign("sums", f"tl.cumsum(tl.where({lane} == 0, {total} + {terms}, {terms}), 1)")
-            due = source.assign("due", f"tl.ceil({sums} * tl.full([], {1 - value.op.epsilon!r}, tl.float64))")
-            due = source.assign("due", f"tl.where({due} > 0, tl.minimum({due}, {MOST_EMITTED}.0), 0).to(tl.int64)")
-            source.line("# a negative weight takes back nothing that has been emitted")
-            counts = source.assign("counts", f"larger(tl.associative_scan({due}, 1, larger), {emitted})")
-            lanes.write("store", lanes.address(value, place)[0], row.extent, counts, [row])
-            source.line(f"{total} = tl.sum(tl.where({lane} == ROWS - 1, {sums}, 0), 1, keep_dims=True)")
-            source.line(f"{emitted} = tl.max({counts}, 1, keep_dims=True)")
-        lanes.write("store", f"{lanes.argument(Lengths(), 'lengths')} + {seq.text}", seq.extent, emitted, [seq])
+def _kernel(step: Step, prefix: str) -> Kernel:
+    origins = [value.origin for value in step.writes if value.origin]
+    origin = next((origin for origin in origins if origin.whole), origins[-1] if origins else None)
+    name = f"{prefix}_{name_for(origin, 'part')}"
+    if step.group.form is Form.LOOP:
+        return persistent_kernel(step, name)
+    return (ScanEmitter if step.group.form is Form.SCAN else Emitter)(step).kernel(name)

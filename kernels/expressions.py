@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -41,6 +41,11 @@ class Expressions:
         self._anchors = {*loaded, *members}
         self._known: ChainMap[object, Block] = ChainMap()
         self._coordinates: ChainMap[object, Coordinate] = ChainMap()
+        self._fixed: set[Coordinate] | None = None
+
+    def hoist_weights(self, fixed: Iterable[Coordinate]) -> None:
+        """From now on, a weight that is read at these coordinates is loaded once, in the source's preamble."""
+        self._fixed = set(fixed)
 
     @contextmanager
     def scope(self, header: str) -> Iterator[None]:
@@ -86,7 +91,9 @@ class Expressions:
 
     def _load(self, value: Value, place: Place) -> Block:
         address, coordinates = self.lanes.address(value, place)
-        name = self.source.assign(name_for(value.origin, role_of(value)), self.lanes.load(address, coordinates))
+        hoisted = self._fixed is not None and value.axis is None and self._fixed.issuperset(coordinates)
+        assign = self.source.assign_in_preamble if hoisted else self.source.assign
+        name = assign(name_for(value.origin, role_of(value)), self.lanes.load(address, coordinates))
         return Block(name, extent_of(coordinates))
 
     def _compute(self, value: Value, place: Place) -> Block:
@@ -148,9 +155,13 @@ class Expressions:
     def _table(self, value: Value, op: p.Table, row: Coordinate | None) -> Block:
         axis = value.inputs[0].axis
         assert axis is not None
-        if op.column == "count":
-            return Block(self.source.assign("count", f"tl.load({self.lanes.table(axis, 'count')})"))
+        if op.column in ("count", "time"):  # in a loop, the step's number follows the count of its rows
+            address = self.lanes.table(axis, "count") + (" + 1" if op.column == "time" else "")
+            return Block(self.source.assign(op.column, f"tl.load({address})"))
         assert row is not None
+        if op.column == "order":
+            load = self.lanes.load(f"{self.lanes.table(axis, 'order')} + {row.text}", [row])
+            return Block(self.source.assign("sequence", load), row.extent)
         if op.column == "sequence":
             sequence = self._sequence(axis, row)
             return Block(sequence.text, sequence.extent)

@@ -10,6 +10,7 @@ from sympy import Expr
 from brainc.kernels.kernel import Argument, Buffer, LayoutColumn, LayoutTable, helpers
 from brainc.kernels.source import Source, identifier, name_for
 from brainc.lowering.index import Index, Quotient, Remainder, Variable, flatten, terms, variable
+from brainc.lowering.primitives import Scatter
 from brainc.lowering.values import Axis, Value
 
 BLOCK_NAMES = ("SEQS", "ROWS", "COLS", "STEP")
@@ -52,6 +53,7 @@ class Lanes:
         return self.arguments[argument]
 
     def buffer(self, value: Value) -> str:
+        value = stored_in(value)
         return self.argument(Buffer(value), name_for(value.origin, role_of(value)))
 
     def table(self, axis: Axis, column: LayoutColumn) -> str:
@@ -75,6 +77,9 @@ class Lanes:
     def bind(self, expr: Expr, coordinate: Coordinate) -> Expr:
         self._coordinates[expr] = coordinate
         return expr
+
+    def bindings(self) -> dict[Expr, Coordinate]:
+        return dict(self._coordinates)
 
     def variable(self, coordinate: Coordinate, extent: int) -> Expr:
         """An index variable that stands for a computed coordinate."""
@@ -121,6 +126,11 @@ class Lanes:
         options = f", mask={' & '.join(masks)}" if (masks := masks_of(lanes)) else ""
         options += ', sem="relaxed"' if function == "atomic_add" else ""
         self.source.line(f"tl.{function}({address}, {text}{options})")
+
+
+def stored_in(value: Value) -> Value:
+    """A loop's step reads earlier results through the same pointer that it stores new ones through."""
+    return value.inputs[0] if isinstance(value.op, Scatter) and value.op.overwrites else value
 
 
 def role_of(value: Value) -> str:

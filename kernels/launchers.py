@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
-from brainc.kernels.build import function_of, options, placeholders
+from brainc.kernels.build import function_of, load
 from brainc.kernels.kernel import Kernel
 from brainc.kernels.shapes import Shape, gpu_shape, interpreter_shape
 
@@ -44,9 +44,7 @@ class Compiled:
 
     def build(self) -> None:
         if self._binary is None:
-            arguments = (*placeholders(self._kernel), *self._blocks)
-            self._binary = function_of(self._kernel).run(*arguments, grid=(1,), warmup=True, **options(self._shape))
-            self._binary[1, 1, 1]  # loads it, which must not be left to a stream capture
+            self._binary = load(self._kernel, self._shape)
 
     def launch(self, shape: Shape, grid: Grid, buffers: Sequence[Any]) -> None:
         if self._binary is None:

@@ -119,7 +119,8 @@ class Members:
         at, indices = self.expressions.destination(value, op, value.inputs[2:], place)
         address, coordinates = self.lanes.address(value, at)
         self.expressions.quote(value)
-        self.lanes.write("atomic_add", address, extent_of(coordinates), block.text, [*self.lanes.at(place), *indices])
+        function = "store" if op.overwrites else "atomic_add"
+        self.lanes.write(function, address, extent_of(coordinates), block.text, [*self.lanes.at(place), *indices])
 
     def _check(self, value: Value, op: p.Checked, place: Place) -> None:
         ok = self.expressions.operand(value.inputs[1], place)

@@ -11,7 +11,10 @@ from brainc.lowering.tiles import power_of_two
 
 PROCESSORS = 132  # an H100's; on other GPUs the grids below are merely somewhat fuller or emptier
 BYTES_PER_THREAD = 32  # two 128-bit loads of each operand in flight
+LOOP_TILE_BYTES = 64 * 1024  # of weights, that a persistent kernel holds at a time
+LOOP_STEP = 512
 INTERPRETER_TILE = 2**18  # its cost follows the number of operations, hardly their size
+BY_SEQUENCE = (Form.SEQUENCES, Form.WHERE, Form.SCAN)
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,14 @@ def _fill(geometry: Geometry, tile: int, most_columns: int) -> Shape:
 def gpu_shape(geometry: Geometry, scale: float = 1) -> Shape:
     """`scale` varies the size of the tile, for tuning."""
     form, per_thread = geometry.form, min(BYTES_PER_THREAD // geometry.element_bytes, 8 if geometry.held > 1 else 16)
-    if form is Form.SCAN:  # doubles are added strictly in order: a tree would round some sums differently
+    if form is Form.WHERE:  # doubles are added strictly in order: a tree would round some sums differently
         return Shape(SEQS=128) if geometry.element_bytes == 8 else Shape(SEQS=4, ROWS=128)
+    if form is Form.LOOP:  # one sequence a program: a step's latency is what counts, and sequences are few
+        rows = max(int(scale), 1)
+        return Shape(ROWS=rows, STEP=LOOP_STEP, warps=8 if geometry.held * rows > 2048 else 4)
+    if form is Form.SCAN:  # narrow, so that even a few sequences give every processor a program
+        columns = _columns(geometry.columns, 64 // geometry.element_bytes)
+        return Shape(ROWS=min(int(4 * 32 * per_thread * scale) // columns, 256), COLS=columns)
     warps = 8 if geometry.walked or form is Form.BATCH else 4
     tile = int(warps * 32 * per_thread * scale)
     shape = _fill(geometry, tile, 128 if form in (Form.BATCH, Form.SEQUENCES) else tile)
@@ -68,8 +77,10 @@ def gpu_shape(geometry: Geometry, scale: float = 1) -> Shape:
 
 def interpreter_shape(geometry: Geometry, rows: int, sequences: int) -> Shape:
     """Nothing is compiled here, so blocks can follow the data."""
+    if geometry.form is Form.LOOP:
+        return Shape(ROWS=min(max(2**20 // geometry.held, 1), power_of_two(rows)), STEP=LOOP_STEP)
     shape = _fill(geometry, INTERPRETER_TILE, INTERPRETER_TILE)
-    if geometry.form not in (Form.SEQUENCES, Form.SCAN):
+    if geometry.form not in BY_SEQUENCE:
         return replace(shape, ROWS=min(shape.ROWS, power_of_two(rows)), programs=2)
     steps = min(shape.ROWS, power_of_two(rows // max(sequences, 1) * 2))
     return replace(shape, SEQS=min(shape.ROWS // steps, power_of_two(sequences)), ROWS=steps)
@@ -82,8 +93,8 @@ def grid(geometry: Geometry, shape: Shape, units: int) -> tuple[int, int, int]:
     """
     column_tiles = divided_up(geometry.columns, shape.COLS)
     match geometry.form:
-        case Form.SCAN:
-            return divided_up(units, shape.SEQS), 1, 1
+        case Form.WHERE | Form.SCAN:
+            return divided_up(units, shape.SEQS) * column_tiles, 1, 1
         case Form.SEQUENCES:
             return units * column_tiles, 1, 1
         case Form.BATCH:

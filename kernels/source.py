@@ -43,6 +43,7 @@ class Source:
         self._depth = 1
         self._taken = {*keyword.kwlist, *_GLOBALS, *reserved}
         self._quoted = ""
+        self._preamble = 0
 
     def name(self, wish: str) -> str:
         name, number = wish, 1
@@ -58,6 +59,16 @@ class Source:
     def assign(self, wish: str, expression: str) -> str:
         name = self.name(wish)
         self.line(f"{name} = {expression}")
+        return name
+
+    def mark_preamble(self) -> None:
+        self._preamble = len(self.lines)
+
+    def assign_in_preamble(self, wish: str, expression: str) -> str:
+        """Assigns at the marked place, outside all loops."""
+        name = self.name(wish)
+        self.lines.insert(self._preamble, f"    {name} = {expression}")
+        self._preamble += 1
         return name
 
     def quote(self, span: Span | None, prefix: str = "") -> None:

@@ -13,7 +13,8 @@ from brainc.lowering import primitives as p
 from brainc.lowering.index import VIEWS
 from brainc.lowering.values import PER_SEQUENCE, DType, Value, in_order
 
-ALWAYS = (p.Input, p.Reduce, p.ReduceRows, p.Scatter, p.Search, p.Compact, p.Checked, p.Copy, *p.LIBRARY_CALLS)
+ALWAYS = (p.Input, p.Reduce, p.ReduceRows, p.Scatter, p.Search, p.Compact, p.Checked, p.Copy)
+_FROM_MEMORY = (*p.LIBRARY_CALLS, p.SeveralResults)  # these read their operands from buffers
 MOST_OPERATIONS = 100  # between two anchors, counting each place at which a value is evaluated
 MOST_REPEATED = 24  # operations that are worth repeating for each of several consumers
 MOST_SPREAD = 8  # operations that are worth repeating for every row
@@ -32,6 +33,8 @@ def data_inputs(value: Value) -> Sequence[Value]:
     """The inputs whose numbers are read, as opposed to those that only stand for a layout."""
     if isinstance(value.op, p.Rows | p.Table):
         return ()
+    if isinstance(value.op, p.SeveralResults):
+        return [value.inputs[i] for i in value.op.buffers(value)]
     return value.inputs[:1] if isinstance(value.op, _FREE) else value.inputs
 
 
@@ -56,10 +59,10 @@ def choose_anchors(roots: Iterable[Value]) -> set[Value]:
     uses: Counter[Value] = Counter()
     spread: set[Value] = set()
     for value in reversed(values):
-        if isinstance(value.op, ALWAYS):
+        if isinstance(value.op, (*ALWAYS, *_FROM_MEMORY, p.Result, p.Scan)):
             anchors.add(value)
-        if isinstance(value.op, p.LIBRARY_CALLS):
-            anchors.update(map(storage, value.inputs))
+        if isinstance(value.op, _FROM_MEMORY):
+            anchors.update(map(storage, data_inputs(value)))
         passes_on = isinstance(value.op, _FREE) and value not in anchors
         for x in set(data_inputs(value)):
             uses[x] += uses[value] if passes_on else 1
@@ -81,6 +84,8 @@ def choose_anchors(roots: Iterable[Value]) -> set[Value]:
         return _Cone(work, frozenset().union(*(part.leaves for part in parts)), loops)
 
     for value in values:
+        if isinstance(value.op, _FROM_MEMORY):
+            continue
         cone = cone_of(value)
         while len(cone.work) > MOST_OPERATIONS:
             options = [x for x in _real_inputs(value, anchors) if cones[x].work]

@@ -28,6 +28,7 @@ class Feed:
 class Mode:
     training: bool = False  # batch normalisation uses the minibatch's statistics, and dropout drops
     dropout_rate: float = 0
+    streaming: bool = False  # sequences come in pieces, and delays carry their state from one to the next
 
 
 RANDOM_KEY = "random key"  # an input of two integers: a seed for this step, and the number of the first sample
@@ -45,6 +46,8 @@ class Context:
     axis_nodes: dict[str, Node] = field(default_factory=dict)  # the first node on each axis
     selections: dict[str, sequences.Runs] = field(default_factory=dict)  # what each `Where` axis emits
     runs: dict[Node, sequences.Runs] = field(default_factory=dict)  # index nodes that are known to ascend
+    carried: dict[str, Value] = field(default_factory=dict)  # the inputs that hold a stream's state
+    loop_axes: dict[Node, Axis] = field(default_factory=dict)  # for the nodes of the cycle that is being lowered
     _dense: dict[Node, Value] = field(default_factory=dict)
 
     @property
@@ -52,8 +55,8 @@ class Context:
         return self.stored.computed_in
 
     def axis(self, node: Node) -> Axis | None:
-        if node.type.axis is None:
-            return None
+        if node.type.axis is None or node in self.loop_axes:
+            return self.loop_axes.get(node)
         return self.axes.setdefault(node.type.axis.name, Axis(node.type.axis.name))
 
     def dense(self, node: Node) -> Value:

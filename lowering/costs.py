@@ -10,7 +10,8 @@ from sympy import Expr
 from brainc.lowering import primitives as p
 from brainc.lowering.anchors import storage
 from brainc.lowering.plan import Plan, Step
-from brainc.lowering.values import PER_SEQUENCE, Axis, Value
+from brainc.lowering.sequences import axis_of
+from brainc.lowering.values import PER_SEQUENCE, RUNNING, Axis, Value
 
 
 def rows_symbol(axis: Axis) -> Expr:
@@ -26,14 +27,17 @@ def _bytes(values: Iterable[Value]) -> Expr:
 
 
 def _data_read(step: Step) -> list[Value]:
-    if step.is_library:
+    if step.is_library or step.recurrence:
         return step.reads
     return [x for x in step.reads if any(x in member.reads.offsets for member in step.group.members.values())]
 
 
 def traffic(step: Step) -> Expr:
     """Every buffer that the step reads or writes, once. Layout tables and partial results are left out."""
-    return _bytes([*_data_read(step), *step.writes])
+    total = _bytes([*_data_read(step), *step.writes])
+    if not step.loop:
+        return total
+    return total.subs(rows_symbol(RUNNING), rows_symbol(axis_of(step.loop.writes[0])))  # over all time steps
 
 
 def least_traffic(plan: Plan) -> Expr:
@@ -49,7 +53,7 @@ def peak_memory(plan: Plan) -> list[Expr]:
     def covers(a: dict[Axis | None, int], b: dict[Axis | None, int]) -> bool:
         return all(a.get(axis, 0) >= n for axis, n in b.items())
 
-    for step in sorted(plan.steps, key=lambda step: not step.cached):
+    for step in sorted(plan.stages, key=lambda step: not step.cached):
         for value in step.writes:
             live[value.axis] = live.get(value.axis, 0) + value.type.row_bytes
         now = dict(live)

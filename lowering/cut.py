@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from brainc.lowering import build as b
 from brainc.lowering import primitives as p
 from brainc.lowering.anchors import choose_anchors
 from brainc.lowering.gradients import differentiate
+from brainc.lowering.loops import results_of
 from brainc.lowering.lower import named_gradient
-from brainc.lowering.plan import Plan, schedule
+from brainc.lowering.plan import Plan
 from brainc.lowering.simplify import is_zeros
 from brainc.lowering.values import Graph, Origin, Value, in_order, substitute
 
@@ -29,9 +30,9 @@ def is_lookup(value: Value) -> bool:
 class Cut:
     """The backward pass recomputes from the forward pass's anchors, so only those that it reads are saved."""
 
-    def __init__(self, outputs: Graph, wanted: Graph, *, deterministic: bool, sparse_gradients: bool) -> None:
+    def __init__(self, outputs: Graph, wanted: Graph, schedule: Callable[..., Plan], *, sparse_gradients: bool) -> None:
         self._outputs, self._wanted = outputs, wanted
-        self._deterministic, self._sparse_gradients = deterministic, sparse_gradients
+        self._scheduler, self._sparse_gradients = schedule, sparse_gradients
         self._seeds = {
             name: Value(p.Input(seed_name(name)), (), y.type, Origin(name, gradient=True))
             for name, y in outputs.items()
@@ -40,13 +41,16 @@ class Cut:
         reached = set(in_order(gradients.values()))
         self.differentiable = tuple(name for name, seed in self._seeds.items() if seed in reached)
         anchors = choose_anchors([*outputs.values(), *gradients.values()])
-        kept = [v for v in in_order(outputs.values()) if v in anchors and not isinstance(v.op, p.Input | p.Constant)]
+        forward = in_order(outputs.values())
+        kept = [v for v in forward if v in anchors and not isinstance(v.op, p.Input | p.Constant | p.Loop)]
+        self._loops = {v: results_of(v) for v in forward if isinstance(v.op, p.Loop)}
+        kept = [v for v in kept if not isinstance(v.op, p.Result)] + [y for ys in self._loops.values() for y in ys]
         self._stand_ins = {v: Value(p.Input(f"saved {i}"), (), v.type, v.origin) for i, v in enumerate(kept)}
         self._backward = {self.differentiable: self._schedule(gradients)}
         read = self._backward[self.differentiable].inputs
         saved = {f"saved {i}": value for i, value in enumerate(kept) if f"saved {i}" in read}
         self.saved = [name for name in read if name not in map(seed_name, outputs)]  # inputs among them
-        self.forward = schedule({**outputs, **saved}, deterministic=deterministic, private=saved)
+        self.forward = schedule({**outputs, **saved}, private=saved)
 
     def backward(self, seeded: tuple[str, ...]) -> Plan:
         """The plan for when these outputs have gradients. A sparse gradient comes in parts: see `part_name`."""
@@ -55,7 +59,12 @@ class Cut:
         return self._backward[seeded]
 
     def _schedule(self, gradients: Graph) -> Plan:
-        return schedule(substitute(gradients, self._stand_ins), deterministic=self._deterministic)
+        results = {  # a loop's gradient makes values of its own for the loop's results
+            v: self._stand_ins[self._loops[v.inputs[0]][v.op.number]]
+            for v in in_order(gradients.values())
+            if isinstance(v.op, p.Result) and v.inputs[0] in self._loops
+        }
+        return self._scheduler(substitute(gradients, self._stand_ins | results))
 
     def _gradients(self, seeded: Collection[str]) -> dict[str, Value]:
         seeds = [(self._outputs[name], self._seeds[name]) for name in seeded]

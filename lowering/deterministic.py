@@ -10,7 +10,7 @@ from brainc.lowering.values import Axis, DType, Graph, Shape, Value, rewrite
 
 
 def without_atomics(graph: Graph) -> dict[str, Value]:
-    return rewrite(graph, lambda value: _by_sorting(value) if isinstance(value.op, p.Scatter) else value)
+    return rewrite(graph, lambda v: _by_sorting(v) if isinstance(v.op, p.Scatter) and not v.op.overwrites else v)
 
 
 def one_row_each(x: Value, count: int, shape: Shape) -> Value:

@@ -24,6 +24,9 @@ def fuse(tasks: Sequence[Task], cached: set[Value], *, enabled: bool = True) -> 
     position: dict[Value, int] = {}
     readers: dict[Value, list[int]] = defaultdict(list)
     for task in tasks:
+        if isinstance(task.value.op, p.Result):
+            position[task.value] = position[task.value.inputs[0]]
+            continue
         reads = task.reads
         earliest = max((position[x] for x in (*reads.offsets, *reads.after) if x in position), default=0)
         candidates = {earliest, *range(len(groups))[-LOOK_BACK:]}.union(
@@ -56,7 +59,7 @@ def _alone(task: Task, element_bytes: int) -> Group:
 
 
 def _may_share(first: Task, task: Task, cached: set[Value]) -> bool:
-    if any(form_of(t) in (Form.LIBRARY, Form.SCAN) for t in (first, task)):
+    if any(form_of(t) in (Form.LIBRARY, Form.WHERE, Form.SCAN, Form.LOOP) for t in (first, task)):
         return False
     # A search is a chain of dependent loads, which would hold up every wide load beside it.
     same_kind = isinstance(first.value.op, p.Search) == isinstance(task.value.op, p.Search)
@@ -75,18 +78,19 @@ def _join(group: Group, task: Task, saved: int) -> Group | None:
     alike = group.split == task.split and group.axis == task.domain.axis and group.form == form
     if not saved and not alike:
         return None
-    if form in (Form.TILES, group.form) and (member := group.fit(task)) and _parallel(group, member):
-        if group.split.local > 1 or not isinstance(task.value.op, p.Reduce):
-            group.add(task, member)
-            return group
+    # The first reduction brings the split that the group needs.
+    as_it_is = form in (Form.TILES, group.form) and (group.split.local > 1 or not isinstance(task.value.op, p.Reduce))
+    if as_it_is and (member := group.fit(task)) and _parallel(group, member):
+        group.add(task, member)
+        return group
     if task.domain.axis != group.axis or (form is not Form.TILES and group.form not in (Form.TILES, form)):
         return None
     form = group.form if form is Form.TILES else form
     for split in dict.fromkeys((group.split, task.split) if group.split.local > 1 else (task.split, group.split)):
         changes = (form, split) != (group.form, group.split)
-        if changes and (new := group.rebuilt(form, split, [*group.tasks, task])):
-            if all(_parallel(new, member) for member in new.members.values()):
-                return new
+        new = group.rebuilt(form, split, [*group.tasks, task]) if changes else None
+        if new and all(_parallel(new, member) for member in new.members.values()):
+            return new
     return None
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
 from brainc.lowering import build as b
 from brainc.lowering import primitives as p
+from brainc.lowering.loops import State, delayed, initials_and_operands, recur, results_of, unrolled
 from brainc.lowering.scalars import FUNCTIONS, share
+from brainc.lowering.sequences import axis_of, has_step
 from brainc.lowering.values import Type, Value, in_order, label
 
 
@@ -23,17 +25,25 @@ def differentiate(seeds: Iterable[tuple[Value, Value]], wanted: Mapping[str, Val
             active.add(value)
 
     gradients: dict[Value, Value] = {}
+    of_results: dict[Value, list[tuple[int, Value]]] = {}
 
     def give(value: Value, gradient: Value) -> Value:
         gradients[value] = b.add(gradients[value], gradient) if value in gradients else gradient
         return gradients[value]
 
     for value, seed in seeds:
-        give(value, seed)
+        label(give(value, seed), value.origin and replace(value.origin, whole=False, gradient=True))
     for value in reversed(values):
-        if value in targets or value not in active or value not in gradients:
+        if value in targets or value not in active or (value not in gradients and value not in of_results):
             continue
-        for operand, gradient in zip(value.inputs, operand_gradients(value, gradients[value]), strict=False):
+        if isinstance(value.op, p.Result):
+            of_results.setdefault(value.inputs[0], []).append((value.op.number, gradients[value]))
+            continue
+        if value in of_results:
+            found = loop_gradients(value, results_of(value), of_results[value], active)
+        else:
+            found = operand_gradients(value, gradients[value])
+        for operand, gradient in zip(value.inputs, found, strict=False):
             if gradient is not None and operand in active:
                 origin = value.origin and replace(value.origin, whole=False, gradient=True)
                 label(give(operand, gradient), origin)
@@ -50,6 +60,37 @@ def operand_gradients(y: Value, dy: Value) -> list[Value | None]:
     """The gradients of y's leading inputs, each with that input's type."""
     pairs = zip(y.inputs, _rule(y, dy), strict=False)
     return [None if dx is None or not x.dtype.is_real else _sum_to(dx, x.type) for x, dx in pairs]
+
+
+def loop_gradients(
+    loop: Value, results: Sequence[Value], seeds: Iterable[tuple[int, Value]], wanted: Container[Value]
+) -> list[Value | None]:
+    """The gradients of those inputs of a loop that are `wanted`, given gradients for its results by number.
+
+    With all states known, the body is an ordinary graph over all steps. The gradient for each previous state is
+    then the state of a second loop, which runs the other way; `recur` moves all else out of that one.
+    """
+    op = loop.op
+    assert isinstance(op, p.Loop)
+    initials, operands = initials_and_operands(loop)
+    previous = [delayed(results[t.result], t.delay, x) for t, x in zip(op.taps, initials, strict=True)]
+    body = unrolled(loop, previous)
+    leaves = {str(i): x for i, x in enumerate([*previous, *operands]) if i < len(previous) or x in wanted}
+    reached: list[int] = []
+
+    def step(later: list[Value]) -> list[Value]:
+        incoming = [*seeds, *((tap.result, dy) for tap, dy in zip(op.taps, later, strict=True))]
+        found = differentiate([(body[number], dy) for number, dy in incoming], leaves)
+        reached.extend(int(i) for i, dx in found.items() if dx or int(i) < len(previous))
+        return [found[str(i)] or b.filled(0, leaves[str(i)].type) for i in reached]
+
+    states = [State(tap.previous.type, -tap.delay, b.constant(0, tap.previous.dtype)) for tap in op.taps]
+    values = recur(states, step)
+    found: dict[int, Value | None] = dict(zip(reached, values, strict=True))
+    for i, (tap, initial) in enumerate(zip(op.taps, initials, strict=True)):
+        at_edge = b.where(has_step(axis_of(loop), tap.delay), 0, values[i])
+        found[i] = _sum_to(at_edge, initial.type) if initial in wanted else None
+    return [found.get(i) for i in range(len(loop.inputs))]
 
 
 def _sum_to(dx: Value, type: Type) -> Value:

@@ -25,7 +25,9 @@ class Form(StrEnum):
     LONG = "long rows"  # several share the reduction of one row
     BATCH = "batch"  # several share the reduction of all rows
     SEQUENCES = "sequences"  # each takes a run of short sequences, or a piece of a long one
-    SCAN = "scan"  # each walks along whole sequences, for `Where`
+    WHERE = "where"  # each walks along whole sequences, and counts what `Where` emits
+    SCAN = "scan"  # each takes some columns of a sequence, and scans a block of steps at a time
+    LOOP = "loop"  # each runs every step for its own sequences
     LIBRARY = "library"
 
 
@@ -48,7 +50,11 @@ def form_of(task: Task) -> Form:
     if isinstance(op, p.LIBRARY_CALLS):
         return Form.LIBRARY
     if isinstance(op, p.Compact):
+        return Form.WHERE
+    if isinstance(op, p.Scan):
         return Form.SCAN
+    if isinstance(op, p.SeveralResults):
+        return Form.LOOP
     if isinstance(op, p.ReduceRows):
         return Form.SEQUENCES if task.value.axis else Form.BATCH
     too_few_rows = task.domain.axis is None and not task.split.on_chip(task.split.local, task.domain.dtype.bytes)

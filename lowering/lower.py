@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from brainc.dsl.diagnostics import error
 from brainc.dsl.graph import Network, Node
+from brainc.dsl.ordering import components, is_cycle
 from brainc.lowering import build as b
 from brainc.lowering import primitives as p
 from brainc.lowering import rules  # noqa: F401 (fills RULES)
 from brainc.lowering.anchors import storage
 from brainc.lowering.context import RULES, Context, Feed, Mode, shape_of
+from brainc.lowering.cycles import lower_cycle
 from brainc.lowering.gradients import differentiate
 from brainc.lowering.sparse import Sparse
 from brainc.lowering.values import DType, Graph, Origin, Value, label
@@ -46,18 +47,28 @@ def lower(
 ) -> Lowering:
     """`feeds` gives the form of what the caller supplies: inputs, parameters, and any node that has no axis."""
     context = Context(precision, feeds, mode)
-    for node in needed_nodes(network, outputs.values(), feeds):
-        given = node.name in feeds
-        if not given and any(x not in context.values for x in node.inputs):
-            raise error(f"`{node.name}` is part of a recurrence, and recurrences cannot be run yet", node.span)
+    nodes = needed_nodes(network, outputs.values(), feeds)
+    for node in nodes:
         if node.type.axis:
             context.axis_nodes.setdefault(node.type.axis.name, node)
-        value = RULES[PARAMETER if given else node.op.name](context, node)
+
+    def lower_node(node: Node) -> None:
+        value = RULES[PARAMETER if node.name in feeds else node.op.name](context, node)
         if isinstance(value, Sparse):
             context.values[node] = replace(value, shape=shape_of(node))
         else:
             value = b.spread(b.reshape(value, shape_of(node)), context.axis(node))
             context.values[node] = label(value, Origin(node.name, node.span))
+
+    needed = set(nodes)
+    parts = [part for part in components(nodes) if part[0] in needed]
+    part_of = {node: number for number, part in enumerate(parts) for node in part}
+    used = {x for node in nodes for x in node.inputs if part_of.get(x) != part_of[node]} | set(outputs.values())
+    for part in parts:
+        if is_cycle(part):
+            lower_cycle(context, part, used, lower_node)
+        else:
+            lower_node(part[0])
     exact = {name: context.dense(node) for name, node in outputs.items()}
     return Lowering(
         {name: _result(context, node) for name, node in outputs.items()}, exact, context.sources, context.updates
@@ -80,6 +91,6 @@ def gradients_of_sum(value: Value, wanted: Graph) -> dict[str, Value]:
 def named_gradient(gradient: Value, of: Value) -> Value:
     origin = of.origin and replace(of.origin, span=gradient.origin and gradient.origin.span, gradient=True)
     held = storage(gradient)
-    if held.origin is None or held.origin.gradient:
+    if not isinstance(held.op, p.Result) and (held.origin is None or held.origin.gradient):
         return b.reshape(Value(held.op, held.inputs, held.type, origin), gradient.shape)
     return gradient

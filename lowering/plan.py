@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 from brainc.lowering import build as b
 from brainc.lowering import primitives as p
-from brainc.lowering.anchors import choose_anchors, storage
+from brainc.lowering.anchors import choose_anchors, data_inputs, storage
 from brainc.lowering.deterministic import without_atomics
 from brainc.lowering.fusion import fuse
 from brainc.lowering.groups import Form, Group
 from brainc.lowering.simplify import simplify
+from brainc.lowering.strategies import SCAN_REASON, Recurrence, Strategy, choose_strategies
 from brainc.lowering.tasks import Task
 from brainc.lowering.values import Graph, Value, depending_on, in_order, rewrite
 
 
-@dataclass
+@dataclass(eq=False)
 class Step:
     group: Group
     reads: list[Value]
@@ -25,6 +27,19 @@ class Step:
     values: list[Value]  # all that it evaluates
     cached: bool  # depends only on parameters, so its results outlive the run
     frees: list[Value] = field(default_factory=list)
+    loop: Step | None = None  # if it is launched once for each time step: the stage that it is part of
+
+    @property
+    def recurrence(self) -> Recurrence | None:
+        op = self.group.tasks[0].value.op
+        return op if isinstance(op, Recurrence) else None
+
+    @property
+    def strategy(self) -> tuple[Strategy, str] | None:
+        """How the loop that it belongs to is run, and why."""
+        if recurrence := (self.loop or self).recurrence:
+            return recurrence.strategy, recurrence.reason
+        return ("scan", SCAN_REASON) if self.group.form is Form.SCAN else None
 
     @property
     def is_library(self) -> bool:
@@ -33,7 +48,8 @@ class Step:
     @property
     def nodes(self) -> list[str]:
         """The user's nodes that it computes, in whole or in part."""
-        origins = [v.origin for v in self.values if v.origin and not isinstance(v.op, p.Constant)]
+        values = [v for step in self.recurrence.plan.steps for v in step.values] if self.recurrence else self.values
+        origins = [v.origin for v in values if v.origin and not isinstance(v.op, p.Constant)]
         return list(dict.fromkeys(f"grad.{o.node}" if o.gradient else o.node for o in origins))
 
 
@@ -41,11 +57,27 @@ class Step:
 class Plan:
     inputs: Mapping[str, Value]
     outputs: Mapping[str, Value]  # each is held by the buffer of its `storage`
-    steps: list[Step]
+    stages: list[Step]  # a whole loop is one of these
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        """One for each launch, or for each launch that a loop repeats."""
+        repeated = {
+            s: s.recurrence.plan.steps for s in self.stages if s.recurrence and s.recurrence.strategy == "steps"
+        }
+        return [replace(step, loop=s) if s in repeated else s for s in self.stages for step in repeated.get(s, [s])]
 
 
-def schedule(graph: Graph, *, deterministic: bool = False, fused: bool = True, private: Collection[str] = ()) -> Plan:
+def schedule(
+    graph: Graph,
+    *,
+    deterministic: bool = False,
+    fused: bool = True,
+    private: Collection[str] = (),
+    loop_strategy: Strategy | None = None,
+) -> Plan:
     """`private` names outputs that nobody will change, which may therefore share a buffer with others."""
+    graph = choose_strategies(graph, partial(schedule, fused=fused), loop_strategy)
     outputs = _with_own_buffers(simplify(without_atomics(graph) if deterministic else graph), private)
     values = in_order(outputs.values())
     anchors = choose_anchors(outputs.values())
@@ -63,7 +95,7 @@ def schedule(graph: Graph, *, deterministic: bool = False, fused: bool = True, p
         Step(
             group,
             reads=sorted(_sources(group), key=rank.__getitem__),
-            writes=[value for value in group.members if value in needed],
+            writes=_results(group, values) or [value for value in group.members if value in needed],
             values=sorted(
                 set(group.members).union(*(m.reads.inlined for m in group.members.values())), key=rank.__getitem__
             ),
@@ -85,9 +117,18 @@ def _varies(value: Value) -> bool:
     return value.axis is not None or isinstance(value.op, p.Copy | p.Checked)
 
 
+def _results(group: Group, values: Sequence[Value]) -> list[Value]:
+    """A loop's buffers. It needs one for a state even if nothing else reads that."""
+    loop = group.tasks[0].value
+    if not isinstance(loop.op, Recurrence):
+        return []
+    used = {v.op: v for v in values if isinstance(v.op, p.Result) and v.inputs[0] is loop}
+    return [used.get(p.Result(i)) or Value(p.Result(i), (loop,), y.type, y.origin) for i, y in loop.op.results.items()]
+
+
 def _sources(group: Group) -> set[Value]:
-    if group.form is Form.LIBRARY:
-        return {storage(x) for x in group.tasks[0].value.inputs}
+    if group.form in (Form.LIBRARY, Form.LOOP):
+        return {storage(x) for x in data_inputs(group.tasks[0].value)}
     reads = [member.reads for member in group.members.values()]
     return {x for r in reads for x in (*r.offsets, *r.after)} - group.members.keys()
 
@@ -99,7 +140,7 @@ def _with_own_buffers(graph: Graph, private: Collection[str]) -> dict[str, Value
     shared_scatters = {id(x.op) for x, count in users.items() if count > 1 and isinstance(x.op, p.Scatter)}
 
     def own_base(value: Value) -> Value:
-        if not isinstance(value.op, p.Scatter):
+        if not isinstance(value.op, p.Scatter) or value.op.overwrites:
             return value
         if isinstance(value.inputs[0].op, p.Scatter) and id(value.inputs[0].op) not in shared_scatters:
             return value

@@ -12,6 +12,7 @@ from brainc.lowering.values import Axis, Op, Value
 # `expsum` is the sum of exp(x - max(x)), which one pass can find beside the maximum.
 # `argmax` takes a second input, the positions, and gives the least one at which x is largest.
 Reduction = Literal["sum", "prod", "max", "min", "logsum", "expsum", "argmax"]
+Column = Literal["sequence", "start", "end", "count", "order", "time"]
 GradientRule = Callable[..., Sequence[Value | None]]
 
 
@@ -40,9 +41,12 @@ class Rows(Op):
 
 @dataclass(frozen=True)
 class Table(Op):
-    """(rows) -> part of an axis's layout: each row's sequence, each sequence's bounds, or the number of rows."""
+    """(rows) -> part of an axis's layout: each row's sequence, each sequence's bounds, or the number of rows.
 
-    column: Literal["sequence", "start", "end", "count"]
+    Inside a loop, also each running sequence's number (`order`), and the number of the step (`time`).
+    """
+
+    column: Column
 
 
 @dataclass(frozen=True)
@@ -134,6 +138,7 @@ class Scatter(Op):
     by_row: bool
     by_slot: bool
     holes: bool = False
+    overwrites: bool = False  # a loop's step storing its results, in the base's own buffer
 
 
 @dataclass(frozen=True)
@@ -153,6 +158,48 @@ class Compact(Op):
     axis: Axis
     epsilon: float
     complaint: Diagnostic  # if there would be too many
+
+
+class SeveralResults(Op):
+    """Its value has no numbers of its own: only `Result` may read it."""
+
+    def buffers(self, value: Value) -> list[int]:
+        """The positions of the inputs that it reads from memory."""
+        return [i for i, x in enumerate(value.inputs) if not isinstance(x.op, Rows | Constant)]
+
+
+@dataclass(frozen=True)
+class Result(Op):
+    number: int
+
+
+@dataclass(frozen=True)
+class Tap:
+    """The input of a loop's body that holds one of its results from `delay` steps before (or, if negative, after)."""
+
+    previous: Value
+    result: int
+    delay: int
+
+
+@dataclass(frozen=True, eq=False)
+class Loop(SeveralResults):
+    """(an initial value for each tap, operands, rows) -> the body's results at every step of every sequence.
+
+    An operand has the loop's axis, one row a sequence, or no axis. All delays have one sign.
+    """
+
+    results: tuple[Value, ...] = field(repr=False)
+    taps: tuple[Tap, ...] = field(repr=False)
+    operands: tuple[Value, ...] = field(repr=False)  # the body's inputs that stand for the loop's
+
+
+@dataclass(frozen=True)
+class Scan(Op):
+    """(a, b) -> y, where y[t] = a[t] * y[t - 1] + b[t] along each sequence, from y = 0."""
+
+    backwards: bool
+    chooses: bool  # a zero in `a` comes from an `If`, so it drops the state even if that is not finite
 
 
 @dataclass(frozen=True)

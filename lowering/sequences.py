@@ -49,10 +49,14 @@ def axis_of(x: Value) -> Axis:
     return x.axis
 
 
-def _shifted_rows(axis: Axis, delay: int) -> Value:
+def has_step(axis: Axis, delay: int) -> Value:
+    """Whether a row's sequence has a step `delay` before it."""
     row = b.sub(b.rows(axis), delay)
-    inside = b.ge(row, b.table("start", axis)) if delay > 0 else b.lt(row, b.table("end", axis))
-    return b.where(inside, row, -1)
+    return b.ge(row, b.table("start", axis)) if delay > 0 else b.lt(row, b.table("end", axis))
+
+
+def _shifted_rows(axis: Axis, delay: int) -> Value:
+    return b.where(has_step(axis, delay), b.sub(b.rows(axis), delay), -1)
 
 
 def shift(x: Value, delay: int, initial: Value | None = None) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import accumulate
 
 from brainc.lowering import build as b
 from brainc.lowering import primitives as p
@@ -104,10 +105,32 @@ def _of_map(function: str, value: Value) -> Value | None:
         return x.inputs[0]
     if function == "ne" and numbers[1] == 0 and x.op == p.Map("cast") and x.inputs[0].dtype is DType.BOOL:
         return _like(x.inputs[0], value)
+    if function == "add" and all(
+        isinstance(y.op, p.Concat) and (y.op, y.type) == (x.op, value.type) for y in value.inputs
+    ):
+        return _interleaved(value)
     if function == "add" and all(isinstance(y.op, p.Scatter) and y.type == value.type for y in value.inputs):
         y = value.inputs[1]
         return Value(y.op, (x, *y.inputs[1:]), y.type) if is_zeros(y.inputs[0]) else None
     return None
+
+
+def _interleaved(total: Value) -> Value | None:
+    """The sum of two padded values that do not overlap, such as the gradients of two slices, as one concatenation."""
+    assert isinstance(total.inputs[0].op, p.Concat)
+    dim = total.inputs[0].op.dim
+    placed = []
+    for padded in total.inputs:
+        ends = accumulate(piece.shape[dim] for piece in padded.inputs)
+        placed += [(end - x.shape[dim], x) for x, end in zip(padded.inputs, ends, strict=True) if not is_zeros(x)]
+    pieces, end = [], 0
+    for begin, piece in sorted(placed, key=lambda pair: pair[0]):
+        if begin < end:
+            return None
+        pieces += [b.constant(0, total.dtype, b.resized(total.shape, dim, begin - end)), piece]
+        end = begin + piece.shape[dim]
+    pieces.append(b.constant(0, total.dtype, b.resized(total.shape, dim, total.shape[dim] - end)))
+    return b.spread(b.concat(pieces, dim), total.axis)
 
 
 def is_zeros(value: Value) -> bool:

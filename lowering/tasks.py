@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from sympy import Expr
 
 from brainc.lowering import primitives as p
+from brainc.lowering.anchors import data_inputs
 from brainc.lowering.index import VIEWS, Index, broadcast_from, flatten, replaced, source_index, unflatten, variable
 from brainc.lowering.tiles import Split
 from brainc.lowering.values import Type, Value, in_order
@@ -64,7 +65,8 @@ class Task:
     def _note_layouts(self, value: Value, reads: Reads) -> None:
         """A layout that `Where` decides is known only after its launch, and is checked before it is used."""
         op = value.op
-        layouts = value.inputs[1:] if isinstance(op, p.Spread | p.Relabel) else ()
+        layouts: Sequence[Value] = value.inputs[1:] if isinstance(op, p.Spread | p.Relabel) else ()
+        layouts = [x for x in value.inputs if isinstance(x.op, p.Rows)] if isinstance(op, p.SeveralResults) else layouts
         layouts = (value,) if isinstance(op, p.Rows | p.Table | p.Agree) else layouts
         for x in in_order(layouts, lambda v: v.inputs if isinstance(v.op, p.Rows | p.Table | p.Agree) else ()):
             (reads.inlined if isinstance(x.op, p.Rows | p.Table | p.Agree) else reads.after)[x] = None
@@ -100,7 +102,7 @@ def _accesses(value: Value, index: Index) -> Iterator[Access]:
         case p.Search():
             yield inputs[0], False, ()
             yield from ((x, True, broadcast_from(index, x.shape)) for x in inputs[1:])
-        case _ if isinstance(op, p.LIBRARY_CALLS):
-            yield from ((x, False, unflatten(_unknown(x.type.size), x.shape)) for x in inputs)
+        case _ if isinstance(op, (*p.LIBRARY_CALLS, p.SeveralResults)):
+            yield from ((x, False, unflatten(_unknown(x.type.size), x.shape)) for x in data_inputs(value))
         case _:
             yield from ((x, True, broadcast_from(index, x.shape)) for x in inputs)

@@ -56,6 +56,7 @@ class Axis:
 
 
 PER_SEQUENCE = Axis("per sequence")
+RUNNING = Axis("running sequences")  # inside a loop: those that have not ended yet, the longest first
 
 
 @dataclass(frozen=True)

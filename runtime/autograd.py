@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,7 +11,6 @@ from torch.autograd.function import once_differentiable
 
 from brainc.lowering.cut import Cut, part_name, seed_name
 from brainc.lowering.lower import Lowering
-from brainc.lowering.plan import schedule
 from brainc.runtime.backends import Backend, PlanFunction
 from brainc.runtime.executor import Tensors
 from brainc.runtime.layout import Layouts
@@ -39,7 +39,7 @@ class Differentiable:
         )
         if not wanted:
             if deterministic not in self._forward_only:
-                plan = schedule(self.lowering.outputs, deterministic=deterministic)
+                plan = self.backend.schedule(self.lowering.outputs)
                 self._forward_only[deterministic] = PlanFunction(self.backend, plan)
             with torch.no_grad():
                 return self._forward_only[deterministic](tensors, layouts)
@@ -60,7 +60,10 @@ class _Pair:
         self.owner, self.wanted = owner, {name: owner.lowering.sources[name] for name in wanted}
         self.outputs = list(owner.lowering.outputs)
         self.cut = Cut(
-            owner.lowering.outputs, self.wanted, deterministic=deterministic, sparse_gradients=owner.sparse_gradients
+            owner.lowering.outputs,
+            self.wanted,
+            partial(owner.backend.schedule, deterministic=deterministic),
+            sparse_gradients=owner.sparse_gradients,
         )
         self.forward = PlanFunction(owner.backend, self.cut.forward)
         self._backward: dict[tuple[str, ...], PlanFunction] = {}

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,6 +16,7 @@ from brainc.kernels.launchers import Compiled, Interpreted, Launcher
 from brainc.kernels.tuned import recorded_shape
 from brainc.lowering.lower import gradients_of_sum
 from brainc.lowering.plan import Plan, schedule
+from brainc.lowering.strategies import Strategy
 from brainc.lowering.values import Graph, Value
 from brainc.runtime.executor import Executor, Tensors
 from brainc.runtime.layout import Layouts
@@ -36,16 +38,17 @@ class Backend:
     device: torch.device
     tune: bool = False
     cuda_graphs: bool | None = None  # None: where they pay
+    loop_strategy: Strategy | None = None
 
     @classmethod
-    def choose(cls, name: str, device: torch.device, *, tune: bool = False, cuda_graphs: bool | None = None) -> Backend:
+    def choose(cls, name: str, device: torch.device, **options: Any) -> Backend:
         if name == "auto":
             name = "triton" if device.type == "cuda" and has_triton() else "torch"
         if name == "triton":
             require_triton()
             if device.type not in ("cpu", "cuda"):
                 raise error(f"the triton back end cannot run on `{device}`", help="use the torch back end")
-        return cls(name, device, tune, cuda_graphs)
+        return cls(name, device, **options)
 
     def __str__(self) -> str:
         if self.device.type == "cuda":
@@ -57,10 +60,14 @@ class Backend:
             return Interpreted(kernel)
         return Compiled(kernel, recorded_shape(kernel, torch.cuda.get_device_name(self.device)))
 
+    def schedule(self, graph: Graph, private: Collection[str] = (), deterministic: bool | None = None) -> Plan:
+        deterministic = torch.are_deterministic_algorithms_enabled() if deterministic is None else deterministic
+        return schedule(graph, deterministic=deterministic, private=private, loop_strategy=self.loop_strategy)
+
     def function(self, outputs: Graph) -> Function:
         if self.name == "torch":
             return TorchProgram(outputs, self.device)
-        return PlanFunction(self, schedule(outputs, deterministic=torch.are_deterministic_algorithms_enabled()))
+        return PlanFunction(self, self.schedule(outputs))
 
     def function_with_gradients(self, outputs: Graph, of: Value, wanted: Graph) -> Function:
         """Adds to the outputs, under the keys of `wanted`, the gradients of the sum of `of` for those inputs."""

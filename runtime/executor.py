@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import torch
 
@@ -17,10 +18,11 @@ from brainc.lowering.plan import Plan
 from brainc.lowering.values import Value
 from brainc.runtime.frame import Frame, PoisonedFrame, Tickets
 from brainc.runtime.layout import Layouts
+from brainc.runtime.loop_steps import PersistentStep, RepeatedSteps
 from brainc.runtime.steps import FLAG_STRIDE, KernelStep, LibraryStep
 
 Tensors = Mapping[str, torch.Tensor]
-Runnable = KernelStep | LibraryStep
+Runnable = KernelStep | LibraryStep | RepeatedSteps
 
 
 @dataclass(frozen=True)
@@ -66,12 +68,17 @@ class Executor:
         self.plan, self.device = plan, device
         self.flags: dict[Flag, int] = {}
         kernels = emit_plan(plan, prefix)
-        self.steps: list[Runnable] = [
-            KernelStep(step, kernels[i], launcher_for(kernels[i]), self.flags) if i in kernels else LibraryStep(step)
+        self.steps: list[KernelStep | LibraryStep] = [
+            (PersistentStep if step.recurrence else KernelStep)(step, kernels[i], launcher_for(kernels[i]), self.flags)
+            if i in kernels
+            else LibraryStep(step)
             for i, step in enumerate(plan.steps)
         ]
-        self.segments = _segments([runnable for runnable in self.steps if not runnable.step.cached])
-        self._setup = Segment([runnable for runnable in self.steps if runnable.step.cached], (), None)
+        stages: list[Runnable] = []
+        for loop, run in groupby(self.steps, lambda runnable: runnable.step.loop):
+            stages += [RepeatedSteps(loop, list(run))] if loop else run
+        self.segments = _segments([runnable for runnable in stages if not runnable.step.cached])
+        self._setup = Segment([runnable for runnable in stages if runnable.step.cached], (), None)
         read = {value for runnable in self._setup.steps for value in runnable.step.reads}
         self._cache = _ParameterCache([value for value in plan.inputs.values() if value in read])
         self._results = [(name, storage(value), value) for name, value in plan.outputs.items()]

@@ -27,6 +27,10 @@ class Frame:
     def programs(self, axis: Axis, large_blocks: bool) -> int:
         return len(self.layouts[axis].programs(large_blocks))
 
+    def running_counts(self, axis: Axis) -> list[int]:
+        """For each step of a loop, the rows that its buffers need."""
+        return self.layouts[axis].running.tolist()
+
     def table(self, axis: Axis, column: LayoutColumn, large_blocks: bool) -> torch.Tensor:
         return self.layouts[axis].table(column, self.device, large_blocks)
 

@@ -13,7 +13,7 @@ import torch
 from brainc.dsl.diagnostics import Diagnostic, Error
 from brainc.kernels.kernel import LayoutColumn
 from brainc.lowering import primitives as p
-from brainc.lowering.values import PER_SEQUENCE, Axis, Value
+from brainc.lowering.values import PER_SEQUENCE, RUNNING, Axis, Value
 
 MOST_EMITTED = 2**31 - 1  # samples that a `Where` may make in one minibatch
 GPU_PROGRAMS, INTERPRETER_PROGRAMS = 2048, 2  # about how many share a sequence reduction, for each tile of columns
@@ -29,6 +29,7 @@ class Layout:
         self.offsets = np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths)])
         self.count = int(self.offsets[-1])
         self._programs: dict[bool, np.ndarray] = {}
+        self._time_major: dict[tuple[bool, torch.device], tuple[torch.Tensor, torch.Tensor]] = {}
         self._uploads: dict[tuple[str, bool, torch.device], torch.Tensor] = {}
 
     @staticmethod
@@ -44,6 +45,32 @@ class Layout:
     @cached_property
     def sequence(self) -> np.ndarray:
         return np.repeat(np.arange(self.sequences), self.lengths)
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        """The sequences, the longest first."""
+        return np.argsort(-self.lengths, kind="stable")
+
+    @cached_property
+    def running(self) -> np.ndarray:
+        """For each time step, how many sequences have one."""
+        return self.sequences - np.cumsum(np.bincount(self.lengths))[:-1]
+
+    @property
+    def clock(self) -> np.ndarray:
+        return np.stack([self.running, np.arange(len(self.running))], 1)
+
+    def time_major(self, backwards: bool, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+        """The rows in the order that a loop visits them, and each row's place in that order."""
+        key = backwards, device
+        if key not in self._time_major:
+            time = np.repeat(np.arange(len(self.running)), self.running)
+            sequence = self.order[np.arange(self.count) - (np.cumsum(self.running) - self.running)[time]]
+            rows = self.offsets[sequence + 1] - 1 - time if backwards else self.offsets[sequence] + time
+            places = np.empty_like(rows)
+            places[rows] = np.arange(self.count)
+            self._time_major[key] = torch.from_numpy(rows).to(device), torch.from_numpy(places).to(device)
+        return self._time_major[key]
 
     def programs(self, large_blocks: bool) -> np.ndarray:
         if large_blocks not in self._programs:
@@ -72,7 +99,7 @@ def _layout_of(lengths: bytes) -> Layout:
 def _share_out(layout: Layout, programs: int) -> np.ndarray:
     """Divides the rows evenly: short sequences go to programs in runs, and long ones are cut into pieces.
 
-    A row of the result has `kernels.emit.PROGRAM_FIELDS`.
+    A row of the result has `kernels.forms.PROGRAM_FIELDS`.
     """
     lengths, offsets = layout.lengths, layout.offsets
     if not layout.sequences:
@@ -97,7 +124,7 @@ class Layouts(dict[Axis, Layout]):
         self.sequences, self.ids = sequences, ids
 
     def __missing__(self, axis: Axis) -> Layout:
-        if axis == PER_SEQUENCE:
+        if axis in (PER_SEQUENCE, RUNNING):
             layout = Layout.singles(self.sequences)
         elif axis.repeat:
             layout = Layout.of(np.array([axis.repeat * (self[axis.parent].count if axis.parent else 1)]))

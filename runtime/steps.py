@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import torch
 
 from brainc.kernels import kernel as k
 from brainc.kernels.launchers import Grid, Launcher
-from brainc.kernels.shapes import Shape, grid
+from brainc.kernels.shapes import BY_SEQUENCE, Shape, grid
 from brainc.lowering import primitives as p
 from brainc.lowering.anchors import storage
 from brainc.lowering.groups import Form
 from brainc.lowering.plan import Step
-from brainc.lowering.values import PER_SEQUENCE, Axis
+from brainc.lowering.values import PER_SEQUENCE, Axis, Value
 from brainc.runtime.convolution import convolve
 from brainc.runtime.frame import TORCH_TYPES, Frame
 
@@ -19,11 +21,14 @@ FLAG_STRIDE = 4  # int32s, which keeps every flag's address 16-byte aligned
 
 
 class KernelStep:
-    def __init__(self, step: Step, kernel: k.Kernel, launcher: Launcher, flags: dict[k.Flag, int]) -> None:
+    def __init__(
+        self, step: Step, kernel: k.Kernel, launcher: Launcher, flags: dict[k.Flag, int], writes: Sequence[Value] = ()
+    ) -> None:
         self.step, self.kernel, self.launcher = step, kernel, launcher
         arguments = kernel.arguments
-        self._fresh = [value for value in step.writes if not isinstance(value.op, p.Scatter)]
-        self._in_place = [value for value in step.writes if isinstance(value.op, p.Scatter)]
+        writes = writes or step.writes
+        self._fresh = [value for value in writes if not isinstance(value.op, p.Scatter)]
+        self._in_place = [value for value in writes if isinstance(value.op, p.Scatter)]
         self._buffers = [a.value for a in arguments if isinstance(a, k.Buffer)]
         self._others = arguments[len(self._buffers) :]
         self._flags = {a: flags.setdefault(a, len(flags)) * FLAG_STRIDE for a in arguments if isinstance(a, k.Flag)}
@@ -33,7 +38,7 @@ class KernelStep:
         geometry, launcher = self.kernel.geometry, self.launcher
         units = rows = frame.rows(geometry.axis) if geometry.axis else 1
         sequences = 0
-        if geometry.axis and geometry.form in (Form.SCAN, Form.SEQUENCES):
+        if geometry.axis and geometry.form in BY_SEQUENCE:
             units = sequences = frame.rows(PER_SEQUENCE)
             if geometry.form is Form.SEQUENCES:
                 units = frame.programs(geometry.axis, launcher.large_blocks)

@@ -7,12 +7,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from brainc.lowering import primitives as p
 from brainc.lowering.cut import is_lookup
-from brainc.lowering.gradients import operand_gradients
+from brainc.lowering.gradients import loop_gradients, operand_gradients
+from brainc.lowering.loops import results_of
 from brainc.lowering.values import Graph, Value, in_order, substitute
 from brainc.runtime.layout import Layouts
+from brainc.runtime.torch_loop import TorchLoop
 from brainc.runtime.torch_ops import evaluate
 
 
@@ -25,8 +28,8 @@ def _states_its_gradient(value: Value) -> bool:
     op = value.op
     if isinstance(op, p.Reduce | p.ReduceRows):
         return op.reduction in ("max", "min", "logsum")
-    if isinstance(op, p.Convolution):
-        return True  # autograd's own backward call would use TF32
+    if isinstance(op, p.Convolution | p.Loop):
+        return True  # autograd would use TF32 for the one, and take a product for each step of the other
     return op.binding if isinstance(op, p.Stated) else op == p.Map("logaddexp")
 
 
@@ -45,52 +48,85 @@ class TorchProgram:
         self._frees: dict[Value, list[Value]] = {value: [] for value in self._order}
         for x in last_use.keys() - set(graph.values()):
             self._frees[last_use[x]].append(x)
-        self._backwards: dict[Value, tuple[Value, TorchProgram]] = {}
+        self._stated = set(filter(_states_its_gradient, self._order))
+        self._loops = {value: TorchLoop(value, device) for value in self._order if isinstance(value.op, p.Loop)}
+        self._backwards: dict[tuple[object, ...], tuple[list[Value], TorchProgram]] = {}
 
     def __call__(self, tensors: Mapping[str, Tensor], layouts: Layouts) -> dict[str, Tensor]:
         return self._run(tensors, layouts, {})
 
-    def _run(self, tensors: Mapping[str, Tensor], layouts: Layouts, values: dict[Value, Tensor]) -> dict[str, Tensor]:
+    def _run(self, tensors: Mapping[str, Tensor], layouts: Layouts, values: dict[Value, Any]) -> dict[str, Tensor]:
         for value in self._order:
             inputs = [values[x] for x in _needed_inputs(value)]
             if isinstance(value.op, p.Input):
                 values[value] = tensors[value.op.name]
-            elif _states_its_gradient(value) and any(x.requires_grad for x in inputs):
-                values[value] = _Stated.apply(self, value, layouts, *inputs)
+            elif isinstance(value.op, p.Result):
+                values[value] = inputs[0][value.op.number]
             elif self._sparse_gradients and is_lookup(value):
                 values[value] = torch.nn.functional.embedding(inputs[1], inputs[0], sparse=True)
             else:
-                values[value] = self.forward(value, inputs, layouts)
+                stated = value in self._stated and torch.is_grad_enabled() and any(x.requires_grad for x in inputs)
+                results = (
+                    _Stated.apply(self, value, layouts, *inputs) if stated else self.forward(value, inputs, layouts)
+                )
+                values[value] = results if value in self._loops else results[0]
             for x in self._frees[value]:
                 del values[x]
         return {name: values[value] for name, value in self.graph.items()}
 
-    def forward(self, value: Value, inputs: Sequence[Tensor], layouts: Layouts) -> Tensor:
-        return inputs[0] if isinstance(value.op, p.Stated) else evaluate(value, inputs, layouts, self.device)
+    def forward(self, value: Value, inputs: Sequence[Tensor], layouts: Layouts) -> Sequence[Tensor]:
+        if value in self._loops:
+            return self._loops[value](inputs, layouts)
+        return [inputs[0] if isinstance(value.op, p.Stated) else evaluate(value, inputs, layouts, self.device)]
 
-    def backward(self, value: Value, dy: Tensor, saved: Sequence[Tensor], layouts: Layouts) -> list[Tensor | None]:
-        if value not in self._backwards:
-            seed = Value(p.Input("dy"), (), value.type)
-            graph = {str(i): dx for i, dx in enumerate(operand_gradients(value, seed)) if dx is not None}
-            known = (seed, value, *value.inputs)
-            # The forward pass has found every layout, so a `Where` need not run again.
-            steps = in_order(graph.values(), lambda v: () if v in known or isinstance(v.op, p.Rows) else v.inputs)
-            layouts_only = {v: Value(v.op, (), v.type) for v in steps if isinstance(v.op, p.Rows)}
-            graph = substitute(graph, layouts_only | {v: v for v in known})
-            self._backwards[value] = seed, TorchProgram(graph, self.device, known)
-        seed, program = self._backwards[value]
-        results = program._run({}, layouts, dict(zip((seed, value, *value.inputs), (dy, *saved), strict=True)))
+    def backward(
+        self,
+        value: Value,
+        dys: Sequence[Tensor | None],
+        saved: Sequence[Tensor],
+        wanted: Sequence[bool],
+        layouts: Layouts,
+    ) -> list[Tensor | None]:
+        """`saved` holds the value's results, then its inputs."""
+        key = value, *(dy is None for dy in dys), *wanted
+        if key not in self._backwards:
+            self._backwards[key] = self._backward_program(value, [dy is not None for dy in dys], wanted)
+        known, program = self._backwards[key]
+        tensors = [*(dy for dy in dys if dy is not None), *saved]
+        results = program._run({}, layouts, dict(zip(known, tensors, strict=True)))
         return [results.get(str(i)) for i in range(len(value.inputs))]
+
+    def _backward_program(
+        self, value: Value, seeded: Sequence[bool], wanted: Sequence[bool]
+    ) -> tuple[list[Value], TorchProgram]:
+        results = results_of(value) if isinstance(value.op, p.Loop) else [value]
+        seeds = {i: Value(p.Input(f"dy {i}"), (), y.type) for i, y in enumerate(results) if seeded[i]}
+        if isinstance(value.op, p.Loop):
+            sources = {x for x, needed in zip(value.inputs, wanted, strict=True) if needed}
+            gradients = loop_gradients(value, results, seeds.items(), sources)
+        else:
+            gradients = operand_gradients(value, seeds[0])
+        known = [*seeds.values(), *results, *value.inputs]
+        graph = {str(i): dx for i, dx in enumerate(gradients) if dx is not None and wanted[i]}
+        # The forward pass has found every layout, so a `Where` need not run again.
+        steps = in_order(graph.values(), lambda v: () if v in known or isinstance(v.op, p.Rows) else v.inputs)
+        layouts_only = {v: Value(v.op, (), v.type) for v in steps if isinstance(v.op, p.Rows)}
+        return known, TorchProgram(substitute(graph, layouts_only | {v: v for v in known}), self.device, known)
 
 
 class _Stated(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, program: TorchProgram, value: Value, layouts: Layouts, *inputs: Tensor) -> Tensor:
-        y = program.forward(value, inputs, layouts).detach()
+    def forward(ctx: Any, program: TorchProgram, value: Value, layouts: Layouts, *inputs: Tensor) -> tuple[Tensor, ...]:
+        ys = [y.detach() for y in program.forward(value, inputs, layouts)]
         ctx.program, ctx.value, ctx.layouts = program, value, layouts
-        ctx.save_for_backward(y, *inputs)
-        return y
+        ctx.save_for_backward(*ys, *inputs)
+        ctx.set_materialize_grads(False)
+        return tuple(ys)
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, None, *ctx.program.backward(ctx.value, dy, ctx.saved_tensors, ctx.layouts)
+    @once_differentiable
+    def backward(ctx: Any, *dys: Tensor | None) -> tuple[Tensor | None, ...]:
+        if all(dy is None for dy in dys):
+            return (None,) * len(ctx.needs_input_grad)
+        gradients = ctx.program.backward(ctx.value, dys, ctx.saved_tensors, ctx.needs_input_grad[3:], ctx.layouts)
+        return None, None, None, *gradients

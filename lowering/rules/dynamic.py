@@ -1,4 +1,4 @@
-"""Operations along dynamic axes: selecting, gathering, scattering and delaying samples."""
+"""Operations along dynamic axes: selecting, gathering and scattering samples."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from brainc.lowering import build as b
 from brainc.lowering import sequences
 from brainc.lowering.context import Context, Lowered, lowers
 from brainc.lowering.sequences import axis_of
-from brainc.lowering.sparse import Linear, Sparse
-from brainc.lowering.values import PER_SEQUENCE, Axis, Value
+from brainc.lowering.sparse import Sparse
+from brainc.lowering.values import Axis, Value
 
 
 def _axis(context: Context, node: Node) -> Axis:
@@ -129,33 +129,3 @@ def _reconcile(context: Context, node: Node) -> Lowered:
     data, layout = node.inputs
     mismatch = context.mismatch(node, data, layout)
     return _moved(context, node, data, lambda x: sequences.reconcile(x, context.axis(node), mismatch))
-
-
-def delay_of(node: Node) -> int:
-    return node.attrs["timeStep"] * (1 if node.op.name == "PastValue" else -1)
-
-
-def initial_state(context: Context, node: Node) -> Value:
-    """What a delay gives where it has no step to read: a value with no axis, or with one row a sequence."""
-    if len(node.inputs) == 1:
-        return b.constant(node.attrs["defaultHiddenActivation"], context.real)
-    initial = context.dense(node.inputs[1])
-    if initial.axis is None:
-        return initial
-    complaint = Diagnostic(
-        f"the initial state of `{node.name}`, `{node.inputs[1].name}`, must have one sample in each sequence",
-        node.span,
-        help="take one with `BS.Sequences.Last`",
-    )
-    return sequences.onto(initial, PER_SEQUENCE, complaint)
-
-
-@lowers("PastValue", "FutureValue")
-def _delay(context: Context, node: Node) -> Lowered:
-    source, initial, axis = context.values[node.inputs[0]], initial_state(context, node), context.axis(node)
-    zero = len(node.inputs) == 1 and node.attrs["defaultHiddenActivation"] == 0
-
-    def delay(x: Value, linear: Linear) -> Value:
-        return sequences.shift(b.spread(x, axis), delay_of(node), None if zero else linear(initial))
-
-    return source.moved(delay, axis) if isinstance(source, Sparse) else delay(source, lambda x: x)
