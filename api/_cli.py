@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import json
+import os
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from brainc.dsl.diagnostics import Diagnostic, Error, error
-from brainc.dsl.render import printable, render
+from brainc.dsl.findings import Findings
+from brainc.dsl.render import printable, render, render_note
 
 if TYPE_CHECKING:
     from brainc._selection import Selection
+    from brainc.dsl.graph import Network
 
 F = TypeVar("F", bound=Callable[..., Any])
+_SETTING = re.compile(r"\w+\s*[=\[]")
 
 
 def report(diagnostic: Diagnostic) -> None:
@@ -41,14 +46,47 @@ class _Commands(click.Group):
             click.echo(str(error("there is not enough memory", help="try a smaller --minibatch-size")), err=True)
         ctx.exit(1)
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if _SETTING.match(args[0]):  # CNTK's own command line
+            from brainc.dsl.reader import read_config
+
+            read_config(None, args)
+            help = "`brainc check`, `compile`, `run` and `bench` take the same arguments"
+            raise error("a config's commands cannot be executed yet", help=help)
+        return super().resolve_command(ctx, args)
+
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="brainc")
 def main() -> None:
-    """Check, compile and run BrainScript networks."""
+    """Check, compile and run BrainScript networks.
+
+    NET is a network's .bs file, or a .cntk config, whose keys NAME=VALUE sets.
+    """
 
 
-_network = click.argument("net", type=click.Path(path_type=Path, readable=False))
+_network = click.argument("net", nargs=-1, required=True, metavar="NET [NAME=VALUE]...")
+
+
+def _read(net: tuple[str, ...], *, first_only: bool = False) -> Findings:
+    from brainc.dsl.reader import read_networks
+
+    path, arguments = (None, net) if _SETTING.match(net[0]) and not os.path.exists(net[0]) else (net[0], net[1:])
+    for argument in arguments:
+        if argument.lower() == "configfile=":
+            break  # the config's reader says what is wrong with it
+        if not _SETTING.match(argument) and not argument.isidentifier():
+            raise click.UsageError(f"{argument!r} is not of the form NAME=VALUE; a further config is configFile=FILE")
+    return read_networks(path, arguments, first_only=first_only)
+
+
+def _read_aloud(net: tuple[str, ...], *, first_only: bool = False) -> Findings:
+    findings = _read(net, first_only=first_only)
+    for warning in findings.warnings:
+        report(warning)
+    for remark in findings.notes:
+        click.echo(render_note(*remark), err=True)
+    return findings
 
 
 def _selecting(command: F) -> F:
@@ -57,8 +95,7 @@ def _selecting(command: F) -> F:
         click.option(
             "--precision",
             type=click.Choice(["float", "double", "half", "bfloat16"]),
-            default="float",
-            show_default=True,
+            help="[default: a config's precision, or float]",
         ),
         click.option(
             "--grad", metavar="NODE", help="Add grad.NAME, the gradient of NODE's sum, for inputs and parameters."
@@ -70,13 +107,7 @@ def _selecting(command: F) -> F:
     return command
 
 
-def _select(net: Path, nodes: tuple[str, ...], grad: str | None, precision: str) -> Selection:
-    from brainc.dsl.reader import read_network
-
-    network = read_network(net)
-    for warning in network.warnings:
-        report(warning)
-
+def _selection(network: Network, nodes: Sequence[str], grad: str | None, precision: str) -> Selection:
     from brainc._selection import Selection, choose_outputs
     from brainc.lowering.values import PRECISIONS
 
@@ -84,29 +115,30 @@ def _select(net: Path, nodes: tuple[str, ...], grad: str | None, precision: str)
     return Selection(network, outputs, PRECISIONS[precision], None if grad is None else network.find(grad))
 
 
+def _select(net: tuple[str, ...], nodes: tuple[str, ...], grad: str | None, precision: str | None) -> Selection:
+    findings = _read_aloud(net, first_only=True)
+    return _selection(findings.require_first(), nodes, grad, precision or findings.precision)
+
+
 @main.command()
 @_network
 @click.option("--json", "as_json", is_flag=True, help="Print nodes and diagnostics as JSON.")
-def check(net: Path, as_json: bool) -> None:
+def check(net: tuple[str, ...], as_json: bool) -> None:
     """Print every node's type, or the errors."""
-    from brainc._listing import as_record, as_table
-    from brainc.dsl.reader import read_network
+    from brainc._listing import as_record, as_text
 
     if not as_json:
-        network = read_network(net)
-        for warning in network.warnings:
-            report(warning)
-        click.echo(as_table(network))
+        click.echo(as_text(_read_aloud(net)))
         return
     from contextlib import redirect_stdout
 
     try:
         with redirect_stdout(sys.stderr):  # the network may call Print
-            network = read_network(net)
+            findings = _read(net)
     except Error as fault:
-        click.echo(json.dumps(as_record(None, fault.diagnostics), indent=1))
+        click.echo(json.dumps(as_record(Findings([], fault.diagnostics)), indent=1))
         sys.exit(1)
-    click.echo(json.dumps(as_record(network, network.warnings), indent=1))
+    click.echo(json.dumps(as_record(findings), indent=1))
 
 
 @main.command("compile")
@@ -120,13 +152,23 @@ def check(net: Path, as_json: bool) -> None:
     help="Also build PTX and a cubin of each kernel for this GPU, which need not be present.",
 )
 def compile_(
-    net: Path, nodes: tuple[str, ...], grad: str | None, precision: str, folder: Path, target: str | None
+    net: tuple[str, ...],
+    nodes: tuple[str, ...],
+    grad: str | None,
+    precision: str | None,
+    folder: Path,
+    target: str | None,
 ) -> None:
     """Write the generated kernels (kernels.py) and the order of launches (plan.json)."""
-    selection = _select(net, nodes, grad, precision)
-    from brainc._compile import write_compiled
+    findings = _read_aloud(net)
+    if findings.first is None:
+        note("none of the config's commands has a network yet, so nothing is written")
+        return
+    from brainc._compile import jobs, write_compiled
 
-    click.echo(write_compiled(selection, folder, target))
+    for job in jobs(findings, nodes, grad, folder, note):
+        selection = _selection(job.network, job.nodes, job.grad, precision or findings.precision)
+        click.echo(write_compiled(selection, job.folder, target))
 
 
 def _aliases(ctx: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -178,7 +220,12 @@ def _feeding(command: F) -> F:
     "--minibatch-size", metavar="SAMPLES", type=click.IntRange(min=1), help="[default: by the size of the values]"
 )
 def run(
-    net: Path, nodes: tuple[str, ...], grad: str | None, precision: str, output: Path | None, **options: Any
+    net: tuple[str, ...],
+    nodes: tuple[str, ...],
+    grad: str | None,
+    precision: str | None,
+    output: Path | None,
+    **options: Any,
 ) -> None:
     """Compute a network's outputs for some data."""
     selection = _select(net, nodes, grad, precision)
@@ -194,7 +241,9 @@ def run(
     "--sequences", type=click.IntRange(min=1), default=64, show_default=True, help="Of random data, without --input."
 )
 @click.option("--length", type=click.IntRange(min=1), default=16, show_default=True, help="Their mean length.")
-def bench(net: Path, nodes: tuple[str, ...], grad: str | None, precision: str, **options: Any) -> None:
+def bench(
+    net: tuple[str, ...], nodes: tuple[str, ...], grad: str | None, precision: str | None, **options: Any
+) -> None:
     """Report what each launch moves and needs; on a GPU, also time the plan beside the torch back end."""
     selection = _select(net, nodes, grad, precision)
     from brainc._bench import bench_network

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from brainc._listing import table
 from brainc._selection import Graphs, Selection
+from brainc.dsl.findings import Findings
+from brainc.dsl.graph import Network
 from brainc.formats.atomic import write_atomically
 from brainc.kernels.build import Binary, compile_for, function_of, require_triton
 from brainc.kernels.emit import emit_plan
@@ -19,6 +22,34 @@ from brainc.kernels.shapes import gpu_shape
 from brainc.lowering.costs import show_peak, traffic
 from brainc.lowering.lower import gradients_of_sum
 from brainc.lowering.plan import Plan, Step, schedule
+
+
+class Job(NamedTuple):
+    network: Network
+    nodes: Sequence[str]
+    grad: str | None
+    folder: Path
+
+
+def jobs(
+    findings: Findings, nodes: Sequence[str], grad: str | None, folder: Path, note: Callable[[str], None]
+) -> Iterator[Job]:
+    """The first network in `folder`, and each different one below it, with those of the chosen nodes that it has."""
+    done = set()
+    for name, _, network in findings.entries:
+        if network is None:
+            continue
+        job = Job(network, nodes, grad, folder)
+        if done:
+            known = network.by_name.keys() | network.aliases.keys()
+            own_folder = folder / re.sub(r"[^\w-]", "_", name)
+            job = Job(network, [node for node in nodes if node in known], grad if grad in known else None, own_folder)
+        outputs = tuple(job.nodes or (node.name for node in network.groups["output"]))
+        if done and not outputs and not job.grad:
+            note(f"`{name}` is passed over: its network names no outputs")
+        elif (network.nodes[0], outputs) not in done:
+            done.add((network.nodes[0], outputs))
+            yield job
 
 
 def plan_of(graphs: Graphs) -> Plan:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from brainc.dsl.diagnostics import Diagnostic
-from brainc.dsl.graph import Network
+from brainc.dsl.findings import Findings
+from brainc.dsl.graph import Network, Node
 from brainc.dsl.render import printable
 from brainc.dsl.types import DEFAULT_AXIS, PER_SEQUENCE, Type, show_shape
 
@@ -36,23 +37,50 @@ def as_table(network: Network) -> str:
     return f"{table(rows)}\n{summary}".lstrip("\n")
 
 
-def as_record(network: Network | None, diagnostics: Iterable[Diagnostic]) -> dict[str, Any]:
+def as_text(findings: Findings) -> str:
+    if not findings.is_config:
+        return as_table(findings.require_first())
+    parts, shown = [], dict[Node, str]()
+    for name, actions, network in findings.entries:
+        heading = printable(f"{name} ({':'.join(actions)})" if actions else name)
+        if network is None:
+            parts.append(f"{heading}: passed over")
+        elif network.nodes[0] in shown:
+            parts.append(f"{heading}: the network of {shown[network.nodes[0]]}")
+        else:
+            shown[network.nodes[0]] = printable(name)
+            parts.append(f"{heading}:\n{as_table(network)}")
+    return "\n\n".join(parts)
+
+
+def as_record(findings: Findings) -> dict[str, Any]:
+    notes = [{**_diagnostic(Diagnostic(*note)), "severity": "note"} for note in findings.notes]
+    record = {**_network(findings.first), "diagnostics": [*map(_diagnostic, findings.warnings), *notes]}
+    if findings.is_config:
+        record["commands"] = [
+            {"name": name, "actions": list(actions), "passed_over": network is None, **_network(network)}
+            for name, actions, network in findings.entries
+        ]
+    return record
+
+
+def _network(network: Network | None) -> dict[str, Any]:
     return {
         "nodes": [
             {"name": n.name, "op": n.op.name, "shape": list(n.type.shape), "axis": n.type.axis and n.type.axis.name}
             for n in (network.nodes if network else ())
         ],
         "parameters": network.learnable_count if network else 0,
-        "diagnostics": [
-            {
-                "severity": d.severity,
-                "message": d.message,
-                "file": d.span and d.span.file,
-                "line": (d.span and d.span.line) or None,
-                "column": (d.span and d.span.column) or None,
-                "notes": [*(label.message for label in d.labels), *d.notes],
-                "help": d.help,
-            }
-            for d in diagnostics
-        ],
+    }
+
+
+def _diagnostic(d: Diagnostic) -> dict[str, Any]:
+    return {
+        "severity": d.severity,
+        "message": d.message,
+        "file": d.span and d.span.file,
+        "line": (d.span and d.span.line) or None,
+        "column": (d.span and d.span.column) or None,
+        "notes": [*(label.message for label in d.labels), *d.notes],
+        "help": d.help,
     }

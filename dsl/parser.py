@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
-from brainc.dsl.diagnostics import Diagnostic, Error, Label
+from brainc.dsl.diagnostics import Diagnostic, Error, Label, error
 from brainc.dsl.source import Place, Source
-from brainc.dsl.syntax import Binding
+from brainc.dsl.syntax import Binding, Expression
 from brainc.dsl.tokens import Token, Tokens
 from brainc.dsl.tree_builder import TreeBuilder
 from brainc.grammar.tables import END_STATE, KEYWORDS, STATES
@@ -18,35 +18,58 @@ _NEEDED = {"EQUALS": "=", "THEN": "then", "ELSE": "else", "RANGE": "..", "COLON"
 _CLOSERS = {"RPAR": ")", "RSQB": "]", "RBRACE": "}", "RARRAY": "|]"}
 
 
-def parse(source: Source, start: int = 0, end: int | None = None) -> tuple[Binding, ...]:
-    """The members that a text defines. Nothing here recurses, so any depth will do."""
-    builder = TreeBuilder()
+class Grammar(NamedTuple):
+    states: Sequence[tuple[dict[str, int], tuple[str, int, str] | tuple[()]]]
+    end_state: int
+    builder: object  # has a method for each rule
+    unexpected: Callable[[Token, Set[str], Token, Token | None], Error]  # of: found, expected, last, open bracket
+
+
+def parse(source: Source, start: int = 0, end: int | None = None, configs: Sequence[str] = ()) -> tuple[Binding, ...]:
+    """The members that a text defines."""
+    text = Place(source, start, len(source.text) if end is None else end)
+    members: tuple[Binding, ...] = run(_BRAINSCRIPT, Tokens(configs).of(text), text)
+    return members
+
+
+def parse_expression(text: Place, configs: Sequence[str] = ()) -> Expression:
+    """The expression that a text in brackets is."""
+    opening = Place(text.source, text.start, text.start + 1)
+    tokens = chain([Token("NAME", "_", opening), Token("EQUALS", "=", opening)], Tokens(configs).of(text))
+    members: tuple[Binding, ...] = run(_BRAINSCRIPT, tokens, text)
+    if len(members) > 1:
+        raise error(f"`{members[1].name}` stands after the network's end", members[1].place.span)
+    return members[0].value
+
+
+def run(grammar: Grammar, tokens: Iterable[Token], text: Place) -> Any:
+    """What the grammar's builder makes of the tokens. Nothing here recurses, so any depth will do."""
+    table, end_state, builder, unexpected = grammar
     states, values = [0], list[Any]()
     unclosed: list[Token] = []
-    last = finish = Token("END", "", Place(source, start, start))
-    for token in chain(Tokens().of(Place(source, start, len(source.text) if end is None else end)), [finish]):
-        moves, reduction = STATES[states[-1]]
+    last = finish = Token("END", "", Place(text.source, text.start, text.start))
+    for token in chain(tokens, [finish]):
+        moves, reduction = table[states[-1]]
         while token.kind not in moves and reduction:
             symbol, length, method = reduction
             if method:
                 first = len(values) - length
                 values[first:] = [getattr(builder, method)(values[first:])]
             del states[len(states) - length :]
-            states.append(STATES[states[-1]][0][symbol])
-            moves, reduction = STATES[states[-1]]
-        if token is finish and states[-1] == END_STATE:
+            states.append(table[states[-1]][0][symbol])
+            moves, reduction = table[states[-1]]
+        if token is finish and states[-1] == end_state:
             break
         if token.kind not in moves:
-            raise _unexpected(token, moves.keys(), last, unclosed[-1] if unclosed else None)
+            raise unexpected(token, moves.keys(), last, unclosed[-1] if unclosed else None)
         states.append(moves[token.kind])
         values.append(token)
         last = token
         if token.kind in _OPENERS:
             unclosed.append(token)
-        elif token.kind in _CLOSERS:
+        elif token.kind in _CLOSERS and unclosed:
             unclosed.pop()
-    members: tuple[Binding, ...] = values[0]
-    return members
+    return values[0]
 
 
 def _unexpected(token: Token, expected: Set[str], last: Token, opener: Token | None) -> Error:
@@ -78,3 +101,6 @@ def _unexpected(token: Token, expected: Set[str], last: Token, opener: Token | N
         help = "`[ ]` encloses a record; an array is written `(a : b)` or `[| a; b |]`"
     found, place = ("the end of the file", last.place) if token.kind == "END" else (f"`{token.text[:30]}`", token.place)
     return Error(Diagnostic(f"expected {wanted}, found {found}", place.span, labels, help=help))
+
+
+_BRAINSCRIPT = Grammar(STATES, END_STATE, TreeBuilder(), _unexpected)

@@ -1,64 +1,112 @@
-"""The way in: a BrainScript text to a typed network."""
+"""The way in: a network's text, or a config that holds some, to typed networks."""
 
 from __future__ import annotations
 
-import gc
 import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 from brainc.dsl import limits
 from brainc.dsl.assembly import assemble
-from brainc.dsl.diagnostics import Diagnostic, Error, Span, error
+from brainc.dsl.building import build, without_collection
+from brainc.dsl.diagnostics import Error, Span, error
 from brainc.dsl.evaluator import Evaluator
+from brainc.dsl.findings import Entry, Findings
 from brainc.dsl.graph import Network
-from brainc.dsl.inference import infer_types
-from brainc.dsl.ordering import components
 from brainc.dsl.parser import parse
 from brainc.dsl.source import Place, Source, read_text
 
+if TYPE_CHECKING:
+    from brainc.dsl.config.config import Config
+
+_COMMENT = re.compile(r"""("[^"\n]*"|'[^'\n]*')|#.*|//.*|/\*(?s:.*?)(?:\*/|\Z)""")
+_OUTER_FORMAT = re.compile(
+    r"""\b(BrainScript|Experimental|NDL|Simple)NetworkBuilder\b[ \t]*([=\[{(]|$)|^[ \t]*(include|configFile)[ \t]*=""",
+    re.IGNORECASE | re.MULTILINE,
+)
+# These could be a network's members too, but then it would have inputs.
+_COMMANDS = re.compile(r"""\b(command|action)[ \t]*=[ \t]*"?[\w$:. \t-]+"?([\n;,\]}]|\Z)""", re.IGNORECASE)
+_INPUTS = re.compile(r"Input\s*[({]")
+_ALL_BRAINSCRIPT = re.compile(r"\bnew\s+TrainAction\b")
+
 
 def read_network(path: str | os.PathLike[str]) -> Network:
-    file = os.fspath(path)
-    return parse_network(read_text(file, limits.SOURCE_CHARACTERS), file)
+    """The network of a file; of a config, that of its first command which has one."""
+    return _first(read_networks(path, first_only=True))
 
 
 def parse_network(text: str, file: str = "<text>") -> Network:
-    """The network whose record is the top level of `text`. Raises `Error` with every fault that it finds."""
-    # Nearly all that is allocated here stays alive to the end, and searching it for garbage would double the time.
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        return _network(Source(file, text))
-    finally:
-        if collecting:
-            gc.enable()
+    """As `read_network`, for a text. Raises `Error` with every fault that it finds."""
+    return _first(_findings(Source(file, text), (), first_only=True))
 
 
-def _network(source: Source) -> Network:
-    members = parse(source)
-    evaluator = Evaluator(Place(source, 0, 1))
-    assembly = assemble(evaluator, members)
-    errors = list(evaluator.diagnostics.values())
-
-    # The nodes that could be made are checked even if others could not, so that one run shows more.
-    ordered = components(assembly.roots)
-    findings = [*errors, *assembly.warnings, *infer_types(ordered, complete=not errors)]
-    findings = sorted(findings, key=lambda found: _position(found, source.file))
-    if errors := [found for found in findings if found.severity == "error"]:
-        raise Error(*errors[: limits.ERRORS])
-
-    nodes = [node for component in ordered for node in component if node.op.has_value]
-    if not nodes:
-        raise error(
-            "the network has no nodes", Span(source.file), help="define some at the top level, as in `x = Input {3}`"
-        )
-    aliases = {name: node for name, node in assembly.aliases.items() if node.op.has_value}
-    groups = {}
-    for group, listed in assembly.groups.items():
-        tagged = (node for node in nodes if node.tag == group)
-        groups[group] = [node for node in dict.fromkeys([*listed, *tagged]) if node.op.has_value]
-    return Network(nodes, {node.name: node for node in nodes}, groups, aliases, findings)
+def read_networks(
+    path: str | os.PathLike[str] | None, arguments: Sequence[str] = (), *, first_only: bool = False
+) -> Findings:
+    """All networks of a file. `arguments` are a config's `name=value`s; with no `path`, one is `configFile=`."""
+    return _findings(_source(path), arguments, first_only=first_only)
 
 
-def _position(diagnostic: Diagnostic, main_file: str) -> tuple[bool, str, int, int]:
-    span = diagnostic.span or Span(main_file)
-    return span.file == main_file, span.file, span.line, span.column
+def read_config(path: str | os.PathLike[str] | None, arguments: Sequence[str] = ()) -> Config:
+    """A config of either form, with none of its values read or checked yet."""
+    source = _source(path)
+    return _config(source, arguments) or _outer(source, arguments)
+
+
+def _source(path: str | os.PathLike[str] | None) -> Source | None:
+    return None if path is None else Source(os.fspath(path), read_text(os.fspath(path), limits.SOURCE_CHARACTERS))
+
+
+def _first(findings: Findings) -> Network:
+    return replace(findings.require_first(), warnings=list(findings.warnings))
+
+
+def _findings(source: Source | None, arguments: Sequence[str], *, first_only: bool) -> Findings:
+    with without_collection():
+        config = _config(source, arguments)
+        if config is None:
+            assert source
+            if arguments:
+                help = (
+                    "only a config has keys to set; to use `$name$`, put the network in a `BrainScriptNetworkBuilder`"
+                )
+                raise error(f"`{arguments[0]}` cannot be applied to a bare network", Span(source.file), help=help)
+            evaluator = Evaluator(Place(source, 0, 1))
+            network = build(evaluator, partial(assemble, evaluator, parse(source)), Span(source.file))
+            return Findings([Entry("", (), network)], network.warnings)
+        from brainc.dsl.config.survey import survey
+
+        return survey(config, first_only=first_only)
+
+
+def _config(source: Source | None, arguments: Sequence[str]) -> Config | None:
+    """None for a bare network. The content decides; a file's name only says how to word a syntax error."""
+    if source is None:
+        return _outer(source, arguments)
+    text = _COMMENT.sub(lambda match: match[1] or "", source.text)
+    everything = "\n".join([text, *arguments])
+    if _OUTER_FORMAT.search(re.sub(r""""[^"\n]*"|'[^'\n]*'""", '""', everything)):
+        return _outer(source, arguments)
+    if _ALL_BRAINSCRIPT.search(text):
+        from brainc.dsl.config.script import ScriptConfig
+
+        return ScriptConfig(source, arguments)
+    if _INPUTS.search(text):
+        return None
+    if _COMMANDS.search(everything):
+        return _outer(source, arguments)
+    if source.file.lower().endswith((".cntk", ".config")):
+        try:
+            parse(source)
+        except Error:
+            return _outer(source, arguments)
+    return None
+
+
+def _outer(source: Source | None, arguments: Sequence[str]) -> Config:
+    from brainc.dsl.config.outer import OuterConfig  # a bare network is checked sooner without the tables of keys
+
+    return OuterConfig(source, arguments)

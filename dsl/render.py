@@ -45,6 +45,10 @@ def render(diagnostic: Diagnostic) -> str:
     return "\n".join(lines)
 
 
+def render_note(message: str, span: Span | None) -> str:
+    return _paragraph("note", f"{_location(span)}: {message}" if span else message)
+
+
 def printable(text: str) -> str:
     """`text` with everything that could steer a terminal spelt out as an escape."""
     if text.isprintable():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, islice
 from typing import NamedTuple
@@ -46,6 +46,11 @@ class Source:
     def line_starts(self) -> list[int]:
         return [0, *accumulate(len(line) + 1 for line in self.lines[:-1])]
 
+    def span(self, start: int, end: int) -> Span:
+        row = bisect_right(self.line_starts, start) - 1
+        column, text = start - self.line_starts[row], self.lines[row]
+        return Span(self.file, row + 1, column + 1, max(min(end - start, len(text) - column), 1), text)
+
 
 class Place(NamedTuple):
     """A range of characters. Its line and column are worked out only when someone asks."""
@@ -59,10 +64,46 @@ class Place(NamedTuple):
         return Place(self.source, self.start, last.end) if last.source is self.source else self
 
     @property
+    def text(self) -> str:
+        return self.source.text[self.start : self.end]
+
+    @property
     def span(self) -> Span:
-        row = bisect_right(self.source.line_starts, self.start) - 1
-        column, text = self.start - self.source.line_starts[row], self.source.lines[row]
-        return Span(self.source.file, row + 1, column + 1, max(min(self.end - self.start, len(text) - column), 1), text)
+        return self.source.span(self.start, self.end)
+
+
+class Replacement(NamedTuple):
+    """A text that stands in for what is written at a place."""
+
+    text: str
+    place: Place
+
+
+class Spliced(Source):
+    """A text joined from one or more pieces of others. Its spans lie in those others."""
+
+    def __init__(self, pieces: Iterable[Place | Replacement]) -> None:
+        self._pieces = list(pieces)
+        texts = [piece.text for piece in self._pieces]
+        self._starts = [0, *accumulate(map(len, texts[:-1]))]
+        super().__init__(self._origin(0).source.file, "")
+        self.text = "".join(texts)
+
+    @property
+    def whole(self) -> Place:
+        return Place(self, 0, len(self.text))
+
+    def span(self, start: int, end: int) -> Span:
+        first, last = self._origin(start), self._origin(max(end - 1, start))
+        return (first.through(last) if last.end > first.start else first).span
+
+    def _origin(self, position: int) -> Place:
+        index = bisect_right(self._starts, position) - 1
+        piece = self._pieces[index]
+        if isinstance(piece, Replacement):
+            return piece.place
+        start = piece.start + position - self._starts[index]
+        return Place(piece.source, start, start + 1)
 
 
 class Call:

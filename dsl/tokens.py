@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from brainc.dsl import limits
@@ -15,7 +16,7 @@ from brainc.grammar.tables import IGNORED, KEYWORDS, TERMINALS
 _TOKEN = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in TERMINALS))
 _STRAY_HELP = {
     "^": "the power of two numbers is `a ** b`",
-    "$": "`$name$` is substituted only in a `.cntk` config",
+    "$": "`$name$` is substituted only in a `.cntk` config, and not in the files that its network includes",
     "&": "`and` is written `&&`",
     "|": "`or` is written `||`",
     "\\": "an expression continues on the next line with no mark",
@@ -31,9 +32,10 @@ class Token(NamedTuple):
 
 
 class Tokens:
-    """The token stream of one network."""
+    """The token stream of one network. Includes are also looked for beside each of `configs`."""
 
-    def __init__(self) -> None:
+    def __init__(self, configs: Sequence[str] = ()) -> None:
+        self._configs = configs
         self._includes: list[Place] = []  # those being read, outermost first
         self._included = 0
         self._characters = 0
@@ -55,7 +57,8 @@ class Tokens:
 
     def _include(self, name: str, place: Place) -> Iterator[Token]:
         chain = [place, *reversed(self._includes)]
-        path = find_file(name, [link.source.file for link in chain])
+        files = [link.span.file for link in chain]
+        path = find_file(name, [*files, *self._configs])
         self._included += 1
         if path is None:
             raise error(
@@ -63,7 +66,7 @@ class Tokens:
                 place.span,
                 help="it is looked for from the working directory, and beside each file that includes it",
             )
-        if any(os.path.isfile(link.source.file) and os.path.samefile(path, link.source.file) for link in chain):
+        if any(os.path.isfile(file) and os.path.samefile(path, file) for file in files):
             raise _refusal(f"`{name}` includes itself", chain)
         if len(chain) > limits.INCLUDE_DEPTH:
             raise _refusal(f"includes are nested deeper than the limit of {limits.INCLUDE_DEPTH}", chain)
@@ -86,12 +89,29 @@ def _lex(text: Place) -> Iterator[Token]:
         position = match.end()
 
 
-def find_file(name: str, beside: list[str]) -> str | None:
-    """The regular file that `name` means: as written, else from the folder of one of `beside`, else in that folder."""
+def find_file(name: str, beside: Sequence[str], directory: str = "") -> str | None:
+    """The regular file that `name` means: from `directory`, else from the folder of one of `beside`, else in it.
+
+    Names written on Windows work anywhere: `\\` separates folders, and case is ignored if nothing matches exactly.
+    """
     name = name.replace("\\", "/")
     folders = [os.path.dirname(file) for file in beside]
     nearby = (os.path.join(folder, tail) for tail in (name, os.path.basename(name)) for folder in folders)
-    return next(filter(os.path.isfile, (name, *nearby)), None)
+    paths = list(dict.fromkeys([os.path.join(directory, name), *nearby]))
+    return next(filter(os.path.isfile, itertools.chain(paths, map(_in_any_case, paths))), None)
+
+
+def _in_any_case(path: str) -> str:
+    """`path` as it is spelt on the disk, or "" unless exactly one spelling is there."""
+    found = "/" if path.startswith("/") else ""
+    for part in filter(None, path.split("/")):
+        if not os.path.exists(os.path.join(found, part)):
+            try:
+                (part,) = (other for other in os.listdir(found or ".") if other.casefold() == part.casefold())
+            except (OSError, ValueError):
+                return ""
+        found = os.path.join(found, part)
+    return found
 
 
 def _refusal(message: str, chain: list[Place]) -> Error:

@@ -1,4 +1,4 @@
-"""Turns `brainscript.lark` into `tables.py`. After a change to the grammar: `python -m brainc.grammar.generate`.
+"""Turns each grammar into a module of tables. After a change to one: `python -m brainc.grammar.generate`.
 
 Importing lark and analysing the grammar take longer than all the rest of `brainc check`, so that is done ahead of time.
 """
@@ -6,7 +6,6 @@ Importing lark and analysing the grammar take longer than all the rest of `brain
 from __future__ import annotations
 
 import json
-import re
 from pathlib import Path
 from typing import Any
 
@@ -15,37 +14,37 @@ from lark.lexer import PatternStr
 from lark.parsers.lalr_analysis import Shift
 
 FOLDER = Path(__file__).parent
+MODULES = {"brainscript.lark": "tables.py", "config.lark": "config_tables.py"}
 
-_HEAD = '''"""Generated from `brainscript.lark` by `python -m brainc.grammar.generate`. Do not edit."""
+_HEAD = '''"""Generated from `{grammar}` by `python -m brainc.grammar.generate`. Do not edit."""
 
 # ruff: noqa: E501
 # fmt: off
 '''
 
 
-def load() -> Lark:
-    return Lark((FOLDER / "brainscript.lark").read_text(encoding="utf-8"), parser="lalr", lexer="basic")
+def load(grammar: str = "brainscript.lark") -> Lark:
+    return Lark((FOLDER / grammar).read_text(encoding="utf-8"), parser="lalr", lexer="basic")
 
 
-def tables() -> str:
-    """The text of `tables.py`."""
-    lark = load()
-    name = next(terminal.pattern.to_regexp() for terminal in lark.terminals if terminal.name == "NAME")
-    words = [t for t in lark.terminals if isinstance(t.pattern, PatternStr) and re.fullmatch(name, t.pattern.value)]
+def tables(grammar: str = "brainscript.lark") -> str:
+    """The text of the grammar's module."""
+    lark = load(grammar)
+    words = [t for t in lark.terminals if isinstance(t.pattern, PatternStr) and t.pattern.value.isidentifier()]
     others = sorted(
         (t for t in lark.terminals if t not in words), key=lambda t: (-t.priority, -t.pattern.max_width, t.name)
     )
     states, end = _states(lark)
     return "\n".join(
         [
-            _HEAD,
+            _HEAD.format(grammar=grammar),
             _table(
                 "TERMINALS",
                 "Name and pattern, in the order to try them.",
                 [(t.name, t.pattern.to_regexp()) for t in others],
             ),
             f"IGNORED = {json.dumps(sorted(lark.ignore_tokens))}",
-            f"KEYWORDS = {json.dumps({t.pattern.value: t.name for t in words}, sort_keys=True)}\n",
+            f"KEYWORDS = {json.dumps({t.pattern.value: t.name for t in words}, sort_keys=True)}\n" if words else "",
             _table(
                 "STATES", "Where each symbol leads; else the rule to reduce by, as (symbol, length, builder).", states
             ),
@@ -85,4 +84,5 @@ def _table(name: str, comment: str, rows: list[Any]) -> str:
 
 
 if __name__ == "__main__":
-    (FOLDER / "tables.py").write_text(tables(), encoding="utf-8")
+    for grammar, module in MODULES.items():
+        (FOLDER / module).write_text(tables(grammar), encoding="utf-8")

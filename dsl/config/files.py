@@ -1,0 +1,125 @@
+"""A command line, with the files that it names and those that they include, as one text without comments."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from brainc.dsl import limits
+from brainc.dsl.diagnostics import Diagnostic, error
+from brainc.dsl.source import Place, Replacement, Source, Spliced, read_text
+from brainc.dsl.tokens import find_file
+
+COMMAND_LINE = "<command line>"
+
+_LINE = re.compile(r"^(?:([^#\n]*[ \t]|)#.*|(.*))$", re.MULTILINE)  # only a line's first `#` can start a comment
+_INCLUDE = re.compile(r"[ \t]*include[ \t]*=", re.IGNORECASE)
+_SPECIAL = re.compile(r"(configFile|currentDirectory)=", re.IGNORECASE)
+
+
+@dataclass
+class Files:
+    """What a config was read from, and so where its paths start."""
+
+    directory: str = ""  # `currentDirectory`, if the command line has one
+    configs: list[str] = field(default_factory=list)
+
+    def path(self, name: str) -> str:
+        return os.path.join(self.directory, name.replace("\\", "/"))
+
+    def existing(self, name: str) -> str:
+        """For a file to read, which may also lie beside a config. If there is none, `path`."""
+        return find_file(name, self.configs, self.directory) or self.path(name)
+
+
+def join(first: Source | None, arguments: Sequence[str]) -> tuple[Place, Files, list[Diagnostic]]:
+    """The text of `first` and then the arguments, each on a line, with a file in the place of its name."""
+    joiner = _Joiner()
+    places = split_arguments(arguments)
+    # The network is evaluated in `currentDirectory`, from where a relative name would lead elsewhere.
+    joiner.absolute = any(argument.lower().startswith("currentdirectory=") for argument in arguments)
+    if first:
+        joiner.add_file(Source(joiner.name(first.file), first.text), 0)
+    for place in places:
+        joiner.add_argument(place)
+    return Spliced(joiner.pieces).whole, joiner.files, joiner.warnings
+
+
+def split_arguments(arguments: Sequence[str]) -> list[Place]:
+    texts = [Source("", argument).text for argument in arguments]
+    source, places, start = Source(COMMAND_LINE, " ".join(texts)), [], 0
+    for text in texts:
+        places.append(Place(source, start, start + len(text)))
+        start += len(text) + 1
+    return places
+
+
+class _Joiner:
+    def __init__(self) -> None:
+        self.pieces: list[Place | Replacement] = []
+        self.files = Files()
+        self.warnings: list[Diagnostic] = []
+        self.absolute = False
+        self._read: set[str] = set()
+        self._characters = 0
+
+    def name(self, path: str) -> str:
+        return os.path.abspath(path) if self.absolute else path
+
+    def add_argument(self, place: Place) -> None:
+        special = _SPECIAL.match(place.text)
+        value = place.text[special.end() :].strip().strip('"') if special else ""
+        if special and not value:
+            raise error(f"`{special[0]}` has no value", place.span, help="leave no blank after the `=`")
+        if special and special[1].lower() == "configfile":
+            self._add_files(value, place, 0)
+            return
+        if special:
+            self.files.directory = os.path.abspath(self.files.path(value))
+            if not os.path.isdir(self.files.directory) or not os.access(self.files.directory, os.X_OK):
+                raise error(f"`{value}` is not a folder that can be entered", place.span)
+        self._add_lines(place, 0)
+
+    def add_file(self, source: Source, depth: int) -> None:
+        self._read.add(os.path.realpath(source.file))
+        self.files.configs.append(source.file)
+        self._characters += len(source.text)
+        start = Place(source, 0, 1)
+        if self._characters > limits.SOURCE_CHARACTERS:
+            raise error(f"the config's text is over the limit of {limits.SOURCE_CHARACTERS:,} characters", start.span)
+        if (zero := source.text.find("\0")) >= 0:
+            message = "the file holds a zero byte, so it is not a config's text"
+            raise error(message, Place(source, zero, zero + 1).span, help="save it as UTF-8")
+        self._add_lines(Place(source, 0, len(source.text)), depth)
+
+    def _add_lines(self, text: Place, depth: int) -> None:
+        for match in _LINE.finditer(text.text):
+            line = Place(text.source, text.start + match.start(), text.start + match.end(match.lastindex or 0))
+            if include := _INCLUDE.match(line.text):
+                if "$" in line.text:
+                    help = "write the path out, or give the file on the command line as `configFile=PATH`"
+                    raise error("`include=` is read before `$name$` is substituted", line.span, help=help)
+                self._add_files(line.text[include.end() :].strip().strip('"'), line, depth + 1)
+            else:
+                self.pieces += [line, Replacement("\n", Place(line.source, line.end, line.end))]
+
+    def _add_files(self, names: str, place: Place, depth: int) -> None:
+        if depth > limits.INCLUDE_DEPTH:
+            raise error(f"includes are nested deeper than the limit of {limits.INCLUDE_DEPTH}", place.span)
+        beside = [place.source.file, *self.files.configs] if depth else []
+        whole = find_file(names, beside, self.files.directory)  # a folder's name may hold a `+`
+        for name in [names] if whole else map(str.strip, names.split("+")):
+            path = find_file(name, beside, self.files.directory)
+            if path is None:
+                help = "it is looked for from the working directory" + ", and beside each config file" * (depth > 0)
+                raise error(f"cannot find the config file `{name}`", place.span, help=help)
+            if os.path.realpath(path) in self._read:
+                message = f"`{name}` has been read already, and is not read again"
+                self.warnings.append(Diagnostic(message, place.span, severity="warning"))
+            elif len(self._read) > limits.INCLUDES:
+                raise error(f"there are more config files than the limit of {limits.INCLUDES:,}", place.span)
+            else:
+                self.add_file(Source(self.name(path), read_text(path, limits.SOURCE_CHARACTERS, place.span)), depth)
+        self.pieces.append(Replacement("\n", place))

@@ -1,0 +1,116 @@
+"""The form of a config that is all BrainScript: `actions = new TrainAction {...}`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+from brainc.dsl import actions
+from brainc.dsl.building import build
+from brainc.dsl.config import keys
+from brainc.dsl.config.blocks import Block, Members, Setting
+from brainc.dsl.config.config import Command, Config
+from brainc.dsl.config.files import Files, split_arguments
+from brainc.dsl.diagnostics import Span, error
+from brainc.dsl.evaluator import Evaluator
+from brainc.dsl.graph import Network
+from brainc.dsl.models import Loader, no_loader
+from brainc.dsl.parser import parse
+from brainc.dsl.source import Place, Source
+from brainc.dsl.tokens import Tokens
+from brainc.dsl.values import kind_of
+
+_OUTER_ONLY = {
+    "command": "list the actions in `actions`",
+    "type": "write `precision` instead",
+    "DoneFile": "write `doneFile` instead",
+}
+
+
+class ScriptSetting(Setting):
+    def __init__(self, record: actions.Settings, name: str) -> None:
+        self.name = name
+        self._record = record
+
+    @cached_property
+    def value(self) -> Any:
+        return self._record.get(self.name)
+
+    @property
+    def span(self) -> Span:
+        return self._record.span_of(self.name)
+
+    @property
+    def key_span(self) -> Span:
+        return self.span
+
+    @property
+    def text(self) -> str:
+        return ":".join(map(_text, self.value)) if isinstance(self.value, tuple) else _text(self.value)
+
+    @property
+    def is_block(self) -> bool:
+        return isinstance(self.value, actions.Settings)
+
+    def items(self) -> list[Setting]:
+        found: list[Setting] = []
+        for value in self.value if isinstance(self.value, tuple) else [self.value]:
+            item = ScriptSetting(self._record, self.name)
+            item.value = value
+            found.append(item)
+        return found
+
+    def members(self) -> Members:
+        if not self.is_block:
+            raise self.error(f"`{self.name}` must be a record, not {kind_of(self.value)}")
+        return _members(self.value)
+
+
+def _members(record: actions.Settings) -> Members:
+    return Members({name: ScriptSetting(record, name) for name in record.names}, fold=str)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool | float):
+        return repr(value).lower().removesuffix(".0")
+    return value if isinstance(value, str) else "a record" if isinstance(value, actions.Settings) else kind_of(value)
+
+
+class ScriptConfig(Config):
+    """Each argument is BrainScript too, and replaces or adds top-level members."""
+
+    def __init__(self, source: Source, arguments: Sequence[str], loader: Loader = no_loader) -> None:
+        texts = [Place(source, 0, len(source.text)), *split_arguments(arguments)]
+        members = {member.name: member for text in texts for member in parse(*text)}
+        for name, help in _OUTER_ONLY.items():
+            if name in members:
+                message = f"`{name}` has no meaning in a config that is all BrainScript"
+                raise error(message, members[name].place.span, help=help)
+        self._evaluator = Evaluator(Place(source, 0, 1), loader=loader)
+        self._record = actions.top_level(self._evaluator, tuple(members.values()))
+        self.top = Block("", Span(source.file), _members(self._record), keys.TOP_LEVEL, Files("", [source.file]))
+        self.warnings = []
+        tokens = [token.text for text in texts for token in Tokens().of(text)]
+        self.variables_used = {name for name, after in pairwise([*tokens, ""]) if after != "="} | {"actions"}
+
+    @cached_property
+    def _actions(self) -> dict[str, ScriptSetting]:
+        found = actions.actions(self._record)
+        names = ["actions"] if len(found) == 1 else [f"actions[{index}]" for index in range(len(found))]
+        settings = {name: ScriptSetting(self._record, "actions") for name in names}
+        for setting, action in zip(settings.values(), found, strict=True):
+            setting.value = action
+        return settings
+
+    def command_names(self) -> list[str]:
+        return list(self._actions)
+
+    def command(self, name: str) -> Command:
+        record = self._actions[name].value
+        block = Block(name, record.span, _members(record), keys.TRAIN_ACTION, self.top.files, self.top)
+        return Command(name, ("train",), block)
+
+    def network(self, command: Command) -> Network:
+        return build(self._evaluator, self._actions[command.name].value.network, command.block.span)

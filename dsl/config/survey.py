@@ -1,0 +1,69 @@
+"""Goes through a config's commands without running them: checks their keys and builds their networks."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from brainc.dsl import limits
+from brainc.dsl.config.config import Command, Config
+from brainc.dsl.config.validation import Validator
+from brainc.dsl.diagnostics import Diagnostic, Error, suggest
+from brainc.dsl.findings import Entry, Findings, Note
+from brainc.dsl.graph import Network, Node
+from brainc.dsl.models import MissingModel
+
+
+def survey(config: Config, *, first_only: bool = False) -> Findings:
+    """Raises `Error` with the faults of all commands; with `first_only`, of those up to the first network."""
+    validator, entries, names = Validator(config), [], []
+    validator.report(config.warnings)
+    validator.values(config.top)
+    with validator.collecting():
+        names = list(dict.fromkeys(config.command_names()))
+    for name in names[: limits.INCLUDES]:
+        with validator.collecting():
+            entries.append(_entry(config, config.command(name), validator))
+        if first_only and entries and entries[-1].network:
+            break
+    idle = []
+    with validator.collecting():
+        run = {name.lower() for name in names}
+        idle = [name for name in config.defined_commands() if name.lower() not in run]
+    validator.top_level([*names, *idle], complete=len(entries) == len(names))
+
+    found = sorted(validator.found.values(), key=lambda diagnostic: diagnostic.severity)
+    if found and found[0].severity == "error":
+        raise Error(*found[: limits.ERRORS])
+    notes = list(validator.notes)
+    if idle and not first_only:
+        notes.append(Note(f"not in `command`, and so not checked: {', '.join(idle[:20])}"))
+    return Findings(entries, found, notes, config.top.get("precision", "float"), is_config=True)
+
+
+def _entry(config: Config, command: Command, validator: Validator) -> Entry:
+    try:
+        network = config.network(command)
+    except MissingModel as missing:
+        message = f"`{command.name}` is passed over: its model `{missing.path}` is not there yet"
+        validator.notes[Note(message, missing.diagnostics[0].span)] = None
+        return Entry(command.name, command.actions, None)
+    finally:
+        if command.actions:
+            validator.block(command.block)
+    validator.report(map(config.explain, network.warnings))
+    named = {key: _named(command, key, network, validator) for key in ("outputNodeNames", "evalNodeNames")}
+    groups = network.groups
+    outputs = named["outputNodeNames"] or groups["output"] or [*groups["criterion"], *groups["evaluation"]]
+    return Entry(command.name, command.actions, replace(network, groups=groups | {"output": [*dict.fromkeys(outputs)]}))
+
+
+def _named(command: Command, key: str, network: Network, validator: Validator) -> list[Node]:
+    setting = command.block.find(key) if key in command.block.section.kinds else None
+    known, nodes = network.aliases | network.by_name, []
+    for item in dict.fromkeys(setting.items()) if setting and command.block.get(key) else ():
+        if item.text in known:
+            nodes.append(known[item.text])
+        else:
+            message = f"the network has no node `{item.text[:100]}`, so `{key}` leaves it out"
+            validator.report([Diagnostic(message, item.span, help=suggest(item.text[:100], known), severity="warning")])
+    return nodes
