@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 
 from brainc.dsl import limits
 from brainc.dsl.axes import Axes, show_axis, widest
+from brainc.dsl.cycles import check_cycle
 from brainc.dsl.diagnostics import Diagnostic, Label
 from brainc.dsl.graph import UNTYPED, Node
 from brainc.dsl.ops.base import Fault, is_known, is_parameter
@@ -100,10 +101,9 @@ class _Inference:
         members = set(cycle)
         if any(x.type is UNTYPED and x.op.has_value for node in cycle for x in node.inputs if x not in members):
             return False
-        for node in cycle:
-            if node.op.late and members.intersection(node.inputs[1:]):
-                self._report(node, Fault("has an initial state that depends on the recurrence itself"))
-                return False
+        if fault := check_cycle(cycle):
+            self.errors.append(fault)
+            return False
         while True:
             inferred = self._inferences
             typed = self._estimate(cycle, members) and self._confirm(cycle)
@@ -163,10 +163,7 @@ class _Inference:
             labels.append(Label(operand.span, f"`{operand.describe()}` is {show_shape(operand.type.shape)}{where}"))
             if (user := self._inferred_by.get(operand, node)) is not node:
                 labels.append(Label(user.span, f"`{operand.describe()}` got its shape here"))
-        entry = node.site.entry  # the names of the library's inner nodes mean little to the user
-        name = entry.path if entry and entry.path and not node.top_level else node.name
-        name = name if len(name) <= 60 else name[:57] + "..."
-        self.errors.append(node.site.diagnostic(f"in `{name}`, `{node.title}` {fault.message}", labels, fault.help))
+        self.errors.append(fault.diagnostic(node, labels))
 
     def report_unknown(self) -> None:
         for node in self._position:

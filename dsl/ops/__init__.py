@@ -1,8 +1,23 @@
 """The operations that a node can have, by CNTK's names for them."""
 
-from brainc.dsl.ops import elementwise, leaves, products, reductions, sequences, views
+from brainc.dsl.ops import (
+    convolution,
+    criteria,
+    crop,
+    elementwise,
+    leaves,
+    normalization,
+    pooling,
+    products,
+    reductions,
+    sequences,
+    stacks,
+    views,
+)
 from brainc.dsl.ops.base import Op
 
-OPS: dict[str, Op] = {
-    op.name: op for module in (leaves, elementwise, views, reductions, products, sequences) for op in module.OPS
-}
+_MODULES = (
+    *(leaves, elementwise, views, crop, reductions, products, sequences),
+    *(convolution, pooling, normalization, criteria, stacks),
+)
+OPS: dict[str, Op] = {op.name: op for module in _MODULES for op in module.OPS}

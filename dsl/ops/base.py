@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from brainc.dsl.axes import Axes
+from brainc.dsl.diagnostics import Diagnostic, Label
 from brainc.dsl.graph import Node
 from brainc.dsl.ops.kinds import Field
 from brainc.dsl.types import Shape, Type
+
+if TYPE_CHECKING:
+    from fractions import Fraction
+
+# For each of the first two axes, a scale and a shift: cell i of a node lies at scale * i + shift in its input.
+Coordinates = tuple[tuple["Fraction | int", "Fraction | int"], ...]
+SAME_PLACE: Coordinates = ((1, 0), (1, 0))
 
 
 class Fault(Exception):
@@ -21,9 +30,15 @@ class Fault(Exception):
         self.help = help
         self.about_axes = about_axes
 
+    def diagnostic(self, node: Node, labels: list[Label]) -> Diagnostic:
+        entry = node.site.entry  # the names of the library's inner nodes mean little to the user
+        name = entry.path if entry and entry.path and not node.top_level else node.name
+        name = name if len(name) <= 60 else name[:57] + "..."
+        return node.site.diagnostic(f"in `{name}`, `{node.title}` {self.message}", labels, self.help)
+
 
 class Op:
-    """An operation's signature and its rules. A further rule, such as a coordinate map, is a further method."""
+    """An operation's signature and its rules."""
 
     arity: tuple[int, int] = (1, 1)  # the fewest and the most inputs
     fields: Mapping[str, Field] = {}  # what it reads from its record, into `Node.options`
@@ -49,8 +64,29 @@ class Op:
         """In a cycle, the likely shape while some inputs are still unknown; () if there is no telling."""
         return ()
 
+    def coordinates(self, node: Node) -> Iterable[tuple[Node, Coordinates]]:
+        """The inputs in which the node's cells have a place. `Crop` follows these to find its offsets."""
+        return ()
+
+    def reads_whole(self, node: Node) -> Sequence[Node]:
+        """The inputs of which it needs all steps at once, and which therefore cannot be in a recurrence with it."""
+        return ()
+
     def __repr__(self) -> str:
         return self.name
+
+
+class SameShape(Op):
+    """An operation whose result is laid out like its first input."""
+
+    def infer(self, node: Node, axes: Axes) -> Type:
+        return Type(node.inputs[0].type.shape, node.inputs[0].type.axis)
+
+    def estimate(self, node: Node) -> Shape:
+        return node.inputs[0].type.shape
+
+    def coordinates(self, node: Node) -> Iterable[tuple[Node, Coordinates]]:
+        return aligned(node, node.inputs[:1])
 
 
 class Synonym(Op):
@@ -76,6 +112,30 @@ def is_parameter(node: Node) -> bool:
 
 def padded(shape: Shape, rank: int) -> Shape:
     return shape + (1,) * (rank - len(shape))
+
+
+def sized(partial: Shape, wanted: Shape) -> Shape:
+    """A parameter's shape with its zeros filled in, so that it holds as many values as `wanted` if it can."""
+    if partial.count(0) == 1 and len(partial) > 1:
+        missing, rest = divmod(math.prod(wanted), math.prod(filter(None, partial)))
+        if not rest:
+            return tuple(size or missing for size in partial)
+    if not any(partial):
+        return wanted
+    return tuple(size or other for size, other in zip(partial, padded(wanted, len(partial)), strict=False))
+
+
+def aligned(node: Node, operands: Iterable[Node]) -> list[tuple[Node, Coordinates]]:
+    """Those operands that have the node's first two axes, and are not a mere bias that stretches along them."""
+    plane = padded(node.type.shape, 2)[:2]
+    return [
+        (x, SAME_PLACE) for x in operands if padded(x.type.shape, 2)[:2] == plane and (x.type.axis or plane != (1, 1))
+    ]
+
+
+def require_static(operand: Node, role: str) -> None:
+    if operand.type.axis is not None:
+        raise Fault(f"needs {role} to be the same for all samples", operand, about_axes=True)
 
 
 def static_axis(operand: Node, axis: int) -> int:

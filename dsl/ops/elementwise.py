@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 
 from brainc.dsl.axes import Axes
 from brainc.dsl.graph import Node
-from brainc.dsl.ops.base import Fault, Op, Synonym, is_known, padded
+from brainc.dsl.ops.base import Coordinates, Fault, Op, SameShape, Synonym, aligned, is_known, padded
 from brainc.dsl.types import Shape, Type, show_shape
 
 
@@ -72,6 +72,16 @@ class Elementwise(Op):
     def estimate(self, node: Node) -> Shape:
         return _largest([operand.type.shape for operand in node.inputs if is_known(operand.type)])
 
+    def coordinates(self, node: Node) -> Iterable[tuple[Node, Coordinates]]:
+        return aligned(node, node.inputs)
+
+
+class Trace(SameShape):
+    def infer(self, node: Node, axes: Axes) -> Type:
+        help = "to see a node's values, name it with `brainc run --node`"
+        axes.warn(node, f"`{node.title}` passes its input on, but prints nothing", [], help)
+        return node.inputs[0].type
+
 
 _UNARY = (
     "Abs Acos Asin Asinh Atanh Cosh Cosine Sin Sinh Exp Log Sqrt Reciprocal Negate Floor Sigmoid Tanh "
@@ -89,4 +99,5 @@ OPS = (
     *(Synonym(name, _ELEMENT_TIMES) for name in ("Scale", "DiagTimes", "ColumnElementTimes", "RowElementTimes")),
     Elementwise("If", 3),
     Elementwise("Clip", 3),
+    Trace("Trace"),
 )

@@ -106,4 +106,12 @@ class TransposeTimes(Op):
         return (math.prod(left[1:]),) if left else ()
 
 
-OPS = (Times("Times"), TransposeTimes("TransposeTimes"))
+class KhatriRaoProduct(Op):
+    arity = (2, 2)
+
+    def infer(self, node: Node, axes: Axes) -> Type:
+        a, b = node.inputs
+        return Type((a.type.size * b.type.size,), axes.meet(node, a, b))
+
+
+OPS = (Times("Times"), TransposeTimes("TransposeTimes"), KhatriRaoProduct("KhatriRaoProduct"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from brainc.dsl import limits
@@ -9,7 +10,7 @@ from brainc.dsl.axes import Axes
 from brainc.dsl.diagnostics import suggest
 from brainc.dsl.graph import Node
 from brainc.dsl.ops import kinds
-from brainc.dsl.ops.base import Op, Synonym, require_dynamic, static_axis
+from brainc.dsl.ops.base import Coordinates, Op, SameShape, Synonym, aligned, require_dynamic, static_axis
 from brainc.dsl.ops.kinds import Field, signature
 from brainc.dsl.types import PER_SEQUENCE, Type
 
@@ -52,8 +53,14 @@ class ReduceElements(Op):
         shape = tuple(1 if i in reduced else size for i, size in enumerate(x.type.shape) if keep or i not in reduced)
         return Type(shape or (1,), {None: x.type.axis, "sequence": PER_SEQUENCE, "batch": None}[over])
 
+    def coordinates(self, node: Node) -> Iterable[tuple[Node, Coordinates]]:
+        return () if {0, 1}.intersection(node.attrs["axes"]) else aligned(node, node.inputs)
 
-class Softmax(Op):
+    def reads_whole(self, node: Node) -> Sequence[Node]:
+        return node.inputs if node.options["axis"] in _WORDS else ()
+
+
+class Softmax(SameShape):
     fields = signature(axis=Field(kinds.optional(kinds.whole(0, limits.RANK)), None, own=True))
 
     def infer(self, node: Node, axes: Axes) -> Type:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from brainc.dsl.axes import Axes, is_sequence
 from brainc.dsl.diagnostics import Label
 from brainc.dsl.graph import Node
 from brainc.dsl.ops import kinds
-from brainc.dsl.ops.base import Fault, Op, is_known, padded, require_dynamic
+from brainc.dsl.ops.base import Fault, Op, SameShape, is_known, padded, require_dynamic
 from brainc.dsl.ops.elementwise import completed
 from brainc.dsl.ops.kinds import Field, signature
 from brainc.dsl.types import PER_SEQUENCE, Shape, Type, show_shape
@@ -33,6 +33,9 @@ class Where(Op):
         (weights,) = node.inputs
         _require_scalars(weights, "condition")
         return Type((1,), axes.axis(axes.representative(weights), f"Where({weights.describe()})", node))
+
+    def reads_whole(self, node: Node) -> Sequence[Node]:
+        return node.inputs
 
 
 class PackedIndex(Op):
@@ -58,6 +61,9 @@ class GatherPacked(Op):
         _check_target(node, index, source, axes)
         return replace(source.type, axis=index.type.axis)
 
+    def reads_whole(self, node: Node) -> Sequence[Node]:
+        return node.inputs[1:]
+
 
 class ScatterPacked(Op):
     arity = (3, 3)
@@ -70,8 +76,11 @@ class ScatterPacked(Op):
         axes.meet(node, index, source)
         return replace(source.type, axis=layout.type.axis)
 
+    def reads_whole(self, node: Node) -> Sequence[Node]:
+        return node.inputs
 
-class ReconcileDynamicAxis(Op):
+
+class ReconcileDynamicAxis(SameShape):
     arity = (2, 2)
 
     def infer(self, node: Node, axes: Axes) -> Type:
@@ -80,11 +89,8 @@ class ReconcileDynamicAxis(Op):
             require_dynamic(layout)
         return replace(data.type, axis=layout.type.axis)
 
-    def estimate(self, node: Node) -> Shape:
-        return node.inputs[0].type.shape
 
-
-class TimeSlice(Op):
+class TimeSlice(SameShape):
     fields = signature(beginIndex=Field(kinds.whole()), endIndex=Field(kinds.whole()))
 
     def prepare(self, node: Node) -> None:
@@ -100,14 +106,20 @@ class TimeSlice(Op):
         node.attrs = {"begin": begin, "end": end}
         return replace(x.type, axis=axes.axis((x.type.axis, begin, end), f"{x.describe()}[{begin}:{end or ''}]", node))
 
+    def reads_whole(self, node: Node) -> Sequence[Node]:
+        return node.inputs
 
-class SequenceEnd(Op):
+
+class SequenceEnd(SameShape):
     def infer(self, node: Node, axes: Axes) -> Type:
         require_dynamic(*node.inputs)
         return replace(node.inputs[0].type, axis=PER_SEQUENCE)
 
+    def reads_whole(self, node: Node) -> Sequence[Node]:
+        return node.inputs
 
-class Delay(Op):
+
+class Delay(SameShape):
     """`shape` only starts inference off in a cycle. As in CNTK, the input decides."""
 
     arity = (1, 2)

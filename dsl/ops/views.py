@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 from brainc.dsl import limits
 from brainc.dsl.axes import Axes
 from brainc.dsl.graph import Node
 from brainc.dsl.ops import kinds
-from brainc.dsl.ops.base import Fault, Op, padded, static_axis
+from brainc.dsl.ops.base import Coordinates, Fault, Op, aligned, padded, static_axis
 from brainc.dsl.ops.elementwise import PASS, broadcast
 from brainc.dsl.ops.kinds import Field, signature
 from brainc.dsl.ops.sequences import TIME_SLICE
 from brainc.dsl.types import Shape, Type, show_shape
-
-_OFFSET = kinds.optional(kinds.whole(0))
 
 
 class Reshape(Op):
@@ -42,6 +41,9 @@ class Reshape(Op):
 
     def estimate(self, node: Node) -> Shape:
         return () if node.options.get("beginAxis") or node.options.get("endAxis") else node.options["dims"]
+
+    def coordinates(self, node: Node) -> Iterable[tuple[Node, Coordinates]]:
+        return aligned(node, node.inputs)
 
 
 def _filled(dims: Shape, old: Shape, x: Node) -> Shape:
@@ -104,6 +106,9 @@ class Slice(Op):
         node.attrs = {"axis": axis, "begin": begin, "end": end}
         return Type((*shape[:axis], end - begin, *shape[axis + 1 :]), x.type.axis)
 
+    def coordinates(self, node: Node) -> Iterable[tuple[Node, Coordinates]]:
+        return [(node.inputs[0], tuple((1, node.attrs["begin"] * (axis == node.attrs["axis"])) for axis in (0, 1)))]
+
 
 class RowStack(Op):
     arity = (1, limits.ARRAY_LENGTH)
@@ -115,6 +120,9 @@ class RowStack(Op):
         shape[axis] = sum(padded(x.type.shape, axis + 1)[axis] for x in node.inputs)
         node.attrs = {"axis": axis}
         return Type(tuple(shape), axes.meet(node, *node.inputs))
+
+    def coordinates(self, node: Node) -> Iterable[tuple[Node, Coordinates]]:
+        return aligned(node, node.inputs)
 
 
 class RowRepeat(Op):
@@ -135,33 +143,8 @@ class TransposeDimensions(Op):
         node.attrs = {"axis1": a, "axis2": b}
         return Type(tuple(shape), x.type.axis)
 
-
-class Crop(Op):
-    arity = (2, 4)
-    fields = signature(xOffset=Field(_OFFSET, None), yOffset=Field(_OFFSET, None))
-
-    def prepare(self, node: Node) -> None:
-        if None in node.options.values():
-            message = "needs both offsets: finding them from the network is not supported yet"
-            raise Fault(message, help="give them, as in `Crop (x, like, xOffset=0, yOffset=0)`")
-        if len(node.inputs) > 2:
-            raise Fault("takes offsets or ancestors, not both")
-
-    def infer(self, node: Node, axes: Axes) -> Type:
-        (x, like), offsets = node.inputs, (node.options["xOffset"], node.options["yOffset"])
-        for operand in node.inputs:
-            if len(operand.type.shape) < 2:
-                raise Fault(f"needs at least two axes, and `{operand.describe()}` has one", operand)
-        for axis, (offset, size, room) in enumerate(zip(offsets, like.type.shape, x.type.shape, strict=False)):
-            if offset + size > room:
-                message = (
-                    f"reaches outside {show_shape(x.type.shape)} on axis {axis + 1}: {offset} + {size} exceeds {room}"
-                )
-                raise Fault(
-                    message, x, like, help=f"`{'xy'[axis]}Offset` can be at most {room - size}" * (size <= room)
-                )
-        node.attrs = {"offsets": offsets}
-        return Type(like.type.shape[:2] + x.type.shape[2:], x.type.axis)
+    def coordinates(self, node: Node) -> Iterable[tuple[Node, Coordinates]]:
+        return aligned(node, node.inputs) if min(node.attrs.values()) > 1 else ()
 
 
 _RESHAPE, _ROW_STACK = Reshape("Reshape"), RowStack("RowStack")
@@ -173,5 +156,4 @@ OPS = (
     _ROW_STACK,
     RowRepeat("RowRepeat"),
     TransposeDimensions("TransposeDimensions"),
-    Crop("Crop"),
 )

@@ -1,0 +1,149 @@
+"""Convolution and its transpose. Every axis has windows, the channels too; the maps multiply the last axis."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from brainc.dsl.axes import Axes
+from brainc.dsl.graph import Node
+from brainc.dsl.ops import kinds
+from brainc.dsl.ops.base import Coordinates, Fault, Op, is_known, require_static, sized
+from brainc.dsl.ops.kinds import Field, signature
+from brainc.dsl.ops.windows import (
+    GEOMETRY,
+    Setting,
+    Window,
+    channels_first,
+    extended,
+    per_axis,
+    place,
+    settings,
+    window_coordinates,
+)
+from brainc.dsl.types import Shape, Type, show_shape
+
+
+def sliding_axes(windows: Sequence[Window]) -> int:
+    """The number of leading axes along which the kernel moves. Each later axis has one window, as channels do."""
+    count = len(windows)
+    while count and windows[count - 1].number == 1 and windows[count - 1].reach == windows[count - 1].kernel:
+        count -= 1
+    return count
+
+
+class Convolution(Op):
+    arity = (2, 2)
+    fields = signature(
+        **GEOMETRY,
+        mapCount=Field(per_axis(kinds.whole(0)), (0,)),
+        dimSharing=Field(per_axis(kinds.flag), (True,)),
+        dimDilation=Field(per_axis(kinds.whole(1)), (1,)),
+        transpose=Field(kinds.flag, False),
+        dimOutputShape=Field(kinds.optional(kinds.shape), None),
+    )
+
+    def prepare(self, node: Node) -> None:
+        if any(count != 1 for count in node.options["mapCount"][:-1]):
+            raise Fault("can put its maps only on the last axis", help="give `mapDims` as one number")
+
+    def offer(self, node: Node) -> Iterator[tuple[Node, Shape]]:
+        weights, x = node.inputs
+        given = weights.type.shape
+        if is_known(x.type) and not is_known(weights.type):
+            kernel = tuple(setting.kernel for setting in settings(node.options, x, _planar(node, x.type.shape)))
+            if len(given) > len(kernel) + 1 and 0 in given[len(kernel) :]:
+                help = f"reshape it to ({':'.join(map(str, x.type.shape))}:1) if it has one channel"
+                raise Fault(f"finds no axis of channels in {show_shape(x.type.shape)}", x, weights, help=help)
+            if maps := _maps(node) or given[0 if len(given) == 2 else -1]:
+                yield weights, sized(given, (maps, math.prod(kernel)) if len(given) == 2 else (*kernel, maps))
+
+    def infer(self, node: Node, axes: Axes) -> Type:
+        weights, x = node.inputs
+        require_static(weights, "its weights")
+        shape, transposed = _planar(node, x.type.shape), node.options["transpose"]
+        asked = settings(node.options, x, shape)
+        kernel = tuple(setting.kernel for setting in asked)
+        maps = _maps(node) or max(weights.type.size // math.prod(kernel), 1)
+        if weights.type.size != math.prod(kernel) * maps:
+            message = f"needs weights of {show_shape((*kernel, maps))}, not {show_shape(weights.type.shape)}"
+            raise Fault(message, weights, x, help="they are (kernel : channels : maps), and a 0 is inferred")
+        wanted = node.options["dimOutputShape"]
+        wanted = _planar(node, wanted) if wanted and any(wanted) else None
+        if transposed:
+            windows = _transposed_windows(asked, shape, maps, wanted, x)
+            result = tuple(window.size for window in windows)
+        else:
+            windows = [place(*pair, axis, x) for axis, pair in enumerate(zip(asked, shape, strict=True))]
+            result = (*(window.number for window in windows[:-1]), windows[-1].number * maps)
+        if wanted and wanted != result:
+            raise Fault(f"gives {show_shape(result)}, and not the `outputShape` {show_shape(wanted)}", x)
+        _require_supported(node, windows)
+        if channels_first(node):  # the legacy layout pads half a kernel in front, whatever the stride
+            for axis in (0, 1):
+                if asked[axis].automatic:
+                    windows[axis] = windows[axis]._replace(start=-(windows[axis].reach // 2))
+            result = (result[2], *result[:2])
+        node.attrs = {
+            "windows": windows,
+            "maps": maps,
+            "transpose": transposed,
+            "channelsFirst": channels_first(node),
+        }
+        return Type(result, x.type.axis)
+
+    def coordinates(self, node: Node) -> Iterator[tuple[Node, Coordinates]]:
+        return window_coordinates(node, node.inputs[1], transposed=node.options["transpose"])
+
+
+def _planar(node: Node, shape: Shape) -> Shape:
+    if not channels_first(node):
+        return shape
+    if len(shape) != 3:
+        raise Fault(f"needs (channels : width : height) for the layout 'HWC', not {show_shape(shape)}", node.inputs[1])
+    return (*shape[1:], shape[0])
+
+
+def _maps(node: Node) -> int:
+    """The number of kernels, or 0 if only the weights can tell."""
+    count: int = node.options["mapCount"][-1]
+    return count or (_planar(node, node.inputs[1].type.shape)[-1] if node.options["transpose"] else 0)
+
+
+def _transposed_windows(asked: list[Setting], shape: Shape, maps: int, wanted: Shape | None, x: Node) -> list[Window]:
+    """The windows of the convolution that would turn the result into `shape`."""
+    if shape[-1] % maps:
+        raise Fault(f"is set up for {maps} input channels, but its input has {shape[-1]}", x)
+    if wanted and len(wanted) != len(shape):
+        raise Fault(f"needs an `outputShape` with {len(shape)} axes, channels included, not {show_shape(wanted)}", x)
+    numbers, channels = (*shape[:-1], shape[-1] // maps), asked[-1].kernel
+    if numbers[-1] == 1 and (not wanted or wanted[-1] == channels):
+        asked = [*asked[:-1], Setting(channels, channels, 1, False, 0, 0)]  # padding is not meant for the channels
+    windows = []
+    for axis, (setting, number) in enumerate(zip(asked, numbers, strict=True)):
+        last = 1 if setting.automatic else setting.reach - setting.lower - setting.upper
+        least = (number - 1) * setting.stride + last
+        if least < 1:
+            raise Fault(f"has so much padding on axis {axis + 1} that no values are left", x)
+        most = least + (setting.stride - 1) * (setting.automatic or not (setting.lower or setting.upper))
+        if wanted and not least <= wanted[axis] <= most:
+            sizes = f"{least} to {most}" if most > least else f"{least}"
+            message = f"cannot give the `outputShape` {show_shape(wanted)}: axis {axis + 1} can have {sizes} values"
+            raise Fault(message, x)
+        windows.append(place(setting, wanted[axis] if wanted else least, axis, x))
+    return windows
+
+
+def _require_supported(node: Node, windows: list[Window]) -> None:
+    x, listed = node.inputs[1], len(node.options["kernelShape"])
+    sharing = extended(node.options["dimSharing"], listed, (True,) * len(windows), "`sharing`", x)
+    if any(window.number > 1 and not shared for window, shared in zip(windows, sharing, strict=True)):
+        help = "use `sharing=true`; for weights that differ by position, use `Times` or `.*`"
+        raise Fault("with `sharing=false` is not supported", help=help)
+    moving = [w for w in windows[: sliding_axes(windows)] if (w.size, w.kernel, w.number) != (1, 1, 1)]
+    if len(moving) > 3:
+        help = "a kernel that lists the channels slides along them too, if they are padded; leave them out of it"
+        raise Fault(f"slides along {len(moving)} axes, and at most 3 are supported", x, help=help)
+
+
+OPS = (Convolution("Convolution"),)
