@@ -30,6 +30,8 @@ from brainc.dsl.values import (
     member_path,
 )
 
+_NAMELESS = "the function"
+
 
 class Evaluator(Machine):
     """Each method that evaluates gives a value, or a task for it; either may be yielded."""
@@ -168,8 +170,7 @@ class Evaluator(Machine):
 
     def _apply(self, apply: syntax.Apply, scope: Record, path: str) -> Task:
         function = yield self.evaluate(apply.callee, scope, path)
-        written = apply.callee.member if isinstance(apply.callee, syntax.Select) else apply.callee
-        name = written.name if isinstance(written, syntax.Name) else "the function"
+        name = _name_of(apply.callee)
         if not isinstance(function, Function):
             help = "a bracket after a value is a call, even on the next line; a `;` ends the definition before it"
             raise self.fail(f"{kind_of(function)} cannot be called", self.at(apply, scope), help=help)
@@ -183,6 +184,8 @@ class Evaluator(Machine):
             arguments[parameter] = Thunk(value, scope, member_path(path, parameter), parameter)
         self.steps += len(arguments) >> 2
         call = Call(name, apply.place, scope.call, path)
+        if apply.place.source.library and type(apply.callee) is not syntax.Name:
+            call = _as_written(function, Call("_" + name, apply.place, scope.call, path) if name == _NAMELESS else call)
         if call.depth > limits.CALL_DEPTH:
             message = f"calls of `{name}` are nested deeper than the limit of {limits.CALL_DEPTH:,}"
             raise self.abort(message, self.at(apply, scope), "a recursion may be missing its end")
@@ -199,10 +202,11 @@ class Evaluator(Machine):
         self, first: Function, second: Function, arguments: dict[str, Thunk], call: Call, path: str
     ) -> Task:
         inner_path = member_path(path, "arg")
-        inner = syntax.Deferred(lambda: self._enter(first, arguments, call, inner_path), call.place)
+        first_call = _as_written(first, call)
+        inner = syntax.Deferred(lambda: self._enter(first, arguments, first_call, inner_path), call.place)
         (parameter,) = second.head.definition.required
         result = Thunk(inner, Record({}, None, call.caller), inner_path, parameter)
-        return (yield self._enter(second, {**second.head.defaults, parameter: result}, call, path))
+        return (yield self._enter(second, {**second.head.defaults, parameter: result}, _as_written(second, call), path))
 
     def _mismatch(self, name: str, function: Closure, apply: syntax.Apply, scope: Record) -> Failed:
         required = function.definition.required
@@ -248,6 +252,23 @@ class Evaluator(Machine):
             return Thunk(apply, scope, item_path(path, index))
 
         return Array(range(first, last + 1), item)
+
+
+def _name_of(callee: syntax.Expression) -> str:
+    """`f` for `f`, `r.f` and the layer `f {10}`."""
+    while isinstance(callee, syntax.Apply):
+        callee = callee.callee
+    written = callee.member if isinstance(callee, syntax.Select) else callee
+    return written.name if isinstance(written, syntax.Name) else _NAMELESS
+
+
+def _as_written(function: Function, call: Call) -> Call:
+    """A layer that `Sequential` or `>>` calls is called, as far as messages go, where the user wrote the layer."""
+    if isinstance(function, Closure) and function.definition.place.source.library:
+        maker = function.scope.call and function.scope.call.users
+        if maker and maker is not call.users:
+            return Call(maker.function, maker.place, call, call.path)
+    return call
 
 
 _RULES: dict[type, Callable[[Evaluator, Any, Record, str], Value]] = {

@@ -138,6 +138,8 @@ def edit(fields: Fields) -> Task:
     names = {node.name for node in nodes}
     wanted = (*model.assembly.aliases, *(model.nodes[node] for node in edits if node.top_level))
     aliases = {name: earlier[name] for name in wanted if name not in names and earlier.get(name) in present}
+    short = {node.name.rpartition(".")[2]: node for node in added if node in present}  # `p.out` is also `out`
+    aliases |= {name: node for name, node in short.items() if name.isidentifier() and name not in (*names, *aliases)}
     return Model(Assembly(roots, groups, aliases, []), nodes, fields.site, fields.path)
 
 

@@ -6,7 +6,7 @@ import math
 import re
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from brainc.dsl import actions, limits, models, syntax
 from brainc.dsl.diagnostics import suggest
@@ -16,7 +16,7 @@ from brainc.dsl.machine import Task
 from brainc.dsl.operators import divide
 from brainc.dsl.ops import kinds
 from brainc.dsl.render import printable
-from brainc.dsl.values import Array, Record, Value, kind_of, show_number
+from brainc.dsl.values import Array, Function, Record, Value, kind_of, show_number
 
 if TYPE_CHECKING:
     from brainc.dsl.evaluator import Evaluator
@@ -96,7 +96,9 @@ def _string_function(fields: Fields) -> Task:
 
 
 def _numeric_function(fields: Fields) -> Task:
-    what = yield fields.read("what", kinds.choice("Length", "Mod", "IntDiv", "Floor"))
+    what = yield fields.read("what", kinds.choice("Length", "Mod", "IntDiv", "Floor", "Count"))
+    if what == "Count":
+        return float(len((yield fields.evaluator.leaves(fields.thunk("arg")))))
     if what == "Length":
         value = yield fields.value("arg")
         if not isinstance(value, str | Array):
@@ -114,7 +116,7 @@ def _numeric_function(fields: Fields) -> Task:
 
 
 def _compare_function(fields: Fields) -> Task:
-    tests = {"IsArray": Array, "IsDouble": float, "IsBool": bool}
+    tests: dict[str, Any] = {"IsArray": Array, "IsDouble": float, "IsBool": bool, "IsFunction": Function}
     what = yield fields.read("what", kinds.choice("IsSameObject", *tests))
     value = yield fields.value("args")
     if what in tests:

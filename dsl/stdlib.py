@@ -22,22 +22,14 @@ _FOLDER = os.path.join(os.path.dirname(__file__), "library")
 
 # CNTK's functions, records and operations that brainc does not have.
 _UNBUILT = """
-    AveragePooling AveragePoolingLayer BatchNormalization BatchNormalizationLayer BFF BilinearUpsamplingLayer
-    ClassBasedCrossEntropyWithSoftmax ClassificationError CNTK2 ColumnwiseCrossProduct Convolution ConvolutionalLayer
-    ConvolutionTranspose ConvolutionTransposeLayer CosDistance CosDistanceWithNegativeSamples CrossEntropy
-    CrossEntropyWithSoftmax DelayLayer DenseLayer Dropout EditDistanceError Embedding EmbeddingLayer EnvironmentInput
-    EpochAccumulator ErrorPrediction FeatureMVNLayer ForwardBackward GMMLogLikelihood InvStdDev KhatriRaoProduct
-    LabelsToGraph LambdaRank LatticeSequenceWithSoftmax LayerNormalizationLayer LayerStack LinearLayer Logistic
-    LogPrior LogPriorLayer MatrixL1Reg MatrixL2Reg MaxPooling MaxPoolingLayer MaxUnpooling MaxUnpoolingLayer Mean
-    MeanVarNorm MergeBinary NDCG1Eval OptimizedRNNStack Parallel PerDimMeanVarDeNormalization
-    PerDimMeanVarNormalization Pooling QuantizedTimes RandomSample RandomSampleInclusionFrequency RecurrentLSTMLayer
-    RecurrentLSTMLayerStack RNNStack ROIPooling SBFF Sequential Shift SquareError StabilizerLayer TimeReverse Trace
-    WeightedLogistic BS.Network BS.Parameters BS.RNNs BS.Seq2Seq BS.Sequences.FoldL BS.Sequences.FoldR
+    ClassBasedCrossEntropyWithSoftmax CosDistanceWithNegativeSamples EditDistanceError EnvironmentInput ForwardBackward
+    GMMLogLikelihood LabelsToGraph LambdaRank LatticeSequenceWithSoftmax NDCG1Eval QuantizedTimes RandomSample
+    RandomSampleInclusionFrequency Shift TimeReverse CNTK2.GetRandomSample CNTK2.GetInclusionFrequency
 """
 
 
 def is_unbuilt(name: str) -> bool:
-    return name in _UNBUILT.split()
+    return name in _UNBUILT.split() and name not in definitions()
 
 
 @cache
