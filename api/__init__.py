@@ -8,9 +8,10 @@ from brainc.dsl.diagnostics import Error
 
 if TYPE_CHECKING:
     from brainc._module import Module, compile
+    from brainc._streaming import Stream
     from brainc._tensors import Packed
 
-__all__ = ["Error", "Module", "Packed", "compile"]
+__all__ = ["Error", "Module", "Packed", "Stream", "compile"]
 
 
 def __getattr__(name: str) -> Any:

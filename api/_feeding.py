@@ -16,7 +16,7 @@ from brainc.formats.data import Csr, Samples
 from brainc.formats.initial import initial_value
 from brainc.formats.parameters import read_parameters
 from brainc.lowering.context import shape_of
-from brainc.lowering.lower import PARAMETER
+from brainc.lowering.lower import PARAMETER, STATISTICS
 from brainc.lowering.sparse import entries_axis
 from brainc.lowering.values import Axis, DType
 from brainc.runtime.frame import TORCH_TYPES
@@ -84,12 +84,21 @@ def stored_parameters(
     network: Network, path: str | PathLike[str], precision: DType, warn: Callable[[Diagnostic], None]
 ) -> dict[str, np.ndarray]:
     """A parameter file's values, by node name. The file may use any of a node's top-level names."""
-    named = {name: n for name, n in (network.by_name | network.aliases).items() if n.op.name == PARAMETER}
+    named = {
+        name: n for name, n in (network.by_name | network.aliases).items() if n.op.name in (PARAMETER, *STATISTICS)
+    }
     values = read_parameters(path, {name: shape_of(n) for name, n in named.items()}, host_type(precision), warn)
     return {named[name].name: value for name, value in values.items()}
 
 
+def no_value(node: Node, help: str) -> Error:
+    message = f"`{node.name}` is the {node.op.name} of the training data, and has not been given a value"
+    return Error(Diagnostic(message, node.span, help=help))
+
+
 def parameter_tensor(node: Node, given: Mapping[str, np.ndarray], precision: DType, device: torch.device) -> Tensor:
+    if node.op.name in STATISTICS and node.name not in given:
+        raise no_value(node, "give it under this name in the file of --params")
     try:
         value = (
             given[node.name] if node.name in given else initial_value(node.type.shape, node.attrs, host_type(precision))

@@ -4,27 +4,33 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from brainc._feeding import bind, parameter_tensor, stored_parameters
+from brainc._feeding import bind, no_value, parameter_tensor, stored_parameters
 from brainc._selection import Selection, choose_outputs, is_learnable
+from brainc._streaming import Stream
 from brainc._tensors import Packed, accept, as_sequences
 from brainc.dsl.diagnostics import Diagnostic, error, suggest
 from brainc.dsl.graph import Network
 from brainc.dsl.reader import parse_network, read_network
 from brainc.dsl.render import render
-from brainc.lowering.context import Feed
-from brainc.lowering.lower import INPUTS, PARAMETER, lower
-from brainc.lowering.values import PER_SEQUENCE, PRECISIONS, DType
+from brainc.lowering.build import stop_gradient
+from brainc.lowering.context import RANDOM_KEY, Feed, Mode, shape_of
+from brainc.lowering.lower import INPUTS, PARAMETER, STATISTICS, lower
+from brainc.lowering.strategies import STRATEGIES
+from brainc.lowering.values import PER_SEQUENCE, PRECISIONS, Axis, DType
 from brainc.runtime.autograd import Differentiable
 from brainc.runtime.backends import BACKENDS, Backend
 from brainc.runtime.frame import TORCH_TYPES
+from brainc.runtime.layout import Layout
 
-__all__ = ["Module", "Packed", "compile"]
+__all__ = ["Module", "Packed", "Stream", "compile"]
 
 _DTYPES = {TORCH_TYPES[dtype]: dtype for dtype in DType}
 
@@ -40,21 +46,29 @@ def compile(
     sparse_gradients: bool = False,
     cuda_graphs: bool | None = None,
     tune: bool = False,
+    dropout_rate: float = 0,
+    loop_strategy: str | None = None,
 ) -> Module:
     """Reads and checks a network. Kernels are generated and built at the first call.
 
     A string that holds `=` or a line break is the network's text, unless it ends in `.bs`. `docs/python.md`
     describes the options.
     """
-    for option, value, allowed in (("backend", backend, BACKENDS), ("precision", precision, tuple(PRECISIONS))):
+    if not 0 <= dropout_rate < 1:
+        raise error(f"the dropout rate is {dropout_rate}, and must be at least 0 and less than 1")
+    for option, value, allowed in (
+        ("backend", backend, BACKENDS),
+        ("precision", precision, tuple(PRECISIONS)),
+        ("loop strategy", loop_strategy or STRATEGIES[0], STRATEGIES),
+    ):
         if value not in allowed:
             raise error(f"there is no {option} `{value}`", help=f"choose one of {', '.join(allowed)}")
     network = _read(text_or_path)
     for warning in network.warnings:
         _warn(warning)
     chosen = choose_outputs(network, [outputs] if isinstance(outputs, str) else outputs, "`outputs=[...]`")
-    options = {"name": backend, "cuda_graphs": cuda_graphs, "tune": tune}
-    module = Module(Selection(network, chosen, PRECISIONS[precision]), params, options, sparse_gradients)
+    options = {"name": backend, "cuda_graphs": cuda_graphs, "tune": tune, "loop_strategy": loop_strategy}
+    module = Module(Selection(network, chosen, PRECISIONS[precision]), params, options, sparse_gradients, dropout_rate)
     return module if device is None else module.to(device)
 
 
@@ -62,6 +76,10 @@ def _read(source: str | PathLike[str]) -> Network:
     if isinstance(source, str) and ("\n" in source or ("=" in source and not source.endswith(".bs"))):
         return parse_network(source)
     return read_network(str(source))
+
+
+def _update_name(name: str) -> str:
+    return f"new {name}"
 
 
 def _warn(diagnostic: Diagnostic) -> None:
@@ -74,20 +92,29 @@ class Module(nn.Module):
     _brainc_like: Tensor
 
     def __init__(
-        self, selection: Selection, params: str | PathLike[str] | None, backend: dict[str, Any], sparse_gradients: bool
+        self,
+        selection: Selection,
+        params: str | PathLike[str] | None,
+        backend: dict[str, Any],
+        sparse_gradients: bool,
+        dropout_rate: float,
     ) -> None:
         super().__init__()
         self._selection, self._backend_options, self._sparse_gradients = selection, backend, sparse_gradients
-        self._inputs = selection.inputs
+        self._inputs, self._dropout_rate = selection.inputs, dropout_rate
+        self._has_modes = any(node.op.name in ("BatchNormalization", "Dropout") for node in selection.nodes)
         self._functions: dict[tuple[object, ...], Differentiable] = {}
         # Follows `.to(...)`, so that a network without parameters has a device and a precision too.
         self.register_buffer("_brainc_like", torch.empty(0, dtype=TORCH_TYPES[selection.precision]), persistent=False)
         given = stored_parameters(selection.network, params, selection.precision, _warn) if params else {}
-        self._homes: list[tuple[str, nn.Module, str]] = []
+        self._homes: dict[str, tuple[Any, str]] = {}
         for node in selection.network.nodes:
             if node.op.name == PARAMETER and not node.attrs["literal"] and not node.name.startswith("BS."):
                 tensor = parameter_tensor(node, given, selection.precision, self._brainc_like.device)
                 self._adopt(node.name, nn.Parameter(tensor) if is_learnable(node) else tensor)
+            elif node.op.name in STATISTICS:
+                value = given.get(node.name, np.full(shape_of(node), np.nan))
+                self._adopt(node.name, torch.tensor(value, dtype=self._brainc_like.dtype))
 
     def _adopt(self, name: str, tensor: Tensor) -> None:
         """Nests a dotted name in empty modules, so that `state_dict` is keyed by node name.
@@ -99,42 +126,70 @@ class Module(nn.Module):
         for part in path:
             home = home._modules.setdefault(part, nn.Module())
         (home._parameters if isinstance(tensor, nn.Parameter) else home._buffers)[leaf] = tensor
-        self._homes.append((name, home, leaf))
+        self._homes[name] = home, leaf
 
     def forward(self, /, **inputs: Any) -> dict[str, Any]:
+        return self._compute(inputs, None)
+
+    def stream(self) -> Stream:
+        """A function like this module that takes sequences in pieces, and carries recurrent state between them."""
+        return Stream(self)
+
+    def _compute(self, inputs: dict[str, Any], stream: Stream | None) -> dict[str, Any]:
         like = self._brainc_like
         if len(inputs) != len(self._inputs) or any(node.name not in inputs for node in self._inputs):
             self._check_names(inputs)
         fed = {node.name: accept(node, inputs[node.name], like.device, like.dtype) for node in self._inputs}
         tensors, layouts = bind(self._inputs, fed)
-        for name, home, leaf in self._homes:
+        for name, (home, leaf) in self._homes.items():
             tensor = home._parameters[leaf] if leaf in home._parameters else home._buffers[leaf]
             if tensor is None or tensor.device != like.device:
                 raise error(f"the parameter `{name}` is not on {like.device}, where the network is")
             tensors[name] = tensor
-        key = (like.device, like.dtype, *tensors, *(tensor.dtype for tensor in tensors.values()))
+        mode = self.training and self._has_modes, stream is not None
+        key = (like.device, like.dtype, *mode, *tensors, *(tensor.dtype for tensor in tensors.values()))
         if key not in self._functions:
-            feeds = {name: Feed(_DTYPES[tensors[name].dtype]) for name, _, _ in self._homes}
+            feeds = {name: Feed(_DTYPES[tensors[name].dtype]) for name in self._homes}
             feeds |= {name: Feed(_DTYPES[x.values.dtype], x.entries is not None) for name, x in fed.items()}
-            self._functions[key] = self._function(feeds)
+            self._functions[key] = self._function(feeds, Mode(mode[0], self._dropout_rate, mode[1]))
         function = self._functions[key]
+        if stream:
+            tensors |= stream._carried(layouts.sequences)
+        if mode[0] and self._dropout_rate:  # drawn from torch's generator, so that `torch.manual_seed` fixes it
+            tensors[RANDOM_KEY] = (torch.randint(2**31, (2,)) * torch.tensor([1, 0])).to(like.device, non_blocking=True)
         results: dict[str, Any] = function(tensors, layouts)
-        for name, value in function.lowering.outputs.items():
-            if value.axis and value.axis != PER_SEQUENCE:
-                on_axis = [inputs[n.name] for n in self._inputs if n.type.axis and n.type.axis.name == value.axis.name]
-                nested = next((x for x in on_axis if isinstance(x, Tensor) and x.is_nested), None)
-                packed = any(isinstance(x, Packed) for x in inputs.values())
-                if not on_axis or nested is not None or any(isinstance(x, Packed) for x in on_axis):
-                    offsets = nested.offsets() if nested is not None and nested.lengths() is None else None  # type: ignore[attr-defined]
-                    results[name] = as_sequences(results[name], layouts[value.axis], offsets, packed)
+        for name in function.lowering.updates:
+            update = results.pop(_update_name(name)).detach()
+            if name in self._homes:  # replaced, not overwritten: the backward pass may need the old value
+                home, leaf = self._homes[name]
+                home._buffers[leaf] = update.to(tensors[name].dtype).reshape(tensors[name].shape)
+            elif stream:
+                stream._state[name] = update
+        for name, tensor in results.items():
+            if (axis := function.lowering.outputs[name].axis) and axis != PER_SEQUENCE:
+                results[name] = self._as_given(tensor, axis, layouts[axis], inputs)
         return results
 
-    def _function(self, feeds: dict[str, Feed]) -> Differentiable:
+    def _as_given(self, values: Tensor, axis: Axis, layout: Layout, inputs: dict[str, Any]) -> Tensor | Packed:
+        """Sequences go back in the form in which they came."""
+        on_axis = [inputs[n.name] for n in self._inputs if n.type.axis and n.type.axis.name == axis.name]
+        nested: Any = next((x for x in on_axis if isinstance(x, Tensor) and x.is_nested), None)
+        if on_axis and nested is None and not any(isinstance(x, Packed) for x in on_axis):
+            return values
+        offsets = nested.offsets() if nested is not None and nested.lengths() is None else None
+        return as_sequences(values, layout, offsets, any(isinstance(x, Packed) for x in inputs.values()))
+
+    def _function(self, feeds: dict[str, Feed], mode: Mode) -> Differentiable:
         like, selection = self._brainc_like, self._selection
         if self._sparse_gradients and like.element_size() == 2:
             raise error("sparse gradients need float or double precision")
-        lowering = lower(selection.network, selection.outputs, _DTYPES[like.dtype], feeds)
+        for node in selection.nodes:
+            if node.op.name in STATISTICS and (home := self._homes[node.name])[0]._buffers[home[1]].isnan().any():
+                raise no_value(node, "give it in `params=`, or with `load_state_dict`")
+        lowering = lower(selection.network, selection.outputs, _DTYPES[like.dtype], feeds, mode)
+        updates = {_update_name(name): stop_gradient(value) for name, value in lowering.updates.items()}
         backend = Backend.choose(device=like.device, **self._backend_options)
+        lowering = replace(lowering, outputs=lowering.outputs | updates)
         return Differentiable(backend, lowering, sparse_gradients=self._sparse_gradients)
 
     def _check_names(self, inputs: dict[str, Any]) -> None:

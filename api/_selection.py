@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from brainc.dsl.diagnostics import error
 from brainc.dsl.graph import Network, Node
 from brainc.lowering.context import Feed
-from brainc.lowering.lower import INPUTS, PARAMETER, lower, needed_nodes
+from brainc.lowering.lower import INPUTS, PARAMETER, STATISTICS, lower, needed_nodes
 from brainc.lowering.rules.sources import is_constant
 from brainc.lowering.values import DType, Value
 
@@ -59,7 +59,8 @@ class Selection:
     def parameters(self, given: Iterable[str] = ()) -> list[Node]:
         """Those that need a buffer. A constant is compiled in, unless it is given another value."""
         given = set(given)
-        return [n for n in self.nodes if n.op.name == PARAMETER and (n.name in given or not is_constant(n))]
+        stored = [node for node in self.nodes if node.op.name in (PARAMETER, *STATISTICS)]
+        return [n for n in stored if n.name in given or n.op.name != PARAMETER or not is_constant(n)]
 
     def declared_feeds(self) -> dict[str, Feed]:
         """Indices stay in float32 beside half types, which cannot count past 256 or 2,048."""

@@ -22,12 +22,12 @@ def samples_for(values: Iterable[Value]) -> int:
 
 
 def _over_batch(node: Node) -> bool:
-    return node.attrs.get("over") == "batch" and node.inputs[0].type.axis is not None
+    return node.attrs.get("over") == "batch" and any(x.type.axis for x in node.inputs)
 
 
 def summand(node: Node) -> Node:
     """A node whose values have the same sum, from before any sum over the batch."""
-    while _over_batch(node) and node.attrs["reduction"] == "sum":
+    while _over_batch(node) and node.op.name == "ReduceElements" and node.attrs["reduction"] == "sum":
         node = node.inputs[0]
     return node
 
@@ -44,9 +44,9 @@ def why_whole(selection: Selection) -> str | None:
         index = 0 if gathers else 1 if node.op.name == "ScatterPacked" else None
         if any((x.op.name == "PackedIndex") != (i == index) for i, x in enumerate(node.inputs)):
             numbered.add(node)
-        if _over_batch(node) and node.attrs["reduction"] in ("argmin", "argmax"):
+        if _over_batch(node) and node.attrs["reduction"] in ("argmin", "argmax", "whole"):
             numbered.add(node)
-    return f"`{min(node.name for node in numbered)}` counts samples across the whole batch" if numbered else None
+    return f"`{min(node.name for node in numbered)}` relates samples across the whole batch" if numbered else None
 
 
 def passes(selection: Selection) -> list[list[Node]]:

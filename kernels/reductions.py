@@ -39,7 +39,9 @@ class Accumulator:
 
     def element(self, place: Place) -> list[str]:
         """The source's elements as states. Spare lanes are masked here, after the fused maps."""
-        mask = " & ".join(masks_of(coordinates := self.lanes.at(place)))
+        coordinates = self.lanes.at(place)
+        axis = "k" if isinstance(self.value.op, p.Reduce) else "row"  # lanes along other axes never meet
+        mask = " & ".join(masks_of(c for c in coordinates if axis in dict(c.extent)))
         blocks = [self.expressions.operand(x, place) for x in self.value.inputs]
         parts = [self.expressions.spanning(block, extent_of(coordinates)) for block in blocks]
         if mask:

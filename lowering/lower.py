@@ -19,6 +19,7 @@ from brainc.lowering.values import DType, Graph, Origin, Value, label
 
 INPUTS = ("InputValue", "SparseInputValue")
 PARAMETER = "LearnableParameter"
+STATISTICS = ("Mean", "InvStdDev")  # found by a pass over the training data, and then supplied like parameters
 INFERENCE = Mode()
 
 
@@ -36,7 +37,7 @@ def needed_nodes(network: Network, outputs: Iterable[Node], given: Collection[st
     needed = set(stack)
     while stack:
         node = stack.pop()
-        fresh = set() if node.name in given else set(node.inputs) - needed
+        fresh = set() if node.name in given or node.op.name in STATISTICS else set(node.inputs) - needed
         needed |= fresh
         stack.extend(fresh)
     return [node for node in network.nodes if node in needed]

@@ -76,7 +76,8 @@ class Executor:
         ]
         stages: list[Runnable] = []
         for loop, run in groupby(self.steps, lambda runnable: runnable.step.loop):
-            stages += [RepeatedSteps(loop, list(run))] if loop else run
+            steps = list(run)
+            stages += [RepeatedSteps(loop, steps)] if loop else steps
         self.segments = _segments([runnable for runnable in stages if not runnable.step.cached])
         self._setup = Segment([runnable for runnable in stages if runnable.step.cached], (), None)
         read = {value for runnable in self._setup.steps for value in runnable.step.reads}
