@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,6 +18,7 @@ from brainc.formats.data import Csr, Minibatch, Stream
 from brainc.formats.inputs import Source, open_inputs
 from brainc.lowering.context import Feed, shape_of
 from brainc.lowering.lower import INPUTS
+from brainc.lowering.values import DType
 from brainc.runtime.layout import Layouts
 
 Report = Callable[[Diagnostic], None]
@@ -25,16 +28,23 @@ def open_source(
     selection: Selection, specs: Sequence[str], aliases: Mapping[str, str], report: Report
 ) -> tuple[Selection, Source]:
     """Inputs that would only get a gradient of zeros are dropped from the selection if the files lack them."""
-    names = [node.name for node in selection.network.nodes if node.op.name in INPUTS]
+    network = selection.network
+    names = {name: node for name, node in (network.by_name | network.aliases).items() if node.op.name in INPUTS}
     for name in aliases:
         if name not in names:
             raise error(f"--alias names `{name}`, which is no input of the network", help=suggest(name, names))
 
+    aliases = {names[name].name: stream for name, stream in aliases.items()}
+    warn = cache(report)  # a second attempt meets the same things to warn of
+
     def opened(selection: Selection) -> Source:
         if selection.inputs and not specs:
             raise error(f"no data was given for `{selection.inputs[0].name}`", help="name a file with --input")
-        streams = [Stream(node.name, shape_of(node), node.type.sparse) for node in selection.inputs]
-        source = open_inputs(specs, streams, aliases=aliases, dtype=host_type(selection.precision), warn=report)
+        streams = [
+            Stream(node.name, shape_of(node), node.type.sparse, tuple(name for name in names if names[name] is node))
+            for node in selection.inputs
+        ]
+        source = open_inputs(specs, streams, aliases=aliases, dtype=host_type(selection.precision), warn=warn)
         next(source.minibatches(1))
         return source
 
@@ -53,6 +63,8 @@ class Supplier:
     ) -> None:
         self._inputs, self._device, precision = selection.inputs, device, selection.precision
         given = stored_parameters(selection.network, params, precision, report) if params else {}
+        for name, array in given.items():
+            _check_range(name, array, precision)
         nodes = selection.parameters(given)
         self.tensors = {node.name: parameter_tensor(node, given, precision, device) for node in nodes}
         self.random = [n.name for n in nodes if n.name not in given and n.attrs["init"] not in _NOT_RANDOM]
@@ -61,9 +73,21 @@ class Supplier:
             self.feeds[name] = replace(feed, sparse=isinstance(first.streams[name].data, Csr))
 
     def supply(self, minibatch: Minibatch) -> tuple[dict[str, Tensor], Layouts]:
+        for name, x in minibatch.streams.items():
+            _check_range(name, x.data.values if isinstance(x.data, Csr) else x.data, self.feeds[name].dtype)
         fed = {name: from_samples(x, self.feeds[name].dtype, self._device) for name, x in minibatch.streams.items()}
         tensors, layouts = bind(self._inputs, fed, minibatch.ids)
         return tensors | self.tensors, layouts
+
+
+def _check_range(name: str, values: np.ndarray, dtype: DType) -> None:
+    """Files are read as float32, which holds more than half precision does."""
+    if dtype is DType.HALF:
+        with np.errstate(over="ignore"):
+            lost = values[np.isinf(values.astype(np.float16)) & np.isfinite(values)]
+        if lost.size:
+            message = f"`{name}` holds {lost[0]:g}, and half precision ends at 65504"
+            raise error(message, help="use --precision bfloat16 or float")
 
 
 _NOT_RANDOM = ("fixedValue", "values", "zero", "bilinear")

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import shutil
+import sys
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import click
@@ -11,22 +14,17 @@ from brainc._listing import show_type
 from brainc._selection import Selection
 from brainc.dsl.render import printable
 from brainc.formats.data import Csr, Samples
+from brainc.formats.files import counted
+from brainc.formats.packing import count_rows
 
 MOST_LINES = 30
 MOST_VALUES = 24  # of one sample
+MARGIN = 8  # columns, for a sequence's id
 
 
-def _show(values: np.ndarray) -> str:
-    words = [f"{x:.7g}" for x in values.ravel()[:MOST_VALUES].tolist()]
-    return " ".join(words) + (f" ... ({values.size:,} values)" if values.size > MOST_VALUES else "")
-
-
-def _sample(data: np.ndarray | Csr, row: int) -> str:
-    if not isinstance(data, Csr):
-        return _show(data[row])
-    entries = range(data.indptr[row], data.indptr[row + 1])
-    words = [f"{data.indices[i]}:{data.values[i]:.7g}" for i in entries[:MOST_VALUES]]
-    return " ".join(words) + (" ..." if len(entries) > MOST_VALUES else "")
+def _words(values: np.ndarray) -> list[str]:
+    digits = 15 if values.itemsize == 8 else 7
+    return [f"{x + 0:.{digits}g}" for x in values.ravel()[:MOST_VALUES].tolist()]  # adding 0 turns -0 into 0
 
 
 @dataclass
@@ -42,28 +40,55 @@ class Printer:
     def __init__(self, selection: Selection) -> None:
         self._nodes = {f"grad.{node.name}": node for node in selection.nodes} | selection.outputs
         self._shown: dict[str, _Shown] = {}
+        self._width = shutil.get_terminal_size().columns - MARGIN if sys.stdout.isatty() else sys.maxsize
+        self._cut = False
 
-    def append(self, name: str, samples: Samples) -> None:
-        shown, data = self._shown.setdefault(name, _Shown()), samples.data
-        rows = len(data.indptr) - 1 if isinstance(data, Csr) else len(data)
-        lengths = np.ones(rows, int) if samples.lengths is None else samples.lengths
+    def expect(self, values: Mapping[str, object]) -> None:
+        self._shown = {name: _Shown() for name in values}
+
+    def append(self, name: str, samples: Samples, ids: np.ndarray) -> None:
+        shown, data = self._shown[name], samples.data
+        lengths = np.ones(count_rows(data), int) if samples.lengths is None else samples.lengths
         first = 0
-        for number, length in enumerate(lengths[:MOST_LINES].tolist(), shown.sequences):
-            texts = [_sample(data, row) for row in range(first, first + min(length, MOST_LINES))] or ["(empty)"]
-            shown.lines += [f"{'' if step else number:>6}  {text}" for step, text in enumerate(texts)]
+        for number, length in zip(ids, lengths[: MOST_LINES - len(shown.lines)].tolist(), strict=False):
+            rows = range(first, first + min(length, MOST_LINES))
+            self._add(shown, number, [self._sample(data, row) for row in rows] or ["(empty)"])
             first += length
-        del shown.lines[MOST_LINES:]
         shown.total += int(np.maximum(lengths, 1).sum())
         shown.sequences += len(lengths)
 
     def put(self, name: str, array: np.ndarray) -> None:
-        rows = array.reshape(-1, array.shape[-1])
-        self._shown[name] = _Shown([f"        {_show(row)}" for row in rows[:MOST_LINES]], len(rows))
+        rows = array.reshape(-1, array.shape[-1] if array.ndim else 1)
+        self._add(self._shown[name], "", [self._line(_words(row), row.size) for row in rows[:MOST_LINES]])
+        self._shown[name].total = len(rows)
 
     def show(self) -> None:
         for name, shown in self._shown.items():
             type = self._nodes[name].type
-            count = f", {shown.sequences:,} sequence{'s' * (shown.sequences != 1)}" if type.axis else ""
+            count = f", {counted(shown.sequences, 'sequence')}" if type.axis else ""
             click.echo("\n".join([printable(f"{name}: {show_type(type)}{count}"), *shown.lines]))
-            if shown.total > len(shown.lines):
-                click.echo(f"        ... {shown.total - len(shown.lines):,} more lines; --output FILE writes them all")
+            if more := shown.total - len(shown.lines):
+                self._cut = True
+                click.echo(f"{'':{MARGIN}}... {counted(more, 'more line')}")
+        if self._cut:
+            click.echo("only the start is shown; --output FILE writes everything", err=True)
+
+    def _add(self, shown: _Shown, label: object, texts: Iterable[str]) -> None:
+        shown.lines += [f"{'' if step else label!s:>{MARGIN - 2}}  {text}" for step, text in enumerate(texts)]
+        del shown.lines[MOST_LINES:]
+
+    def _sample(self, data: np.ndarray | Csr, row: int) -> str:
+        if not isinstance(data, Csr):
+            return self._line(_words(data[row]), data[row].size)
+        entries = slice(data.indptr[row], data.indptr[row + 1])
+        words = [f"{i}:{x}" for i, x in zip(data.indices[entries], _words(data.values[entries]), strict=False)]
+        return self._line(words, len(data.values[entries])) or "(zeros)"
+
+    def _line(self, words: list[str], count: int) -> str:
+        """As many of a sample's `count` values as fit."""
+        if len(words) == count and len(" ".join(words)) <= self._width:
+            return " ".join(words)
+        self._cut, rest = True, f"... ({count:,} values)"
+        while len(words) > 1 and len(" ".join([*words, rest])) > self._width:
+            words.pop()
+        return " ".join([*words, rest])

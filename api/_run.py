@@ -16,12 +16,14 @@ from torch import Tensor
 
 from brainc._data import Report, Supplier, open_source
 from brainc._printing import Printer
-from brainc._selection import Graphs, Selection
+from brainc._selection import Graphs, Selection, is_learnable
 from brainc._splitting import Merger, passes, samples_for, summand, why_whole
 from brainc.dsl.graph import Node
-from brainc.formats.data import Csr, Minibatch, Samples
+from brainc.formats.data import Minibatch, Samples
+from brainc.formats.encoders import Value as Stored
 from brainc.formats.inputs import Source
 from brainc.formats.outputs import Writer, open_output
+from brainc.formats.packing import to_csr
 from brainc.lowering.context import Feed
 from brainc.lowering.lower import lower
 from brainc.lowering.values import PER_SEQUENCE
@@ -114,44 +116,53 @@ class _Run:
             supplier.tensors[name] = merger.result().to(TORCH_TYPES[precision.computed_in])
             supplier.feeds[name] = Feed(precision.computed_in)
 
+    def _widen_parameters(self) -> None:
+        """A gradient has its parameter's type, and the minibatches' shares must not be rounded to a half type."""
+        supplier, wide = self.supplier, self.selection.precision.computed_in
+        for node in filter(is_learnable, self.selection.nodes):
+            supplier.tensors[node.name] = supplier.tensors[node.name].to(TORCH_TYPES[wide])
+            supplier.feeds[node.name] = Feed(wide)
+
     def write(self, writer: Writer | Printer) -> None:
         graphs, selection = self.graphs, self.selection
+        sparse = {name for name, node in selection.outputs.items() if node.type.sparse and node.type.axis}
+        values = graphs.outputs | graphs.wanted
+        writer.expect({name: Stored(bool(value.axis), name in sparse) for name, value in values.items()})
         if self.split:
             for nodes in passes(selection):
                 self._reduce_over_data(nodes)
+            if selection.grad:
+                self._widen_parameters()
             graphs = replace(selection, grad=selection.grad and summand(selection.grad)).graphs(self.supplier.feeds)
-        function, values = function_of(graphs, self.backend), graphs.outputs | graphs.wanted
+        function = function_of(graphs, self.backend)
         adds_up = self.split and graphs.differentiated and graphs.differentiated.axis
         totals = {name: Merger("sum") for name, value in graphs.wanted.items() if adds_up and not value.axis}
         with self._minibatches("running") as minibatches:
             for minibatch in minibatches:
                 tensors, layouts = self.supplier.supply(minibatch)
-                results = function(tensors, layouts)
-                unstructured = {PER_SEQUENCE.name} | {
-                    n.type.axis.name
-                    for n in selection.inputs
-                    if n.type.axis and minibatch.streams[n.name].lengths is None
-                }
-                for name, tensor in results.items():
-                    if axis := values[name].axis:
-                        sparse = name in selection.outputs and selection.outputs[name].type.sparse
-                        data = _compressed(_to_numpy(tensor)) if sparse else _to_numpy(tensor)
-                        writer.append(name, Samples(data, None if axis.name in unstructured else layouts[axis].lengths))
+                results, singles = function(tensors, layouts), self._axes_without_lengths(minibatch)
+                for name, value in values.items():
+                    if value.axis:
+                        data = _to_numpy(results[name])
+                        lengths = None if value.axis.name in singles else layouts[value.axis].lengths
+                        samples = Samples(to_csr(data) if name in sparse else data, lengths)
+                        writer.append(name, samples, minibatch.ids)
                     elif name in totals:
-                        totals[name].add(tensor)
+                        totals[name].add(results[name])
                 if not totals and not any(value.axis for value in values.values()):
                     break
-        for name, tensor in results.items():
-            if not values[name].axis:
-                writer.put(name, _to_numpy(totals[name].result().to(tensor.dtype) if name in totals else tensor))
+        for name, value in values.items():
+            if not value.axis:
+                tensor = totals[name].result() if name in totals else results[name]
+                writer.put(name, _to_numpy(tensor.to(TORCH_TYPES[value.dtype])))
+
+    def _axes_without_lengths(self, minibatch: Minibatch) -> set[str]:
+        """Results on these are written without lengths too."""
+        axes = {node.name: node.type.axis.name for node in self.selection.inputs if node.type.axis}
+        with_lengths = {axis for name, axis in axes.items() if minibatch.streams[name].lengths is not None}
+        return {PER_SEQUENCE.name, *axes.values()} - with_lengths
 
 
 def _to_numpy(tensor: Tensor) -> np.ndarray:
     """Half types are written as float32: NumPy has no bfloat16."""
     return (tensor.float() if tensor.element_size() == 2 else tensor).cpu().contiguous().numpy()
-
-
-def _compressed(dense: np.ndarray) -> Csr:
-    flat = dense.reshape(len(dense), int(np.prod(dense.shape[1:])))
-    rows, indices = np.nonzero(flat)
-    return Csr(np.searchsorted(rows, np.arange(len(flat) + 1)), indices, flat[rows, indices])

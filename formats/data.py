@@ -14,6 +14,7 @@ class Stream:
     name: str
     shape: tuple[int, ...]  # of one sample, in array order: BrainScript's, reversed
     sparse: bool = False  # as declared; a file may still feed a dense input sparsely
+    other_names: tuple[str, ...] = ()  # after `y = x` the input has two, and a file may use either
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ from numpy.lib import format as npy_format
 from brainc.formats.packing import flatten
 from brainc.formats.spool import Spool
 
+IDS = "sequence ids"  # spooled for CNTK Text Format, whose names have no blank
+
 
 @dataclass
 class Value:
@@ -63,9 +65,9 @@ def write_csv(file: IO[bytes], spool: Spool, values: Mapping[str, Value]) -> Non
 
 def write_ctf(file: IO[bytes], spool: Spool, values: Mapping[str, Value]) -> None:
     sequences = [_ctf_sequences(spool, name, value) for name, value in values.items()]
-    for position, streams in enumerate(zip(*sequences, strict=True)):
+    for number, *streams in zip(_integers(spool, IDS) if values else (), *sequences, strict=True):
         for fields in zip_longest(*streams, fillvalue=""):
-            file.write(f"{position}{''.join(fields)}\n".encode())
+            file.write(f"{number}{''.join(fields)}\n".encode())
 
 
 def _write_array(file: IO[bytes], spool: Spool, name: str) -> None:

@@ -46,7 +46,8 @@ def open_inputs(
     chosen: list[dict[Stream, str]] = [{} for _ in files]
     faults = []
     for stream in streams:
-        alias = aliases.get(stream.name, stream.name)
+        present = (name for name in (stream.name, *stream.other_names) if any(name in file.names for file in files))
+        alias = aliases.get(stream.name) or next(present, stream.name)
         holders = [
             (index, alias)
             for index, file in enumerate(files)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 from types import TracebackType
 
 import numpy as np
@@ -60,8 +61,23 @@ class Writer:
         finally:
             self._spool.close()
 
-    def append(self, name: str, samples: Samples) -> None:
-        """Adds one minibatch of a value on a dynamic axis."""
+    def expect(self, values: Mapping[str, Value]) -> None:
+        """Refuses, before anything is computed, values that this kind of file cannot hold."""
+        if self._extension in _ONE_VALUE and len(values) > 1:
+            message = f"{self._path} can hold one value, but there are more: {listing(values)}"
+            raise error(message, Span(self._path), help="choose one with `--node`, or write an .npz file")
+        for name, value in values.items():
+            if self._extension in _ONE_VALUE and value.sparse:
+                raise self._cannot_hold(f"`{name}`, which is sparse")
+            if self._extension in _CTF and not value.dynamic:
+                raise self._cannot_hold(f"`{name}`, which has no dynamic axis")
+            if self._extension in _CTF and not re.fullmatch(r"(?!#)[^\x00- |]+", name):
+                raise self._cannot_hold(f"the name `{name}`: it has a blank or a bar, or starts with `#`")
+            if self._extension == ".safetensors" and name == "__metadata__":
+                raise self._cannot_hold(f"the name `{name}`, which the format reserves")
+
+    def append(self, name: str, samples: Samples, ids: np.ndarray | None = None) -> None:
+        """Adds one minibatch of a value on a dynamic axis. Text files number its sequences by `ids`, or from 0."""
         data, lengths = samples.data, samples.lengths
         layout = Value(dynamic=True, sparse=isinstance(data, Csr), has_lengths=lengths is not None)
         first = name not in self._values
@@ -70,9 +86,14 @@ class Writer:
         value = self._values[name]
         if not value.dynamic or value.arrays(name) != layout.arrays(name):
             raise ValueError(f"{name} must have the same layout in every minibatch")
-        if self._extension in _CTF and lengths is not None and not lengths.all():
-            position = value.sequences + int(np.argmin(lengths))
-            raise self._cannot_hold(f"sequence {position} of `{name}`, which is empty")
+        sequences = count_rows(data) if lengths is None else len(lengths)
+        if self._extension in _CTF:
+            ids = np.arange(value.sequences, value.sequences + sequences) if ids is None else ids
+            if lengths is not None and not lengths.all():
+                raise self._cannot_hold(f"sequence {ids[np.argmin(lengths)]} of `{name}`, which is empty")
+            if name == next(iter(self._values)):
+                with writing(self._path):
+                    self._spool.add(encoders.IDS, ids.astype(np.int64))
 
         if isinstance(data, Csr):
             indptr = data.indptr.astype(np.int64) + value.entries
@@ -82,7 +103,7 @@ class Writer:
             arrays = [data]
         if lengths is not None:
             arrays.append(lengths.astype(np.int64))
-        value.sequences += count_rows(data) if lengths is None else len(lengths)
+        value.sequences += sequences
         with writing(self._path):
             for key, array in zip(value.arrays(name), arrays, strict=True):
                 self._spool.add(key, array)
@@ -98,19 +119,7 @@ class Writer:
             if key in self._values or key in self._spool.arrays:
                 message = f"two results would be stored as `{key}` in {self._path}"
                 raise error(message, Span(self._path), help="rename one of the nodes")
-        if self._extension in _ONE_VALUE:
-            if self._values:
-                message = f"{self._path} can hold one value, but there are more: {listing([*self._values, name])}"
-                raise error(message, Span(self._path), help="choose one with `--node`, or write an .npz file")
-            if value.sparse:
-                raise self._cannot_hold(f"`{name}`, which is sparse")
-        if self._extension in _CTF:
-            if not value.dynamic:
-                raise self._cannot_hold(f"`{name}`, which has no dynamic axis")
-            if not re.fullmatch(r"(?!#)[^\x00- |]+", name):
-                raise self._cannot_hold(f"the name `{name}`: it has a blank or a bar, or starts with `#`")
-        if self._extension == ".safetensors" and name == "__metadata__":
-            raise self._cannot_hold(f"the name `{name}`, which the format reserves")
+        self.expect({**self._values, name: value} if self._extension in _ONE_VALUE else {name: value})
         self._values[name] = value
 
     def _check_complete(self) -> None:
