@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,11 +30,17 @@ class Packed(NamedTuple):
 _layouts = WeakIdKeyDictionary()  # offsets -> (version, layout): reading them from a GPU means waiting for it
 
 
-def _layout_from(offsets: Tensor) -> Layout:
+def _layout_from(node: Node, offsets: Tensor, count: int) -> Layout:
+    """Torch does not check offsets, and kernels trust them."""
     version = None if offsets.is_inference() else offsets._version
     known = _layouts.get(offsets)
     if known is None or known[0] != version or offsets.device.type == "cpu":
-        known = _layouts[offsets] = version, Layout.of(np.diff(offsets.cpu().numpy()))
+        ends = offsets.cpu().numpy()
+        if not len(ends) or ends[0] != 0 or (np.diff(ends) < 0).any():
+            raise _refusal(node, "has offsets that do not rise from 0")
+        known = _layouts[offsets] = version, Layout.of(np.diff(ends))
+    if known[1].count != count:
+        raise _refusal(node, f"has {count} values, but its offsets end at {known[1].count}")
     return known[1]
 
 
@@ -40,34 +48,60 @@ def _refusal(node: Node, problem: str, help: str = "") -> Error:
     return error(f"the input `{node.name}` {problem}", node.span, help=help)
 
 
+def _lengths(node: Node, given: Any) -> np.ndarray:
+    with suppress(TypeError, ValueError, RuntimeError):
+        lengths = np.asarray(given.cpu() if isinstance(given, Tensor) else given)
+        whole = not lengths.size or (lengths.dtype.kind in "iu" and lengths.min() >= 0)
+        if whole and lengths.ndim == 1 and lengths.sum(dtype=np.float64) < 2**62:  # a larger sum could wrap round
+            return lengths
+    raise _refusal(node, "has lengths that are not a list of whole numbers from 0 up")
+
+
+def _tensor(node: Node, given: Any, device: torch.device) -> Tensor:
+    if isinstance(given, Tensor):
+        return given
+    # A list of tensors is usually meant as sequences, and stacking those of one length would make them samples.
+    if not (isinstance(given, list | tuple) and given and isinstance(given[0], Tensor)):
+        with suppress(TypeError, ValueError, RuntimeError):
+            return torch.as_tensor(np.array(given, order="C"), device=device)
+    raise _refusal(
+        node,
+        f"is a {type(given).__name__} that is no array of numbers",
+        "pass a tensor; for sequences, `torch.nested.as_nested_tensor(list, layout=torch.jagged)` or a brainc.Packed",
+    )
+
+
+def _unnested(node: Node, x: Any) -> tuple[Tensor, Layout]:
+    values = x.values()
+    if x.lengths() is None:
+        return values, _layout_from(node, x.offsets(), len(values))
+    # There are holes between the sequences. `contiguous` would close them, but its gradient fails.
+    layout, starts = Layout.of(_lengths(node, x.lengths())), x.offsets()[:-1].cpu().numpy()
+    if (starts < 0).any() or (starts + layout.lengths > len(values)).any():
+        raise _refusal(node, "has sequences that reach outside its values")
+    rows = np.arange(layout.count) + (starts - layout.offsets[:-1])[layout.sequence]
+    return values[torch.from_numpy(rows).to(values.device)], layout
+
+
 def accept(node: Node, given: Any, device: torch.device, real: torch.dtype) -> Fed:
     layout = None
     if isinstance(given, Packed):
-        lengths = np.asarray(given.lengths.cpu() if isinstance(given.lengths, Tensor) else given.lengths)
-        if lengths.ndim != 1 or (lengths.size and (lengths.dtype.kind not in "iu" or lengths.min() < 0)):
-            raise _refusal(node, "has lengths that are not a list of whole numbers from 0 up")
-        given, layout = given.values, Layout.of(lengths)
-    if not isinstance(given, Tensor):
-        try:
-            given = torch.as_tensor(np.array(given), device=device)
-        except (TypeError, ValueError):
-            raise _refusal(
-                node,
-                f"is a {type(given).__name__} that is no array of numbers",
-                "pass a tensor; for sequences, a jagged nested tensor or brainc.Packed",
-            ) from None
+        given, layout = given.values, Layout.of(_lengths(node, given.lengths))
+    given = _tensor(node, given, device)
+    if given.is_nested and layout:
+        raise _refusal(node, "is a nested tensor inside a brainc.Packed", "pass the nested tensor alone")
     if given.is_nested:
         if given.layout != torch.jagged or given._ragged_idx != 1:
             raise _refusal(
                 node, "is a nested tensor, but not jagged in its second dimension", "make it with `layout=torch.jagged`"
             )
-        given = given if given.lengths() is None else given.contiguous()
-        layout = _layout_from(given.offsets())
-        given = given.values()
+        given, layout = _unnested(node, given)
     if given.device != device:
         raise _refusal(node, f"is on {given.device}, and the network on {device}", "move one with `.to(device)`")
     if given.dim() == 0 or given.is_complex():
         raise _refusal(node, "must be real, with a first dimension for its samples")
+    if given.is_floating_point() and given.element_size() == 1:
+        given = given.to(real)
     layout = layout or Layout.singles(len(given))
     if layout.count != len(given):
         raise _refusal(node, f"has {len(given)} samples, but its lengths add up to {layout.count}")
@@ -84,22 +118,36 @@ def _shaped(node: Node, x: Tensor) -> Tensor:
     shape, found = shape_of(node), tuple(x.shape[1:])
     if found == shape:
         return x
-    if [n for n in found if n != 1] not in ([n for n in shape if n != 1], [math.prod(shape)]):
+    if x.shape != (0,) and not _fits(found, shape):
         wanted = ", ".join(map(str, shape))
-        raise _refusal(
-            node,
-            f"has the shape {tuple(x.shape)}, and needs (samples, {wanted})",
-            "tensors list BrainScript's axes in reverse",
-        )
+        raise _refusal(node, f"has the shape {tuple(x.shape)}, and needs (samples, {wanted})", _advice(node, x))
     return x.reshape(len(x), *shape)
+
+
+def _fits(found: Sequence[int], shape: Sequence[int]) -> bool:
+    return [n for n in found if n != 1] in ([n for n in shape if n != 1], [math.prod(shape)])
+
+
+def _advice(node: Node, x: Tensor) -> str:
+    shape = shape_of(node)
+    if _fits(x.shape, shape):
+        return "for a single sample, add a first dimension with `x[None]`"
+    if x.dim() > 2 and _fits(x.shape[2:], shape):
+        return "for sequences of one length, pass `brainc.Packed(x.flatten(0, 1), [x.shape[1]] * len(x))`"
+    if node.type.sparse:
+        return "a sparse input also takes one index for each sample, as integers of the shape (samples,)"
+    return "tensors list BrainScript's axes in reverse" if len(shape) > 1 else ""
 
 
 def _sparse(node: Node, x: Tensor, layout: Layout) -> Fed:
     if x.dim() != 2 or x.shape[1] != node.type.size or x.dense_dim():
         raise _refusal(node, f"has the shape {tuple(x.shape)}, and when sparse needs (samples, {node.type.size})")
-    x = x.detach().to_sparse_csr()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+        x = x.detach().to_sparse_csr()
     weights = x.values() if x.is_floating_point() else x.values().long()
-    return Fed(weights, layout, (_in_range(node, x.col_indices().long()), _layout_from(x.crow_indices())))
+    indices = _in_range(node, x.col_indices().long())
+    return Fed(weights, layout, (indices, _layout_from(node, x.crow_indices(), len(indices))))
 
 
 def _one_hot(node: Node, indices: Tensor, layout: Layout, real: torch.dtype) -> Fed:
@@ -126,4 +174,6 @@ def as_sequences(values: Tensor, layout: Layout, offsets: Tensor | None, packed:
     if packed:
         return Packed(values, torch.tensor(layout.lengths))
     offsets = layout.table("offsets", values.device) if offsets is None else offsets
-    return torch.nested.nested_tensor_from_jagged(values, offsets)
+    # Without the longest length, torch would pad every sequence to the size of the whole minibatch.
+    shortest, longest = (int(layout.lengths.min()), int(layout.lengths.max())) if layout.sequences else (0, 0)
+    return torch.nested.nested_tensor_from_jagged(values, offsets, min_seqlen=shortest, max_seqlen=longest)
