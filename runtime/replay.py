@@ -8,182 +8,135 @@ A `Where` needs the host, so each segment of the plan has graphs of its own.
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Hashable
 
-import numpy as np
 import torch
 
-from brainc.kernels.kernel import LayoutColumn
 from brainc.lowering import primitives as p
-from brainc.lowering.tiles import power_of_two
-from brainc.lowering.values import PER_SEQUENCE, Axis, Value
-from brainc.runtime.executor import Executor, Segment, Tensors
+from brainc.lowering.values import Axis, Value
+from brainc.runtime.bucket import Bucket, Needs, capacity
+from brainc.runtime.capture import CudaRecorder, Recorder
+from brainc.runtime.executor import Executor, Tensors
 from brainc.runtime.frame import Frame, Tickets
-from brainc.runtime.layout import Layout, Layouts
-from brainc.runtime.steps import KernelStep, summed_axis
+from brainc.runtime.layout import Layouts
 
-Capture = Callable[[Callable[[], None]], Callable[[], None]]  # records what a function launches; gives its replay
-MOST_BUCKETS = 48
-MOST_COPIED_BYTES = 8 * 2**20  # past this, copying in and out costs more than launching one by one
-
-
-def capture_cuda_graph(launch: Callable[[], None]) -> Callable[[], None]:
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"):
-        launch()
-    return graph.replay
-
-
-def capacity(count: int) -> int:
-    """The next of 16, 24, 32, 48, 64, 96, ..."""
-    whole = max(power_of_two(count), 16)
-    return whole * 3 // 4 if whole > 16 and count <= whole * 3 // 4 else whole
-
-
-def _axes(segment: Segment) -> list[Axis]:
-    steps = [runnable.step for runnable in segment.steps]
-    tables = [table.axis for r in segment.steps if isinstance(r, KernelStep) for table in r.tables]
-    domains = [axis for step in steps for axis in (step.group.axis, *(value.axis for value in step.writes))]
-    return list(dict.fromkeys(axis for axis in (PER_SEQUENCE, *tables, *domains) if axis))
-
-
-class _Bucket(Frame):
-    """One segment's graph, with the buffers and layout tables that it was recorded on."""
-
-    def __init__(
-        self, device: torch.device, layouts: Layouts, buffers: dict[Value, torch.Tensor], segment: Segment
-    ) -> None:
-        super().__init__(device, layouts, buffers, Tickets(device))
-        self.following: dict[Hashable, _Bucket] = {}
-        self.replay: Callable[[], None] = lambda: None
-        self.inputs: dict[Value, torch.Tensor] = {}
-        kernels = [runnable for runnable in segment.steps if isinstance(runnable, KernelStep)]
-        wanted: dict[tuple[Axis, str], None] = {(t.axis, t.column): None for kernel in kernels for t in kernel.tables}
-        wanted |= {(axis, "spare"): None for runnable in segment.steps if (axis := summed_axis(runnable.step))}
-        self._places: dict[tuple[Axis, str], slice] = {}
-        end = 0
-        for axis, column in wanted:
-            sequences = self.rows(axis.parent if axis.entries and axis.parent else PER_SEQUENCE)
-            programs = 6 * self.programs(axis, False) if column == "programs" else 0
-            size = {"count": 1, "offsets": sequences + 1, "programs": programs}.get(column, self.rows(axis))
-            self._places[axis, column] = slice(end, end + size)
-            end += size + size % 2  # keeps the next table 16-byte aligned
-        self._tables = torch.empty(end, dtype=torch.int64, device=device)
-        self._uploaded: list[Layout] = []
-        self.tickets.at_least(max((kernel.slots(kernel.size(self)[1]) for kernel in kernels), default=0))
-
-    def rows(self, axis: Axis) -> int:
-        return capacity(self.layouts[axis].count)
-
-    def programs(self, axis: Axis, large_blocks: bool) -> int:
-        return _programs(self.layouts[axis])
-
-    def table(self, axis: Axis, column: LayoutColumn, large_blocks: bool) -> torch.Tensor:
-        return self._tables[self._places[axis, column]]
-
-    def clear_spare_rows(self, axis: Axis, tensor: torch.Tensor) -> None:
-        spare = self._tables[self._places[axis, "spare"]].view(torch.bool)[: len(tensor)]
-        tensor.masked_fill_(spare.view(-1, *(1,) * (tensor.dim() - 1)), 0)
-
-    def upload(self, layouts: Layouts) -> None:
-        """One copy for all tables. Spare programs get zeros, which give them nothing to do."""
-        self.layouts = layouts
-        current = [layouts[axis] for axis, _ in self._places]
-        if current == self._uploaded:
-            return
-        host = np.zeros(len(self._tables), np.int64)
-        for ((_, column), place), layout in zip(self._places.items(), current, strict=True):
-            if column == "spare":
-                host[place].view(bool)[layout.count :] = True
-            else:
-                table = layout.host_table(column).ravel()  # type: ignore[arg-type]
-                host[place][: len(table)] = table
-        self._tables.copy_(torch.from_numpy(host), non_blocking=True)
-        self._uploaded = current
-
-
-def _programs(layout: Layout) -> int:
-    return max(power_of_two(len(layout.programs(False))), 16)
+MOST_GRAPHS = 96  # of one plan; minibatches that fit none of them are launched one by one
+MEMORY_SHARE = 1 / 16  # of the GPU's, for the inputs and results that one plan's graphs hold
+# While Python starts one kernel, the GPU moves some tens of megabytes. Replay pays if it has less than that to do.
+MOST_COPIED_PER_LAUNCH = 2 * 2**20
+MOST_WRITTEN_PER_LAUNCH = 16 * 2**20
 
 
 class Replayer:
     """Runs an executor's plan by replay where that pays; with `always`, wherever it is possible."""
 
-    def __init__(self, executor: Executor, capture: Capture = capture_cuda_graph, *, always: bool = False) -> None:
-        self.executor, self._capture, self._always = executor, capture, always
-        self._buckets: dict[Hashable, _Bucket] = {}
+    def __init__(
+        self, executor: Executor, new_recorder: Callable[[], Recorder] = CudaRecorder, *, always: bool = False
+    ) -> None:
+        self.executor, self._new_recorder, self._always = executor, new_recorder, always
         self._lock = threading.Lock()
-        self._threads: set[int] = set()
-        self._axes = [_axes(segment) for segment in executor.segments]
-        self._shared_out = [
-            [t.axis for r in segment.steps if isinstance(r, KernelStep) for t in r.tables if t.column == "programs"]
-            for segment in executor.segments
-        ]
-        plan = executor.plan
-        launches = sum(len(segment.steps) for segment in executor.segments)
-        copies = sum(not _in_place(value) for value in plan.inputs.values()) + len(plan.outputs)
-        sorts = any(isinstance(step.writes[0].op, p.Sort) for step in plan.steps)  # it would sort the spare rows too
-        self._worthwhile = launches > 0 and not sorts and (always or launches > copies + len(executor.segments))
+        self._start_over(None)
+        self._needs = [Needs(segment) for segment in executor.segments]
+        plan, steps = executor.plan, [runnable.step for segment in executor.segments for runnable in segment.steps]
+        self._parameters = {value for value in plan.inputs.values() if _in_place(value)}
+        copied = {x for step in steps for x in step.reads} - {y for step in steps for y in step.writes}
+        copied = (copied | set(plan.inputs.values())) - self._parameters
+        self._copied_bytes = _bytes_per_row([*copied, *plan.outputs.values()])
+        self._written_bytes = _bytes_per_row([y for step in steps for y in step.writes])
+        self._launches, self._repeated = len(steps), sum(step.loop is not None for step in plan.steps)
+        on_gpu = executor.device.type == "cuda"
+        self._room = MEMORY_SHARE * (
+            torch.cuda.get_device_properties(executor.device).total_memory if on_gpu else 2**34
+        )
+        saves_calls = self._repeated > 0 or len(steps) > len(copied) + len(plan.outputs) + len(executor.segments)
+        sorts = any(isinstance(step.writes[0].op, p.Sort) for step in steps)  # it would sort the spare rows too
+        self._worthwhile = bool(steps) and not sorts and (always or saves_calls)
+
+    def _start_over(self, frozen: Hashable) -> None:
+        self._frozen, self._graphs, self._held = frozen, 0, 0
+        self._buckets: dict[Hashable, Bucket] = {}
+        self._recorders: dict[Tickets, Recorder] = {}  # there is one set of tickets a stream
 
     def __call__(self, tensors: Tensors, layouts: Layouts) -> dict[str, torch.Tensor]:
         frame = self.executor.frame(tensors, layouts)
-        if not self._worthwhile or not self._ready(frame):
-            return self.executor.run(frame)
-        with self._lock, torch.inference_mode(False), torch.no_grad():
-            return self._replay(frame)
+        if self._worthwhile and (self._always or self._is_small(layouts)) and not _capturing(frame.device):
+            with self._lock, torch.inference_mode(False), torch.no_grad():
+                if (results := self._replay(frame)) is not None:
+                    return results
+        return self.executor.run(frame)
 
-    def _ready(self, frame: Frame) -> bool:
-        if threading.get_ident() not in self._threads:  # a first, ordinary run sets up this thread's cuBLAS
-            self._threads.add(threading.get_ident())
-            for runnable in self.executor.steps:
-                if isinstance(runnable, KernelStep):
-                    runnable.launcher.build()
-            return False
-        if frame.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
-            return False
-        copied = sum(tensor.nbytes for value, tensor in frame.buffers.items() if not _in_place(value))
-        rows = max(frame.layouts[axis].count for axis in self._axes[0])
-        copied += sum(y.type.row_bytes * (rows if y.axis else 1) for y in self.executor.plan.outputs.values())
-        return self._always or copied <= MOST_COPIED_BYTES
+    def _is_small(self, layouts: Layouts) -> bool:
+        rows: dict[Axis | None, int] = {axis: layouts[axis].count for axis in self._needs[0].axes}
+        guess = max(rows.values())  # for the axes that a `Where` has yet to decide
+        rows[None] = 1
+        copied, written = (
+            sum(n * rows.get(axis, guess) for axis, n in sizes.items())
+            for sizes in (self._copied_bytes, self._written_bytes)
+        )
+        launches = self._launches
+        if self._repeated:
+            launches += self._repeated * max(len(layouts[axis].running) for axis in self._needs[0].axes)
+        return copied <= launches * MOST_COPIED_PER_LAUNCH and written <= launches * MOST_WRITTEN_PER_LAUNCH
 
-    def _key(self, number: int, layouts: Layouts) -> tuple[int, ...]:
-        rows = (capacity(layouts[axis].count) for axis in self._axes[number])
-        return *rows, *(_programs(layouts[axis]) for axis in self._shared_out[number])
-
-    def _replay(self, frame: Frame) -> dict[str, torch.Tensor]:
+    def _replay(self, frame: Frame) -> dict[str, torch.Tensor] | None:
+        """None if the plan must be launched one by one, as on the first call and after a parameter has moved."""
         layouts, given = frame.layouts, frame.buffers
-        places = (x.data_ptr() if _in_place(v) else capacity(len(x)) if v.axis else 0 for v, x in given.items())
-        key = (id(frame.tickets), *places, *self._key(0, layouts))  # there is one set of tickets a stream
-        if key not in self._buckets and len(self._buckets) >= MOST_BUCKETS:
-            return self.executor.run(frame)
+        parameters = {value: given[value] for value in self._parameters}
+        frozen = torch.backends.cuda.matmul.fp32_precision, *(x.data_ptr() for x in parameters.values())
+        if frozen != self._frozen:
+            self._start_over(frozen)
+            return None
         choices, previous = self._buckets, None
+        inputs = frame.tickets, *(capacity(x.shape[0]) for value, x in given.items() if value.axis)
         for number, segment in enumerate(self.executor.segments):
             segment.check(layouts)
-            key = key if previous is None else self._key(number, layouts)
-            if key not in choices:
-                choices[key] = self._record(segment, frame, previous)
-            bucket = choices[key]
-            for value, buffer in bucket.inputs.items():
-                (buffer[: len(given[value])] if value.axis else buffer).copy_(given[value])
+            key = inputs, self._needs[number].key(layouts)
+            if (bucket := choices.get(key)) is None:
+                if self._graphs >= MOST_GRAPHS or self._held >= self._room:
+                    return None
+                bucket = choices[key] = self._record(number, frame, parameters, previous)
+            bucket.fill(frame)
             if previous is None and bucket.flags is not None:
                 bucket.flags.zero_()
-            bucket.upload(layouts)
             bucket.replay()
             segment.conclude(bucket)
             choices, previous = bucket.following, bucket
-        outputs = self.executor.plan.outputs
+        assert previous is not None
+        final = Frame(frame.device, layouts, given | previous.buffers, frame.tickets)
+        final.flags, outputs = previous.flags, self.executor.plan.outputs
         return {
             name: (tensor[: layouts[axis].count] if (axis := outputs[name].axis) else tensor).clone()
-            for name, tensor in self.executor.results(bucket).items()
+            for name, tensor in self.executor.results(final).items()
         }
 
-    def _record(self, segment: Segment, frame: Frame, previous: _Bucket | None) -> _Bucket:
-        bucket = _Bucket(frame.device, frame.layouts, dict((previous or frame).buffers), segment)
+    def _record(
+        self, number: int, frame: Frame, parameters: dict[Value, torch.Tensor], previous: Bucket | None
+    ) -> Bucket:
+        bucket = Bucket(frame.device, frame.layouts, dict(previous.buffers) if previous else {}, self._needs[number])
         if previous is None:
-            bucket.inputs = {value: bucket.allocate(value) for value in frame.buffers if not _in_place(value)}
+            bucket.inputs = {value: bucket.allocate(value) for value in frame.buffers if value not in parameters}
         bucket.flags = previous.flags if previous else self.executor.new_flags()
-        bucket.replay = self._capture(lambda: segment.run(bucket))
+        bucket.fill(frame)
+        if frame.tickets not in self._recorders:
+            self._recorders[frame.tickets] = self._new_recorder()
+        bucket.record(self.executor.segments[number], parameters, self._recorders[frame.tickets])
+        self._graphs += 1
+        held = (bucket.inputs | bucket.buffers).items()
+        self._held += sum(tensor.nbytes for value, tensor in held if not (previous and value in previous.buffers))
         return bucket
+
+
+def _capturing(device: torch.device) -> bool:
+    """Whether the caller is recording a graph of its own."""
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+
+
+def _bytes_per_row(values: list[Value]) -> Counter[Axis | None]:
+    sizes: Counter[Axis | None] = Counter()
+    for value in values:
+        sizes[value.axis] += value.type.row_bytes
+    return sizes
 
 
 def _in_place(value: Value) -> bool:

@@ -36,10 +36,16 @@ def tune(executor: Executor, tensors: Tensors, layouts: Layouts, gpu: str, timer
             if isinstance(runnable, KernelStep) and recorded_shape(runnable.kernel, gpu) is None:
                 _tune_step(runnable, frame, gpu, timer)
             runnable.run(frame)
+            for value in runnable.step.frees:
+                del frame.buffers[value]
         segment.conclude(frame)
 
 
 def _tune_step(step: KernelStep, frame: Frame, gpu: str, timer: Timer) -> None:
+    from triton.runtime.errors import OutOfResources
+
+    if step.kernel.geometry.axis and not frame.rows(step.kernel.geometry.axis):
+        return  # with no rows there is nothing to time, and a record would outlive this run
     # A scatter adds in place, so the trials get a copy of what it adds to.
     bases = {y.inputs[0]: frame.buffers[y.inputs[0]].clone() for y in step.step.writes if isinstance(y.op, p.Scatter)}
     trial = Frame(frame.device, frame.layouts, frame.buffers | bases, frame.tickets)
@@ -47,6 +53,12 @@ def _tune_step(step: KernelStep, frame: Frame, gpu: str, timer: Timer) -> None:
     times = {}
     for shape in candidates(step.kernel):
         step.launcher = Compiled(step.kernel, shape)
+        try:
+            step.launcher.build()
+        except OutOfResources:
+            if not times:
+                raise
+            continue
         times[shape] = timer(partial(step.run, trial)) * (1 if times else MARGIN)
     best = min(times, key=times.__getitem__)
     step.launcher = Compiled(step.kernel, best)
