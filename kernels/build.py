@@ -1,6 +1,7 @@
 """From a kernel's text to a Triton function, and on to a cubin, which needs no GPU.
 
-Triton keeps what it compiles on disk, under a hash of the text and the options, and writes it atomically.
+Triton keeps what it compiles on disk, under a hash of the text and the options, and renames each file into place.
+It does not flush them, so a machine that loses power can leave an entry cut short. Such an entry is built again.
 """
 
 from __future__ import annotations
@@ -8,9 +9,12 @@ from __future__ import annotations
 import hashlib
 import linecache
 import re
+import struct
 import subprocess
 import tempfile
+import threading
 import types
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib.util import find_spec
@@ -23,6 +27,8 @@ from brainc.kernels.shapes import Shape
 
 # The most shared memory that one program may use, in bytes.
 SHARED_MEMORY = {"sm_80": 166912, "sm_86": 101376, "sm_89": 101376, "sm_90": 232448, "sm_100": 232448, "sm_120": 101376}
+
+_rebuilding = threading.Lock()
 
 
 def has_triton() -> bool:
@@ -65,6 +71,44 @@ def placeholders(kernel: Kernel) -> list[Any]:
     return [MockTensor(getattr(tl, dtype_of(argument))) for argument in kernel.arguments]
 
 
+def _is_whole(compiled: Any) -> bool:
+    """A cubin is an ELF file, which ends with its tables of segments and sections."""
+    cubin, ptx = compiled.asm["cubin"], compiled.asm.get("ptx", "}")
+    if len(cubin) < 64 or not cubin.startswith(b"\x7fELF") or not ptx.rstrip().endswith("}"):
+        return False
+    segments, sections, segment_size, n_segments, section_size, n_sections = struct.unpack_from("<QQ6x4H", cubin, 32)
+    return len(cubin) >= max(segments + n_segments * segment_size, sections + n_sections * section_size)
+
+
+def _cached(function: Any, build: Callable[[], Any]) -> Any:
+    """What `build` gives, which is built afresh if the disk cache holds a damaged copy."""
+    from triton import knobs
+
+    try:
+        try:
+            if _is_whole(compiled := build()):
+                return compiled
+        except (ValueError, KeyError, StopIteration, FileNotFoundError):  # the ways in which reading an entry fails
+            pass
+        with _rebuilding, knobs.compilation.scope():
+            knobs.compilation.always_compile = True
+            function.device_caches.clear()
+            return build()
+    except OSError as cause:
+        raise error(
+            f"cannot build a kernel: {cause}",
+            help=f"builds are kept in {knobs.cache.dir}; set TRITON_CACHE_DIR to choose another folder",
+        ) from None
+
+
+def load(kernel: Kernel, shape: Shape) -> Any:
+    """Triton's compiled kernel for the current GPU. It is loaded here, which must not be left to a stream capture."""
+    function, arguments = function_of(kernel), (*placeholders(kernel), *shape.blocks(kernel).values())
+    compiled = _cached(function, lambda: function.run(*arguments, grid=(1,), warmup=True, **options(shape)))
+    compiled[1, 1, 1]
+    return compiled
+
+
 @dataclass(frozen=True)
 class Binary:
     ptx: str
@@ -91,7 +135,8 @@ def compile_for(kernel: Kernel, shape: Shape, target: str) -> Binary:
     backend, keywords = make_backend(gpu), {**shape.blocks(kernel), **options(shape)}
     bind = create_function_from_signature(function.signature, function.params, backend)
     parsed, *specialisation = function._pack_args(backend, keywords, *bind(*placeholders(kernel), **keywords))
-    compiled = triton.compile(ASTSource(function, *specialisation), target=gpu, options=parsed.__dict__)
+    source = ASTSource(function, *specialisation)
+    compiled = _cached(function, lambda: triton.compile(source, target=gpu, options=parsed.__dict__))
     if compiled.metadata.shared > SHARED_MEMORY[target]:
         raise error(
             f"kernel {kernel.name} needs {compiled.metadata.shared} bytes of shared memory, "
