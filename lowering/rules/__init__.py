@@ -1,5 +1,19 @@
 """One rule for each operation of the node graph. Importing the modules registers their rules."""
 
-from brainc.lowering.rules import delays, dynamic, elementwise, products, reductions, sources, views
-
-__all__ = ["delays", "dynamic", "elementwise", "products", "reductions", "sources", "views"]
+from brainc.lowering.rules import (  # noqa: F401
+    convolution,
+    criteria,
+    delays,
+    dropout,
+    dynamic,
+    elementwise,
+    normalization,
+    pooling,
+    products,
+    ranking,
+    reductions,
+    regions,
+    sources,
+    stacks,
+    views,
+)

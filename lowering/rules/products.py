@@ -7,21 +7,31 @@ from dataclasses import replace
 
 from brainc.dsl.graph import Node
 from brainc.lowering import build as b
-from brainc.lowering.context import Context, lowers
+from brainc.lowering.context import Context, Lowered, lowers
 from brainc.lowering.sparse import Sparse
 from brainc.lowering.values import DType, Value
 
 
-def _product(x: Value, weights: Value, transposed: bool, stored: DType) -> Value:
-    """x times `weights`, which is (k, m), or (m, k) if `transposed`."""
+def _dense_product(x: Value, weights: Value, transposed: bool, stored: DType) -> Value:
     k, m = weights.shape[::-1] if transposed else weights.shape
     n = x.type.size // k
     if m == 1 or k == 1 or (n == 1 and weights.axis):
         # No number is used twice in a sample, so a library has nothing to gain, and these fuse.
         matrix = b.transpose(weights, (1, 0)) if transposed else weights
         return b.reduce("sum", b.mul(b.reshape(x, (n, k, 1)), matrix), [1])
-    product = b.matmul(b.cast(b.reshape(x, (n, k)), stored), b.cast(weights, stored), transpose_b=transposed)
-    return b.cast(product, x.dtype)
+    result = b.matmul(b.cast(b.reshape(x, (n, k)), stored), b.cast(weights, stored), transpose_b=transposed)
+    return b.cast(result, x.dtype)
+
+
+def product(x: Lowered, weights: Value, transposed: bool, stored: DType) -> Value:
+    """x times `weights`, which is (k, m), or (m, k) if `transposed`."""
+    if isinstance(x, Value):
+        return _dense_product(x, weights, transposed, stored)
+
+    def of_dense(sample: Value) -> Value:
+        return _dense_product(b.broadcast(sample, x.shape), weights, transposed, stored)
+
+    return x.times(b.transpose(weights, (1, 0)) if transposed else weights, of_dense)
 
 
 @lowers("Times", "TransposeTimes")
@@ -32,21 +42,20 @@ def _times(context: Context, node: Node) -> Value:
     m, n = left.type.size // k, right.type.size // k
     axis = context.axis(node)
 
-    def sparse_product(sparse: Sparse, matrix: Value, flipped: bool) -> Value:
-        def of_dense(sample: Value) -> Value:
-            return _product(b.broadcast(sample, sparse.shape), matrix, flipped, context.stored)
-
-        return sparse.times(b.transpose(matrix, (1, 0)) if flipped else matrix, of_dense)
-
     a, x = context.values[left], context.values[right]
     if isinstance(a, Sparse) and a.axis == axis and not isinstance(x, Sparse):
         matrix = b.reshape(context.operand(node, 1), (n, k))
         if transposed or m == 1:
-            return b.transpose(sparse_product(a, matrix, True), (1, 0))
+            return b.transpose(product(a, matrix, True, context.stored), (1, 0))
         if not a.moves:
             by_column = b.add(b.mul(b.apply("remainder", a.indices, m), k), b.apply("quotient", a.indices, m))
-            return b.transpose(sparse_product(replace(a, indices=by_column), matrix, True), (1, 0))
+            return b.transpose(product(replace(a, indices=by_column), matrix, True, context.stored), (1, 0))
     weights = b.reshape(context.operand(node, 0), (m, k) if transposed else (k, m))
-    if isinstance(x, Sparse) and x.axis == axis:
-        return sparse_product(x, weights, transposed)
-    return _product(context.operand(node, 1), weights, transposed, context.stored)
+    stays_sparse = isinstance(x, Sparse) and x.axis == axis
+    return product(x if stays_sparse else context.operand(node, 1), weights, transposed, context.stored)
+
+
+@lowers("KhatriRaoProduct")
+def _outer(context: Context, node: Node) -> Value:
+    left, right = context.operand(node, 0), context.operand(node, 1)
+    return b.mul(b.reshape(left, (left.type.size,)), b.reshape(right, (right.type.size, 1)))

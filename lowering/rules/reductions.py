@@ -47,12 +47,22 @@ def _argmax(x: Value, dims: Dims, to: Axis | None) -> Value:
     return b.reduce_rows("argmax", b.reduce("max", x, dims), to, positions)
 
 
+def exponentials(x: Value, dims: Dims) -> tuple[Value, Value]:
+    """The maximum, and the sum of the exponentials of x less that."""
+    peak = b.stop_gradient(b.reduce("max", x, dims, keep=True))
+    return peak, _mass(x, b.sub(x, peak), dims)
+
+
+def _mass(x: Value, shifted: Value, dims: Dims) -> Value:
+    too_long = math.prod(x.shape[d] for d in dims) * x.dtype.bytes > ON_CHIP_BYTES
+    reduction: p.Reduction = "expsum" if too_long else "sum"  # a row that is read again each pass saves one
+    return b.reduce(reduction, x if too_long else b.exp(shifted), dims, keep=True)
+
+
 def _shifted(x: Value, dims: Dims) -> tuple[Value, Value]:
     """x less its maximum, and the sum of the exponentials of that."""
     shifted = b.sub(x, b.stop_gradient(b.reduce("max", x, dims, keep=True)))
-    too_long = math.prod(x.shape[d] for d in dims) * x.dtype.bytes > ON_CHIP_BYTES
-    reduction: p.Reduction = "expsum" if too_long else "sum"  # a row that is read again each pass saves one
-    return shifted, b.reduce(reduction, x if too_long else b.exp(shifted), dims, keep=True)
+    return shifted, _mass(x, shifted, dims)
 
 
 def _softmax_gradient(dims: Dims, dy: Value, y: Value, x: Value) -> tuple[Value]:

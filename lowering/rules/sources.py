@@ -12,10 +12,10 @@ from brainc.lowering.values import Origin, Type, Value
 
 def is_constant(node: Node) -> bool:
     """Whether a parameter is one fixed number, which kernels can hold unless the caller supplies another value."""
-    return node.attrs["init"] == "fixedValue" and not node.attrs["learningRateMultiplier"]
+    return node.attrs.get("init") == "fixedValue" and not node.attrs["learningRateMultiplier"]
 
 
-@lowers("InputValue", "SparseInputValue", "LearnableParameter")
+@lowers("InputValue", "SparseInputValue", "LearnableParameter", "Mean", "InvStdDev")
 def _source(context: Context, node: Node) -> Lowered:
     parameter = node.type.axis is None
     if node.name not in context.feeds and parameter and is_constant(node):

@@ -8,7 +8,7 @@ from brainc.lowering.context import Context, Lowered, lowers, shape_of
 from brainc.lowering.values import Value
 
 
-@lowers("Reshape", "Pass")
+@lowers("Reshape", "Pass", "Trace")
 def _same_memory(context: Context, node: Node) -> Lowered:
     return context.values[node.inputs[0]]
 

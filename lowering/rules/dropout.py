@@ -1,0 +1,51 @@
+"""Dropout. Its mask is a hash of the step's seed, the node, the sample and the element, so nothing is stored."""
+
+from __future__ import annotations
+
+import zlib
+
+from brainc.dsl.graph import Node
+from brainc.lowering import build as b
+from brainc.lowering import primitives as p
+from brainc.lowering.context import RANDOM_KEY, Context, Lowered, lowers
+from brainc.lowering.values import DType, Origin, Type, Value
+
+# Words have 32 bits and multipliers 31, so no product overflows an index.
+WORD = 2**32
+MULTIPLIERS = (0x21F0AAAD, 0x735A2D97)
+
+
+def _multiplied(word: Value, multiplier: int) -> Value:
+    return b.apply("remainder", b.mul(word, multiplier), WORD)
+
+
+def _folded(word: Value, bits: int) -> Value:
+    return b.apply("xor", word, b.apply("quotient", word, 2**bits))
+
+
+def _hash(number: Value, key: b.Operand) -> Value:
+    word = b.apply("xor", b.apply("remainder", _folded(number, 32), WORD), key)
+    for multiplier in MULTIPLIERS:
+        word = _multiplied(_folded(word, 15), multiplier)
+    return _folded(word, 15)
+
+
+def random_words(name: str, type: Type) -> Value:
+    """Uniform below `WORD`. Samples and elements are hashed apart, which leaves three operations for each value."""
+    key = Value(p.Input(RANDOM_KEY), (), Type((2,), DType.INDEX), Origin(RANDOM_KEY))
+    seed, first_sample = (b.reshape(b.narrow(key, 0, i, i + 1), ()) for i in range(2))
+    stream = _hash(seed, zlib.crc32(name.encode()))
+    words = _hash(b.iota(type.shape), stream)
+    if type.axis is None:
+        return words
+    sample = _hash(b.add(b.rows(type.axis), first_sample), _multiplied(stream, MULTIPLIERS[0]))
+    return _multiplied(b.apply("xor", words, sample), MULTIPLIERS[1])
+
+
+@lowers("Dropout")
+def _dropout(context: Context, node: Node) -> Lowered:
+    rate = context.mode.dropout_rate
+    if not (context.mode.training and rate):
+        return context.values[node.inputs[0]]
+    x = context.operand(node, 0)
+    return b.where(b.ge(random_words(node.name, x.type), round(rate * WORD)), b.mul(x, 1 / (1 - rate)), 0)

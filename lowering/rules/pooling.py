@@ -1,0 +1,83 @@
+"""Pooling and unpooling. Small windows are a chain of maps over their taps, and large ones a reduction."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+
+from brainc.dsl.graph import Node
+from brainc.dsl.ops.windows import Window, windows_of
+from brainc.lowering import build as b
+from brainc.lowering import primitives as p
+from brainc.lowering.context import Context, lowers
+from brainc.lowering.values import DType, Value
+from brainc.lowering.windows import fold, positions, taps, unfold
+
+MOST_TAPS = 9
+
+
+def _is_small(windows: Sequence[Window]) -> bool:
+    return math.prod(w.kernel for w in windows) <= MOST_TAPS
+
+
+def _reduced(reduction: p.Reduction, x: Value, windows: Sequence[Window]) -> Value:
+    cells = unfold(x, windows, 0 if reduction == "sum" else -math.inf)
+    return b.reduce(reduction, cells, range(1, len(cells.shape), 2))
+
+
+def _larger(first: Value, second: Value) -> Value:
+    return b.where(b.le(second, first), first, b.where(b.eq(first, first), second, first))
+
+
+def _maximum(x: Value, windows: Sequence[Window]) -> Value:
+    return reduce(_larger, taps(x, windows, -math.inf)) if _is_small(windows) else _reduced("max", x, windows)
+
+
+def _first_maximum(x: Value, maximum: Value, windows: Sequence[Window]) -> Value:
+    """The number of the first tap that holds each window's maximum."""
+    if not _is_small(windows):
+        return _reduced("argmax", x, windows)
+    *earlier, _ = taps(x, windows, -math.inf)
+    found = b.constant(len(earlier), x.dtype, maximum.shape)
+    for number, tap in reversed(list(enumerate(earlier))):
+        found = b.where(b.eq(tap, maximum), number, found)
+    return found
+
+
+def _maximum_gradient(windows: Sequence[Window], dy: Value, y: Value, x: Value) -> tuple[Value]:
+    return (fold(dy, windows, _first_maximum(x, y, windows)),)
+
+
+def _sum_gradient(windows: Sequence[Window], dy: Value, y: Value, x: Value) -> tuple[Value]:
+    return (fold(dy, windows),)
+
+
+def _cells_inside(windows: Sequence[Window], dtype: DType) -> Value:
+    count = b.constant(1, DType.INDEX)
+    for dim, w in enumerate(windows):
+        if w.start >= 0 and w.end <= w.size:
+            count = b.mul(count, w.kernel)
+        else:
+            begin = b.add(b.mul(positions(w.number, dim, len(windows)), w.stride), w.start)
+            end = b.add(begin, w.kernel)
+            count = b.mul(count, b.sub(b.where(b.lt(end, w.size), end, w.size), b.where(b.gt(begin, 0), begin, 0)))
+    return b.cast(count, dtype)
+
+
+@lowers("Pooling", "MaxPooling", "AveragePooling")
+def _pooling(context: Context, node: Node) -> Value:
+    x, windows = context.operand(node, 0), windows_of(node)[::-1]
+    if node.attrs["pool"] == "max":
+        return b.stated(_maximum(x, windows), partial(_maximum_gradient, windows), x)
+    total = reduce(b.add, taps(x, windows, 0)) if _is_small(windows) else _reduced("sum", x, windows)
+    total = b.stated(total, partial(_sum_gradient, windows), x)
+    padding_counts = node.attrs["includePad"] or all(w.start >= 0 and w.end <= w.size for w in windows)
+    return b.div(total, math.prod(w.kernel for w in windows) if padding_counts else _cells_inside(windows, x.dtype))
+
+
+@lowers("MaxUnpooling")
+def _unpooling(context: Context, node: Node) -> Value:
+    x, windows = b.stop_gradient(context.operand(node, 1)), windows_of(node)[::-1]
+    values = b.reshape(context.operand(node, 0), tuple(w.number for w in windows))
+    return fold(values, windows, _first_maximum(x, _maximum(x, windows), windows), add=False)
