@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 GROUP_MEMBERS = {f"{group}Nodes": group for group in GROUPS}
 _MOST_UNDERSCORES = 32
+_AS_MEMBER = str.maketrans(".[]", "___")
 
 
 class Assembly(NamedTuple):
@@ -30,7 +31,7 @@ class Assembly(NamedTuple):
 
 
 class Model(Record):
-    """A network as a value: a record of its nodes, in whose names `_` may stand for `.`."""
+    """A network as a value: a record of its nodes, in whose names `_` stands for `.`, `[` and `]`."""
 
     __slots__ = ("assembly", "nodes", "typed")
 
@@ -39,7 +40,7 @@ class Model(Record):
         self.assembly = assembly
         self.nodes = {node: node.name for node in nodes}  # another network may rename them
         self.typed = False
-        named = {node.name.replace(".", "_"): node for node in reversed(nodes) if "[" not in node.name}
+        named = {node.name.translate(_AS_MEMBER): node for node in reversed(nodes)}
         named |= assembly.aliases | {node.name: node for node in nodes if node.name.isidentifier()}
         for name, node in named.items():
             self.members[name] = Thunk(syntax.Literal(node, site.place), self, name, name)
@@ -112,6 +113,12 @@ def node_list(evaluator: Evaluator, thunk: Thunk) -> Task:
 def links(node: Node) -> list[Node]:
     """Its inputs, and the nodes among its options, such as an input's axis."""
     return [*node.inputs, *(option for option in node.options.values() if type(option) is Node)]
+
+
+def relink(node: Node, image: Mapping[Node, Node], but: Node | None = None) -> None:
+    """Points its links at their images, except for those to `but`."""
+    node.inputs = [other if other is but else image.get(other, other) for other in node.inputs]
+    node.options |= {name: image[x] for name, x in node.options.items() if type(x) is Node and x in image}
 
 
 def walk(evaluator: Evaluator, roots: Iterable[Node], ends: Iterable[Node] = ()) -> Task:

@@ -74,7 +74,9 @@ class Network:
 
     @property
     def learnable_count(self) -> int:
-        return sum(node.type.size for node in self.nodes if node.attrs.get("learningRateMultiplier"))
+        """In a network with a criterion, a parameter that nothing reads can learn nothing, and CNTK leaves it out."""
+        used = {x for node in self.nodes for x in node.inputs} if self.groups["criterion"] else self.nodes
+        return sum(node.type.size for node in used if node.attrs.get("learningRateMultiplier"))
 
     def find(self, name: str) -> Node:
         node = self.by_name.get(name) or self.aliases.get(name)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from brainc.dsl import actions, limits, models, syntax
+from brainc.dsl import actions, editing, limits, models, syntax
 from brainc.dsl.diagnostics import suggest
 from brainc.dsl.factory import Fields
 from brainc.dsl.graph import Node
@@ -148,8 +148,8 @@ _CONSTRUCTORS: dict[str, Callable[[Fields], Task]] = {
     "ComputationNode": lambda fields: fields.evaluator.nodes.from_record(fields),
     "ComputationNetwork": models.construct,
     "ComputationNetworkFromFile": models.load,
-    "ComputationNetworkWithEdits": models.edit,
-    "CloneFunctionConfigLambda": models.clone_function,
+    "ComputationNetworkWithEdits": editing.edit,
+    "CloneFunctionConfigLambda": editing.clone_function,
     **{kind: actions.constructor(kind) for kind in actions.KINDS},
     "TensorShape": _sequence("dims", kinds.shape),
     "IntVector": _sequence("items", kinds.several(kinds.whole())),

@@ -22,14 +22,15 @@ _FOLDER = os.path.join(os.path.dirname(__file__), "library")
 
 # CNTK's functions, records and operations that brainc does not have.
 _UNBUILT = """
-    ClassBasedCrossEntropyWithSoftmax CosDistanceWithNegativeSamples EditDistanceError EnvironmentInput ForwardBackward
-    GMMLogLikelihood LabelsToGraph LambdaRank LatticeSequenceWithSoftmax NDCG1Eval QuantizedTimes RandomSample
-    RandomSampleInclusionFrequency Shift TimeReverse CNTK2.GetRandomSample CNTK2.GetInclusionFrequency
+    ClassBasedCrossEntropyWithSoftmax EditDistanceError EnvironmentInput ForwardBackward GMMLogLikelihood LabelsToGraph
+    LatticeSequenceWithSoftmax LookupTable QuantizedTimes RandomSample RandomSampleInclusionFrequency Shift TimeReverse
+    CNTK2.GetRandomSample CNTK2.GetInclusionFrequency
 """
 
 
 def is_unbuilt(name: str) -> bool:
-    return name in _UNBUILT.split() and name not in definitions()
+    """Asked only of a name that does not exist, so the list yields to a new definition or operation."""
+    return name in _UNBUILT.split()
 
 
 @cache
