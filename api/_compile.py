@@ -7,13 +7,14 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from brainc._listing import table
 from brainc._selection import Graphs, Selection
 from brainc.dsl.findings import Findings
-from brainc.dsl.graph import Network
+from brainc.dsl.graph import Network, Node
 from brainc.formats.atomic import write_atomically
 from brainc.kernels.build import Binary, compile_for, function_of, require_triton
 from brainc.kernels.emit import emit_plan
@@ -35,8 +36,8 @@ def jobs(
     findings: Findings, nodes: Sequence[str], grad: str | None, folder: Path, note: Callable[[str], None]
 ) -> Iterator[Job]:
     """The first network in `folder`, and each different one below it, with those of the chosen nodes that it has."""
-    done = set()
-    for name, _, network in findings.entries:
+    done: set[tuple[Node, tuple[str, ...]]] = set()
+    for name, _, network, _ in findings.entries:
         if network is None:
             continue
         job = Job(network, nodes, grad, folder)
@@ -77,6 +78,10 @@ def _describe(step: Step, kernel: Kernel | None, binary: Binary | None) -> dict[
         "nodes": step.nodes,
         "bytes": str(traffic(step)),
     }
+    if step.loop:
+        entry["per_time_step"] = True
+    if step.strategy:
+        entry["strategy"], entry["why"] = step.strategy
     if step.cached:
         entry["only_when_parameters_change"] = True
     if kernel:
@@ -110,4 +115,14 @@ def write_compiled(selection: Selection, folder: Path, target: str | None) -> st
     if target:
         columns |= {"registers": "registers", "spill_bytes": "spills", "shared_bytes": "shared memory"}
     rows = [[step.get(key, "library" if key == "form" else "") for key in columns] for step in steps]
-    return f"{table([list(columns.values()), *rows])}\npeak memory: {record['peak_bytes']} bytes\nwrote {folder}"
+    lines = [table([list(columns.values()), *rows]), *_loops(steps), f"peak memory: {record['peak_bytes']} bytes"]
+    return "\n".join([*lines, f"wrote {folder}"])
+
+
+def _loops(steps: list[dict[str, Any]]) -> Iterator[str]:
+    """A line for each run of launches that belong to loops of one strategy."""
+    for (strategy, why), run in groupby(steps, lambda step: (step.get("strategy"), step.get("why"))):
+        if strategy:
+            first, *others = run
+            names = first["name"] + (f" to {others[-1]['name']}" if others else "")
+            yield f"{names}{', once for each time step' * ('per_time_step' in first)}: strategy {strategy}; {why}"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from brainc.dsl.diagnostics import Diagnostic
-from brainc.dsl.findings import Findings
+from brainc.dsl.findings import Entry, Findings
 from brainc.dsl.graph import Network, Node
 from brainc.dsl.render import printable
 from brainc.dsl.types import DEFAULT_AXIS, PER_SEQUENCE, Type, show_shape
@@ -31,9 +31,11 @@ def show_type(type: Type) -> str:
     return ("sparse " if type.sparse else "") + show_shape(type.shape) + axis
 
 
-def as_table(network: Network) -> str:
+def as_table(network: Network, untrained: int = 0) -> str:
     rows = [(node.name, node.op.name, show_type(node.type)) for node in network.nodes]
-    summary = f"{len(network.nodes):,} nodes, {network.learnable_count:,} learnable values"
+    summary = f"{len(network.nodes):,} nodes, {network.learnable_count - untrained:,} learnable values"
+    if untrained:
+        summary += f", and {untrained:,} more that the criterion does not depend on"
     return f"{table(rows)}\n{summary}".lstrip("\n")
 
 
@@ -41,7 +43,7 @@ def as_text(findings: Findings) -> str:
     if not findings.is_config:
         return as_table(findings.require_first())
     parts, shown = [], dict[Node, str]()
-    for name, actions, network in findings.entries:
+    for name, actions, network, untrained in findings.entries:
         heading = printable(f"{name} ({':'.join(actions)})" if actions else name)
         if network is None:
             parts.append(f"{heading}: passed over")
@@ -49,28 +51,29 @@ def as_text(findings: Findings) -> str:
             parts.append(f"{heading}: the network of {shown[network.nodes[0]]}")
         else:
             shown[network.nodes[0]] = printable(name)
-            parts.append(f"{heading}:\n{as_table(network)}")
+            parts.append(f"{heading}:\n{as_table(network, untrained)}")
     return "\n\n".join(parts)
 
 
 def as_record(findings: Findings) -> dict[str, Any]:
     notes = [{**_diagnostic(Diagnostic(*note)), "severity": "note"} for note in findings.notes]
-    record = {**_network(findings.first), "diagnostics": [*map(_diagnostic, findings.warnings), *notes]}
+    first = next((entry for entry in findings.entries if entry.network), Entry("", (), None))
+    record = {**_network(first), "diagnostics": [*map(_diagnostic, findings.warnings), *notes]}
     if findings.is_config:
         record["commands"] = [
-            {"name": name, "actions": list(actions), "passed_over": network is None, **_network(network)}
-            for name, actions, network in findings.entries
+            {"name": entry.name, "actions": list(entry.actions), "passed_over": not entry.network, **_network(entry)}
+            for entry in findings.entries
         ]
     return record
 
 
-def _network(network: Network | None) -> dict[str, Any]:
+def _network(entry: Entry) -> dict[str, Any]:
     return {
         "nodes": [
             {"name": n.name, "op": n.op.name, "shape": list(n.type.shape), "axis": n.type.axis and n.type.axis.name}
-            for n in (network.nodes if network else ())
+            for n in (entry.network.nodes if entry.network else ())
         ],
-        "parameters": network.learnable_count if network else 0,
+        "parameters": entry.learnable_count,
     }
 
 

@@ -22,6 +22,12 @@ class Entry(NamedTuple):
     name: str
     actions: tuple[str, ...]
     network: Network | None  # None if it was passed over; commands with one network share its list of nodes
+    untrained: int = 0  # learnable values that the command's criterion does not depend on
+
+    @property
+    def learnable_count(self) -> int:
+        """For a command with a criterion, the count in CNTK's log."""
+        return self.network.learnable_count - self.untrained if self.network else 0
 
 
 class Findings(NamedTuple):

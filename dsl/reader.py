@@ -96,7 +96,7 @@ def _config(source: Source | None, arguments: Sequence[str]) -> Config | None:
         return ScriptConfig(source, arguments)
     if _INPUTS.search(text):
         return None
-    if _COMMANDS.search(everything):
+    if arguments or _COMMANDS.search(text):
         return _outer(source, arguments)
     if source.file.lower().endswith((".cntk", ".config")):
         try:

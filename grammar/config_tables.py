@@ -6,6 +6,7 @@
 # Name and pattern, in the order to try them.
 TERMINALS: list[tuple[str, str]] = [
     ('BLANK', '[^\\S\n]+'),
+    ('SEPARATOR', '[;,\n]+'),
     ('STRING', '"[^"]*"'),
     ('WORDS', '[^;,\n=()\\[\\]{}"\\s]([^;,\n=()\\[\\]{}"]*[^;,\n=()\\[\\]{}"\\s])?'),
     ('EQUALS', '='),
@@ -15,7 +16,6 @@ TERMINALS: list[tuple[str, str]] = [
     ('RBRACE', '\\}'),
     ('RPAR', '\\)'),
     ('RSQB', '\\]'),
-    ('SEPARATOR', '[;,\n]'),
 ]
 
 IGNORED = ["BLANK"]

@@ -14,9 +14,10 @@ from brainc.dsl.tokens import find_file
 
 COMMAND_LINE = "<command line>"
 
-_LINE = re.compile(r"^(?:([^#\n]*[ \t]|)#.*|(.*))$", re.MULTILINE)  # only a line's first `#` can start a comment
+_SPECIAL_LINE = re.compile(r"^(?:[ \t]*include|[^#\x1b\n]*[#\x1b]).*", re.MULTILINE | re.IGNORECASE)
+_COMMENT = re.compile(r"(?:[^#]*[ \t])?#")  # only a line's first `#` can start one
 _INCLUDE = re.compile(r"[ \t]*include[ \t]*=", re.IGNORECASE)
-_SPECIAL = re.compile(r"(configFile|currentDirectory)=", re.IGNORECASE)
+_SPECIAL_ARGUMENT = re.compile(r"(configFile|currentDirectory)=", re.IGNORECASE)
 
 
 @dataclass
@@ -69,7 +70,7 @@ class _Joiner:
         return os.path.abspath(path) if self.absolute else path
 
     def add_argument(self, place: Place) -> None:
-        special = _SPECIAL.match(place.text)
+        special = _SPECIAL_ARGUMENT.match(place.text)
         value = place.text[special.end() :].strip().strip('"') if special else ""
         if special and not value:
             raise error(f"`{special[0]}` has no value", place.span, help="leave no blank after the `=`")
@@ -95,15 +96,22 @@ class _Joiner:
         self._add_lines(Place(source, 0, len(source.text)), depth)
 
     def _add_lines(self, text: Place, depth: int) -> None:
-        for match in _LINE.finditer(text.text):
-            line = Place(text.source, text.start + match.start(), text.start + match.end(match.lastindex or 0))
-            if include := _INCLUDE.match(line.text):
-                if "$" in line.text:
-                    help = "write the path out, or give the file on the command line as `configFile=PATH`"
-                    raise error("`include=` is read before `$name$` is substituted", line.span, help=help)
+        source, position, end = text
+        for match in _SPECIAL_LINE.finditer(text.text):
+            line = Place(source, text.start + match.start(), text.start + match.end())
+            if comment := _COMMENT.match(line.text):
+                line = line._replace(end=line.start + comment.end() - 1)
+            if "\x1b" in line.text:
+                raise error("this line holds a terminal's colour codes", line.span, help="save the plain text")
+            include = _INCLUDE.match(line.text)
+            self.pieces.append(Place(source, position, line.start if include else line.end))
+            position = text.start + match.end()
+            if include and "$" in line.text:
+                help = "write the path out, or give the file on the command line as `configFile=PATH`"
+                raise error("`include=` is read before `$name$` is substituted", line.span, help=help)
+            if include:
                 self._add_files(line.text[include.end() :].strip().strip('"'), line, depth + 1)
-            else:
-                self.pieces += [line, Replacement("\n", Place(line.source, line.end, line.end))]
+        self.pieces += [Place(source, position, end), Replacement("\n", Place(source, end, end))]
 
     def _add_files(self, names: str, place: Place, depth: int) -> None:
         if depth > limits.INCLUDE_DEPTH:

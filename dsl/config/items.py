@@ -14,6 +14,8 @@ from brainc.dsl.tokens import Token
 from brainc.grammar.config_tables import END_STATE, IGNORED, STATES, TERMINALS
 
 CLOSER_OF = {"[": "]", "{": "}", "(": ")"}
+_CLOSERS = set(CLOSER_OF.values())
+_DEPTH = 10_000
 
 # What follows an opening bracket is the block's separator, unless it starts a path or a number.
 _OWN_SEPARATOR = re.compile(r"(?!\.[./\\]|[-+]?\.?[0-9])[`~!@$%^&*_\-+|:;,?.]")
@@ -61,14 +63,19 @@ def _token_pattern(separator: str) -> re.Pattern[str]:
 
 def _lex(text: Place, separator: str) -> Iterator[Token]:
     source, position, end = text
-    pattern, quoted_lines = _token_pattern(separator), None
+    pattern, quoted_lines, depth = _token_pattern(separator), None, 0
     while position < end:
         match = pattern.match(source.text, position, end)
         if match is None or match.lastgroup is None:
             raise _unclosed_quote(quoted_lines or Place(source, position, position + 1))
         place = Place(source, position, match.end())
         if match.lastgroup == "STRING" and "\n" in match[0]:
-            quoted_lines = quoted_lines or place  # where quotes fell out of step, most likely
+            quoted_lines = quoted_lines or Place(
+                source, position, position + 1
+            )  # where quotes fell out of step, most likely
+        depth = max(depth + (match[0] in CLOSER_OF) - (match[0] in _CLOSERS), 0)
+        if depth > _DEPTH:
+            raise error(f"brackets are nested deeper than the limit of {_DEPTH:,}", place.span)
         if match.lastgroup not in IGNORED:
             yield Token(match.lastgroup, match[0], place)
         position = match.end()

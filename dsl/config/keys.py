@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from brainc.dsl.config.blocks import Section
+from brainc.dsl.config.blocks import Kind, Section
 from brainc.dsl.config.kinds import (
     BOOLEAN,
     DEVICE,
@@ -74,7 +74,7 @@ _PARALLEL_TRAIN = Section(
 )
 
 _TRACING = keys(NAMES, "traceNodeNamesReal traceNodeNamesCategory traceNodeNamesSparse")
-_MINIBATCHES = {
+_MINIBATCHES: dict[str, Kind] = {
     "minibatchSize": Several(whole(1)),
     **keys(whole(), "epochSize numMBsToShowResult firstMBsToShowResult maxSamplesInRAM numSubminibatches"),
     **_TRACING,
@@ -114,11 +114,16 @@ _FORMAT = Section(
     },
 )
 
-_EVERY_ACTION = {"action": Several(TEXT), "deviceId": DEVICE, "traceLevel": whole(), "modelPath": WRITTEN_PATH}
+_EVERY_ACTION: dict[str, Kind] = {
+    "action": Several(TEXT),
+    "deviceId": DEVICE,
+    "traceLevel": whole(),
+    "modelPath": WRITTEN_PATH,
+}
 _BUILDERS = keys(Unread(), " ".join(BUILDERS))
-_TRAIN = {"SGD": Nested((SGD,)), "reader": READER, "cvReader": READER, "makeMode": BOOLEAN}
-_TEST = {**_MINIBATCHES, "reader": READER, "evalNodeNames": NAMES, "distributedMBReading": BOOLEAN}
-ACTIONS = {
+_TRAIN: dict[str, Kind] = {"SGD": Nested((SGD,)), "reader": READER, "cvReader": READER, "makeMode": BOOLEAN}
+_TEST: dict[str, Kind] = {**_MINIBATCHES, "reader": READER, "evalNodeNames": NAMES, "distributedMBReading": BOOLEAN}
+ACTIONS: dict[str, dict[str, Kind]] = {
     "train": _BUILDERS | _TRAIN,
     "test": _BUILDERS | _TEST,
     "cv": {**_TEST, "crossValidationInterval": Several(whole()), "sleepTimeBetweenRuns": real(0)},

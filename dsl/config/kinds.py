@@ -155,7 +155,8 @@ def local(kind: Any) -> Kind:
 
 
 def _device(text: str) -> int | str | None:
-    return {"auto": "auto", "cpu": -1}.get(text.lower(), whole(-1).convert(text))
+    words: dict[str, int | str] = {"auto": "auto", "cpu": -1}
+    return words.get(text.lower(), whole(-1).convert(text))
 
 
 TEXT = Scalar("a text", str)

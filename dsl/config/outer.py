@@ -16,7 +16,7 @@ from brainc.dsl.config.config import Command, Config
 from brainc.dsl.config.files import join
 from brainc.dsl.config.kinds import Nested, choice
 from brainc.dsl.config.settings import TextSetting, top_level
-from brainc.dsl.diagnostics import Diagnostic, Span, error, suggest
+from brainc.dsl.diagnostics import Diagnostic, Error, Span, error, suggest
 from brainc.dsl.evaluator import Evaluator
 from brainc.dsl.graph import Network
 from brainc.dsl.models import Loader, no_loader
@@ -25,6 +25,7 @@ from brainc.dsl.source import Place, Source
 
 NETWORK_ONLY = "network"  # the name of the one command of a config that has none
 
+_COMMANDS = 1_000
 _ACTION = choice(*keys.ACTIONS, any_case=False, **keys.ACTION_ALIASES)
 _UNBUILT_ACTIONS = {
     "adapt": "fine-tune with a `train` command whose network uses `BS.Network.Load`",
@@ -65,6 +66,8 @@ class OuterConfig(Config):
 
     def command_names(self) -> list[str]:
         if names := self.top.get("command"):
+            if len(names) > _COMMANDS:
+                raise error(f"there are more commands than the limit of {_COMMANDS:,}", self.top.span)
             return list(names)
         if self.top.own("train"):
             return ["train"]
@@ -84,7 +87,7 @@ class OuterConfig(Config):
             setting.name
             for setting in self.top
             if isinstance(setting, TextSetting) and setting.name.lower() not in known | self.variables_used
-            if setting.written[0].text.startswith(("[", "{")) and setting.written_keys() & _COMMAND_KEYS
+            if setting.written[0].text.startswith(("[", "{")) and setting.written_keys().keys() & _COMMAND_KEYS
         ]
 
     def command(self, name: str) -> Command:
@@ -97,9 +100,16 @@ class OuterConfig(Config):
             help = suggest(name[:100], blocks) or (f"its commands are {', '.join(blocks[:10])}" if blocks else "")
             named = next(item for item in listing.items() if item.text.strip() == name)
             raise named.error(f"the config has no block `{name[:100]}` to run", help)
-        block = Nested((keys.command_section(),)).read(setting, self.top)
+        try:
+            block = Nested((keys.command_section(),)).read(setting, self.top)
+        except Error as fault:  # nobody should define variables only to learn that the builder is refused
+            raise Error(*_refusals(setting), *fault.diagnostics) from None
         written = block.find("action")
-        actions = tuple(_action(item, block) for item in written.items()) if block.get("action") else ("train",)
+        actions: tuple[str, ...] = block.get("action", ("train",))
+        if written and block.get("action"):
+            if len(actions) > _COMMANDS:
+                raise written.error(f"there are more actions than the limit of {_COMMANDS:,}")
+            actions = tuple(_action(item, block) for item in written.items())
         return Command(setting.name, actions, replace(block, section=keys.command_section(*actions)))
 
     def network(self, command: Command) -> Network:
@@ -161,6 +171,15 @@ class OuterConfig(Config):
 
     def _load(self, path: str) -> Network:
         return self._loader(path.replace("\\", "/"))
+
+
+def _refusals(command: Setting) -> list[Diagnostic]:
+    written = command.written_keys() if isinstance(command, TextSetting) else {}
+    return [
+        Diagnostic(message, written[name.lower()].span, help=help)
+        for name, (message, help) in _UNBUILT_BUILDERS.items()
+        if name.lower() in written
+    ]
 
 
 def _action(item: Setting, block: Block) -> str:

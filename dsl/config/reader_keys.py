@@ -30,7 +30,7 @@ _TEXT_STREAM = Section(
         "definesMBSize": BOOLEAN,
     },
 )
-_TEXT_FILE = {
+_TEXT_FILE: dict[str, Kind] = {
     "file": READ_PATH,
     "input": Nested((Section("a reader's input", {}, others=Nested((_TEXT_STREAM,))),)),
     **keys(BOOLEAN, "skipSequenceIds keepDataInMemory cacheIndex"),
@@ -38,7 +38,7 @@ _TEXT_FILE = {
     "chunkSizeInBytes": whole(1),
 }
 
-_IMAGE_OPTIONS = {
+_IMAGE_OPTIONS: dict[str, Kind] = {
     **keys(whole(1), "width height channels"),
     **keys(Several(real(0)), "sideRatio areaRatio aspectRatio"),
     **keys(real(0), "brightnessRadius contrastRadius saturationRadius intensityStdDev"),
@@ -65,9 +65,9 @@ _IMAGE_STREAM = Section(
         **_IMAGE_OPTIONS,
     },
 )
-_IMAGE_FILE = {"file": READ_PATH, **keys(BOOLEAN, "grayscale multiViewCrop"), "verbosity": whole()}
+_IMAGE_FILE: dict[str, Kind] = {"file": READ_PATH, **keys(BOOLEAN, "grayscale multiViewCrop"), "verbosity": whole()}
 
-_PLUGIN = {"type": local(TEXT), "module": TEXT}
+_PLUGIN: dict[str, Kind] = {"type": local(TEXT), "module": TEXT}
 TEXT_DESERIALIZER = Section("a text deserializer", _PLUGIN | _TEXT_FILE)
 IMAGE_DESERIALIZER = Section(
     "an image deserializer",
@@ -81,7 +81,7 @@ def _deserializer(block: Block) -> Section:
     return DESERIALIZERS.get(block.require("type"), OTHER_DESERIALIZER)
 
 
-_ORDER = {
+_ORDER: dict[str, Kind] = {
     "readerType": TEXT,
     "randomize": RANDOMIZE,
     **keys(whole(), "randomizationWindow randomizationSeed verbosity traceLevel truncationLength numCPUThreads"),

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from brainc.dsl import actions
+from brainc.dsl import actions, syntax
 from brainc.dsl.building import build
 from brainc.dsl.config import keys
 from brainc.dsl.config.blocks import Block, Members, Setting
 from brainc.dsl.config.config import Command, Config
-from brainc.dsl.config.files import Files, split_arguments
-from brainc.dsl.diagnostics import Span, error
+from brainc.dsl.config.files import Files, join, split_arguments
+from brainc.dsl.diagnostics import Error, Span, error
 from brainc.dsl.evaluator import Evaluator
 from brainc.dsl.graph import Network
 from brainc.dsl.models import Loader, no_loader
@@ -78,21 +79,36 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else "a record" if isinstance(value, actions.Settings) else kind_of(value)
 
 
+def _override(argument: Place) -> tuple[syntax.Binding, ...]:
+    """What is not BrainScript, such as most paths, is a string."""
+    try:
+        return parse(*argument)
+    except Error:
+        name, _, text = argument.text.partition("=")
+        if not name.isidentifier() or not text or name.lower() == "configfile":
+            raise
+        return (syntax.Binding(name, syntax.Literal(text, argument), argument),)
+
+
 class ScriptConfig(Config):
-    """Each argument is BrainScript too, and replaces or adds top-level members."""
+    """Each argument replaces or adds a top-level member."""
 
     def __init__(self, source: Source, arguments: Sequence[str], loader: Loader = no_loader) -> None:
-        texts = [Place(source, 0, len(source.text)), *split_arguments(arguments)]
-        members = {member.name: member for text in texts for member in parse(*text)}
+        moves = [argument for argument in arguments if argument.lower().startswith("currentdirectory=")]
+        files = join(None, moves)[1] if moves else Files()
+        source = Source(os.path.abspath(source.file), source.text) if moves else source
+        files.configs.append(source.file)
+        members = {member.name: member for member in parse(source)}
+        members |= {member.name: member for text in split_arguments(arguments) for member in _override(text)}
         for name, help in _OUTER_ONLY.items():
             if name in members:
                 message = f"`{name}` has no meaning in a config that is all BrainScript"
                 raise error(message, members[name].place.span, help=help)
         self._evaluator = Evaluator(Place(source, 0, 1), loader=loader)
         self._record = actions.top_level(self._evaluator, tuple(members.values()))
-        self.top = Block("", Span(source.file), _members(self._record), keys.TOP_LEVEL, Files("", [source.file]))
+        self.top = Block("", Span(source.file), _members(self._record), keys.TOP_LEVEL, files)
         self.warnings = []
-        tokens = [token.text for text in texts for token in Tokens().of(text)]
+        tokens = [token.text for token in Tokens().of(Place(source, 0, len(source.text)))]
         self.variables_used = {name for name, after in pairwise([*tokens, ""]) if after != "="} | {"actions"}
 
     @cached_property

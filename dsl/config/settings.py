@@ -62,9 +62,9 @@ class TextSetting(Setting):
     def members(self) -> Members:
         return members_of([item for part in self.parts for item in contents_of(part)])
 
-    def written_keys(self) -> set[str]:
+    def written_keys(self) -> dict[str, Place]:
         """The keys of a block that may never be read, and so may use variables that are not defined."""
-        return {item.key.text.lower() for part in self.written for item in contents_of(part) if item.key}
+        return {item.key.text.lower(): item.key for part in self.written for item in contents_of(part) if item.key}
 
 
 def top_level(text: Place) -> tuple[Members, Variables]:
@@ -82,7 +82,7 @@ def top_level(text: Place) -> tuple[Members, Variables]:
 
 def members_of(items: Sequence[Item]) -> Members:
     settings: dict[str, TextSetting] = {}
-    warnings = []
+    warnings: list[Diagnostic] = []
     for item in items:
         _refuse_condition(item)
         if item.assigned and item.key and not item.value:

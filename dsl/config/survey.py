@@ -11,6 +11,7 @@ from brainc.dsl.diagnostics import Diagnostic, Error, suggest
 from brainc.dsl.findings import Entry, Findings, Note
 from brainc.dsl.graph import Network, Node
 from brainc.dsl.models import MissingModel
+from brainc.dsl.ordering import components
 
 
 def survey(config: Config, *, first_only: bool = False) -> Findings:
@@ -20,10 +21,10 @@ def survey(config: Config, *, first_only: bool = False) -> Findings:
     validator.values(config.top)
     with validator.collecting():
         names = list(dict.fromkeys(config.command_names()))
-    for name in names[: limits.INCLUDES]:
+    for name in names:
         with validator.collecting():
             entries.append(_entry(config, config.command(name), validator))
-        if first_only and entries and entries[-1].network:
+        if (first_only and entries and entries[-1].network) or validator.errors >= limits.ERRORS:
             break
     idle = []
     with validator.collecting():
@@ -51,10 +52,31 @@ def _entry(config: Config, command: Command, validator: Validator) -> Entry:
         if command.actions:
             validator.block(command.block)
     validator.report(map(config.explain, network.warnings))
-    named = {key: _named(command, key, network, validator) for key in ("outputNodeNames", "evalNodeNames")}
+    _named(command, "evalNodeNames", network, validator)
     groups = network.groups
-    outputs = named["outputNodeNames"] or groups["output"] or [*groups["criterion"], *groups["evaluation"]]
-    return Entry(command.name, command.actions, replace(network, groups=groups | {"output": [*dict.fromkeys(outputs)]}))
+    outputs = _named(command, "outputNodeNames", network, validator) or groups["output"]
+    outputs = outputs or [*groups["criterion"], *groups["evaluation"]]
+    chosen = replace(network, groups=groups | {"output": list(dict.fromkeys(outputs))})
+    return Entry(command.name, command.actions, chosen, _untrained(network, _criterion(command, network)))
+
+
+def _criterion(command: Command, network: Network) -> Node | None:
+    trains = [command.block.get(key) for key in ("SGD", "optimizer") if key in command.block.section.kinds]
+    for block in filter(None, trains):
+        if name := block.get("trainCriterionNodeName"):
+            known = network.aliases | network.by_name
+            if name not in known:
+                message = f"the network has no node `{name[:100]}` to train"
+                raise block.find("trainCriterionNodeName").error(message, suggest(name[:100], known))
+            return known[name]
+    return next(iter(network.groups["criterion"]), None)
+
+
+def _untrained(network: Network, criterion: Node | None) -> int:
+    if criterion is None:
+        return 0
+    needed = {node for component in components([criterion]) for node in component}
+    return replace(network, nodes=[node for node in network.nodes if node not in needed]).learnable_count
 
 
 def _named(command: Command, key: str, network: Network, validator: Validator) -> list[Node]:

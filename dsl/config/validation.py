@@ -31,6 +31,10 @@ class Validator:
         self.found: dict[tuple[str, Span | None], Diagnostic] = {}
         self.notes: dict[Note, None] = {}
 
+    @property
+    def errors(self) -> int:
+        return sum(diagnostic.severity == "error" for diagnostic in self.found.values())
+
     def report(self, diagnostics: Iterable[Diagnostic]) -> None:
         for diagnostic in diagnostics:
             self.found.setdefault((diagnostic.message, diagnostic.span), diagnostic)
@@ -69,7 +73,7 @@ class Validator:
 
     def _descend(self, value: Any) -> None:
         for inner in dict.fromkeys(value) if isinstance(value, tuple) else [value]:
-            if isinstance(inner, Block):
+            if isinstance(inner, Block) and self.errors < limits.ERRORS:
                 self.block(inner)
 
     def top_level(self, commands: Iterable[str], complete: bool) -> None:
@@ -84,6 +88,7 @@ class Validator:
         known = {fold(name): kind for name, kind in reachable.items()}
         for key, setting in block.members.settings.items():
             if len(self.found) >= 2 * limits.ERRORS:
+                self.notes[Note("there are too many warnings to list them all")] = None
                 return
             if setting in self._read or key in self._config.variables_used:
                 continue
@@ -133,7 +138,7 @@ class Validator:
         message = f"the {block.section.title} `{setting.text[:100]}` is not supported"
         if help := suggest(setting.text[:100], built):
             self.report([Diagnostic(message, setting.span, help=help, severity="warning")])
-        else:
+        elif len(self.notes) < limits.ERRORS:
             advice = f"convert the data to CNTK Text Format, for `{next(iter(built))}`"
             self.notes[Note(f"{message}, and its keys are not checked; {advice}", setting.span)] = None
 
