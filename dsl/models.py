@@ -73,9 +73,9 @@ def settle(evaluator: Evaluator, model: Model) -> None:
     if not model.typed:
         for node in model.nodes:
             node.type = UNTYPED
-        for found in infer_types(components(model.nodes), complete=not evaluator.diagnostics):
-            if found.severity == "error":
-                evaluator.report(found)
+        findings = infer_types(components(model.nodes), complete=not evaluator.diagnostics)
+        if errors := [found for found in findings if found.severity == "error"]:
+            raise Error(*evaluator.diagnostics.values(), *errors)  # or the outer network would find them again
         evaluator.steps += 5 * len(model.nodes)
         _keep_types(evaluator, model)
 

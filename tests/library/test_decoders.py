@@ -73,3 +73,31 @@ def test_beam_search_on_each_back_end(run, same, draw, backend):
     text = TRAINED.format(embedded="words") + "y = BS.Seq2Seq.BeamSearchSequenceDecoderFrom (trained, 2).decodeOut"
     got = run(text, backend, inputSequence=source, labelSequence=labels)
     same(got.y, [search(got.p, *pair, 2) for pair in zip(source, LENGTHS, strict=True)])
+
+
+ATTENDING = """
+trained = new ComputationNetwork {
+    inputSequence = Input {2, dynamicAxis='source'}
+    labelSequence = Input {3}
+    beamSearchReorderHook = Pass (BS.Constants.OnesTensor (1:1))
+    decoderHistoryHook = Pass (labelSequence)
+    Reordered (state, layerIndex=0) =
+        BS.RNNs.PreviousHC ({ h = state.h * beamSearchReorderHook; c = state.c * beamSearchReorderHook; dim = 4 })
+    encoder = BS.RNNs.RecurrentLSTMP (5, inputSequence)
+    attend = BS.Seq2Seq.CreateAugmentWithFixedWindowAttentionHook (2, 3, labelSequence, encoder)
+    history = BS.Loop.PreviousOrDefault (decoderHistoryHook)
+    decoder = BS.RNNs.RecurrentLSTMP (4, history, previousHook=Reordered, augmentInputHook=attend, augmentInputDim=5)
+    z = 3 * (Parameter {3, 4} * decoder.h)
+    logProbability = ReduceSum (ReduceSum (labelSequence .* LogSoftmax (z)), axis='sequence')
+}
+"""
+
+
+def test_a_wide_beam_with_attention_finds_the_likeliest_of_all_sequences(run, same, draw):
+    candidates = [np.eye(3)[list(words)] for words in np.ndindex(3, 3, 3)]
+    sources = [3 * source for source in draw((2, 4, 1, 3), 2)]
+    pairs = {"inputSequence": [s for s in sources for _ in candidates], "labelSequence": candidates * len(sources)}
+    scores = np.reshape(run(ATTENDING + "y = trained.logProbability", **pairs).y, (len(sources), -1))
+    text = ATTENDING + "y = BS.Seq2Seq.BeamSearchSequenceDecoderFrom (trained, 9).decodeOut"
+    got = run(text, inputSequence=sources, labelSequence=candidates[: len(sources)])
+    same(got.y, [candidates[best] for best in scores.argmax(1)])

@@ -29,6 +29,7 @@ MISTAKES = {
     "y = «BS.RNNs.RecurrentLSTMPStack ((4:4), x, cellDims=4)»[1].h": "index 1 is outside",
     "y = «RNNStack (x, Parameter {0, 0}, numLayers=2)»": "use `OptimizedRNNStack`",
     "y = «Square» (x)": "did you mean `CNTK2.Square`?",
+    "n = new ComputationNetwork { sum = x «+» im }; y = n.sum": "`+`|[4 x 4 x 2]",
     "y = m.«d»": "`m` has no member `d`",
     "y = «BS.Seq2Seq.GreedySequenceDecoderFrom (x)».z": "needs a network, not a node",
     "y = BS.Network.Edit (m, «m.a», None)": "an edit is a function",
