@@ -80,6 +80,15 @@ def test_compile_writes_each_different_network():
     assert [step["nodes"] for step in plans["Wider"]["steps"]] == [["y"]]
 
 
+@pytest.mark.parametrize(("size", "strategy"), [(8, "persistent"), (1024, "steps")])
+def test_the_plan_says_how_a_loop_is_run(size, strategy):
+    body = "x = Input {3}; y = RecurrentLSTMLayer {$size$} (x); outputNodes = (y)"
+    Path("lstm.cntk").write_text(f"BrainScriptNetworkBuilder = {{ {body} }}")
+    assert f"strategy {strategy}" in cli("compile", "lstm.cntk", f"size={size}", "-o", "built").stdout
+    looping = [step for step in json.loads(Path("built/plan.json").read_text())["steps"] if "why" in step]
+    assert {(step["strategy"], step.get("per_time_step", False)) for step in looping} == {(strategy, size > 8)}
+
+
 def test_parameters_are_counted_as_in_cntks_log():
     spare = "BrainScriptNetworkBuilder=[spare=ParameterTensor{7}; other=ReduceSum(spare)]"
     assert json.loads(cli("check", "net.cntk", spare, "--json").stdout)["parameters"] == 2
