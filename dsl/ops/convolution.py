@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from brainc.dsl.axes import Axes
 from brainc.dsl.graph import Node
@@ -51,7 +52,7 @@ class Convolution(Op):
         weights, x = node.inputs
         given = weights.type.shape
         if is_known(x.type) and not is_known(weights.type):
-            kernel = tuple(setting.kernel for setting in settings(node.options, x, _planar(node, x.type.shape)))
+            kernel = _kernel(node)
             if len(given) > len(kernel) + 1 and 0 in given[len(kernel) :]:
                 help = f"reshape it to ({':'.join(map(str, x.type.shape))}:1) if it has one channel"
                 raise Fault(f"finds no axis of channels in {show_shape(x.type.shape)}", x, weights, help=help)
@@ -61,36 +62,18 @@ class Convolution(Op):
     def infer(self, node: Node, axes: Axes) -> Type:
         weights, x = node.inputs
         require_static(weights, "its weights")
-        shape, transposed = _planar(node, x.type.shape), node.options["transpose"]
-        asked = settings(node.options, x, shape)
-        kernel = tuple(setting.kernel for setting in asked)
+        kernel = _kernel(node)
         maps = _maps(node) or max(weights.type.size // math.prod(kernel), 1)
         if weights.type.size != math.prod(kernel) * maps:
             message = f"needs weights of {show_shape((*kernel, maps))}, not {show_shape(weights.type.shape)}"
             raise Fault(message, weights, x, help="they are (kernel : channels : maps), and a 0 is inferred")
-        wanted = node.options["dimOutputShape"]
-        wanted = _planar(node, wanted) if wanted and any(wanted) else None
-        if transposed:
-            windows = _transposed_windows(asked, shape, maps, wanted, x)
-            result = tuple(window.size for window in windows)
-        else:
-            windows = [place(*pair, axis, x) for axis, pair in enumerate(zip(asked, shape, strict=True))]
-            result = (*(window.number for window in windows[:-1]), windows[-1].number * maps)
-        if wanted and wanted != result:
-            raise Fault(f"gives {show_shape(result)}, and not the `outputShape` {show_shape(wanted)}", x)
-        _require_supported(node, windows)
-        if channels_first(node):  # the legacy layout pads half a kernel in front, whatever the stride
-            for axis in (0, 1):
-                if asked[axis].automatic:
-                    windows[axis] = windows[axis]._replace(start=-(windows[axis].reach // 2))
-            result = (result[2], *result[:2])
-        node.attrs = {
-            "windows": windows,
-            "maps": maps,
-            "transpose": transposed,
-            "channelsFirst": channels_first(node),
-        }
-        return Type(result, x.type.axis)
+        return Type(_laid_out(node, maps), x.type.axis)
+
+    def estimate(self, node: Node) -> Shape:
+        with suppress(Fault):
+            if is_known(node.inputs[1].type) and (maps := _maps(node)):
+                return _laid_out(node, maps)
+        return ()
 
     def coordinates(self, node: Node) -> Iterator[tuple[Node, Coordinates]]:
         return window_coordinates(node, node.inputs[1], transposed=node.options["transpose"])
@@ -104,10 +87,39 @@ def _planar(node: Node, shape: Shape) -> Shape:
     return (*shape[1:], shape[0])
 
 
+def _kernel(node: Node) -> Shape:
+    x = node.inputs[1]
+    return tuple(setting.kernel for setting in settings(node.options, x, _planar(node, x.type.shape)))
+
+
 def _maps(node: Node) -> int:
     """The number of kernels, or 0 if only the weights can tell."""
     count: int = node.options["mapCount"][-1]
     return count or (_planar(node, node.inputs[1].type.shape)[-1] if node.options["transpose"] else 0)
+
+
+def _laid_out(node: Node, maps: int) -> Shape:
+    """Places the windows, sets the node's attributes, and gives its shape."""
+    x, transposed = node.inputs[1], node.options["transpose"]
+    shape, wanted = _planar(node, x.type.shape), node.options["dimOutputShape"]
+    asked = settings(node.options, x, shape)
+    wanted = _planar(node, wanted) if wanted and any(wanted) else None
+    if transposed:
+        windows = _transposed_windows(asked, shape, maps, wanted, x)
+        result = tuple(window.size for window in windows)
+    else:
+        windows = [place(asked[axis], size, axis, x) for axis, size in enumerate(shape)]
+        result = (*(window.number for window in windows[:-1]), windows[-1].number * maps)
+    if wanted and wanted != result:
+        raise Fault(f"gives {show_shape(result)}, and not the `outputShape` {show_shape(wanted)}", x)
+    _require_supported(node, windows)
+    if channels_first(node):  # the legacy layout pads half a kernel in front, whatever the stride
+        for axis in (0, 1):
+            if asked[axis].automatic:
+                windows[axis] = windows[axis]._replace(start=-(windows[axis].reach // 2))
+        result = (result[2], *result[:2])
+    node.attrs = {"windows": windows, "maps": maps, "transpose": transposed, "channelsFirst": channels_first(node)}
+    return result
 
 
 def _transposed_windows(asked: list[Setting], shape: Shape, maps: int, wanted: Shape | None, x: Node) -> list[Window]:

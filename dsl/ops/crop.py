@@ -55,7 +55,8 @@ class Crop(Op):
     def coordinates(self, node: Node) -> Iterator[tuple[Node, Coordinates]]:
         from fractions import Fraction  # slow to import, and few networks need it
 
-        yield node.inputs[0], tuple((1, Fraction(*ratio)) for ratio in node.attrs["exactOffsets"])
+        if node.attrs:  # in a cycle it may have only an estimate so far
+            yield node.inputs[0], tuple((1, Fraction(*ratio)) for ratio in node.attrs["exactOffsets"])
 
 
 class _Ancestry(NamedTuple):
