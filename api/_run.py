@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -18,6 +19,7 @@ from brainc._data import Report, Supplier, open_source
 from brainc._printing import Printer
 from brainc._selection import Graphs, Selection, is_learnable
 from brainc._splitting import Merger, passes, samples_for, summand, why_whole
+from brainc.dsl.diagnostics import error
 from brainc.dsl.graph import Node
 from brainc.formats.data import Minibatch, Samples
 from brainc.formats.encoders import Value as Stored
@@ -44,6 +46,8 @@ def run_network(
     report: Report,
     note: Callable[[str], None],
 ) -> None:
+    if output:
+        _protect(output, [*inputs, *(spec.partition("=")[2] for spec in inputs), params or ""])
     chosen = Backend.choose(backend, default_device(), tune=tune)
     with open_output(output) if output else nullcontext(Printer(selection)) as writer:
         selection, source = open_source(selection, inputs, aliases, report)
@@ -58,6 +62,13 @@ def run_network(
             _Run(selection, source, supplier, chosen, minibatch_size, note).write(writer)
     if isinstance(writer, Printer):
         writer.show()
+
+
+def _protect(output: Path, read: Sequence[str | Path]) -> None:
+    for path in read:
+        with suppress(OSError):  # a file that is not there is nothing to lose
+            if output.samefile(os.path.expanduser(path)):
+                raise error(f"the results would replace {path}, which this run reads", help="choose another --output")
 
 
 def function_of(graphs: Graphs, backend: Backend) -> Function:

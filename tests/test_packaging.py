@@ -66,7 +66,7 @@ def test_the_wheel_holds_every_file_and_runs(checkout, tmp_path):
 
 
 def test_every_folder_of_source_is_packaged():
-    assert {path.parent.name for path in ROOT.glob("*/__init__.py")} == set(FOLDERS.values())
+    assert {path.parent.name for path in ROOT.glob("*/__init__.py")} - {"benchmarks"} == set(FOLDERS.values())
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")

@@ -168,6 +168,8 @@ def test_precisions_round_their_values_and_add_in_float(tmp_path, backend, preci
         ("--input data.ctf --input data.ctf", "given twice"),
         ("--input late.ctf --minibatch-size 50000", "late.ctf:200001:6"),
         ("--input other.ctf --alias x=z --precision half", "`x` holds 70000"),
+        ("--input data.ctf -o ./data.ctf", "would replace data.ctf"),
+        ("--input data.ctf --params out.npz", "would replace out.npz"),
         ("--input data.ctf -o out.xlsx", "cannot tell the format"),
         ("--input data.ctf -o missing/out.npz", "create its folder"),
         ("--input late.ctf -o out.csv --node y --node all", "can hold one value"),
