@@ -97,7 +97,7 @@ def no_value(node: Node, help: str) -> Error:
 
 
 def parameter_tensor(node: Node, given: Mapping[str, np.ndarray], precision: DType, device: torch.device) -> Tensor:
-    if node.op.name in STATISTICS and node.name not in given:
+    if node.op.name in STATISTICS and node.name not in given and "values" not in node.attrs:
         raise no_value(node, "give it under this name in the file of --params")
     try:
         value = (

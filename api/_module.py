@@ -8,12 +8,12 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any, Self
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from brainc._feeding import bind, no_value, parameter_tensor, stored_parameters
-from brainc._selection import Selection, choose_outputs, is_learnable
+from brainc._feeding import bind, no_value, stored_parameters
+from brainc._parameters import Holder, Parameters
+from brainc._selection import Selection, choose_outputs
 from brainc._streaming import Stream
 from brainc._tensors import Packed, accept, as_sequences
 from brainc.dsl.diagnostics import Diagnostic, error, suggest
@@ -21,8 +21,8 @@ from brainc.dsl.graph import Network
 from brainc.dsl.reader import parse_network, read_network
 from brainc.dsl.render import render
 from brainc.lowering.build import stop_gradient
-from brainc.lowering.context import RANDOM_KEY, Feed, Mode, shape_of
-from brainc.lowering.lower import INPUTS, PARAMETER, STATISTICS, lower
+from brainc.lowering.context import RANDOM_KEY, Feed, Mode
+from brainc.lowering.lower import INPUTS, STATISTICS, lower
 from brainc.lowering.strategies import STRATEGIES
 from brainc.lowering.values import PER_SEQUENCE, PRECISIONS, Axis, DType
 from brainc.runtime.autograd import Differentiable
@@ -69,7 +69,14 @@ def compile(
     chosen = choose_outputs(network, [outputs] if isinstance(outputs, str) else outputs, "`outputs=[...]`")
     options = {"name": backend, "cuda_graphs": cuda_graphs, "tune": tune, "loop_strategy": loop_strategy}
     module = Module(Selection(network, chosen, PRECISIONS[precision]), params, options, sparse_gradients, dropout_rate)
-    return module if device is None else module.to(device)
+    return module if device is None else module.to(_device(device))
+
+
+def _device(device: torch.device | str) -> torch.device:
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, TypeError) as cause:  # torch asserts that it was built with CUDA
+        raise error(f"the device `{device}` cannot be used: {str(cause).splitlines()[0]}") from None
 
 
 def _read(source: str | PathLike[str]) -> Network:
@@ -86,7 +93,7 @@ def _warn(diagnostic: Diagnostic) -> None:
     warnings.warn(render(diagnostic), stacklevel=3)
 
 
-class Module(nn.Module):
+class Module(Holder):
     """Made by `brainc.compile`. Call it with each input by name; it gives a dict of outputs by node name."""
 
     _brainc_like: Tensor
@@ -107,28 +114,12 @@ class Module(nn.Module):
         # Follows `.to(...)`, so that a network without parameters has a device and a precision too.
         self.register_buffer("_brainc_like", torch.empty(0, dtype=TORCH_TYPES[selection.precision]), persistent=False)
         given = stored_parameters(selection.network, params, selection.precision, _warn) if params else {}
-        self._homes: dict[str, tuple[Any, str]] = {}
-        for node in selection.network.nodes:
-            if node.op.name == PARAMETER and not node.attrs["literal"] and not node.name.startswith("BS."):
-                tensor = parameter_tensor(node, given, selection.precision, self._brainc_like.device)
-                self._adopt(node.name, nn.Parameter(tensor) if is_learnable(node) else tensor)
-            elif node.op.name in STATISTICS:
-                value = given.get(node.name, np.full(shape_of(node), np.nan))
-                self._adopt(node.name, torch.tensor(value, dtype=self._brainc_like.dtype))
+        self._stored = Parameters(self, selection.network, given, selection.precision)
+        self._input_names = {node.name for node in self._inputs}
 
-    def _adopt(self, name: str, tensor: Tensor) -> None:
-        """Nests a dotted name in empty modules, so that `state_dict` is keyed by node name.
-
-        The tables are written directly, because a node may be called `training` or `type`.
-        """
-        *path, leaf = name.split(".")
-        home: Any = self
-        for part in path:
-            home = home._modules.setdefault(part, nn.Module())
-        (home._parameters if isinstance(tensor, nn.Parameter) else home._buffers)[leaf] = tensor
-        self._homes[name] = home, leaf
-
-    def forward(self, /, **inputs: Any) -> dict[str, Any]:
+    def forward(self, /, *unnamed: Any, **inputs: Any) -> dict[str, Any]:
+        if unnamed:
+            raise error(f"inputs are passed by name: net({', '.join(f'{n.name}=...' for n in self._inputs)})")
         return self._compute(inputs, None)
 
     def stream(self) -> Stream:
@@ -137,19 +128,16 @@ class Module(nn.Module):
 
     def _compute(self, inputs: dict[str, Any], stream: Stream | None) -> dict[str, Any]:
         like = self._brainc_like
-        if len(inputs) != len(self._inputs) or any(node.name not in inputs for node in self._inputs):
-            self._check_names(inputs)
+        if inputs.keys() != self._input_names:
+            inputs = self._by_node_name(inputs)
         fed = {node.name: accept(node, inputs[node.name], like.device, like.dtype) for node in self._inputs}
         tensors, layouts = bind(self._inputs, fed)
-        for name, (home, leaf) in self._homes.items():
-            tensor = home._parameters[leaf] if leaf in home._parameters else home._buffers[leaf]
-            if tensor is None or tensor.device != like.device:
-                raise error(f"the parameter `{name}` is not on {like.device}, where the network is")
-            tensors[name] = tensor
+        parameters = self._stored.current(like.device)
+        tensors |= parameters
         mode = self.training and self._has_modes, stream is not None
         key = (like.device, like.dtype, *mode, *tensors, *(tensor.dtype for tensor in tensors.values()))
         if key not in self._functions:
-            feeds = {name: Feed(_DTYPES[tensors[name].dtype]) for name in self._homes}
+            feeds = {name: Feed(_DTYPES[tensor.dtype]) for name, tensor in parameters.items()}
             feeds |= {name: Feed(_DTYPES[x.values.dtype], x.entries is not None) for name, x in fed.items()}
             self._functions[key] = self._function(feeds, Mode(mode[0], self._dropout_rate, mode[1]))
         function = self._functions[key]
@@ -160,9 +148,8 @@ class Module(nn.Module):
         results: dict[str, Any] = function(tensors, layouts)
         for name in function.lowering.updates:
             update = results.pop(_update_name(name)).detach()
-            if name in self._homes:  # replaced, not overwritten: the backward pass may need the old value
-                home, leaf = self._homes[name]
-                home._buffers[leaf] = update.to(tensors[name].dtype).reshape(tensors[name].shape)
+            if name in self._stored:
+                self._stored.commit(name, update)
             elif stream:
                 stream._state[name] = update
         for name, tensor in results.items():
@@ -184,7 +171,7 @@ class Module(nn.Module):
         if self._sparse_gradients and like.element_size() == 2:
             raise error("sparse gradients need float or double precision")
         for node in selection.nodes:
-            if node.op.name in STATISTICS and (home := self._homes[node.name])[0]._buffers[home[1]].isnan().any():
+            if node.op.name in STATISTICS and self._stored.current(like.device)[node.name].isnan().any():
                 raise no_value(node, "give it in `params=`, or with `load_state_dict`")
         lowering = lower(selection.network, selection.outputs, _DTYPES[like.dtype], feeds, mode)
         updates = {_update_name(name): stop_gradient(value) for name, value in lowering.updates.items()}
@@ -192,19 +179,20 @@ class Module(nn.Module):
         lowering = replace(lowering, outputs=lowering.outputs | updates)
         return Differentiable(backend, lowering, sparse_gradients=self._sparse_gradients)
 
-    def _check_names(self, inputs: dict[str, Any]) -> None:
-        known = [node.name for node in self._selection.network.nodes if node.op.name in INPUTS]
+    def _by_node_name(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        """Any of an input's names will do, and inputs that the outputs do not need are dropped."""
+        network = self._selection.network
+        known = {name: n.name for name, n in (network.by_name | network.aliases).items() if n.op.name in INPUTS}
         for name in inputs:
             if name not in known:
-                raise error(
-                    f"the network has no input `{name}`",
-                    help=suggest(name, known) or f"its inputs are {', '.join(known)}",
-                )
+                help = suggest(name, list(known)) or f"its inputs are {', '.join(known)}"
+                raise error(f"the network has no input `{name}`", help=help)
+        named = {known[name]: value for name, value in inputs.items()}
         for node in self._inputs:
-            if node.name not in inputs:
-                raise error(
-                    f"no value was given for the input `{node.name}`", node.span, help=f"pass `{node.name}=...`"
-                )
+            if node.name not in named:
+                message = f"no value was given for the input `{node.name}`"
+                raise error(message, node.span, help=f"pass `{node.name}=...`")
+        return {node.name: named[node.name] for node in self._inputs}
 
     def train(self, mode: bool = True) -> Self:
         for function in self._functions.values():

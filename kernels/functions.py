@@ -94,6 +94,13 @@ REDUCERS = {
     "min": _by_combiner(math.inf, "smaller"),
     "logsum": _exponential("{0} + tl.log({1})"),
     "expsum": _exponential("{1}"),
+    "weighted": Reducer(
+        (0, -math.inf, 0),
+        "merge_weighted({0}, {1}, {2}, {3}, {4}, {5})",
+        "collapse_weighted({0}, {1}, {2}, {axis})",
+        "tl.where({2} == 0, 0, {0} / {2} + ({1} - {1}))",  # an infinite peak gives NaN, as the weights would
+        ("acc", "peak", "total"),
+    ),
     "argmax": Reducer(
         (-math.inf, NOWHERE),
         "first_largest({0}, {1}, {2}, {3})",

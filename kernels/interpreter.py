@@ -9,6 +9,7 @@ import threading
 import types
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache
 from itertools import product
 from typing import Any
@@ -81,6 +82,24 @@ def _scan_by_doubling(ops: Any, inputs: Sequence[Any]) -> list[Any]:
     return [ops.to_tensor(np.moveaxis(x, 0, ops.axis).copy(), like.dtype) for x, like in zip(data, inputs, strict=True)]
 
 
+def _splat(builder: Any, type: Any, scalar: Any) -> Any:
+    """Triton's own gives a comparison's result the type of its operands, and so makes a mask of numbers."""
+    return triton_interpreter.TensorHandle(np.full(type.shape, scalar.data.flat[0]), type.scalar)
+
+
+def _rounding(cast: Callable[..., Any]) -> Callable[..., Any]:
+    """Triton's own cast to bfloat16 truncates, where a GPU rounds to the nearest."""
+
+    def rounded(x: Any, type: Any) -> Any:
+        if type.scalar != tl.bfloat16:
+            return cast(x, type)
+        bits = x.data.astype(np.float32).view(np.uint32)
+        upper = np.where(np.isnan(x.data), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+        return triton_interpreter.TensorHandle(upper.astype(np.uint16), tl.bfloat16)
+
+    return rounded
+
+
 @contextmanager
 def _patched() -> Iterator[Any]:
     scope = triton_interpreter._patch_lang(types.SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
@@ -89,6 +108,12 @@ def _patched() -> Iterator[Any]:
         scope.set_attr(tl.tensor, "__index__", lambda x: int(x.handle.data.item()))  # 3.6 fails on NumPy 2.4
         scope.set_attr(triton_interpreter.ReduceOps, "generic_reduce", _reduce_by_halves)
         scope.set_attr(triton_interpreter.ScanOps, "generic_scan", _scan_by_doubling)
+        scope.set_attr(triton_interpreter.InterpreterBuilder, "create_splat", _splat)
+        builder = triton_interpreter.interpreter_builder
+        scope.set_attr(
+            builder, "options", replace(builder.options, sanitize_overflow=False)
+        )  # never asserted, but slow
+        scope.set_attr(builder, "cast_impl", _rounding(builder.cast_impl))
         for name, function in _LIBDEVICE.items():
             scope.set_attr(libdevice, name, _elementwise(function))
         with np.errstate(all="ignore"):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from brainc.kernels.expressions import Block, Expressions
 from brainc.kernels.functions import REDUCERS, number, triton_type
 from brainc.kernels.kernel import Partials, Tickets
-from brainc.kernels.lanes import Extent, Place, extent_of, masks_of, role_of
+from brainc.kernels.lanes import Extent, Lanes, Place, masks_of, role_of
 from brainc.kernels.source import name_for
 from brainc.lowering import primitives as p
 from brainc.lowering.values import DType, Value
@@ -21,11 +21,13 @@ class Accumulator:
     def __init__(self, expressions: Expressions, value: Value, extent: Extent) -> None:
         assert isinstance(value.op, p.Reduce | p.ReduceRows)
         self.expressions, self.lanes, self.source = expressions, expressions.lanes, expressions.source
-        self.value, self.extent = value, extent
-        self.reducer = REDUCERS[value.op.reduction]
+        self.value, self.reducer = value, REDUCERS[value.op.reduction]
         real = value.inputs[0].dtype
         self.dtypes = [DType.INDEX if part == "position" else real for part in self.reducer.parts]
         self.neutrals = [number(x, dtype) for x, dtype in zip(self.reducer.neutral, self.dtypes, strict=True)]
+        self.extents = [extent] * len(self.dtypes)
+        if value.op.reduction == "weighted" and value.inputs[1].type.size == 1:  # one score, so one exp, for a row
+            self.extents[1:] = [_without(_without(extent, "col"), "k")] * 2
         self.state: list[str] = []
 
     def _fresh_names(self) -> list[str]:
@@ -34,29 +36,25 @@ class Accumulator:
 
     def clear(self) -> None:
         self.state = self.state or self._fresh_names()
-        for name, neutral, dtype in zip(self.state, self.neutrals, self.dtypes, strict=True):
-            self.source.line(f"{name} = tl.full({self.lanes.shape(self.extent)}, {neutral}, {triton_type(dtype)})")
+        for name, neutral, dtype, extent in zip(self.state, self.neutrals, self.dtypes, self.extents, strict=True):
+            self.source.line(f"{name} = tl.full({self.lanes.shape(extent)}, {neutral}, {triton_type(dtype)})")
 
     def element(self, place: Place) -> list[str]:
         """The source's elements as states. Spare lanes are masked here, after the fused maps."""
-        coordinates = self.lanes.at(place)
         axis = "k" if isinstance(self.value.op, p.Reduce) else "row"  # lanes along other axes never meet
-        mask = " & ".join(masks_of(c for c in coordinates if axis in dict(c.extent)))
+        mask = " & ".join(masks_of(c for c in self.lanes.at(place) if axis in dict(c.extent)))
         blocks = [self.expressions.operand(x, place) for x in self.value.inputs]
-        parts = [self.expressions.spanning(block, extent_of(coordinates)) for block in blocks]
-        if mask:
-            parts = [
-                f"tl.where({mask}, {part}, {neutral})" for part, neutral in zip(parts, self.neutrals, strict=False)
-            ]
+        parts = [self.expressions.spanning(*pair) for pair in zip(blocks, self.extents, strict=False)]
+        parts += ["1.0"] * (len(self.extents) - len(parts))  # an element is exp(itself) * 1
         self.expressions.quote(self.value)
-        return parts + ["1.0"] * (len(self.reducer.parts) - len(parts))
+        return [f"tl.where({mask}, {x}, {y})" if mask else x for x, y in zip(parts, self.neutrals, strict=True)]
 
     def merge(self, other: Sequence[str]) -> None:
         self.source.line(f"{', '.join(self.state)} = {self.reducer.merge.format(*self.state, *other)}")
 
     def collapse(self, axis: str) -> None:
         expression = self.reducer.collapse.format(*self.state, axis=self.lanes.axes.index(axis))
-        self.extent = frozenset(pair for pair in self.extent if pair[0] != axis)
+        self.extents = [_without(extent, axis) for extent in self.extents]
         self.state = self._fresh_names()
         self.source.line(f"{', '.join(self.state)} = {expression}")
 
@@ -67,10 +65,14 @@ class Accumulator:
             self.collapse("k")
             return self.result()
         expression = self.reducer.collapse.format(*self.state, axis=self.lanes.axes.index("k"))
-        return self.expressions.define(self.value, expression, frozenset(x for x in self.extent if x[0] != "k"))
+        return self.expressions.define(self.value, expression, _without(self.extents[0], "k"))
 
     def result(self) -> Block:
-        return self.expressions.define(self.value, self.reducer.finish.format(*self.state), self.extent)
+        return self.expressions.define(self.value, self.reducer.finish.format(*self.state), self.extents[0])
+
+
+def _without(extent: Extent, axis: str) -> Extent:
+    return frozenset(pair for pair in extent if pair[0] != axis)
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ def merged(expressions: Expressions, accumulators: Sequence[Accumulator], team: 
     part, parts = source.assign("rank", team.part), source.assign("ranks", team.parts)
     level = source.assign("level", team.first_slot)
     last = source.assign("last", f"{parts} > 0")
-    tiles = [[_scratch(a, name, dtype) for name, dtype in zip(a.state, a.dtypes, strict=True)] for a in accumulators]
+    tiles = [[_scratch(lanes, *part) for part in zip(a.state, a.dtypes, a.extents, strict=True)] for a in accumulators]
     with source.block(f"while {last} & ({parts} > 1)"):
         for accumulator, addresses in zip(accumulators, tiles, strict=True):
             for name, address in zip(accumulator.state, addresses, strict=True):
@@ -127,10 +129,9 @@ def merged(expressions: Expressions, accumulators: Sequence[Accumulator], team: 
         yield
 
 
-def _scratch(accumulator: Accumulator, name: str, dtype: DType) -> str:
+def _scratch(lanes: Lanes, name: str, dtype: DType, extent: Extent) -> str:
     """A template for the addresses of one part of a state, in a given slot."""
-    lanes = accumulator.lanes
-    blocks = [(axis, size) for axis in lanes.axes if (size := dict(accumulator.extent).get(axis))]
+    blocks = [(axis, size) for axis in lanes.axes if (size := dict(extent).get(axis))]
     sizes = [size for _, size in blocks]
     pointer = lanes.argument(Partials(name, dtype, tuple(sizes)), name)
     offsets = [" * ".join([lanes.arange(*block), *sizes[i + 1 :]]) for i, block in enumerate(blocks)]

@@ -5,7 +5,7 @@ An anchor goes to memory only if a consumer ends up in another kernel; `fusion` 
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -56,7 +56,7 @@ def choose_anchors(roots: Iterable[Value]) -> set[Value]:
     roots = list(roots)
     values = in_order(roots)
     anchors = {storage(root) for root in roots}
-    uses: Counter[Value] = Counter()
+    uses: dict[Value, float] = defaultdict(float)  # how often each element is read
     spread: set[Value] = set()
     for value in reversed(values):
         if isinstance(value.op, (*ALWAYS, *_FROM_MEMORY, p.Result, p.Scan)):
@@ -65,7 +65,8 @@ def choose_anchors(roots: Iterable[Value]) -> set[Value]:
             anchors.update(map(storage, data_inputs(value)))
         passes_on = isinstance(value.op, _FREE) and value not in anchors
         for x in set(data_inputs(value)):
-            uses[x] += uses[value] if passes_on else 1
+            part = value.type.size / x.type.size if isinstance(value.op, p.Slice) else 1
+            uses[x] += part * (uses[value] if passes_on else 1)
             shared_by_rows = isinstance(value.op, p.Spread | p.Map | p.Concat) and x.axis != value.axis
             if shared_by_rows or (passes_on and value in spread):
                 spread.add(x)
@@ -107,11 +108,11 @@ def _real_inputs(value: Value, anchors: set[Value]) -> list[Value]:
     return [x for x in in_order(data_inputs(value), _bool_inputs) if x.dtype is not DType.BOOL and x not in anchors]
 
 
-def _worth_keeping(value: Value, cone: _Cone, uses: int, spread: bool) -> bool:
+def _worth_keeping(value: Value, cone: _Cone, uses: float, spread: bool) -> bool:
     if not value.dtype.is_real or not cone.leaves:
         return False
     read, own = cone.read_bytes(value), value.type.row_bytes
     if spread:
         follows_a_kernel = any(not isinstance(x.op, (p.Input, *p.LIBRARY_CALLS)) for x in cone.leaves)
         return follows_a_kernel or cone.loops or read > own or len(cone.work) > MOST_SPREAD
-    return uses > 1 and (cone.loops or len(cone.work) > MOST_REPEATED or uses * read > (uses + 1) * own)
+    return uses > 1.01 and (cone.loops or len(cone.work) > MOST_REPEATED or uses * read > (uses + 1) * own)

@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from brainc.lowering import build as b
 from brainc.lowering import primitives as p
 from brainc.lowering.anchors import choose_anchors, data_inputs, storage
+from brainc.lowering.attention import pool_in_one_pass
 from brainc.lowering.deterministic import without_atomics
 from brainc.lowering.fusion import fuse
 from brainc.lowering.groups import Form, Group
@@ -78,7 +79,8 @@ def schedule(
 ) -> Plan:
     """`private` names outputs that nobody will change, which may therefore share a buffer with others."""
     graph = choose_strategies(graph, partial(schedule, fused=fused), loop_strategy)
-    outputs = _with_own_buffers(simplify(without_atomics(graph) if deterministic else graph), private)
+    graph = simplify(without_atomics(graph) if deterministic else graph)
+    outputs = _with_own_buffers(pool_in_one_pass(graph), private)
     values = in_order(outputs.values())
     anchors = choose_anchors(outputs.values())
     tasks = [Task(value, anchors) for value in values if value in anchors and not isinstance(value.op, p.Input)]

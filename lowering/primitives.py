@@ -11,7 +11,8 @@ from brainc.lowering.values import Axis, Op, Value
 
 # `expsum` is the sum of exp(x - max(x)), which one pass can find beside the maximum.
 # `argmax` takes a second input, the positions, and gives the least one at which x is largest.
-Reduction = Literal["sum", "prod", "max", "min", "logsum", "expsum", "argmax"]
+# `weighted` takes a second input, the scores, and sums x with their softmax as its weights.
+Reduction = Literal["sum", "prod", "max", "min", "logsum", "expsum", "argmax", "weighted"]
 Column = Literal["sequence", "start", "end", "count", "order", "time"]
 GradientRule = Callable[..., Sequence[Value | None]]
 

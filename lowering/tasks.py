@@ -80,7 +80,7 @@ def _accesses(value: Value, index: Index) -> Iterator[Access]:
     """What evaluating `value` at `index` reads. Reductions and scatters are indexed like their source."""
     op, inputs = value.op, value.inputs
     match op:
-        case p.Rows() | p.Table():
+        case p.Rows() | p.Table() | p.Result():
             return
         case _ if isinstance(op, VIEWS):
             yield inputs[0], True, source_index(value, index)

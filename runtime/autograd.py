@@ -30,7 +30,7 @@ class Differentiable:
 
     def __call__(self, tensors: Tensors, layouts: Layouts) -> dict[str, Tensor]:
         if self._torch:
-            return self._torch(tensors, layouts)
+            return _unshared(self._torch(tensors, layouts), tensors)
         deterministic = torch.are_deterministic_algorithms_enabled()
         wanted = (
             tuple(name for name in self.lowering.sources if tensors[name].requires_grad)
@@ -53,6 +53,16 @@ class Differentiable:
     def forget_parameters(self) -> None:
         for function in (*self._forward_only.values(), *(f for pair in self._pairs.values() for f in pair.functions())):
             function.executor.forget_parameters()
+
+
+def _unshared(results: dict[str, Tensor], tensors: Tensors) -> dict[str, Tensor]:
+    """Torch's views may make a result share memory with an input or another result, and callers change results."""
+    taken = {tensor.untyped_storage().data_ptr() for tensor in tensors.values()}
+    for name, tensor in results.items():
+        if tensor.untyped_storage().data_ptr() in taken or not tensor.is_contiguous():
+            results[name] = tensor = tensor.clone(memory_format=torch.contiguous_format)
+        taken.add(tensor.untyped_storage().data_ptr())
+    return results
 
 
 class _Pair:

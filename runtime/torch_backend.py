@@ -30,7 +30,7 @@ def _states_its_gradient(value: Value) -> bool:
         return op.reduction in ("max", "min", "logsum")
     if isinstance(op, p.Convolution | p.Loop):
         return True  # autograd would use TF32 for the one, and take a product for each step of the other
-    return op.binding if isinstance(op, p.Stated) else op == p.Map("logaddexp")
+    return op.binding and len(value.inputs) > 1 if isinstance(op, p.Stated) else op == p.Map("logaddexp")
 
 
 class TorchProgram:
@@ -77,7 +77,9 @@ class TorchProgram:
     def forward(self, value: Value, inputs: Sequence[Tensor], layouts: Layouts) -> Sequence[Tensor]:
         if value in self._loops:
             return self._loops[value](inputs, layouts)
-        return [inputs[0] if isinstance(value.op, p.Stated) else evaluate(value, inputs, layouts, self.device)]
+        if isinstance(value.op, p.Stated):
+            return [inputs[0].detach() if value.op.binding else inputs[0]]
+        return [evaluate(value, inputs, layouts, self.device)]
 
     def backward(
         self,

@@ -116,9 +116,8 @@ def values_and_gradients(net, inputs):
     """The outputs, and the gradients of a fixed random weighting of them."""
     outputs = {name: y.values if isinstance(y, brainc.Packed) else y for name, y in net(**inputs).items()}
     leaves = {name: x.values for name, x in inputs.items() if x.values.requires_grad} | dict(net.named_parameters())
-    generator = torch.Generator().manual_seed(1)
     flowing = [y for y in outputs.values() if y.requires_grad]
-    weights = [torch.randn(y.shape, generator=generator).to(y) for y in flowing]
+    weights = [torch.randn(y.shape, generator=torch.Generator().manual_seed(1)).to(y) for y in flowing]
     found = (
         torch.autograd.grad(flowing, list(leaves.values()), weights, allow_unused=True)
         if flowing

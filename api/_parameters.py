@@ -1,0 +1,73 @@
+"""Keeps a network's parameters in a module so that `state_dict` is keyed by node name."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from brainc._feeding import parameter_tensor
+from brainc._selection import is_learnable
+from brainc.dsl.diagnostics import error
+from brainc.dsl.graph import Network
+from brainc.lowering.context import shape_of
+from brainc.lowering.lower import PARAMETER, STATISTICS
+from brainc.lowering.values import DType, Shape
+from brainc.runtime.frame import TORCH_TYPES
+
+
+class Holder(nn.Module):
+    """A module whose members may have any name, `training` and `type` included."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, bool):
+            object.__setattr__(self, name, value)
+        else:
+            super().__setattr__(name, value)
+
+
+class Parameters:
+    """A dotted name is nested in empty modules. Tensors are looked up at each call, since torch may swap them."""
+
+    def __init__(self, root: Holder, network: Network, given: Mapping[str, np.ndarray], precision: DType) -> None:
+        self._homes: dict[str, tuple[Any, str, Shape]] = {}
+        for node in network.nodes:
+            if node.op.name in STATISTICS and node.name not in given and "values" not in node.attrs:
+                tensor = torch.full(shape_of(node), torch.nan, dtype=TORCH_TYPES[precision])
+            elif node.op.name in (PARAMETER, *STATISTICS) and not node.attrs.get("literal") and node.name[:3] != "BS.":
+                tensor = parameter_tensor(node, given, precision, torch.get_default_device())
+            else:
+                continue
+            *path, leaf = node.name.split(".")
+            home: Any = root
+            for part in path:
+                home = home._modules.setdefault(part, Holder())
+            if is_learnable(node):
+                home._parameters[leaf] = nn.Parameter(tensor)
+            else:
+                home._buffers[leaf] = tensor
+            self._homes[node.name] = home, leaf, shape_of(node)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._homes
+
+    def current(self, device: torch.device) -> dict[str, Tensor]:
+        tensors = {}
+        for name, (home, leaf, shape) in self._homes.items():
+            tensor = tensors[name] = home._parameters[leaf] if leaf in home._parameters else home._buffers[leaf]
+            if tensor is None or tensor.device != device:
+                raise error(f"the parameter `{name}` is not on {device}, where the network is")
+            if tensor.shape != shape:
+                raise error(f"the parameter `{name}` has the shape {tuple(tensor.shape)}, and needs {shape}")
+        return tensors
+
+    def commit(self, name: str, update: Tensor) -> None:
+        """The old tensor is replaced, not overwritten: the backward pass may need it."""
+        home, leaf, shape = self._homes[name]
+        if leaf in home._buffers:
+            home._buffers[leaf] = update.to(home._buffers[leaf].dtype).reshape(shape)
+        else:  # a running statistic that the user left learnable
+            home._parameters[leaf].data = update.to(home._parameters[leaf].dtype).reshape(shape)

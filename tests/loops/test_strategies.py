@@ -1,0 +1,150 @@
+import numpy as np
+import pytest
+import torch
+from support import (
+    DEVICE,
+    GOLDEN,
+    as_lists,
+    assert_back_ends_agree,
+    golden_record,
+    gpu_launch_shapes,
+    module,
+    packed,
+    plan,
+    random_inputs,
+    values_and_gradients,
+)
+
+import brainc
+from brainc.lowering import primitives as p
+
+pytest.importorskip("triton")
+LOOPS = [case for case in GOLDEN if case.stem.startswith("loop-")]
+LINEAR = {"loop-backwards", "loop-gated-linear", "loop-running-sum"}
+LSTM = """
+x = Input {5}; W = ParameterTensor {(4 * n : 5)}; H = ParameterTensor {(4 * n : n)}; b = ParameterTensor {4 * n}
+z = W * x + H * PastValue (n, y, defaultHiddenActivation=0) + b
+gate (k) = Slice (n * k, n * (k + 1), z)
+c = Sigmoid (gate (1)) .* PastValue (n, c, defaultHiddenActivation=0) + Sigmoid (gate (0)) .* Tanh (gate (2))
+y = Sigmoid (gate (3)) .* Tanh (c)
+"""
+
+
+def strategies(text, grad=None):
+    return [stage.strategy[0] for stage in plan(text, grad).stages if stage.strategy]
+
+
+@pytest.mark.parametrize("strategy", ["scan", "persistent", "steps"])
+@pytest.mark.parametrize("case", LOOPS, ids=lambda case: case.stem)
+def test_each_strategy_gives_cntks_values_and_gradients(case, strategy):
+    text, record = golden_record(case)
+    net = module(text, "triton", outputs=["y", record["grad"]], loop_strategy=strategy)
+    leaves = {
+        name: torch.tensor(x, device=DEVICE, requires_grad=True)
+        for name, x in record["inputs"].items()
+        if "." not in name
+    }
+    inputs = {name: brainc.Packed(x, record["inputs"][f"{name}.lengths"]) for name, x in leaves.items()}
+    net.load_state_dict({name: torch.tensor(x) for name, x in record["params"].items()})
+    if strategy == "scan" and case.stem not in LINEAR:
+        with pytest.raises(brainc.Error, match="not elementwise and linear"):
+            net(**inputs)
+        return
+    results = {name: y.values if isinstance(y, brainc.Packed) else y for name, y in net(**inputs).items()}
+    results[record["grad"]].sum().backward()
+    results |= {f"grad.{name}": x.grad for name, x in (*leaves.items(), *net.named_parameters())}
+    for name, want in record["expected"].items():
+        if not name.endswith(".lengths"):
+            have = 0 if results[name] is None else results[name].detach().cpu().squeeze()
+            np.testing.assert_allclose(have, np.squeeze(want), rtol=1e-4, atol=1e-4, err_msg=name)
+
+
+def test_the_strategy_follows_from_the_graph():
+    assert strategies("x = Input {4}; y = (x - PastValue (4, y) / 3) .* Sigmoid (x)", "y") == ["scan", "scan"]
+    assert strategies("x = Input {4}; y = BS.Boolean.If (BS.Loop.IsFirst (y), x, PastValue (4, y))") == ["scan"]
+    assert strategies("x = Input {4}; p = PastValue (4, y); y = x + p .* p") == ["persistent"]
+    assert strategies(f"n = 300 {LSTM}", "y") == ["persistent", "persistent"]
+    assert strategies(f"n = 1024 {LSTM}", "y") == ["steps", "steps"]
+    repeated = [step for step in plan(f"n = 1024 {LSTM}").steps if step.loop]
+    assert [step.is_library for step in repeated] == [False, True, False]
+    assert "too much for one program" in repeated[0].strategy[1]
+
+
+@pytest.mark.parametrize("strategy", [None, "steps"])
+def test_an_lstm_equals_torchs_own(strategy, backend):
+    net = module(f"n = 6 {LSTM}", backend, precision="double", loop_strategy=strategy)
+    peer = torch.nn.LSTM(5, 6, dtype=torch.float64, device=DEVICE)
+    weights = {"weight_ih_l0": net.W.T, "weight_hh_l0": net.H.T, "bias_ih_l0": net.b, "bias_hh_l0": 0 * net.b}
+    x = random_inputs(net, [3, 7, 1, 7])["x"]
+    ours = net(x=x)["y"].values
+    theirs = torch.cat([torch.func.functional_call(peer, weights, piece)[0] for piece in x.values.split(x.lengths)])
+    torch.testing.assert_close(ours, theirs)
+    leaves = [x.values, *net.parameters()]
+    torch.testing.assert_close(*(torch.autograd.grad(y.sin().sum(), leaves) for y in (ours, theirs)))
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "Tanh (W * Splice ((x : p : Sin (x))))",
+        "Tanh (TransposeTimes (Transpose (W), Splice ((x : x : p))))",
+        "Tanh (V * x + H * p + V * Sin (x) - Exp (x))",
+    ],
+)
+def test_only_what_needs_the_state_stays_in_the_loop(cell):
+    text = "x = Input {4}; W = ParameterTensor {(4:12)}; V = ParameterTensor {(4:4)}; H = ParameterTensor {(4:4)}"
+    text += f"\np = PastValue (4, y); y = {cell}"
+    [loop] = [stage for stage in plan(text).stages if stage.recurrence]
+    tasks = [task for step in loop.recurrence.plan.steps for task in step.group.tasks]
+    assert [task.domain.size for task in tasks if isinstance(task.value.op, p.Reduce)] == [16]
+    assert [x.type.size for x in loop.reads if x.axis] == [4]
+    assert_back_ends_agree(text, [3, 0, 5], precision="double")
+
+
+def test_weight_gradients_are_products_after_the_backward_loop():
+    stages = plan(f"n = 8 {LSTM}", "y").stages
+    last_loop = max(i for i, stage in enumerate(stages) if stage.recurrence)
+    assert sorted(s.writes[0].shape for s in stages[last_loop:] if s.is_library and not s.writes[0].axis) == [
+        (5, 32),
+        (8, 32),
+    ]
+
+
+@pytest.mark.parametrize("strategy", [None, "persistent", "steps"])
+@pytest.mark.parametrize("lengths", [[], [0, 0], [1], [70, 0, 2]])
+def test_empty_short_and_long_sequences(lengths, strategy):
+    text = "x = Input {20}; s = ParameterTensor {20}; y = Sigmoid (x) .* FutureValue (20, y, initialState=s) + x"
+    with gpu_launch_shapes():
+        assert_back_ends_agree(text, lengths, precision="double", loop_strategy=strategy)
+
+
+def test_a_scan_stays_finite_where_the_recurrence_does(backend):
+    grow = module("x = Input {1}; y = 1000 .* PastValue (1, y, defaultHiddenActivation=0) + x", backend)
+    assert as_lists(grow(x=packed([0] * 40 + [1, 1]))["y"]) == [[0] * 40 + [1, 1001]]
+    latch = module("x = Input {1}; y = BS.Boolean.If (x == 0, PastValue (1, y), x)", backend)
+    assert as_lists(latch(x=packed([float("inf"), 0, 2, 0]))["y"]) == [[float("inf")] * 2 + [2, 2]]
+
+
+CELLS = {
+    "wide": "y = Tanh (x + ParameterTensor {(3:1100)} * Tanh (ParameterTensor {(1100:3)} * p))",
+    "attention": "e = BS.Sequences.Last (x .* Transpose (Sin (x)))\ny = Tanh (x + e * Softmax (TransposeTimes (e, p)))",
+    "lookup": "y = x + GatherPacked (Argmax (p), ParameterTensor {(3:3), init='uniform1'}) .* p",
+    "two states": "q = PastValue (3, u, timeStep=3); u = Sin (p + q); y = x + u .* Tanh (p)",
+    "other axis": "y = Tanh (BS.Sequences.Gather (Slice (0, 1, x) < 99, x) + p + x)",
+    "stacked": "f = Tanh (x + PastValue (3, f)); g = Tanh (f + FutureValue (3, g)); y = Tanh (g .* p + f)",
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*axis")
+@pytest.mark.parametrize("strategy", [None, "steps"])
+@pytest.mark.parametrize("name", CELLS)
+def test_home_made_cells(name, strategy):
+    assert_back_ends_agree(
+        f"x = Input {{3}}; p = PastValue (3, y)\n{CELLS[name]}", [5, 1, 4], precision="double", loop_strategy=strategy
+    )
+
+
+def test_values_inside_a_loop_can_be_outputs(backend):
+    net = module(f"n = 2 {LSTM}", backend, outputs=["z", "c", "y"])
+    found = values_and_gradients(net, random_inputs(net, [3, 2]))
+    torch.testing.assert_close(found["y"], found["z"][:, 6:].sigmoid() * found["c"].tanh())
