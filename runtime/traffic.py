@@ -16,7 +16,7 @@ from brainc.lowering.anchors import storage
 from brainc.lowering.costs import peak_memory, rows_symbol
 from brainc.lowering.plan import Plan, Step
 from brainc.lowering.sequences import axis_of
-from brainc.lowering.values import Value, depending_on, in_order
+from brainc.lowering.values import PER_SEQUENCE, Value, depending_on, in_order
 from brainc.runtime.layout import Layouts
 from brainc.runtime.torch_backend import TorchProgram
 
@@ -121,6 +121,9 @@ class Traffic:
                 return
             if op.same_memory:
                 elements, most = part.elements.reshape(x.shape), part.most
+            elif isinstance(op, p.Spread) and x.axis == PER_SEQUENCE:
+                rows = np.zeros_like(rows)
+                rows[self._layouts[axis_of(value)].sequence[part.rows]] = True
             elif isinstance(op, p.Transpose):
                 elements = part.elements.transpose(np.argsort(op.order))
             elif isinstance(op, p.Slice):

@@ -1,0 +1,41 @@
+"""Python's share of a call: Triton's real launch path, down to a launcher that does nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks.catalogue import brainc_form
+from benchmarks.standin import stand_in_gpu
+from benchmarks.workload import Data, Workload
+from brainc.runtime.timing import seconds_per_call
+
+
+def python_cost(workload: Workload) -> Iterator[dict[str, Any]]:
+    """Not for a network with a `Where`, whose lengths would never be written."""
+    device, launches = torch.device("cpu"), [0]
+    data = Data(np.ones(2, np.int64), device)
+
+    def count(*_: object) -> None:
+        launches[0] += 1
+
+    with stand_in_gpu(count):
+        form = brainc_form(workload, data, workload.tensors(data))
+        leaves = [x for x in (*form.operands, *form.weights.values()) if x.requires_grad]
+        dy = torch.empty_like(form.function(*form.operands))
+
+        def forward() -> None:
+            with torch.no_grad():
+                form.function(*form.operands)
+
+        def both() -> None:
+            torch.autograd.grad(form.function(*form.operands), leaves, dy)
+
+        for which, step in (("forward", forward), ("forward+backward", both)):
+            seconds = seconds_per_call(step, device)
+            launches[0] = 0
+            step()
+            yield {"workload": workload.name, "pass": which, "seconds": seconds, "launches": launches[0]}

@@ -1,0 +1,76 @@
+"""What can be known of a workload without a GPU, for the very plans that the module would launch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from benchmarks.workload import Data, Tensors, Workload
+from brainc._compile import build_all, step_name
+from brainc._feeding import bind
+from brainc._selection import Selection
+from brainc._tensors import Packed, accept
+from brainc.dsl.reader import parse_network
+from brainc.kernels.emit import emit_plan
+from brainc.lowering.cut import Cut
+from brainc.lowering.lower import lower
+from brainc.lowering.plan import Plan, schedule
+from brainc.lowering.values import DType
+from brainc.runtime.torch_backend import TorchProgram
+from brainc.runtime.traffic import Traffic
+
+
+@dataclass(frozen=True)
+class Cost:
+    plans: list[Traffic]
+    least: int  # every input and incoming gradient read once, every result and gradient written once
+
+
+class _Saved(dict[str, Tensor]):
+    """The backward plan's inputs. Those that the forward plan saves are computed only if an index needs them."""
+
+    def __init__(self, tensors: Mapping[str, Tensor], forward: Plan, *context: Any) -> None:
+        super().__init__(tensors)
+        self._forward, (self._layouts, self._device) = forward, context
+
+    def __missing__(self, name: str) -> Tensor:
+        return TorchProgram({name: self._forward.outputs[name]}, self._device)(self, self._layouts)[name]
+
+
+def traffic_of(workload: Workload, data: Data, given: Tensors) -> tuple[Cost, Cost]:
+    """Forward, and forward and backward."""
+    network = parse_network(workload.text)
+    selection = Selection(network, {"y": network.find("y")}, DType.FLOAT)
+    lowering = lower(network, selection.outputs, DType.FLOAT, selection.declared_feeds())
+    fed = {n.name: accept(n, Packed(given[n.name], data.lengths), data.device, torch.float32) for n in selection.inputs}
+    tensors, layouts = bind(selection.inputs, fed)
+    wanted = {name: lowering.sources[name] for name, x in given.items() if x.requires_grad}
+    cut = Cut(lowering.outputs, wanted, schedule, sparse_gradients=False)
+    known = _Saved({**given, **tensors}, cut.forward, layouts, data.device)
+    plans = schedule(lowering.outputs), cut.forward, cut.backward(cut.differentiable)
+    alone, forward, backward = (Traffic(plan, known, layouts, data.device) for plan in plans)
+    gradients = alone.size(lowering.outputs["y"]) + sum(map(alone.size, wanted.values()))
+    return Cost([alone], alone.least()), Cost([forward, backward], alone.least() + gradients)
+
+
+def describe(workload: Workload) -> Iterator[dict[str, Any]]:
+    data = Data(workload.lengths, torch.device("cpu"), filled=False)
+    costs = traffic_of(workload, data, workload.tensors(data))
+    for which, cost in zip(("forward", "forward+backward"), costs, strict=True):
+        steps = [step for traffic in cost.plans for step in _steps(traffic)]
+        yield {"workload": workload.name, "pass": which, "least": cost.least, "steps": steps}
+
+
+def _steps(traffic: Traffic) -> Iterator[dict[str, Any]]:
+    kernels = emit_plan(traffic.plan)
+    binaries = build_all(kernels, "sm_90")
+    for i, step in enumerate(traffic.plan.steps):
+        entry = {"name": step_name(step, kernels.get(i)), "form": step.group.form, "bytes": traffic.moved(step)}
+        entry |= {"per_time_step": step.loop is not None, "strategy": step.strategy and step.strategy[0]}
+        if binary := binaries.get(i):
+            entry |= {"load_bits": binary.widest_load, "registers": binary.registers, "spills": binary.spill_bytes}
+        yield entry
