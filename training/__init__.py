@@ -1,0 +1,1 @@
+"""A config's actions: minibatch sources, learners, workers and checkpoints."""
