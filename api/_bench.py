@@ -13,10 +13,8 @@ import torch
 
 from brainc._compile import build_all, plan_of, step_name
 from brainc._data import Report, Supplier, open_source
-from brainc._feeding import host_type
 from brainc._listing import table
 from brainc._run import function_of
-from brainc._selection import _INDEX_OPERANDS, Graphs, Selection
 from brainc._splitting import samples_for
 from brainc.dsl.diagnostics import error
 from brainc.dsl.graph import Node
@@ -32,6 +30,8 @@ from brainc.runtime.executor import Tensors
 from brainc.runtime.layout import Layouts
 from brainc.runtime.timing import seconds_per_call
 from brainc.runtime.traffic import Traffic
+from brainc.training.feeding import host_type
+from brainc.training.selection import _INDEX_OPERANDS, Graphs, Selection
 
 MOST_RANDOM_VALUES = 2**31
 

@@ -17,8 +17,8 @@ from brainc.dsl.findings import Findings
 from brainc.dsl.render import printable, render, render_note
 
 if TYPE_CHECKING:
-    from brainc._selection import Selection
     from brainc.dsl.graph import Network
+    from brainc.training.selection import Selection
 
 F = TypeVar("F", bound=Callable[..., Any])
 _SETTING = re.compile(r"\w+\s*[=\[]")
@@ -108,8 +108,8 @@ def _selecting(command: F) -> F:
 
 
 def _selection(network: Network, nodes: Sequence[str], grad: str | None, precision: str) -> Selection:
-    from brainc._selection import Selection, choose_outputs
     from brainc.lowering.values import PRECISIONS
+    from brainc.training.selection import Selection, choose_outputs
 
     outputs = choose_outputs(network, nodes, "--node NAME", required=grad is None)
     return Selection(network, outputs, PRECISIONS[precision], None if grad is None else network.find(grad))

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from brainc._listing import table
-from brainc._selection import Graphs, Selection
 from brainc.dsl.findings import Findings
 from brainc.dsl.graph import Network, Node
 from brainc.formats.atomic import write_atomically
@@ -23,6 +22,7 @@ from brainc.kernels.shapes import gpu_shape
 from brainc.lowering.costs import show_peak, traffic
 from brainc.lowering.lower import gradients_of_sum
 from brainc.lowering.plan import Plan, Step, schedule
+from brainc.training.selection import Graphs, Selection
 
 
 class Job(NamedTuple):

@@ -11,8 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from brainc._feeding import bind, from_samples, host_type, parameter_tensor, stored_parameters
-from brainc._selection import Selection
 from brainc.dsl.diagnostics import Diagnostic, Error, error, suggest
 from brainc.formats.data import Csr, Minibatch, Stream
 from brainc.formats.inputs import Source, open_inputs
@@ -20,6 +18,8 @@ from brainc.lowering.context import Feed, shape_of
 from brainc.lowering.lower import INPUTS
 from brainc.lowering.values import DType
 from brainc.runtime.layout import Layouts
+from brainc.training.feeding import bind, from_samples, host_type, parameter_tensor, stored_parameters
+from brainc.training.selection import Selection
 
 Report = Callable[[Diagnostic], None]
 

@@ -11,9 +11,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from brainc._feeding import bind, no_value, stored_parameters
 from brainc._parameters import Holder, Parameters
-from brainc._selection import Selection, choose_outputs
 from brainc._streaming import Stream
 from brainc._tensors import Packed, accept, as_sequences
 from brainc.dsl.diagnostics import Diagnostic, error, suggest
@@ -29,6 +27,8 @@ from brainc.runtime.autograd import Differentiable
 from brainc.runtime.backends import BACKENDS, Backend
 from brainc.runtime.frame import TORCH_TYPES
 from brainc.runtime.layout import Layout
+from brainc.training.feeding import bind, no_value, stored_parameters
+from brainc.training.selection import Selection, choose_outputs
 
 __all__ = ["Module", "Packed", "Stream", "compile"]
 

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from brainc._feeding import parameter_tensor
-from brainc._selection import is_learnable
 from brainc.dsl.diagnostics import error
 from brainc.dsl.graph import Network
 from brainc.lowering.context import shape_of
 from brainc.lowering.lower import PARAMETER, STATISTICS
 from brainc.lowering.values import DType, Shape
 from brainc.runtime.frame import TORCH_TYPES
+from brainc.training.feeding import parameter_tensor
+from brainc.training.selection import is_learnable
 
 
 class Holder(nn.Module):

@@ -11,11 +11,11 @@ import click
 import numpy as np
 
 from brainc._listing import show_type
-from brainc._selection import Selection
 from brainc.dsl.render import printable
 from brainc.formats.data import Csr, Samples
 from brainc.formats.files import counted
 from brainc.formats.packing import count_rows
+from brainc.training.selection import Selection
 
 MOST_LINES = 30
 MOST_VALUES = 24  # of one sample

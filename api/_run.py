@@ -17,7 +17,6 @@ from torch import Tensor
 
 from brainc._data import Report, Supplier, open_source
 from brainc._printing import Printer
-from brainc._selection import Graphs, Selection, is_learnable
 from brainc._splitting import Merger, passes, samples_for, summand, why_whole
 from brainc.dsl.diagnostics import error
 from brainc.dsl.graph import Node
@@ -31,6 +30,7 @@ from brainc.lowering.lower import lower
 from brainc.lowering.values import PER_SEQUENCE
 from brainc.runtime.backends import Backend, Function, default_device
 from brainc.runtime.frame import TORCH_TYPES
+from brainc.training.selection import Graphs, Selection, is_learnable
 
 
 def run_network(

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from brainc._selection import Selection
 from brainc.dsl.graph import Node
 from brainc.lowering.lower import needed_nodes
 from brainc.lowering.values import Value, in_order
+from brainc.training.selection import Selection
 
 VALUE_BYTES = 64 * 2**20  # what the largest value of a minibatch may take
 MOST_SAMPLES = 2**16

@@ -43,10 +43,10 @@ def _measure(name: str, how: str, length: int) -> dict[str, Any]:
     start = sum(os.times()[:4])
     if how == "brainc":
         from brainc._compile import build_all, plan_of
-        from brainc._selection import Selection
         from brainc.dsl.reader import parse_network
         from brainc.kernels.emit import emit_plan
         from brainc.lowering.values import DType
+        from brainc.training.selection import Selection
 
         network = parse_network(workload.text)
         selection = Selection(network, {"y": network.find("y")}, DType.FLOAT)

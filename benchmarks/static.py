@@ -11,8 +11,6 @@ from torch import Tensor
 
 from benchmarks.workload import Data, Tensors, Workload
 from brainc._compile import build_all, step_name
-from brainc._feeding import bind
-from brainc._selection import Selection
 from brainc._tensors import Packed, accept
 from brainc.dsl.reader import parse_network
 from brainc.kernels.emit import emit_plan
@@ -22,6 +20,8 @@ from brainc.lowering.plan import Plan, schedule
 from brainc.lowering.values import DType
 from brainc.runtime.torch_backend import TorchProgram
 from brainc.runtime.traffic import Traffic
+from brainc.training.feeding import bind
+from brainc.training.selection import Selection
 
 
 @dataclass(frozen=True)
