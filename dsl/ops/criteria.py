@@ -83,9 +83,9 @@ class ClassificationError(Classes):
         top = _whole_constant(node.inputs[2], "`topN`", 1) if len(node.inputs) == 3 else 1
         if top > 1 and node.options["axis"]:
             raise Fault("takes `topN` or `axis`, not both")
-        if top > node.inputs[1].type.size:
-            raise Fault(f"cannot take the best {top} of {node.inputs[1].type.size} classes", node.inputs[1])
-        axis = super().infer(node, axes).axis
+        axis, classes = super().infer(node, axes).axis, node.inputs[1].type.size
+        if top > classes:
+            axes.warn(node, f"`{node.title}` takes the best {top} of {classes} classes, so it is always 0", [])
         node.attrs["topN"] = top
         return Type((1,), axis)
 

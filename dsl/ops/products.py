@@ -69,7 +69,14 @@ class Times(Op):
         return Type(left[:rank] + right[contracted:] or (1,), axes.meet(node, a, b))
 
     def estimate(self, node: Node) -> Shape:
-        return node.inputs[0].type.shape[: node.options["outputRank"]]
+        (a, b), rank = node.inputs, node.options["outputRank"]
+        mapped = node.options["inferInputRankToMap"]
+        if not a.type.shape or not is_known(b.type):
+            return a.type.shape[:rank]
+        contracted = len(a.type.shape) - rank
+        if mapped >= 0 and a.type.shape[-1] == 0:
+            contracted = max(contracted, len(b.type.shape) - mapped)
+        return a.type.shape[:rank] + b.type.shape[contracted:]
 
 
 def _misfit(a: Node, b: Node, reason: str, rank: int) -> Fault:

@@ -85,22 +85,23 @@ def extended(values: Sequence[T], listed: int, rest: Sequence[T], name: str, x: 
         raise Fault(
             f"has {len(values)} values in its {name}, but {show_shape(x.type.shape)} has fewer axes", x, help=help
         )
-    given = (*values, *values[-1:] * (listed - len(values)))
+    given = (*values, *[values[-1]] * (listed - len(values)))
     return (*given, *rest[len(given) :])
 
 
 def settings(options: Mapping[str, Any], x: Node, unlisted: Shape) -> list[Setting]:
     """One for each axis. `unlisted` has the kernel and the stride of the axes that the user's kernel leaves out."""
     rank, listed = len(unlisted), len(options["kernelShape"])
-    columns = (
+    rows: Iterator[tuple[Any, ...]] = zip(
         extended(options["kernelShape"], listed, unlisted, "kernel", x),
         extended(options["strideShape"], listed, unlisted, "`stride`", x),
         extended(options.get("dimDilation", (1,)), listed, (1,) * rank, "`dilation`", x),
         extended(options["dimPadding"], listed, (False,) * rank, "padding", x),
         extended(options["dimPadLower"], listed, (0,) * rank, "`lowerPad`", x),
         extended(options["dimPadUpper"], listed, (0,) * rank, "`upperPad`", x),
+        strict=True,
     )
-    return [Setting(*row) for row in zip(*columns, strict=True)]
+    return [Setting(*row) for row in rows]
 
 
 def place(setting: Setting, size: int, axis: int, x: Node, *, round_up: bool = False) -> Window:

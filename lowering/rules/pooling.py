@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial, reduce
+from dataclasses import dataclass
+from functools import reduce
 
 from brainc.dsl.graph import Node
 from brainc.dsl.ops.windows import Window, windows_of
@@ -45,12 +46,15 @@ def _first_maximum(x: Value, maximum: Value, windows: Sequence[Window]) -> Value
     return found
 
 
-def _maximum_gradient(windows: Sequence[Window], dy: Value, y: Value, x: Value) -> tuple[Value]:
-    return (fold(dy, windows, _first_maximum(x, y, windows)),)
+@dataclass(frozen=True)
+class Pooled:
+    """The stated gradient of a maximum or a sum over windows. It also tells a back end what the value is."""
 
+    maximum: bool
+    windows: tuple[Window, ...]
 
-def _sum_gradient(windows: Sequence[Window], dy: Value, y: Value, x: Value) -> tuple[Value]:
-    return (fold(dy, windows),)
+    def __call__(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
+        return (fold(dy, self.windows, _first_maximum(x, y, self.windows) if self.maximum else None),)
 
 
 def _cells_inside(windows: Sequence[Window], dtype: DType) -> Value:
@@ -67,11 +71,11 @@ def _cells_inside(windows: Sequence[Window], dtype: DType) -> Value:
 
 @lowers("Pooling", "MaxPooling", "AveragePooling")
 def _pooling(context: Context, node: Node) -> Value:
-    x, windows = context.operand(node, 0), windows_of(node)[::-1]
+    x, windows = context.operand(node, 0), tuple(windows_of(node)[::-1])
     if node.attrs["pool"] == "max":
-        return b.stated(_maximum(x, windows), partial(_maximum_gradient, windows), x)
+        return b.stated(_maximum(x, windows), Pooled(True, windows), x)
     total = reduce(b.add, taps(x, windows, 0)) if _is_small(windows) else _reduced("sum", x, windows)
-    total = b.stated(total, partial(_sum_gradient, windows), x)
+    total = b.stated(total, Pooled(False, windows), x)
     padding_counts = node.attrs["includePad"] or all(w.start >= 0 and w.end <= w.size for w in windows)
     return b.div(total, math.prod(w.kernel for w in windows) if padding_counts else _cells_inside(windows, x.dtype))
 

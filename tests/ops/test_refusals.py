@@ -45,7 +45,6 @@ REFUSALS = {
     "CrossEntropyWithSoftmax (c, v)": "cannot compare [1] with [5]|not a class's number",
     "SquareError (Input {(2:3)}, Input {(3:2)})": "cannot compare [2 x 3] with [3 x 2]",
     "CrossEntropyWithSoftmax (v, v, axis=2)": "has no axis 2",
-    "ClassificationError (v, v, topN=6)": "best 6 of 5",
     "ClassificationError (v, v, topN=1.5)": "whole number|`topN`",
     "ClassificationError (x, m, topN=2, axis=3)": "not both",
     "CosDistanceWithNegativeSamples (v, v, 1, c)": "constant whole number|`numNegSamples`",
@@ -99,6 +98,16 @@ def test_what_works_on_one_sample_may_be_in_a_cycle():
     step = "ReduceSum (h) + CosDistance (h, v) + GatherPacked (Argmax (h), P (5:5))"
     step += " + CrossEntropyWithSoftmax (v, h, axis=1)"
     assert parse_network(f"{PRELUDE}h = PastValue (5, y); y = v + {step}").find("y").type.shape == (5,)
+
+
+def test_more_best_scores_than_classes_draw_a_warning():
+    (warning,) = parse_network(f"{PRELUDE}y = ClassificationError (v, v, topN=6)").warnings
+    assert "best 6 of 5" in warning.message
+
+
+def test_a_product_whose_weights_wait_keeps_its_further_axes_in_a_cycle():
+    text = "h = PastValue (4, y) .* Constant (1); y = P (4:0) * h + P (4:0) * NewReshape (v, (5:1))"
+    assert parse_network(PRELUDE + text).find("y").type.shape == (4, 1)
 
 
 def test_trace_warns_that_it_prints_nothing():
