@@ -83,6 +83,7 @@ class Emitter:
             held=max(held, default=1),
             walked=min(walked, default=0),
             element_bytes=max(buffers, key=lambda v: v.type.size).dtype.bytes if buffers else 4,
+            searches=any(isinstance(value.op, p.Search) for value in group.members),
         )
         return assemble(name, self.lanes, self.step.writes, blocks, geometry)
 

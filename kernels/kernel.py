@@ -82,7 +82,8 @@ class Geometry:
     least_columns: int
     held: int  # the widest local block that stays on chip
     walked: int  # the shortest local extent that is walked in a loop, or 0
-    element_bytes: int  # of the narrowest buffer
+    element_bytes: int  # of the largest buffer
+    searches: bool = False  # each lane follows a chain of dependent loads
 
 
 @dataclass(frozen=True)

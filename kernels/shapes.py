@@ -57,6 +57,7 @@ def _fill(geometry: Geometry, tile: int, most_columns: int) -> Shape:
 def gpu_shape(geometry: Geometry, scale: float = 1) -> Shape:
     """`scale` varies the size of the tile, for tuning."""
     form, per_thread = geometry.form, min(BYTES_PER_THREAD // geometry.element_bytes, 8 if geometry.held > 1 else 16)
+    per_thread = 1 if geometry.searches else per_thread
     if form is Form.WHERE:  # doubles are added strictly in order: a tree would round some sums differently
         return Shape(SEQS=128) if geometry.element_bytes == 8 else Shape(SEQS=4, ROWS=128)
     if form is Form.LOOP:  # one sequence a program: a step's latency is what counts, and sequences are few

@@ -61,7 +61,7 @@ def choose_anchors(roots: Iterable[Value]) -> set[Value]:
     for value in reversed(values):
         if isinstance(value.op, (*ALWAYS, *_FROM_MEMORY, p.Result, p.Scan)):
             anchors.add(value)
-        if isinstance(value.op, _FROM_MEMORY):
+        if isinstance(value.op, _FROM_MEMORY) and not isinstance(value.op, p.Loop):  # its strategy is still open
             anchors.update(map(storage, data_inputs(value)))
         passes_on = isinstance(value.op, _FREE) and value not in anchors
         for x in set(data_inputs(value)):

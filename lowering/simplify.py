@@ -1,4 +1,4 @@
-"""Local rewrites and common subexpressions. Every rewrite keeps results exact, infinities and NaN included."""
+"""Local rewrites and common subexpressions. None changes a result beyond the order of a scatter's additions."""
 
 from __future__ import annotations
 
@@ -109,9 +109,16 @@ def _of_map(function: str, value: Value) -> Value | None:
         isinstance(y.op, p.Concat) and (y.op, y.type) == (x.op, value.type) for y in value.inputs
     ):
         return _interleaved(value)
-    if function == "add" and all(isinstance(y.op, p.Scatter) and y.type == value.type for y in value.inputs):
-        y = value.inputs[1]
-        return Value(y.op, (x, *y.inputs[1:]), y.type) if is_zeros(y.inputs[0]) else None
+    return _scattered_into(value) if function == "add" else None
+
+
+def _scattered_into(total: Value) -> Value | None:
+    """A scatter into zeros that is added to something may as well start from that."""
+    for other, term in (total.inputs, total.inputs[::-1]):
+        scatter = term.inputs[0] if isinstance(term.op, p.Reshape) else term
+        if isinstance(scatter.op, p.Scatter) and term.type == total.type and is_zeros(scatter.inputs[0]):
+            base = b.reshape(_like(other, total), scatter.shape)
+            return b.reshape(Value(scatter.op, (base, *scatter.inputs[1:]), scatter.type), total.shape)
     return None
 
 

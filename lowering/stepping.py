@@ -37,8 +37,16 @@ def input_name(number: int) -> str:
     return f"input {number}"
 
 
-def step_graph(loop: Value, kept: Collection[int], *, inline_products: bool) -> dict[str, Value]:
-    """Reads the loop's inputs and earlier results in their packed buffers, and writes the `kept` results there."""
+def _adds_a_bias(x: Value) -> bool:
+    """One addition in each step costs less than a pass of its own over all steps."""
+    return x.op == p.Map("add") and [y.axis for y in x.inputs] in ([x.axis, None], [None, x.axis])
+
+
+def step_graph(loop: Value, kept: Collection[int], *, inline_products: bool) -> tuple[dict[str, Value], list[Value]]:
+    """Reads earlier results in their packed buffers, and writes the `kept` results there.
+
+    Also gives the values outside the loop that the graph's inputs stand for, by number.
+    """
     op, axis = loop.op, axis_of(loop)
     assert isinstance(op, p.Loop)
     index = Type((), DType.INDEX, RUNNING)
@@ -51,10 +59,15 @@ def step_graph(loop: Value, kept: Collection[int], *, inline_products: bool) -> 
 
     row = b.add(bound("start"), time) if op.taps[0].delay > 0 else b.sub(b.sub(bound("end"), 1), time)
 
+    outer = {loop.inputs[-1]: 0}  # the rows, so that the loop waits for its layout
+
     def current(x: Value) -> Value:
         if isinstance(x.op, p.Constant):
             return x
-        packed = Value(p.Input(input_name(loop.inputs.index(x)), x.axis is None), (), x.type, x.origin)
+        if x.axis == axis and _adds_a_bias(x):
+            return label(b.add(*map(current, x.inputs)), x.origin)
+        number = outer.setdefault(x, len(outer))
+        packed = Value(p.Input(input_name(number), x.axis is None), (), x.type, x.origin)
         return packed if x.axis is None else label(b.gather(packed, row if x.axis == axis else sequence), x.origin)
 
     buffers = [Value(p.Input(result_name(i)), (), y.type, y.origin) for i, y in enumerate(op.results)]
@@ -67,10 +80,11 @@ def step_graph(loop: Value, kept: Collection[int], *, inline_products: bool) -> 
     loaded = [*given.values()]
     results = on_running_rows(op, given, (lambda x: _inline_product(x, loaded)) if inline_products else lambda x: x)
     put = p.Scatter(by_row=True, by_slot=False, overwrites=True)
-    return {
+    graph = {
         result_name(i): Value(put, (buffers[i], b.spread(results[i], RUNNING), row), buffers[i].type, buffers[i].origin)
         for i in sorted(kept)
     }
+    return graph, list(outer)
 
 
 def _inline_product(value: Value, loaded: Sequence[Value]) -> Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -73,7 +73,7 @@ def _stepped(loop: Value, kept: Collection[int], schedule: Callable[[Graph], Pla
     strategy: Strategy = "steps"
     reason = "it was asked for"
     if forced != "steps":
-        plan, inputs = _scheduled(step_graph(loop, kept, inline_products=True), loop.inputs, schedule)
+        plan, inputs = _scheduled(*step_graph(loop, kept, inline_products=True), schedule)
         obstacle = _obstacle(plan)
         if obstacle and forced:
             raise _refusal(loop, forced, obstacle)
@@ -90,14 +90,13 @@ def _stepped(loop: Value, kept: Collection[int], schedule: Callable[[Graph], Pla
             strategy = "persistent"
             reason = reason if forced else "the step has only maps, static reductions and products that fit one program"
     if strategy == "steps":
-        plan, inputs = _scheduled(step_graph(loop, kept, inline_products=False), loop.inputs, schedule)
+        plan, inputs = _scheduled(*step_graph(loop, kept, inline_products=False), schedule)
     op = Recurrence(strategy, reason, plan, {i: loop.op.results[i] for i in sorted(kept)})
     return Value(op, tuple(inputs), loop.type, loop.origin)
 
 
-def _scheduled(graph: Graph, inputs: Sequence[Value], schedule: Callable[[Graph], Plan]) -> tuple[Plan, list[Value]]:
+def _scheduled(graph: Graph, inputs: list[Value], schedule: Callable[[Graph], Plan]) -> tuple[Plan, list[Value]]:
     """A plan for the step. Whatever it would compute from weights alone becomes a further input of the loop."""
-    inputs = list(inputs)
     while True:
         plan = schedule(graph)
         fixed = [value for step in plan.steps for value in step.writes if value.axis is None]

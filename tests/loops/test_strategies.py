@@ -101,6 +101,15 @@ def test_only_what_needs_the_state_stays_in_the_loop(cell):
     assert_back_ends_agree(text, [3, 0, 5], precision="double")
 
 
+def test_a_bias_needs_no_launch_and_a_scan_saves_no_gate():
+    assert [step.is_library for step in plan(f"n = 8 {LSTM}").steps] == [True, False]
+    net = module("x = Input {4}; g = Input {4}; a = Sigmoid (g); y = a .* PastValue (4, y) + (1 - a) .* x", "triton")
+    inputs, saved = random_inputs(net, [5]), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x.data_ptr()) or x, lambda x: x):
+        y = net(**inputs)["y"]
+    assert set(saved) == {x.values.data_ptr() for x in (y, *inputs.values())}
+
+
 def test_weight_gradients_are_products_after_the_backward_loop():
     stages = plan(f"n = 8 {LSTM}", "y").stages
     last_loop = max(i for i, stage in enumerate(stages) if stage.recurrence)

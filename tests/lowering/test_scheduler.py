@@ -47,6 +47,13 @@ def test_a_gather_and_the_scatter_that_undoes_it_need_no_buffer_between_them_and
     assert all(value.type.size == 1 for value in writes if value.axis and value.axis.name != "*")
 
 
+def test_a_sparse_term_of_a_gradient_is_added_in_place():
+    text = "z = Input {500}; label = Input {500, sparse=true}; y = ReduceLogSum (z) - TransposeTimes (label, z)"
+    wide = [value for step in plan(text, "y").steps for value in step.writes if value.type.size == 500]
+    assert [type(value.op) for value in wide] == [p.Copy, p.Scatter]
+    assert_back_ends_agree(text, [2, 3], precision="double")
+
+
 def test_memory_does_not_grow_with_depth():
     def peak(layers):
         text = f"x = Input {{64}}; h[i:0..{layers}] = if i == 0 then x else Tanh (ParameterTensor {{(64:64)}} * h[i-1])"
