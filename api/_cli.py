@@ -47,37 +47,36 @@ class _Commands(click.Group):
         ctx.exit(1)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        if _SETTING.match(args[0]):  # CNTK's own command line
-            from brainc.dsl.reader import read_config
-
-            read_config(None, args)
-            help = "`brainc check`, `compile`, `run` and `bench` take the same arguments"
-            raise error("a config's commands cannot be executed yet", help=help)
-        return super().resolve_command(ctx, args)
+        return super().resolve_command(ctx, ["exec", *args] if _SETTING.match(args[0]) else args)  # CNTK's spelling
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="brainc")
 def main() -> None:
-    """Check, compile and run BrainScript networks.
+    """Check, compile, run and train BrainScript networks.
 
-    NET is a network's .bs file, or a .cntk config, whose keys NAME=VALUE sets.
+    NET is a network's .bs file, a saved model, or a .cntk config, whose keys NAME=VALUE sets.
     """
 
 
 _network = click.argument("net", nargs=-1, required=True, metavar="NET [NAME=VALUE]...")
+_backend = click.option("--backend", type=click.Choice(["auto", "triton", "torch"]), default="auto", show_default=True)
 
 
-def _read(net: tuple[str, ...], *, first_only: bool = False) -> Findings:
-    from brainc.dsl.reader import read_networks
-
+def _file_and_settings(net: tuple[str, ...]) -> tuple[str | None, tuple[str, ...]]:
     path, arguments = (None, net) if _SETTING.match(net[0]) and not os.path.exists(net[0]) else (net[0], net[1:])
     for argument in arguments:
         if argument.lower() == "configfile=":
             break  # the config's reader says what is wrong with it
         if not _SETTING.match(argument) and not argument.isidentifier():
             raise click.UsageError(f"{argument!r} is not of the form NAME=VALUE; a further config is configFile=FILE")
-    return read_networks(path, arguments, first_only=first_only)
+    return path, arguments
+
+
+def _read(net: tuple[str, ...], *, first_only: bool = False) -> Findings:
+    from brainc.formats.models import open_networks
+
+    return open_networks(*_file_and_settings(net), first_only=first_only)
 
 
 def _read_aloud(net: tuple[str, ...], *, first_only: bool = False) -> Findings:
@@ -215,7 +214,7 @@ def _feeding(command: F) -> F:
     type=click.Path(path_type=Path),
     help=".npz, .safetensors, .npy, .csv or .ctf.  [default: print]",
 )
-@click.option("--backend", type=click.Choice(["auto", "triton", "torch"]), default="auto", show_default=True)
+@_backend
 @click.option(
     "--minibatch-size", metavar="SAMPLES", type=click.IntRange(min=1), help="[default: by the size of the values]"
 )
@@ -249,3 +248,36 @@ def bench(
     from brainc._bench import bench_network
 
     click.echo(bench_network(selection, report=report, **options))
+
+
+@main.command("exec")
+@click.argument("config", nargs=-1, required=True, metavar="CONFIG [NAME=VALUE]...")
+@_backend
+def exec_(config: tuple[str, ...], backend: str) -> None:
+    """Run a config's commands: train, test, write and the others. Also: brainc configFile=CONFIG ..."""
+    path, arguments = _file_and_settings(config)
+    from brainc.training.execute import execute
+
+    execute(None if path is None else Path(path), arguments, backend)
+
+
+@main.command()
+@_network
+@click.option("--values", is_flag=True, help="Print the parameters' values too.")
+def dump(net: tuple[str, ...], values: bool) -> None:
+    """Print every node with its inputs and options."""
+    network = _read_aloud(net, first_only=True).require_first()
+    from brainc.training import inspection
+
+    click.echo(inspection.dump(network, values).rstrip("\n"))
+
+
+@main.command()
+@_network
+@click.option("-o", "--output", required=True, metavar="FILE", type=click.Path(path_type=Path), help="Where to write.")
+def plot(net: tuple[str, ...], output: Path) -> None:
+    """Draw the network's graph."""
+    network = _read_aloud(net, first_only=True).require_first()
+    from brainc.training import inspection
+
+    inspection.plot(network, output)

@@ -30,8 +30,10 @@ def without_collection() -> Iterator[None]:
 def build(evaluator: Evaluator, assemble: Callable[[], Assembly], whole: Span) -> Network:
     """Raises `Error` with every fault that it finds. `whole` is where the network is written."""
     assembly = assemble()
-    errors = list(evaluator.diagnostics.values())
+    return typed_network(assembly, list(evaluator.diagnostics.values()), whole)
 
+
+def typed_network(assembly: Assembly, errors: list[Diagnostic], whole: Span) -> Network:
     # The nodes that could be made are checked even if others could not, so that one run shows more.
     ordered = components(assembly.roots)
     findings = [*errors, *assembly.warnings, *infer_types(ordered, complete=not errors)]

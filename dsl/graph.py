@@ -71,6 +71,7 @@ class Network:
     groups: dict[str, list[Node]]  # for each of GROUPS
     aliases: dict[str, Node]  # top-level names whose node took another name
     warnings: list[Diagnostic]
+    precision: str = "float"  # of the saved model that it was read from
 
     @property
     def learnable_count(self) -> int:

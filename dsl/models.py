@@ -34,7 +34,7 @@ class MissingModel(Error):
 def no_loader(path: str) -> Network:
     if not os.path.exists(path):
         raise FileNotFoundError(path)
-    raise error(f"`{path}` cannot be loaded: saved models cannot be read yet", help="include the network's text")
+    raise error(f"`{path}` cannot be loaded: saved models are not read here")
 
 
 def construct(fields: Fields) -> Task:

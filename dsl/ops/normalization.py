@@ -76,6 +76,9 @@ class Statistic(SameShape):
 
     def infer(self, node: Node, axes: Axes) -> Type:
         require_dynamic(*node.inputs)
+        node.attrs = dict(node.options)  # a saved model's value, unless an edit has changed the size
+        if len(node.attrs.get("values", ())) != node.inputs[0].type.size:
+            node.attrs = {}
         return Type(node.inputs[0].type.shape)
 
     def reads_whole(self, node: Node) -> Sequence[Node]:
