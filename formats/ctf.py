@@ -15,7 +15,7 @@ from brainc.formats.data import Minibatch, Samples, Stream
 from brainc.formats.packing import Backlog, Rows
 from brainc.formats.text import Block, read_blocks
 
-_DENSE_VALUES_A_BLOCK = 1 << 22  # short samples are padded, so a block's bytes do not bound its values
+DENSE_VALUES_A_BLOCK = 1 << 22  # short samples are padded, so a block's bytes do not bound its values
 
 
 class CtfFile:
@@ -59,8 +59,8 @@ class CtfFile:
     def _pieces(self, parsers: Sequence[StreamParser]) -> Pieces:
         dense_size = sum(parser.size for parser in parsers if not parser.sparse)
         assembler = _Assembler(parsers, self._has_ids)
-        for block in read_blocks(self.path, max(_DENSE_VALUES_A_BLOCK // max(dense_size, 1), 1)):
-            parsed = _parse(block, parsers)
+        for block in read_blocks(self.path, max(DENSE_VALUES_A_BLOCK // max(dense_size, 1), 1)):
+            parsed = parse_block(block, parsers)
             if not self._has_ids:
                 self._warn_of_ids(parsed.lines)
             if piece := assembler.add(parsed):
@@ -83,13 +83,13 @@ class CtfFile:
 
 
 @dataclass(frozen=True)
-class _Parsed:
+class Parsed:
     lines: Lines
     rows: list[Rows]  # by stream
     row_lines: list[np.ndarray]  # by stream: the line of each row
 
 
-def _parse(block: Block, parsers: Sequence[StreamParser]) -> _Parsed:
+def parse_block(block: Block, parsers: Sequence[StreamParser]) -> Parsed:
     try:
         lines = Lines(block)
         fields = [lines.fields(parser.name) for parser in parsers]
@@ -97,9 +97,9 @@ def _parse(block: Block, parsers: Sequence[StreamParser]) -> _Parsed:
     except Error as fault:
         # Each check covers the whole block, so one that has not run yet may have a fault on an earlier line.
         if (span := fault.diagnostics[0].span) and span.line > block.line:
-            _parse(block.above(span.line), parsers)
+            parse_block(block.above(span.line), parsers)
         raise
-    return _Parsed(lines, rows, [each.lines for each in fields])
+    return Parsed(lines, rows, [each.lines for each in fields])
 
 
 class _Assembler:
@@ -112,7 +112,7 @@ class _Assembler:
         self._open_span = Span("")
         self.count = 0  # of sequences begun
 
-    def add(self, parsed: _Parsed) -> Minibatch | None:
+    def add(self, parsed: Parsed) -> Minibatch | None:
         """The sequences that end in this block, if any."""
         lines = parsed.lines
         first_lines, ids = self._beginnings(lines)

@@ -1,0 +1,117 @@
+"""The order in which a pass gives its sequences: chunks are shuffled, then the sequences in each window of chunks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from brainc.formats.data import Csr, Minibatch
+from brainc.formats.packing import offsets
+from brainc.formats.sequences import Indexed, join
+
+_PIECE_BYTES = 1 << 22
+
+
+class Chunks(Protocol):
+    """Data whose parts can be read in any order."""
+
+    path: str
+    chunk_samples: list[int]  # known without reading, so it includes those that reading will leave out
+
+    def load(self, number: int) -> Minibatch: ...
+
+
+class Place(NamedTuple):
+    """Of a sequence, in the endless stream of passes."""
+
+    sweep: int  # the pass, from 0
+    window: int
+    offset: int
+
+
+@dataclass(frozen=True)
+class Shuffling:
+    seed: int
+    window: int
+    in_samples: bool  # else `window` counts chunks
+
+
+class Order:
+    """Holds one window in memory, unless it is told to `keep` everything."""
+
+    def __init__(self, chunks: Chunks, shuffling: Shuffling | None, *, keep: bool) -> None:
+        self._chunks, self._shuffling, self._keep = chunks, shuffling, keep
+        self._held: dict[int, Indexed] = {}
+
+    def pieces(self, start: Place) -> Iterator[tuple[Place, Minibatch]]:
+        """The rest of a pass, in copies of a few megabytes, each with the place of its first sequence."""
+        windows = self._windows(start.sweep)
+        shares = offsets(np.array([sum(self._chunks.chunk_samples[k] for k in each) for each in windows]))
+        shares = shares / max(shares[-1], 1)
+        for number in range(start.window, len(windows)):
+            place = Place(start.sweep, number, start.offset if number == start.window else 0)
+            yield from self._window(windows[number], place, shares[number], shares[number + 1])
+
+    def _windows(self, sweep: int) -> list[list[int]]:
+        samples, shuffling = self._chunks.chunk_samples, self._shuffling
+        if shuffling is None:
+            return [[k] for k in range(len(samples))]
+        windows: list[list[int]] = []
+        held = shuffling.window
+        for k in _permutation(len(samples), shuffling.seed + sweep, 0).tolist():
+            weight = samples[k] if shuffling.in_samples else 1
+            if held + weight > shuffling.window or not windows:
+                windows.append([])
+                held = 0
+            windows[-1].append(k)
+            held += weight
+        return windows
+
+    def _window(
+        self, numbers: list[int], start: Place, before: float, after: float
+    ) -> Iterator[tuple[Place, Minibatch]]:
+        chunks = self._load(sorted(numbers))
+        firsts = offsets(np.array([len(chunk) for chunk in chunks]))
+        count = int(firsts[-1])
+        order = np.arange(count)
+        if self._shuffling:
+            order = _permutation(count, self._shuffling.seed + start.sweep, start.window + 1)
+        step = max(count * _PIECE_BYTES // max(sum(_bytes(chunk.minibatch) for chunk in chunks), 1), 1)
+        for offset in range(start.offset, count, step):
+            piece = gather_from(chunks, firsts, order[offset : offset + step])
+            progress = before + (after - before) * min(offset + step, count) / count
+            yield start._replace(offset=offset), replace(piece, progress=float(progress))
+
+    def _load(self, numbers: list[int]) -> list[Indexed]:
+        if not self._keep:
+            self._held = {k: self._held[k] for k in numbers if k in self._held}
+        held = self._held
+        for k in numbers:
+            if k not in held:
+                held[k] = Indexed(self._chunks.load(k))
+        return [held[k] for k in numbers]
+
+
+def gather_from(chunks: Sequence[Indexed], firsts: np.ndarray, chosen: np.ndarray) -> Minibatch:
+    """Sequences by their numbers, where those of chunk k begin at `firsts[k]`."""
+    if len(chunks) == 1:
+        return chunks[0].gather(chosen)
+    rank = np.argsort(chosen)
+    ascending = chosen[rank]
+    cuts = np.searchsorted(ascending, firsts)
+    parts = [chunks[k].gather(ascending[cuts[k] : cuts[k + 1]] - firsts[k]) for k in np.flatnonzero(np.diff(cuts))]
+    return Indexed(join(parts)).gather(np.argsort(rank))
+
+
+def _permutation(count: int, seed: int, stream: int) -> np.ndarray:
+    """NumPy promises that this older generator gives the same numbers in every version, which checkpoints need."""
+    return np.random.RandomState([seed & 0xFFFFFFFF, seed >> 32, stream]).permutation(count)
+
+
+def _bytes(minibatch: Minibatch) -> int:
+    rows = [x.data for x in minibatch.streams.values()]
+    arrays = [a for x in rows for a in ((x.indptr, x.indices, x.values) if isinstance(x, Csr) else (x,))]
+    return minibatch.ids.nbytes + sum(array.nbytes for array in arrays)
