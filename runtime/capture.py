@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from typing import Any
 
 import torch
 
@@ -19,8 +20,8 @@ _one_at_a_time = threading.Lock()
 
 @cache
 def _side_stream(device: torch.device, stream: int) -> torch.cuda.Stream:
-    """The default stream cannot be captured. cuBLAS keeps a workspace for each stream, so few are made."""
-    return torch.cuda.Stream(device)
+    """The default stream cannot be captured. torch reuses its streams, and few others ask for this priority."""
+    return torch.cuda.Stream(device, priority=-1)
 
 
 class CudaRecorder:
@@ -33,33 +34,38 @@ class CudaRecorder:
         self._first: torch.cuda.CUDAGraph | None = None  # keeps the pool alive
 
     def __call__(self, rehearse: Action, launch: Action) -> Action:
-        graph, current = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
-        side = _side_stream(current.device, current.cuda_stream)
+        rehearse()  # loads kernels, and lets cuBLAS and cuDNN prepare for this thread and these sizes
+        current = torch.cuda.current_stream()
+        side, token = _side_stream(current.device, current.cuda_stream), torch.empty(1, device=current.device)
         with _one_at_a_time:
             side.wait_stream(current)
             try:
                 with torch.cuda.stream(side):
-                    rehearse()  # loads kernels, and lets cuBLAS and cuDNN prepare for this thread, stream and size
-                    side.synchronize()
-                    self._capture(graph, launch)
+                    # cuBLAS has a workspace for each stream, which torch frees when any graph of that stream ends
+                    # (pytorch#193402). Ending one now makes the next workspace part of this graph's own pool.
+                    _capture(token.zero_, None).reset()
+                    graph = _capture(launch, None if self._first is None else self._first.pool())
             finally:
                 current.wait_stream(side)
-        self._first = self._first or graph
+        if self._first is None:
+            self._first = graph
         return graph.replay
 
-    def _capture(self, graph: torch.cuda.CUDAGraph, launch: Action) -> None:
-        """`torch.cuda.graph` would also empty the allocator's cache, which later minibatches would pay for."""
-        collecting = gc.isenabled()
-        gc.disable()  # destroying some older graph would break the capture
+
+def _capture(launch: Callable[[], object], pool: Any) -> torch.cuda.CUDAGraph:
+    """`torch.cuda.graph` would also empty the allocator's cache, which later minibatches would pay for."""
+    graph, collecting = torch.cuda.CUDAGraph(), gc.isenabled()
+    gc.disable()  # destroying some older graph would break the capture
+    try:
+        graph.capture_begin(pool=pool, capture_error_mode="thread_local")
         try:
-            graph.capture_begin(pool=self._first.pool() if self._first else None, capture_error_mode="thread_local")
-            try:
-                launch()
-            except BaseException:
-                with suppress(RuntimeError):
-                    graph.capture_end()
-                raise
-            graph.capture_end()
-        finally:
-            if collecting:
-                gc.enable()
+            launch()
+        except BaseException:
+            with suppress(RuntimeError):
+                graph.capture_end()
+            raise
+        graph.capture_end()
+    finally:
+        if collecting:
+            gc.enable()
+    return graph

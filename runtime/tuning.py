@@ -9,6 +9,7 @@ from functools import partial
 
 from brainc.formats.atomic import write_atomically
 from brainc.kernels.launchers import Compiled
+from brainc.kernels.shapes import Shape
 from brainc.kernels.tuned import candidates, record_path, recorded_shape
 from brainc.lowering import primitives as p
 from brainc.runtime.executor import Executor, Tensors
@@ -50,7 +51,7 @@ def _tune_step(step: KernelStep, frame: Frame, gpu: str, timer: Timer) -> None:
     bases = {y.inputs[0]: frame.buffers[y.inputs[0]].clone() for y in step.step.writes if isinstance(y.op, p.Scatter)}
     trial = Frame(frame.device, frame.layouts, frame.buffers | bases, frame.tickets)
     trial.flags = frame.flags
-    times = {}
+    times: dict[Shape, float] = {}
     for shape in candidates(step.kernel):
         step.launcher = Compiled(step.kernel, shape)
         try:
