@@ -24,10 +24,12 @@ from typing import Any
 from brainc.dsl.diagnostics import error
 from brainc.kernels.kernel import Kernel, dtype_of
 from brainc.kernels.shapes import Shape
+from brainc.lowering.groups import Form
 
 # The most shared memory that one program may use, in bytes.
 SHARED_MEMORY = {"sm_80": 166912, "sm_86": 101376, "sm_89": 101376, "sm_90": 232448, "sm_100": 232448, "sm_120": 101376}
 
+REGISTERS = 65536  # of one processor
 _rebuilding = threading.Lock()
 
 
@@ -43,10 +45,13 @@ def require_triton() -> None:
         )
 
 
-def options(shape: Shape) -> dict[str, Any]:
+def options(kernel: Kernel, shape: Shape) -> dict[str, Any]:
     # Contraction to FMA depends on a product's other uses. A value recomputed in a backward kernel could then
     # differ from its forward self in the last bit, and the gradient of a maximum would find no equal element.
-    return {"num_warps": shape.warps, "num_stages": 1, "enable_fp_fusion": False}
+    chosen = {"num_warps": shape.warps, "num_stages": 1, "enable_fp_fusion": False}
+    if kernel.geometry.form is Form.LOOP:  # ptxas would spill to fit more programs on a processor, and there are few
+        chosen["maxnreg"] = min(REGISTERS // (32 * shape.warps), 255)
+    return chosen
 
 
 @lru_cache(maxsize=4096)
@@ -83,6 +88,7 @@ def _is_whole(compiled: Any) -> bool:
 def _cached(function: Any, build: Callable[[], Any]) -> Any:
     """What `build` gives, which is built afresh if the disk cache holds a damaged copy."""
     from triton import knobs
+    from triton.runtime.cache import FileCacheManager
 
     try:
         try:
@@ -90,8 +96,9 @@ def _cached(function: Any, build: Callable[[], Any]) -> Any:
                 return compiled
         except (ValueError, KeyError, StopIteration, FileNotFoundError):  # the ways in which reading an entry fails
             pass
-        with _rebuilding, knobs.compilation.scope():
-            knobs.compilation.always_compile = True
+        with _rebuilding, knobs.cache.scope():  # `always_compile` would still read the entry's index
+            manager = knobs.cache.manager_class or FileCacheManager
+            knobs.cache.manager_class = type("Rewriting", (manager,), {"get_group": lambda *_: None})
             function.device_caches.clear()
             return build()
     except OSError as cause:
@@ -104,7 +111,7 @@ def _cached(function: Any, build: Callable[[], Any]) -> Any:
 def load(kernel: Kernel, shape: Shape) -> Any:
     """Triton's compiled kernel for the current GPU. It is loaded here, which must not be left to a stream capture."""
     function, arguments = function_of(kernel), (*placeholders(kernel), *shape.blocks(kernel).values())
-    compiled = _cached(function, lambda: function.run(*arguments, grid=(1,), warmup=True, **options(shape)))
+    compiled = _cached(function, lambda: function.run(*arguments, grid=(1,), warmup=True, **options(kernel, shape)))
     compiled[1, 1, 1]
     return compiled
 
@@ -132,7 +139,7 @@ def compile_for(kernel: Kernel, shape: Shape, target: str) -> Binary:
     from triton.runtime.jit import create_function_from_signature
 
     function, gpu = function_of(kernel), GPUTarget("cuda", int(target.removeprefix("sm_")), 32)
-    backend, keywords = make_backend(gpu), {**shape.blocks(kernel), **options(shape)}
+    backend, keywords = make_backend(gpu), {**shape.blocks(kernel), **options(kernel, shape)}
     bind = create_function_from_signature(function.signature, function.params, backend)
     parsed, *specialisation = function._pack_args(backend, keywords, *bind(*placeholders(kernel), **keywords))
     source = ASTSource(function, *specialisation)
