@@ -156,7 +156,7 @@ def main(
         click.echo("there is no plot without matplotlib: pip install 'brainc[bench]'", err=True)
     ending = "the deadline passed" if run.cut_short else "done"
     click.echo(f"{ending} after {time.monotonic() - start:.0f} s; the results are in {output}", err=True)
-    sys.exit(any(record.get("form", record.get("compiler", "")).startswith("brainc") for record in results.failures))
+    sys.exit(any((record.get("form") or record["compiler"]).startswith("brainc") for record in results.failures))
 
 
 if __name__ == "__main__":

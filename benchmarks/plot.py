@@ -52,12 +52,12 @@ def _times(results: Results) -> Figure:
     names = list(dict.fromkeys(name for name, _ in cases))
     figure, panels = _panels(results, names, "Time as a multiple of brainc's: right of the line, brainc is faster")
     for panel, which in zip(panels, PASSES, strict=True):
-        for kind, (marker, colour) in _MARKS.items():
+        for (kind, (marker, colour)), shift in zip(_MARKS.items(), (0, -0.15, 0, 0.15, 0.15), strict=True):
             points = []
             for row, name in enumerate(names):
                 times = cases.get((name, which), {})
                 if found := [t for form, t in times.items() if not form.startswith("brainc") and _kind(form) == kind]:
-                    points.append((min(found) / times["brainc"], row))
+                    points.append((min(found) / times["brainc"], row + shift))
             if points:
                 panel.scatter(*zip(*points, strict=True), marker=marker, color=colour, label=kind, alpha=0.85)
     low, high = panels[0].get_xlim()

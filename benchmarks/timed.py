@@ -50,7 +50,7 @@ def measure(
                 for _ in range(WARM_UPS if name == "brainc" else 1):  # launched one by one, recorded and replayed
                     record["error"] = _check(form, step(), given, expected)
                 if budget is not None:
-                    record["seconds"] = seconds_per_call(step, device, budget, warm_ups=1)
+                    record["seconds"] = seconds_per_call(step, device, budget, warm_ups=0)
             except Exception as fault:  # one form's failure must not cost the others their turn
                 record["failure"] = f"{type(fault).__name__}: {fault}".strip()[:400]
                 synchronize(device)  # raises if the GPU is now unusable, and the process is then replaced

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import multiprocessing
-import os
 import time
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -27,15 +26,14 @@ class Job:
 
 
 def _serve(connection: Connection) -> None:
-    # Inductor times its launch shapes. What it found while other workers shared the GPU must not be kept.
-    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     import torch
     from torch._inductor import config
 
     from benchmarks.catalogue import workloads
     from benchmarks.timed import forms_of, measure
 
-    config.autotune_local_cache = False
+    config.compile_threads = 1
+    config.autotune_local_cache = False  # launch shapes that were timed while others shared the GPU must not be kept
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     while True:
@@ -59,7 +57,7 @@ class Worker:
         left = list(job.forms)
         while time.monotonic() < self._deadline:
             try:
-                self._start().send(Job(**vars(job) | {"forms": left}))
+                self._start().send(replace(job, forms=left))
                 while (record := self._receive()) is not None:
                     if record["pass"] != "forward" and record["form"] in left:
                         left.remove(record["form"])

@@ -1,0 +1,105 @@
+"""The benchmark itself, on a few samples: the code that a GPU would run, on whatever device there is."""
+
+import json
+import multiprocessing
+import time
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+
+import pytest
+import torch
+from click.testing import CliRunner
+
+pytest.importorskip("triton")
+
+import benchmarking  # noqa: F401
+from support import DEVICE, ROOT
+
+from benchmarks.__main__ import main
+from benchmarks.catalogue import workloads
+from benchmarks.timed import PASSES, forms_of, measure
+from benchmarks.worker import Job, Worker, build_ahead
+
+TINY = workloads(tiny=True)
+# A recurrence's variants differ only in sizes, which are the same when tiny.
+DISTINCT = [name for name, w in TINY.items() if w.family != "recurrent" or name.endswith(("64x16", "ragged"))]
+
+
+@pytest.fixture(autouse=True)
+def surroundings(monkeypatch):
+    """Workers must find the package. What Inductor would build is left to the benchmark: it takes minutes here."""
+    monkeypatch.syspath_prepend(ROOT)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", torch.backends.cudnn.allow_tf32)
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+
+
+def run(folder, *args, code=0):
+    result = CliRunner().invoke(main, [*args, "--tiny", "-o", str(folder)], catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result.output
+
+
+@pytest.mark.parametrize("name", DISTINCT)
+def test_every_form_gives_the_reference_s_values(name):
+    forms = forms_of(TINY[name])
+    if name.endswith(("64x16", "/atis", "-64", "128k")):  # another variant has the same kernels
+        del forms["brainc"]
+    records = list(measure(TINY[name], forms, DEVICE, budget=None))
+    assert [(r["form"], r["pass"], r.get("failure")) for r in records] == [(f, p, None) for f in forms for p in PASSES]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "wrong"), [(lambda y: y * 1.001, PASSES), (lambda y: y / 2 + y.detach() / 2, PASSES[1:])]
+)
+def test_wrong_values_are_not_timed(spoil, wrong):
+    def spoilt(data, given):
+        form = TINY["softmax"].peers["eager"](data, given)
+        return replace(form, function=lambda x: spoil(form.function(x)))
+
+    records = [r for r in measure(TINY["softmax"], {"spoilt": spoilt}, DEVICE, 0.001) if r["form"] == "spoilt"]
+    assert tuple(r["pass"] for r in records if "is off by" in r.get("failure", "")) == wrong
+    assert all(("seconds" in r) != ("failure" in r) for r in records)
+
+
+def test_times_make_a_table_and_a_plot(tmp_path):
+    pytest.importorskip("matplotlib")
+    table = run(tmp_path, "softmax", "lstm/64x16", "--section", "times", "--skip", "torch.compile")
+    records = json.loads((tmp_path / "results.json").read_text())["times"]
+    assert all(record["seconds"] > 0 for record in records)
+    assert {r["form"] for r in records} >= {"brainc", "eager", "copy", "torch.nn", "torch loop, CUDA graph"}
+    assert (tmp_path / "results.md").read_text() in table and "of copy bandwidth" in table
+    assert (tmp_path / "results.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_report_that_needs_no_gpu(tmp_path):
+    sections = [word for name in ("static", "python", "cold") for word in ("--section", name)]
+    run(tmp_path, "softmax", *sections, "--skip", "torch.compile")
+    results = json.loads((tmp_path / "results.json").read_text())
+    row = 3 * 4096 * 4
+    assert [(r["least"], [step["bytes"] for step in r["steps"]]) for r in results["static"]] == [
+        (2 * row, [2 * row]),
+        (4 * row, [2 * row, 3 * row]),
+    ]
+    assert [record["launches"] for record in results["python"]] == [1, 2]
+    assert [(record["compiler"], record["kernels"]) for record in results["cold"]] == [("brainc", 1)]
+
+
+def test_the_deadline_and_the_filter(tmp_path):
+    assert "the deadline passed" in run(tmp_path, "--section", "times", "--deadline", "0")
+    assert "no workload starts with 'sofmax'" in run(tmp_path, "sofmax", code=2)
+
+
+def test_a_worker_that_dies_costs_one_form():
+    job = Job("softmax", ["brainc", "eager"], str(DEVICE), tiny=True)
+    with closing(Worker(time.monotonic() + 300)) as worker:
+        worker._start()
+        worker._process.kill()
+        records = [(record["form"], record.get("failure")) for record in worker.run(job)]
+    assert records == [("brainc", "its process died"), ("eager", None), ("eager", None)]
+
+
+def test_building_ahead_stops_at_its_deadline():
+    before, job = set(multiprocessing.active_children()), partial(Job, "softmax", ["eager"], str(DEVICE), tiny=True)
+    build_ahead([job() for _ in range(1000)], 2, time.monotonic() + 0.2)
+    assert set(multiprocessing.active_children()) == before

@@ -1,0 +1,108 @@
+"""CUDA graphs on the CPU, with a real capture's hazards.
+
+Nothing runs while capturing. Grids and addresses are frozen, the host may not read the device, and the graph does
+not keep alive what was allocated outside it. Its own memory holds garbage at the start of each replay.
+"""
+
+import weakref
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+
+from brainc.kernels.launchers import Interpreted
+
+_HOST_READS = ("tolist", "numpy", "item", "cpu", "__bool__", "__int__", "__float__", "__index__")
+
+
+class _NoHostReads(TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        assert function.__name__ not in _HOST_READS, f"{function.__name__} waits for the device during a capture"
+        return function(*args, **(kwargs or {}))
+
+
+class _Address:
+    def __init__(self, tensor):
+        self.storage = weakref.ref(tensor.untyped_storage())
+        self.dtype, self.place = tensor.dtype, (tensor.storage_offset(), tensor.shape, tensor.stride())
+
+    def tensor(self):
+        assert self.storage() is not None, "the graph uses memory that has been freed"
+        return torch.empty(0, dtype=self.dtype).set_(self.storage(), *self.place)
+
+
+def _poison(tensor):
+    tensor.fill_(torch.nan if tensor.is_floating_point() else 1 if tensor.dtype == torch.bool else 2**30)
+
+
+class _Graph(TorchDispatchMode):
+    capturing = None
+
+    def __init__(self):
+        super().__init__()
+        self.nodes, self.pool = [], []
+
+    def add(self, function, *args, **kwargs):
+        self.nodes.append((function, tree_map_only(torch.Tensor, _Address, (args, kwargs))))
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if op.is_view:
+            return op(*args, **kwargs)
+        if op._schema.is_mutable:
+            self.add(op, *args, **kwargs)
+            return kwargs.get("out", args[0])
+        like = op(*args, **kwargs)  # only its shape is kept
+        result = tree_map_only(torch.Tensor, self._allocate, like)
+        if "empty" not in op.__name__:
+            self.add(_compute_into, result, op, args, kwargs)
+        return result
+
+    def _allocate(self, like):
+        tensor = torch.empty_like(like)
+        _poison(tensor)
+        self.pool.append(tensor)
+        return tensor
+
+    def replay(self):
+        for tensor in self.pool:
+            _poison(tensor)
+        for function, frozen in self.nodes:
+            args, kwargs = tree_map_only(_Address, _Address.tensor, frozen)
+            function(*args, **kwargs)
+
+
+def _compute_into(results, op, args, kwargs):
+    values = op(*args, **kwargs)
+    for result, value in zip(results, values, strict=True) if isinstance(results, tuple) else [(results, values)]:
+        if result is not None:
+            result.copy_(value)
+
+
+def record(rehearse, launch):
+    rehearse()
+    _Graph.capturing = graph = _Graph()
+    try:
+        with _NoHostReads(), graph:
+            launch()
+    finally:
+        _Graph.capturing = None
+    return graph.replay
+
+
+class Capturable(Interpreted):
+    """Has a GPU's launch shapes, and its launches become part of a capture."""
+
+    def __init__(self, kernel):
+        super().__init__(kernel, large_blocks=False)
+        self._loaded = False
+
+    def launch(self, shape, grid, buffers):
+        if _Graph.capturing is None:
+            self._loaded = True
+            super().launch(shape, grid, buffers)
+        else:
+            assert self._loaded, "a kernel is built during a capture"
+            run = super().launch
+            _Graph.capturing.add(lambda tensors: run(shape, grid, tensors), list(buffers))

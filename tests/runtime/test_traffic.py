@@ -1,0 +1,87 @@
+"""Bytes moved, worked out by hand, and against the addresses that the kernels touch."""
+
+from collections import defaultdict
+
+import numpy as np
+import pytest
+import torch
+from support import module, plan
+
+from brainc._tensors import Packed, accept
+from brainc.runtime.traffic import Traffic
+from brainc.training.feeding import bind
+
+CPU = torch.device("cpu")
+X = Packed(torch.ones(6, 8), [4, 0, 2])
+KEEP = Packed(torch.tensor([[1.0], [0], [0], [1], [0], [1]]), [4, 0, 2])
+WORDS = Packed(torch.tensor([3, 3, 7, 3, 0, 7]), [4, 0, 2])
+SELECT = "x = Input {8}; keep = Input {1}; y = BS.Sequences.Gather (keep, x .* Tanh (x))"
+EMBED = "w = Input {100, sparse=true}; E = ParameterTensor {(8:100)}; y = E * w"
+
+
+def prepared(text, grad=None):
+    net, given = module(text, "torch").cpu(), {"x": X, "keep": KEEP, "w": WORDS}
+    tensors, layouts = bind(net._inputs, {n.name: accept(n, given[n.name], CPU, torch.float32) for n in net._inputs})
+    return plan(text, grad), tensors | net.state_dict(), layouts
+
+
+def traffic(text, grad=None):
+    return Traffic(*prepared(text, grad), CPU)
+
+
+@pytest.mark.parametrize(
+    ("text", "numbers"),
+    [
+        ("x = Input {8}; y = x .* Tanh (x)", 48 + 48),
+        ("x = Input {8}; y = Slice (2, 5, Tanh (x))", 18 + 18),
+        ("x = Input {8}; y = Slice (0, 3, x) + Slice (1, 4, x)", 24 + 18),
+        ("x = Input {8}; y = BS.Sequences.Last (Tanh (x))", 2 * 8 + 3 * 8),
+        ("x = Input {8}; y = PastValue (8, x)", 4 * 8 + 48),
+        (EMBED, 6 * 3 + 3 * 8 + 48),  # an entry is a weight and an index of twice its size; three words occur
+    ],
+)
+def test_one_launch_moves_the_least_possible(text, numbers):
+    found = traffic(text)
+    assert found.total() == found.least() == 4 * numbers
+
+
+def test_a_gather_reads_only_the_rows_that_it_keeps():
+    found = traffic(SELECT)
+    assert found.least() == 4 * (6 + 3 * 8 + 3 * 8) < found.total() < 2 * found.least()
+
+
+def test_a_scatter_writes_only_the_rows_that_it_adds_to():
+    found = traffic(EMBED, "y")
+    assert [found.moved(step) for step in found.plan.steps[-2:]] == [4 * 800, 4 * (6 * 3 + 3 * 8)]
+
+
+def test_launches_that_wait_for_a_parameter_to_change_are_left_out():
+    found = traffic("x = Input {8}; W = ParameterTensor {(2:8)}; y = Tanh (W) * x")
+    assert (found.total(), found.peak()) == (4 * (48 + 16 + 12), 4 * (16 + 12))
+
+
+@pytest.mark.parametrize("text", [SELECT, EMBED, "x = Input {8}; y = ReduceMax (Slice (1, 4, x), axis='sequence')"])
+def test_the_count_equals_what_the_kernels_touch(text):
+    pytest.importorskip("triton")
+    from brainc.kernels.kernel import Buffer
+    from brainc.kernels.launchers import Interpreted
+    from brainc.runtime.executor import Executor
+
+    touched = defaultdict(set)
+
+    def launcher(kernel):
+        def observe(program, kind, number, addresses):
+            if isinstance(argument := kernel.arguments[number], Buffer):
+                touched[kernel.name].update(
+                    (addresses[:, None] + np.arange(argument.value.dtype.bytes, dtype="u8")).flat
+                )
+
+        return Interpreted(kernel, observer=observe)
+
+    steps, tensors, layouts = prepared(text, "y")
+    executor = Executor(steps, CPU, launcher)
+    executor(tensors, layouts)
+    found = Traffic(steps, tensors, layouts, CPU)
+    for runnable in executor.steps:
+        if all(value.dtype.is_real for value in runnable.step.writes):  # a search is counted as reading everything
+            assert found.moved(runnable.step) == len(touched[runnable.kernel.name])
