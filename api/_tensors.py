@@ -102,8 +102,8 @@ def accept(node: Node, given: Any, device: torch.device, real: torch.dtype) -> F
         raise _refusal(node, "must be real, with a first dimension for its samples")
     if given.is_floating_point() and given.element_size() == 1:
         given = given.to(real)
-    layout = layout or Layout.singles(len(given))
-    if layout.count != len(given):
+    layout = layout or Layout.singles(given.shape[0])
+    if layout.count != given.shape[0]:
         raise _refusal(node, f"has {len(given)} samples, but its lengths add up to {layout.count}")
     if given.layout != torch.strided:
         return _sparse(node, given, layout)

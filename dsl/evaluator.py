@@ -126,8 +126,8 @@ class Evaluator(Machine):
     def _unknown(self, name: syntax.Name, scope: Record, record: Record | None) -> Task:
         yield  # makes this a task: only a task may fail
         qualified = member_path(record.path, name.name) if record else name.name
-        if stdlib.is_unbuilt(qualified):
-            raise self.fail(f"CNTK's `{qualified}` is not supported yet", self.at(name, scope))
+        if advice := stdlib.instead_of(qualified):
+            raise self.fail(f"CNTK's `{qualified}` is not supported yet", self.at(name, scope), help=advice)
         known = [other for other in (record.members if record else scope.visible()) if other[0] != "_"]
         self.steps += len(known)
         help = stdlib.elsewhere(name.name) or suggest(name.name, known)

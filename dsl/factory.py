@@ -86,8 +86,8 @@ class NodeFactory:
         operation = yield fields.read("operation", kinds.text)
         if operation not in OPS:
             site = self._evaluator.origin(fields.thunk("operation"))[1]
-            if stdlib.is_unbuilt(operation):
-                raise self._evaluator.fail(f"CNTK's operation `{operation}` is not supported yet", site)
+            if advice := stdlib.instead_of(operation):
+                raise self._evaluator.fail(f"CNTK's operation `{operation}` is not supported yet", site, help=advice)
             raise self._evaluator.fail(f"unknown operation `{operation}`", site, help=suggest(operation, OPS))
         op = OPS[operation]
         fields.title = fields.site.entry.function if fields.site.entry else operation

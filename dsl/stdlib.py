@@ -21,16 +21,22 @@ from brainc.dsl.values import Record, Thunk, member_path
 _FOLDER = os.path.join(os.path.dirname(__file__), "library")
 
 # CNTK's functions, records and operations that brainc does not have.
-_UNBUILT = """
-    ClassBasedCrossEntropyWithSoftmax EditDistanceError EnvironmentInput ForwardBackward GMMLogLikelihood LabelsToGraph
-    LatticeSequenceWithSoftmax LookupTable QuantizedTimes RandomSample RandomSampleInclusionFrequency Shift TimeReverse
-    CNTK2.GetRandomSample CNTK2.GetInclusionFrequency
-"""
+_UNBUILT = {
+    "ClassBasedCrossEntropyWithSoftmax RandomSample RandomSampleInclusionFrequency "
+    "CNTK2.GetRandomSample CNTK2.GetInclusionFrequency": "use `CrossEntropyWithSoftmax` over all classes",
+    "ForwardBackward LabelsToGraph LatticeSequenceWithSoftmax": "use `CrossEntropyWithSoftmax` on aligned frames",
+    "EditDistanceError": "use `ClassificationError` on aligned frames",
+    "EnvironmentInput": "feed the value as an `Input`",
+    "GMMLogLikelihood": "write it with `ReduceLogSum` over the components",
+    "LookupTable QuantizedTimes": "use `Times`",
+    "Shift": "use `PastValue` or `FutureValue`",
+    "TimeReverse": "run the recurrence backwards, with `FutureValue` or `goBackwards=true`",
+}
 
 
-def is_unbuilt(name: str) -> bool:
-    """Asked only of a name that does not exist, so the list yields to a new definition or operation."""
-    return name in _UNBUILT.split()
+def instead_of(name: str) -> str | None:
+    """What to use for one of CNTK's names that is not built. Asked only of a name that does not exist."""
+    return next((advice for names, advice in _UNBUILT.items() if name in names.split()), None)
 
 
 @cache

@@ -74,7 +74,7 @@ def loop_gradients(
     assert isinstance(op, p.Loop)
     initials, operands = initials_and_operands(loop)
     previous = [delayed(results[t.result], t.delay, x) for t, x in zip(op.taps, initials, strict=True)]
-    body = unrolled(loop, previous)
+    body = unrolled(loop, previous, known=results)
     leaves = {str(i): x for i, x in enumerate([*previous, *operands]) if i < len(previous) or x in wanted}
     reached: list[int] = []
 

@@ -11,7 +11,17 @@ from brainc.lowering import primitives as p
 from brainc.lowering.hoisting import separate
 from brainc.lowering.sequences import axis_of, shift
 from brainc.lowering.simplify import is_zeros
-from brainc.lowering.values import PER_SEQUENCE, DType, Type, Value, depending_on, in_order, label, substitute
+from brainc.lowering.values import (
+    PER_SEQUENCE,
+    DType,
+    Type,
+    Value,
+    depending_on,
+    in_order,
+    label,
+    substitute,
+    with_inputs,
+)
 
 _STATIC_VIEWS = (p.Reshape, p.Broadcast, p.Transpose, p.Slice)
 
@@ -61,7 +71,7 @@ def _close(values: list[Value], open_: Mapping[Value, tuple[int, State]]) -> lis
         return value in news or (value in core and value not in open_ and not _is_cheap(value))
 
     wanted = in_order(values, lambda v: () if is_result(v) else [x for x in v.inputs if x in inside])
-    results = list(dict.fromkeys([*news, *filter(is_result, wanted)]))
+    results = list(dict.fromkeys([*news, *filter(is_result, wanted), *_products(news, inside)]))
 
     def stays(value: Value) -> bool:
         return value in inside or _is_cheap(value) or isinstance(value.op, p.Constant | p.Iota | p.Spread | p.Rows)
@@ -89,6 +99,30 @@ def _close(values: list[Value], open_: Mapping[Value, tuple[int, State]]) -> lis
     return replace_all(values, found)
 
 
+def _products(news: Sequence[Value], inside: set[Value]) -> list[Value]:
+    """Each product of a step, with what is then added to it. A gradient reads these instead of multiplying again.
+
+    A result that nothing reads gets no buffer, so they cost nothing otherwise.
+    """
+    core = in_order(news, lambda v: [x for x in v.inputs if x in inside])
+    users: dict[Value, list[Value]] = {value: [] for value in core}
+    for value in core:
+        for x in filter(inside.__contains__, value.inputs):
+            users[x].append(value)
+    found = []
+    for value in core:
+        if value in inside and isinstance(value.op, p.MatMul | p.Convolution):
+            while len(users[value]) == 1 and _only_adjusts(users[value][0], value, inside):
+                value = users[value][0]
+            found.append(value)
+    return found
+
+
+def _only_adjusts(user: Value, value: Value, inside: set[Value]) -> bool:
+    linear = isinstance(user.op, p.Reshape) or user.op in (p.Map("cast"), p.Map("add"))
+    return linear and user.type.size == value.type.size and sum(x in inside for x in user.inputs) == 1
+
+
 def _is_cheap(value: Value) -> bool:
     """Views and conditions are never stored: they are made again on whichever side of the loop needs them."""
     return isinstance(value.op, _STATIC_VIEWS) or value.dtype is DType.BOOL
@@ -114,12 +148,27 @@ def initials_and_operands(loop: Value) -> tuple[Sequence[Value], Sequence[Value]
     return loop.inputs[: len(loop.op.taps)], loop.inputs[len(loop.op.taps) : -1]
 
 
-def unrolled(loop: Value, previous: Sequence[Value], values: Sequence[Value] | None = None) -> list[Value]:
-    """The body's results (or other `values` of it) for all steps at once, given every step's previous states."""
+def _passed_on(dy: Value, y: Value, x: Value) -> tuple[Value]:
+    return (dy,)
+
+
+def unrolled(
+    loop: Value, previous: Sequence[Value], values: Sequence[Value] | None = None, known: Sequence[Value] = ()
+) -> list[Value]:
+    """The body's results (or other `values` of it) for all steps at once, given every step's previous states.
+
+    With the loop's results `known`, their numbers are taken from there, and only their gradients from the body.
+    """
     op = loop.op
     assert isinstance(op, p.Loop)
     values = op.results if values is None else values
     actual = dict(zip(op.operands, initials_and_operands(loop)[1], strict=True))
     actual |= {tap.previous: x for tap, x in zip(op.taps, previous, strict=True)}
     actual |= {x: loop.inputs[-1] for x in in_order(values) if isinstance(x.op, p.Rows)}
-    return replace_all(values, actual)
+    numbers = dict(zip(op.results, known, strict=False))
+    for value in in_order(values):
+        if value not in actual:
+            actual[value] = with_inputs(value, (actual[x] for x in value.inputs))
+        if value in numbers:
+            actual[value] = label(b.stated(numbers[value], _passed_on, actual[value], binding=False), value.origin)
+    return [actual[value] for value in values]

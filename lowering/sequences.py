@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from brainc.dsl.diagnostics import Diagnostic
 from brainc.lowering import build as b
 from brainc.lowering import primitives as p
+from brainc.lowering.anchors import storage
 from brainc.lowering.values import PER_SEQUENCE, Axis, DType, Type, Value
 
 EPSILON = {DType.FLOAT: 2.0**-23, DType.DOUBLE: 2.0**-52}
@@ -28,11 +29,20 @@ class Runs:
     index: Value
     low: Value
     high: Value
+    single: bool = False  # no row stands twice, so there is nothing to add up
+
+    @property
+    def _place(self) -> Value:
+        return b.where(b.gt(self.high, self.low), self.low, -1)
 
     def repeat(self, x: Value) -> Value:
+        if self.single:
+            return b.stated(b.gather(x, self.index), _move_back, x, self._place, binding=False)
         return b.stated(b.gather(x, self.index), _sum_runs, x, self.low, self.high, binding=False)
 
     def sum(self, x: Value) -> Value:
+        if self.single:
+            return move(x, self._place, self.index)
         return b.stated(b.range_sum(x, self.low, self.high), _repeat_runs, x, self.index, binding=False)
 
 
@@ -97,7 +107,8 @@ def where(weights: Value, name: str, complaint: Diagnostic) -> Runs:
     axis = Axis(name, made_by=emitted)
     index = b.search(emitted, b.table("start", source), b.table("end", source), b.time(axis))
     before = b.gather(emitted, _shifted_rows(source, 1), holes=True)
-    return Runs(index, b.add(b.table("start", axis), before), b.add(b.table("start", axis), emitted))
+    flags = storage(weights).op == p.Map("cast") and storage(weights).inputs[0].dtype is DType.BOOL
+    return Runs(index, b.add(b.table("start", axis), before), b.add(b.table("start", axis), emitted), flags)
 
 
 def _agreed(axis: Axis, other: Axis, complaint: Diagnostic, *, or_single: bool = False) -> Value:

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from brainc.dsl.diagnostics import Diagnostic
 from brainc.lowering import build as b
 from brainc.lowering import primitives as p
 from brainc.lowering.gradients import differentiate
-from brainc.lowering.sequences import Runs, axis_of
+from brainc.lowering.sequences import Runs, axis_of, where
 from brainc.lowering.values import Axis, DType, Shape, Type, Value, depending_on, in_order
 
 Linear = Callable[[Value], Value]
@@ -70,25 +71,42 @@ class Sparse:
         value = b.scatter(self.weights, flat, self._samples.index, self.indices)
         return self._finish(b.reshape(value, self.shape), lambda sample: sample)
 
-    def entries(self) -> Entries | None:
-        """None unless the moves only drop and reorder samples: if they may repeat or add any, or bring dense ones."""
-        row = self._samples.index
-        if not self.moves:
-            return Entries(row, self.indices, self.weights, False)
+    def _traced(self) -> tuple[Value, Value, set[Value]] | None:
+        """A stand-in for the samples, the same after the moves, and the steps between; None if dense samples join."""
         source = Value(p.Input("samples"), (), Type((), DType.DOUBLE, self._samples.low.axis))
         foreign = Value(p.Input("dense samples"), (), Type((), DType.DOUBLE))
         moved = self._finish(source, lambda _: foreign)
-        if any(v is foreign or isinstance(v.op, p.RangeSum | p.Scatter) for v in _carrying(moved, source, foreign)):
+        return None if _carrying(moved, foreign) else (source, moved, _carrying(moved, source))
+
+    def entries(self, name: str) -> Entries | None:
+        """None if the moves bring dense samples, or both repeat samples and add them up. `name` is for a new axis."""
+        row = self._samples.index
+        if not self.moves:
+            return Entries(row, self.indices, self.weights, False)
+        if (traced := self._traced()) is None:
             return None
         # The gradient of the moves takes each row's number back to the sample that it came from.
-        numbers = b.cast(b.add(b.rows(axis_of(moved)), 1), DType.DOUBLE)
+        source, moved, steps = traced
+        numbers = _row_numbers(axis_of(moved))
         back = differentiate([(moved, numbers)], {"": source})[""]
-        if back is None or not all(v is numbers or isinstance(v.op, p.Gather) for v in _carrying(back, numbers)):
-            return None
-        return Entries(b.sub(b.cast(b.gather(back, row), DType.INDEX), 1), self.indices, self.weights, True)
+        if back is not None and not _adds(_carrying(back, numbers)):
+            return Entries(b.sub(b.cast(b.gather(back, row), DType.INDEX), 1), self.indices, self.weights, True)
+        return None if _adds(steps) else self._listed_again(name)
 
-    def argmax(self) -> Value:
-        """Where each sample has its largest entry, or 0 if none is positive. It needs `entries` to exist."""
+    def _listed_again(self, name: str) -> Entries:
+        """For moves that repeat samples: a `Where` gives each row as many entries as its sample has."""
+        samples = self._samples
+        numbers = self._finish(_row_numbers(axis_of(samples.low)), lambda sample: sample)
+        source = b.sub(b.cast(numbers, DType.INDEX), 1)
+        first, end = (b.gather(bound, source, holes=True) for bound in (samples.low, samples.high))
+        runs = where(b.cast(b.sub(end, first), DType.DOUBLE), name, Diagnostic(f"there are too many {name}"))
+        entry = b.add(b.gather(b.sub(first, runs.low), runs.index), b.rows(axis_of(runs.index)))
+        return Entries(runs.index, b.gather(self.indices, entry), b.gather(self.weights, entry), False)
+
+    def argmax(self) -> Value | None:
+        """Where each sample has its largest entry, or 0 if none is positive; None if the moves may add samples up."""
+        if (traced := self._traced()) is None or _adds(traced[2]):
+            return None
         samples = self._samples.low.axis
         position = b.reduce_rows("argmax", self.weights, samples, self.indices)
         position = b.where(b.gt(b.reduce_rows("max", self.weights, samples), 0), position, 0)
@@ -114,3 +132,12 @@ class Sparse:
 def _carrying(result: Value, *sources: Value) -> set[Value]:
     """The values through which the sources reach `result`."""
     return depending_on(in_order([result]), sources.__contains__)
+
+
+def _adds(steps: set[Value]) -> bool:
+    return any(isinstance(value.op, p.RangeSum | p.Scatter | p.ReduceRows) for value in steps)
+
+
+def _row_numbers(axis: Axis) -> Value:
+    """From 1, since a move fills in zeros."""
+    return b.cast(b.add(b.rows(axis), 1), DType.DOUBLE)

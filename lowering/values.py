@@ -54,6 +54,9 @@ class Axis:
     entries: bool = field(default=False, compare=False)  # a sparse input's entries; its "sequences" are samples
     made_by: Value | None = field(default=None, compare=False, repr=False)  # the `Compact` that it waits for
 
+    def __hash__(self) -> int:  # the generated one builds a tuple, at every look-up of a layout
+        return hash(self.name)
+
 
 PER_SEQUENCE = Axis("per sequence")
 RUNNING = Axis("running sequences")  # inside a loop: those that have not ended yet, the longest first

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -41,7 +42,7 @@ class Differentiable:
             if deterministic not in self._forward_only:
                 plan = self.backend.schedule(self.lowering.outputs)
                 self._forward_only[deterministic] = PlanFunction(self.backend, plan)
-            with torch.no_grad():
+            with torch.no_grad() if torch.is_grad_enabled() else nullcontext():
                 return self._forward_only[deterministic](tensors, layouts)
         if (deterministic, wanted) not in self._pairs:
             self._pairs[deterministic, wanted] = _Pair(self, wanted, deterministic)

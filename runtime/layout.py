@@ -18,6 +18,7 @@ from brainc.lowering.values import PER_SEQUENCE, RUNNING, Axis, Value
 MOST_EMITTED = 2**31 - 1  # samples that a `Where` may make in one minibatch
 GPU_PROGRAMS, INTERPRETER_PROGRAMS = 2048, 2  # about how many share a sequence reduction, for each tile of columns
 LEAST_SHARE = 32  # rows
+MOST_RECENT = 128
 
 
 class Layout:
@@ -34,7 +35,14 @@ class Layout:
 
     @staticmethod
     def of(lengths: np.ndarray) -> Layout:
-        return _layout_of(np.asarray(lengths, np.int64).tobytes())
+        lengths = np.asarray(lengths, np.int64)
+        key = len(lengths), lengths[:: len(lengths) // 64 + 1].tobytes()  # hashing all of many lengths would be slow
+        known = _recent.get(key)
+        if known is None or (len(lengths) >= 64 and not np.array_equal(known.lengths, lengths)):
+            if len(_recent) >= MOST_RECENT:
+                _recent.clear()
+            known = _recent[key] = Layout(lengths.copy())
+        return known
 
     @staticmethod
     @lru_cache(maxsize=64)
@@ -69,7 +77,8 @@ class Layout:
             rows = self.offsets[sequence + 1] - 1 - time if backwards else self.offsets[sequence] + time
             places = np.empty_like(rows)
             places[rows] = np.arange(self.count)
-            self._time_major[key] = torch.from_numpy(rows).to(device), torch.from_numpy(places).to(device)
+            with torch.inference_mode(False):
+                self._time_major[key] = torch.from_numpy(rows).to(device), torch.from_numpy(places).to(device)
         return self._time_major[key]
 
     def programs(self, large_blocks: bool) -> np.ndarray:
@@ -91,9 +100,7 @@ class Layout:
         return table
 
 
-@lru_cache(maxsize=64)
-def _layout_of(lengths: bytes) -> Layout:
-    return Layout(np.frombuffer(lengths, np.int64))
+_recent: dict[tuple[int, bytes], Layout] = {}
 
 
 def _share_out(layout: Layout, programs: int) -> np.ndarray:

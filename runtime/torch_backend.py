@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,15 +13,17 @@ from torch.autograd.function import once_differentiable
 from brainc.lowering import primitives as p
 from brainc.lowering.cut import is_lookup
 from brainc.lowering.gradients import loop_gradients, operand_gradients
+from brainc.lowering.index import VIEWS
 from brainc.lowering.loops import results_of
+from brainc.lowering.simplify import simplify
 from brainc.lowering.values import Graph, Value, in_order, substitute
 from brainc.runtime.layout import Layouts
+from brainc.runtime.torch_calls import Calls
 from brainc.runtime.torch_loop import TorchLoop
 from brainc.runtime.torch_ops import evaluate
+from brainc.runtime.torch_pooling import pool, pooling_of
 
-
-def _needed_inputs(value: Value) -> Sequence[Value]:
-    return value.inputs[:1] if isinstance(value.op, p.Stated) and not value.op.binding else value.inputs
+Function = Callable[..., Any]
 
 
 def _states_its_gradient(value: Value) -> bool:
@@ -33,53 +36,81 @@ def _states_its_gradient(value: Value) -> bool:
     return op.binding and len(value.inputs) > 1 if isinstance(op, p.Stated) else op == p.Map("logaddexp")
 
 
+def _viewed(value: Value) -> Sequence[Value]:
+    return value.inputs[:1] if isinstance(value.op, (*VIEWS, p.Spread, p.Stated)) else ()
+
+
 class TorchProgram:
-    def __init__(
-        self, graph: Graph, device: torch.device, given: Sequence[Value] = (), *, sparse_gradients: bool = False
-    ) -> None:
-        """`given` are values that the caller supplies beside the graph's inputs."""
+    def __init__(self, graph: Graph, device: torch.device, *, sparse_gradients: bool = False) -> None:
         self.graph, self.device = graph, device
-        self._sparse_gradients = sparse_gradients
-        known = set(given)
-        self._order = [
-            v for v in in_order(graph.values(), lambda v: () if v in known else _needed_inputs(v)) if v not in known
-        ]
-        last_use = {x: value for value in self._order for x in _needed_inputs(value)}
-        self._frees: dict[Value, list[Value]] = {value: [] for value in self._order}
-        for x in last_use.keys() - set(graph.values()):
-            self._frees[last_use[x]].append(x)
-        self._stated = set(filter(_states_its_gradient, self._order))
-        self._loops = {value: TorchLoop(value, device) for value in self._order if isinstance(value.op, p.Loop)}
-        self._backwards: dict[tuple[object, ...], tuple[list[Value], TorchProgram]] = {}
+        self._sparse_gradients, self._direct = sparse_gradients, Calls(graph.values())
+        self._backwards: dict[tuple[object, ...], TorchProgram] = {}
+        self._results = set(in_order(graph.values(), _viewed))  # callers may change these in place
+        self._loops: dict[tuple[Value, bool], TorchLoop] = {}
+        code: dict[Value, tuple[Function, Sequence[Value]]] = {}
+
+        def needs(value: Value) -> Sequence[Value]:
+            if not isinstance(value.op, p.Input):
+                code[value] = self._compile(value)
+            return code[value][1] if value in code else ()
+
+        order = in_order(graph.values(), needs)
+        slots = {value: i for i, value in enumerate(order)}
+        self._inputs = [(slots[value], value.op.name) for value in order if isinstance(value.op, p.Input)]
+        self._outputs = [(name, slots[value]) for name, value in graph.items()]
+        self._lines = [(slots[v], code[v][0], [slots[x] for x in code[v][1]], list[int]()) for v in order if v in code]
+        kept = {slot for _, slot in self._outputs}
+        for slot, frees in {slot: line[3] for line in self._lines for slot in line[2] if slot not in kept}.items():
+            frees.append(slot)
+        self._size = len(order)
+
+    def _compile(self, value: Value) -> tuple[Function, Sequence[Value]]:
+        """A function of the layouts and of some values, and those values."""
+        op, inputs, device = value.op, value.inputs, self.device
+        if rule := pooling_of(value):
+            return (lambda _, x: pool(rule, x)), inputs[1:]
+        if _states_its_gradient(value):
+            return partial(self._stated, value), inputs
+        if isinstance(op, p.Stated):
+            return (lambda _, x: x.detach() if op.binding else x), inputs[:1]
+        if isinstance(op, p.Result):
+            return (lambda _, results: results[op.number]), inputs
+        if isinstance(op, p.Constant):
+            with torch.inference_mode(False):
+                constant = evaluate(value, (), Layouts({}, 0), device)
+            return (lambda _: constant.clone()) if value in self._results else (lambda _: constant), ()
+        if self._sparse_gradients and is_lookup(value):
+            return (lambda _, table, index: torch.nn.functional.embedding(index, table, sparse=True)), inputs
+        if call := self._direct.find(value):
+            function = call.function
+            return (lambda _, *tensors: function(*tensors)), call.inputs
+        return (lambda layouts, *tensors: evaluate(value, tensors, layouts, device)), inputs
 
     def __call__(self, tensors: Mapping[str, Tensor], layouts: Layouts) -> dict[str, Tensor]:
-        return self._run(tensors, layouts, {})
+        slots: list[Any] = [None] * self._size
+        for slot, name in self._inputs:
+            slots[slot] = tensors[name]
+        for slot, function, operands, frees in self._lines:
+            slots[slot] = function(layouts, *[slots[i] for i in operands])
+            for i in frees:
+                slots[i] = None
+        return {name: slots[slot] for name, slot in self._outputs}
 
-    def _run(self, tensors: Mapping[str, Tensor], layouts: Layouts, values: dict[Value, Any]) -> dict[str, Tensor]:
-        for value in self._order:
-            inputs = [values[x] for x in _needed_inputs(value)]
-            if isinstance(value.op, p.Input):
-                values[value] = tensors[value.op.name]
-            elif isinstance(value.op, p.Result):
-                values[value] = inputs[0][value.op.number]
-            elif self._sparse_gradients and is_lookup(value):
-                values[value] = torch.nn.functional.embedding(inputs[1], inputs[0], sparse=True)
-            else:
-                stated = value in self._stated and torch.is_grad_enabled() and any(x.requires_grad for x in inputs)
-                results = (
-                    _Stated.apply(self, value, layouts, *inputs) if stated else self.forward(value, inputs, layouts)
-                )
-                values[value] = results if value in self._loops else results[0]
-            for x in self._frees[value]:
-                del values[x]
-        return {name: values[value] for name, value in self.graph.items()}
+    def _stated(self, value: Value, layouts: Layouts, *inputs: Tensor) -> Any:
+        tracked = torch.is_grad_enabled() and any(x.requires_grad for x in inputs)
+        results = (
+            _Stated.apply(self, value, layouts, *inputs) if tracked else self.forward(value, inputs, layouts, False)
+        )
+        return results if isinstance(value.op, p.Loop) else results[0]
 
-    def forward(self, value: Value, inputs: Sequence[Tensor], layouts: Layouts) -> Sequence[Tensor]:
-        if value in self._loops:
-            return self._loops[value](inputs, layouts)
-        if isinstance(value.op, p.Stated):
-            return [inputs[0].detach() if value.op.binding else inputs[0]]
-        return [evaluate(value, inputs, layouts, self.device)]
+    def forward(self, value: Value, inputs: Sequence[Tensor], layouts: Layouts, tracked: bool) -> Sequence[Any]:
+        if not isinstance(value.op, p.Loop):
+            return [inputs[0] if isinstance(value.op, p.Stated) else evaluate(value, inputs, layouts, self.device)]
+        if (value, tracked) not in self._loops:
+            picks = (v.op for v in in_order(self.graph.values()) if v.inputs == (value,))
+            used = range(len(value.op.results)) if tracked else {op.number for op in picks if isinstance(op, p.Result)}
+            self._loops[value, tracked] = TorchLoop(value, used, self.device)
+        return self._loops[value, tracked](inputs, layouts)
 
     def backward(
         self,
@@ -93,14 +124,11 @@ class TorchProgram:
         key = value, *(dy is None for dy in dys), *wanted
         if key not in self._backwards:
             self._backwards[key] = self._backward_program(value, [dy is not None for dy in dys], wanted)
-        known, program = self._backwards[key]
         tensors = [*(dy for dy in dys if dy is not None), *saved]
-        results = program._run({}, layouts, dict(zip(known, tensors, strict=True)))
+        results = self._backwards[key]({str(i): tensor for i, tensor in enumerate(tensors)}, layouts)
         return [results.get(str(i)) for i in range(len(value.inputs))]
 
-    def _backward_program(
-        self, value: Value, seeded: Sequence[bool], wanted: Sequence[bool]
-    ) -> tuple[list[Value], TorchProgram]:
+    def _backward_program(self, value: Value, seeded: Sequence[bool], wanted: Sequence[bool]) -> TorchProgram:
         results = results_of(value) if isinstance(value.op, p.Loop) else [value]
         seeds = {i: Value(p.Input(f"dy {i}"), (), y.type) for i, y in enumerate(results) if seeded[i]}
         if isinstance(value.op, p.Loop):
@@ -110,16 +138,17 @@ class TorchProgram:
             gradients = operand_gradients(value, seeds[0])
         known = [*seeds.values(), *results, *value.inputs]
         graph = {str(i): dx for i, dx in enumerate(gradients) if dx is not None and wanted[i]}
+        leaves = {value: Value(p.Input(str(i)), (), value.type) for i, value in enumerate(known)}
         # The forward pass has found every layout, so a `Where` need not run again.
-        steps = in_order(graph.values(), lambda v: () if v in known or isinstance(v.op, p.Rows) else v.inputs)
-        layouts_only = {v: Value(v.op, (), v.type) for v in steps if isinstance(v.op, p.Rows)}
-        return known, TorchProgram(substitute(graph, layouts_only | {v: v for v in known}), self.device, known)
+        steps = in_order(graph.values(), lambda v: () if v in leaves or isinstance(v.op, p.Rows) else v.inputs)
+        leaves |= {v: Value(v.op, (), v.type) for v in steps if isinstance(v.op, p.Rows)}
+        return TorchProgram(simplify(substitute(graph, leaves)), self.device)
 
 
 class _Stated(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, program: TorchProgram, value: Value, layouts: Layouts, *inputs: Tensor) -> tuple[Tensor, ...]:
-        ys = [y.detach() for y in program.forward(value, inputs, layouts)]
+        ys = [y.detach() for y in program.forward(value, inputs, layouts, True)]
         ctx.program, ctx.value, ctx.layouts = program, value, layouts
         ctx.save_for_backward(*ys, *inputs)
         ctx.set_materialize_grads(False)

@@ -1,131 +1,187 @@
-"""A `Loop` on the torch back end. Samples are put in order of time, so that each step takes one slice of them."""
+"""A `Loop` on the torch back end. It runs without autograd: the gradient of a loop is another loop.
+
+A step allocates nothing. Its intermediate values live in a workspace, whose views are made once for each number of
+running sequences, and its results are written straight into their buffers.
+"""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from operator import itemgetter
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from brainc.lowering import build as b
 from brainc.lowering import primitives as p
 from brainc.lowering.sequences import axis_of
 from brainc.lowering.simplify import simplify
 from brainc.lowering.stepping import on_running_rows
+from brainc.lowering.tiles import power_of_two
 from brainc.lowering.values import RUNNING, Value, in_order
+from brainc.runtime.frame import TORCH_TYPES
 from brainc.runtime.layout import Layout, Layouts
-from brainc.runtime.torch_ops import FUNCTIONS, evaluate
+from brainc.runtime.torch_calls import Call, Calls
+from brainc.runtime.torch_ops import evaluate
 
-Instruction = tuple[Callable[..., Tensor], Sequence[Value]]
+Line = tuple[int, Callable[..., Tensor], Callable[[list[Any]], Sequence[Tensor]], bool]  # slot, call, operands, fills
+MOST_CACHED_COUNTS = 256
+
+
+class _Workspace(threading.local):
+    def __init__(self) -> None:
+        self.capacity = 0
+        self.buffers: dict[int, Tensor] = {}
+        self.by_count: dict[int, tuple[list[tuple[int, Tensor]], Layouts]] = {}
+        self.layouts = Layouts({}, 0)
 
 
 class TorchLoop:
-    """Runs without autograd: the gradient of a loop is another loop."""
-
-    def __init__(self, loop: Value, device: torch.device) -> None:
+    def __init__(self, loop: Value, wanted: Collection[int], device: torch.device) -> None:
+        """Results whose numbers are not `wanted` come out as None."""
         op = loop.op
         assert isinstance(op, p.Loop)
-        self._loop, self._op, self._device = loop, op, device
-        self._thread = threading.local()  # holds the layouts of the current step
+        self._loop, self._op, self._device, self._workspace = loop, op, device, _Workspace()
         placeholders = [*(tap.previous for tap in op.taps), *op.operands]
         given = {x: Value(x.op, (), replace(x.type, axis=x.axis and RUNNING)) for x in placeholders}
-        results = list(simplify({str(i): y for i, y in enumerate(on_running_rows(op, given))}).values())
-        instructions: dict[Value, Instruction] = {}
+        self._wanted, self._kept = wanted, sorted({*wanted, *(tap.result for tap in op.taps)})
+        body = on_running_rows(op, given)
+        results = list(simplify({str(i): body[i] for i in self._kept}).values())
+        direct, calls = Calls(results), dict[Value, Call]()
 
         def needs(value: Value) -> Sequence[Value]:
             if not isinstance(value.op, p.Input):
-                instructions[value] = self._instruction(value)
-            return instructions[value][1] if value in instructions else ()
+                calls[value] = direct.find(value) or Call(self._general(value), value.inputs, "fresh")
+            return calls[value].inputs if value in calls else ()
 
         order = in_order(results, needs)
         slots = {value: i for i, value in enumerate(dict.fromkeys([*given.values(), *order]))}
-        code = {
-            v: (slots[v], function, _getter([slots[x] for x in xs]))
-            for v in order
-            if v in instructions
-            for function, xs in [instructions[v]]
+        self._once: list[Line] = []  # what depends on weights alone
+        self._views: list[Line] = []  # of the workspace
+        self._each_step: list[Line] = []
+        self._temporaries = {
+            slots[v]: v for v, call in calls.items() if v.axis and call.kind == "fills" and v not in results
         }
-        self._once = [line for value, line in code.items() if value.axis is None]
-        self._each_step = [line for value, line in code.items() if value.axis is not None]
-        self._results, self._size = [slots[y] for y in results], len(slots)
+        fixed = set(self._temporaries.values())
+        for value in filter(calls.__contains__, order):
+            call = calls[value]
+            line = slots[value], call.function, _getter([slots[x] for x in call.inputs]), call.kind == "fills"
+            if call.inputs and call.inputs[0] in fixed and (call.kind == "view" or _reshapes_a_buffer(value, calls)):
+                fixed.add(value)
+                self._views.append(line)
+            else:
+                (self._each_step if value.axis else self._once).append(line)
+        self._results, self._size = [], len(slots)
+        for y in results:  # one that cannot be computed in place, or stands twice, is copied there
+            if y in calls and calls[y].kind == "fills" and slots[y] not in self._results:
+                self._results.append(slots[y])
+            else:
+                self._each_step.append((self._size, lambda x, out: out.copy_(x), _getter([slots[y]]), True))
+                self._results.append(self._size)
+                self._size += 1
 
-    def _instruction(self, value: Value) -> Instruction:
-        """Python's overhead matters here, so the common primitives are direct calls."""
-        op, inputs = value.op, value.inputs
-        if op == p.Map("add") and value.axis:
-            for term, other in (inputs, inputs[::-1]):
-                if (pair := _row_product(term)) and other.type == value.type == term.type:
-                    return torch.addmm, (other, *pair)
-        if pair := _row_product(value):
-            return torch.mm, pair
-        if (
-            isinstance(op, p.Map)
-            and op.function != "cast"
-            and all(len(x.shape) == len(value.shape) for x in inputs if x.axis)
-        ):
-            return FUNCTIONS[op.function], inputs
-        if isinstance(op, p.Slice) and value.axis:
-            dim, begin, size = op.dim + 1, op.begin, value.shape[op.dim]
-            return (lambda x: x.narrow(dim, begin, size)), inputs
-        if isinstance(op, p.Concat) and all(x.axis for x in inputs):
-            dim = op.dim + 1
-            return (lambda *pieces: torch.cat(pieces, dim)), inputs
-        if isinstance(op, p.Reshape) and value.axis:
-            shape = (-1, *value.shape)
-            return (lambda x: x.reshape(shape)), inputs
-        if isinstance(op, p.Reduce) and op.reduction == "sum" and value.axis:
-            dims = [d + 1 for d in op.dims]
-            return (lambda x: x.sum(dims)), inputs
-        return (lambda *tensors: evaluate(value, tensors, self._thread.layouts, self._device)), inputs
+    def _general(self, value: Value) -> Callable[..., Tensor]:
+        return lambda *tensors: evaluate(value, tensors, self._workspace.layouts, self._device)
 
-    def __call__(self, inputs: Sequence[Tensor], layouts: Layouts) -> list[Tensor]:
-        op, axis, device = self._op, axis_of(self._loop), self._device
-        layout, backwards = layouts[axis], op.taps[0].delay < 0
-        counts = layout.running.tolist()
-        if not counts:
-            return [inputs[0].new_zeros((0, *y.shape), dtype=getattr(torch, y.dtype)) for y in op.results]
-        by_time, by_row = layout.time_major(backwards, device)
-        order = layout.table("order", device)
+    def _resize(self, slots: list[Any], count: int) -> None:
+        space = self._workspace
+        if count > space.capacity:
+            space.capacity, space.by_count = power_of_two(count), {}
+            space.buffers = {slot: self._empty(space.capacity, value) for slot, value in self._temporaries.items()}
+        if count not in space.by_count:
+            if len(space.by_count) >= MOST_CACHED_COUNTS:
+                space.by_count.clear()
+            for slot, buffer in space.buffers.items():
+                slots[slot] = buffer[:count]
+            for slot, function, operands, _ in self._views:
+                slots[slot] = function(*operands(slots))
+            made = [(slot, slots[slot]) for slot in (*space.buffers, *(line[0] for line in self._views))]
+            space.by_count[count] = made, Layouts({RUNNING: Layout.singles(count)}, count)
+        made, space.layouts = space.by_count[count]
+        for slot, tensor in made:
+            slots[slot] = tensor
 
-        def by_step(tensor: Tensor, value: Value, shape: tuple[int, ...]) -> Sequence[Tensor]:
-            """An input's rows for each step, or for as many steps as there can be."""
-            if value.axis:
+    def _empty(self, rows: int, like: Value) -> Tensor:
+        return torch.empty((rows, *like.shape), dtype=TORCH_TYPES[like.dtype], device=self._device)
+
+    def __call__(self, inputs: Sequence[Tensor], layouts: Layouts) -> list[Tensor | None]:
+        layout = layouts[axis_of(self._loop)]
+        results = {i: self._empty(layout.count, self._op.results[i]) for i in self._kept}
+        if layout.count:
+            clock = _Clock(layout, self._op.taps[0].delay < 0, self._device)
+            with torch.inference_mode():
+                self._run(inputs, {i: clock.places(result) for i, result in results.items()}, clock)
+            results = {i: clock.packed(results[i]) for i in self._wanted}
+        return [results[i] if i in self._wanted else None for i in range(len(self._op.results))]
+
+    def _run(self, inputs: Sequence[Tensor], results: dict[int, Sequence[Tensor]], clock: _Clock) -> None:
+        op, axis, counts = self._op, self._loop.axis, clock.counts
+
+        def by_step(i: int, shape: tuple[int, ...]) -> Sequence[Tensor]:
+            tensor, value = inputs[i], self._loop.inputs[i]
+            if value.axis and value.shape != shape:
                 tensor = tensor.reshape(len(tensor), *(1,) * (len(shape) - len(value.shape)), *value.shape)
+                tensor = tensor.expand(-1, *shape)
             if value.axis == axis:
-                return tensor.index_select(0, by_time).expand(-1, *shape).split(counts)
-            return _Prefixes(
-                (tensor.index_select(0, order) if value.axis else tensor).expand(len(order), *shape), counts
-            )
+                return clock.steps(tensor)
+            tensor = clock.by_length(tensor) if value.axis else tensor.expand(counts[0], *shape)
+            return _Prefixes(tensor, counts)
 
-        slots: list[Tensor] = [inputs[-1]] * self._size
-        pairs = list(zip(inputs, self._loop.inputs, strict=True))
-        taps = [(abs(tap.delay), tap.result, by_step(*pairs[i], tap.previous.shape)) for i, tap in enumerate(op.taps)]
-        streams = []
-        for i, (tensor, value) in enumerate(pairs[len(taps) : -1], len(taps)):
-            slots[i] = tensor
-            if value.axis:
-                streams.append((i, by_step(tensor, value, value.shape)))
-        self._thread.layouts = layouts
-        for slot, function, arguments in self._once:
-            slots[slot] = function(*arguments(slots))
-        results: list[list[Tensor]] = [[] for _ in self._results]
+        taps = [(i, abs(t.delay), results[t.result], by_step(i, t.previous.shape)) for i, t in enumerate(op.taps)]
+        slots: list[Any] = [*inputs[:-1], *[None] * (self._size - len(inputs) + 1)]
+        changing = [(i, by_step(i, x.shape)) for i, x in enumerate(op.operands, len(taps)) if x.axis]
+        changing += zip(self._results, results.values(), strict=True)
+        for slot, function, operands, _ in self._once:
+            slots[slot] = function(*operands(slots))
         running = 0
         for time, count in enumerate(counts):
             if count != running:
-                running, self._thread.layouts = count, Layouts({RUNNING: Layout.singles(count)}, count)
-            for i, (delay, result, initial) in enumerate(taps):
-                state = initial[time] if time < delay else results[result][time - delay]
-                slots[i] = state if time < delay or counts[time - delay] == count else state[:count]
-            for i, steps in streams:
-                slots[i] = steps[time]
-            for slot, function, arguments in self._each_step:
-                slots[slot] = function(*arguments(slots))
-            for steps_so_far, slot in zip(results, self._results, strict=True):
-                steps_so_far.append(slots[slot])
-        return [torch.cat(steps).index_select(0, by_row) for steps in results]
+                self._resize(slots, running := count)
+            for slot, delay, earlier, initial in taps:
+                state = initial[time] if time < delay else earlier[time - delay]
+                slots[slot] = state if time < delay or counts[time - delay] == count else state[:count]
+            for slot, steps in changing:
+                slots[slot] = steps[time]
+            for slot, function, operands, fills in self._each_step:
+                if fills:
+                    function(*operands(slots), out=slots[slot])
+                else:
+                    slots[slot] = function(*operands(slots))
+
+
+def _reshapes_a_buffer(value: Value, calls: dict[Value, Call]) -> bool:
+    """A reshape of a slice may be a copy, which would not follow the workspace."""
+    return isinstance(value.op, p.Reshape) and calls[value].kind == "fresh" and calls[value.inputs[0]].kind == "fills"
+
+
+class _Clock:
+    """Takes packed tensors apart into time steps. Sequences of one length need only views for that."""
+
+    def __init__(self, layout: Layout, backwards: bool, device: torch.device) -> None:
+        self.counts: list[int] = layout.running.tolist()
+        self._layout, self._backwards, self._device = layout, backwards, device
+        self._even = self.counts[-1] == layout.sequences
+
+    def places(self, buffer: Tensor) -> Sequence[Tensor]:
+        """Where each step writes; `packed` then gives the buffer in packed order."""
+        if not self._even:
+            return buffer.split_with_sizes(self.counts)
+        return buffer.unflatten(0, (self.counts[0], len(self.counts))).unbind(1)[:: -1 if self._backwards else 1]
+
+    def steps(self, tensor: Tensor) -> Sequence[Tensor]:
+        return self.places(tensor if self._even else tensor.index_select(0, self._permutation[0]))
+
+    def packed(self, buffer: Tensor) -> Tensor:
+        return buffer if self._even else buffer.index_select(0, self._permutation[1])
+
+    def by_length(self, per_sequence: Tensor) -> Tensor:
+        return per_sequence.index_select(0, self._layout.table("order", self._device))
+
+    @property
+    def _permutation(self) -> tuple[Tensor, Tensor]:
+        return self._layout.time_major(self._backwards, self._device)
 
 
 class _Prefixes(Sequence[Tensor]):
@@ -139,17 +195,5 @@ class _Prefixes(Sequence[Tensor]):
         return len(self._counts)
 
 
-def _getter(slots: list[int]) -> Callable[[list[Tensor]], Sequence[Tensor]]:
+def _getter(slots: list[int]) -> Callable[[list[Any]], Sequence[Tensor]]:
     return itemgetter(*slots) if len(slots) > 1 else itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
-
-
-def _row_product(value: Value) -> tuple[Value, Value] | None:
-    """The vector and the matrix, if the value is each row's vector times a matrix of weights."""
-    product = value.inputs[0] if isinstance(value.op, p.Reshape) and len(value.shape) == 1 else value
-    if product is value or not isinstance(product.op, p.MatMul) or product.shape[0] > 1:
-        return None
-    x, weights = product.inputs
-    if weights.axis or not x.axis:
-        return None
-    x = x.inputs[0] if isinstance(x.op, p.Reshape) else x
-    return b.reshape(x, (x.type.size,)), b.transpose(weights, (1, 0)) if product.op.transpose_b else weights

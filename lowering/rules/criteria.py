@@ -12,7 +12,7 @@ from brainc.lowering import primitives as p
 from brainc.lowering.context import Context, lowers, shape_of
 from brainc.lowering.rules.elementwise import log, reciprocal, sqrt
 from brainc.lowering.rules.reductions import exponentials
-from brainc.lowering.sequences import axis_of, move
+from brainc.lowering.sequences import axis_of, move, onto
 from brainc.lowering.sparse import Entries, Sparse
 from brainc.lowering.values import DType, Type, Value
 
@@ -33,12 +33,17 @@ def total(x: Value) -> Value:
     return b.reduce_rows("sum", b.reduce("sum", x), None)
 
 
-def _sparse_labels(context: Context, node: Node) -> tuple[Sparse, Entries] | None:
-    labels = context.values[node.inputs[0]]
-    if isinstance(labels, Sparse) and _leader(node) is node.inputs[0] and node not in context.loop_axes:
-        entries = labels.entries()
-        return (labels, entries) if entries else None
-    return None
+def _sparse_labels(context: Context, node: Node) -> Sparse | None:
+    labels, leader = context.values[node.inputs[0]], _leader(node)
+    if not isinstance(labels, Sparse) or node in context.loop_axes:
+        return None
+    axis, mismatch = context.axis(leader), context.mismatch(node, node.inputs[0], leader)
+    return labels if labels.axis == axis else labels.moved(lambda x, _: onto(x, axis, mismatch), axis)
+
+
+def _label_entries(context: Context, node: Node) -> Entries | None:
+    labels = _sparse_labels(context, node)
+    return labels.entries(f"labels of {node.name}") if labels else None
 
 
 def _weighted(weights: Value, x: Value) -> Value:
@@ -65,15 +70,15 @@ def _sparse_gradient(
 
 @lowers("CrossEntropyWithSoftmax")
 def _cross_entropy_with_softmax(context: Context, node: Node) -> Value:
-    z, sparse = flat_operand(context, node, 1), _sparse_labels(context, node)
+    z, sparse = flat_operand(context, node, 1), _label_entries(context, node)
     if "axis" in node.attrs:
-        return _cross_entropy_along(context, node, z, sparse[1] if sparse else None)
+        return _cross_entropy_along(context, node, z, sparse)
     peak, mass = exponentials(b.stop_gradient(z), (0,))
     if not sparse:
         labels = flat_operand(context, node, 0)
         surprise = b.sub(b.sub(z, peak), b.apply("log", mass))
         return b.stated(b.neg(total(_weighted(labels, surprise))), _dense_gradient, z, labels, peak, mass)
-    row, slot, weights, holes = sparse[1]
+    row, slot, weights, holes = sparse
     score = b.sub(b.gather(z, row, slot, holes=holes), b.gather(peak, row, holes=holes))
     terms = _weighted(weights, b.sub(score, b.gather(b.apply("log", mass), row, holes=holes)))
     return b.stated(b.neg(total(terms)), partial(_sparse_gradient, holes), z, peak, mass, row, slot, weights)
@@ -106,7 +111,7 @@ def _classification_error(context: Context, node: Node) -> Value:
         differs = b.ne(labels, b.cast(b.eq(z, b.reduce("max", z, [1], keep=True)), z.dtype))
         return b.div(b.reduce("sum", b.reduce("max", b.cast(differs, z.dtype), [1])), outer * inner)
     sparse = _sparse_labels(context, node)
-    label = sparse[0].argmax() if sparse else b.reduce("argmax", flat_operand(context, node, 0))
+    label = (sparse and sparse.argmax()) or b.reduce("argmax", flat_operand(context, node, 0))
     if node.attrs["topN"] == 1:
         return total(b.cast(b.ne(b.reduce("argmax", z), label), z.dtype))
     classes = b.iota(z.shape)
@@ -118,10 +123,10 @@ def _classification_error(context: Context, node: Node) -> Value:
 
 @lowers("CrossEntropy")
 def _cross_entropy(context: Context, node: Node) -> Value:
-    probabilities, sparse = flat_operand(context, node, 1), _sparse_labels(context, node)
+    probabilities, sparse = flat_operand(context, node, 1), _label_entries(context, node)
     if not sparse:
         return b.neg(total(b.mul(flat_operand(context, node, 0), log(probabilities))))
-    row, slot, weights, holes = sparse[1]
+    row, slot, weights, holes = sparse
     terms = b.mul(weights, log(b.gather(probabilities, row, slot, holes=holes)))
     return b.neg(total(b.where(b.ge(row, 0), terms, 0) if holes else terms))
 

@@ -99,6 +99,8 @@ MOVES = {
     "shifted": "L = FutureValue (0, l, defaultHiddenActivation=0); Z = z",
     "filled": "L = PastValue (0, l); Z = z",
     "repeated": "c = 2 * (ReduceSum (z) > 0); L = BS.Sequences.Gather (c, l); Z = BS.Sequences.Gather (c, z)",
+    "chosen": "c = ReduceSum (z) > 0; L = BS.Sequences.Scatter (c, BS.Sequences.Gather (c, l)); Z = z",
+    "one a sequence": "L = BS.Sequences.Last (l); Z = z",
 }
 
 
@@ -118,7 +120,7 @@ def test_sparse_labels_give_what_dense_ones_do(move, criterion, backend, tmp_pat
         np.testing.assert_allclose(got[name], want[name], atol=1e-12, err_msg=name)
 
 
-@pytest.mark.parametrize("move", ["none", "sliced", "last of slice", "shifted"])
+@pytest.mark.parametrize("move", [move for move in MOVES if "fill" not in move])
 def test_sparse_labels_are_never_made_dense(move):
     text = f"l = Input {{5000, sparse=true}}; z = Input {{5000}}; {MOVES[move]}; y = {CRITERIA[0]}"
     scatters = [v for v in in_order(plan(text, "y").outputs.values()) if isinstance(v.op, p.Scatter)]
