@@ -15,6 +15,7 @@ from brainc.formats.data import Minibatch, Samples, Stream
 from brainc.formats.files import listing
 from brainc.formats.packing import to_csr
 from brainc.formats.sequences import take
+from brainc.training.readers_images import Images
 from brainc.training.readers_joining import Joined
 from brainc.training.readers_order import Chunks, Order, Place, Shuffling
 from brainc.training.readers_packing import START, Batch, Cursor, Position, Truncation, whole
@@ -135,9 +136,8 @@ def open_reader(
         if sources and not own:
             continue
         if part.section in (reader_keys.IMAGE_READER, reader_keys.IMAGE_DESERIALIZER):
-            from brainc.training.readers_images import Images
-
-            images = Images(part, keys, own, np.dtype(dtype), block.get("randomizationSeed", 0))
+            seed = block.get("randomizationSeed", 0)
+            images = Images(part, keys, own, np.dtype(dtype), seed=seed, joined=len(parts) > 1)
             sources.append(images)
             decoders.append(images.decode)
         else:
