@@ -32,6 +32,8 @@ CALLS = {
     "neg": "-{}",
     "relu": "tl.where({0} < 0, 0, {0})",
     "logaddexp": "log_add({}, {})",
+    "maximum": "larger({}, {})",
+    "minimum": "smaller({}, {})",
     "sin": "sine({}, 0)",
     "cos": "sine({}, 1)",
     **{name: f"tl.{name}({{}})" for name in ("abs", "exp", "log", "sqrt", "floor", "sigmoid")},

@@ -46,4 +46,5 @@ FUNCTIONS: dict[str, GradientRule | None] = {
     "asinh": lambda dy, y, x: (div(dy, _sqrt(add(1, mul(x, x)))),),
     "atanh": lambda dy, y, x: (div(dy, _one_less_square(x)),),
     **dict.fromkeys(("floor", "and", "quotient", "remainder", "xor", *COMPARISONS)),
+    **dict.fromkeys(("maximum", "minimum")),  # for learners, which are not differentiated
 }

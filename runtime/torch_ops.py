@@ -25,6 +25,8 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     **{name: getattr(torch, name) for name in _SAME_NAME},
     "and": torch.logical_and,
     "xor": torch.bitwise_xor,
+    "maximum": torch.maximum,
+    "minimum": torch.minimum,
     "quotient": torch.floor_divide,
 }
 _NEUTRAL = {"sum": 0, "prod": 1, "max": -math.inf, "min": math.inf}
