@@ -1,12 +1,23 @@
-"""Which networks can take their sequences a piece at a time."""
+"""Sequences that come a piece at a time: which networks can take them, and the state between the pieces."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
 
 from brainc.dsl.diagnostics import Diagnostic, Error
 from brainc.dsl.graph import Node
 from brainc.dsl.types import PER_SEQUENCE
+from brainc.lowering import build as b
+from brainc.lowering import primitives as p
+from brainc.lowering.rules.delays import carried_types
+from brainc.lowering.values import DType, Origin, Value
+from brainc.runtime.backends import Backend, Function
+from brainc.runtime.frame import TORCH_TYPES
+from brainc.runtime.layout import Layouts
 from brainc.training.selection import Selection
 
 _WHOLE_SEQUENCES = ("FutureValue", "SequenceFirst", "SequenceLast", "TimeSlice", "OptimizedRNNStack")
@@ -39,3 +50,51 @@ def check_streamable(selection: Selection) -> None:
     ]
     if faults:
         raise Error(*faults)
+
+
+class Carried:
+    """The recurrent state of truncated backpropagation: a row for each slot, of which a worker keeps its own."""
+
+    def __init__(self, nodes: Sequence[Node], real: DType, backend: Backend) -> None:
+        delays = (node for node in nodes if node.op.name == "PastValue" and node.type.axis)
+        self._types = {name: type for node in delays for name, type in carried_types(node, real).items()}
+        self._backend = backend
+        self._reset: Function | None = None
+        self.tensors: dict[str, Tensor] = {}
+        self._next: dict[str, Tensor] = {}
+
+    def _zeros(self, slots: int) -> dict[str, Tensor]:
+        return {
+            name: torch.zeros(slots, *type.shape, dtype=TORCH_TYPES[type.dtype]).to(self._backend.device)
+            for name, type in self._types.items()
+        }
+
+    def advance(self, starts: np.ndarray) -> None:
+        """Goes on to the next minibatch, whose slots begin new sequences where `starts` says so."""
+        if not self._types:
+            return
+        slots, self.tensors = len(starts), self._next or self._zeros(len(starts))
+        if (held := len(next(iter(self.tensors.values())))) != slots:
+            more = self._zeros(max(slots - held, 0))
+            self.tensors = {name: torch.cat([x[:slots], more[name]]) for name, x in self.tensors.items()}
+        if self._reset is None:  # a slot with no steps behind it reads no history
+            counts = {name: type for name, type in self._types.items() if type.dtype is DType.INDEX}
+            steps = {name: Value(p.Input(name), (), type, Origin(name)) for name, type in counts.items()}
+            goes_on = Value(p.Input("goes on"), (), next(iter(counts.values())), Origin("goes on"))
+            self._reset = self._backend.function({name: b.mul(x, goes_on) for name, x in steps.items()})
+        flags = torch.from_numpy(1 - starts.astype(np.int64)).to(self._backend.device, non_blocking=True)
+        self.tensors |= self._reset(self.tensors | {"goes on": flags}, Layouts({}, slots))
+        self._next = {name: x.clone() for name, x in self.tensors.items()}
+
+    def of(self, begin: int, end: int) -> dict[str, Tensor]:
+        return {name: x[begin:end] for name, x in self.tensors.items()}
+
+    def keep(self, begin: int, end: int, updates: Mapping[str, Tensor]) -> None:
+        for name, update in updates.items():
+            self._next[name][begin:end] = update
+
+    def latest(self) -> dict[str, Tensor]:
+        return self._next
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self._next = {name: torch.tensor(x, device=self._backend.device) for name, x in arrays.items()}

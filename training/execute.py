@@ -1,0 +1,154 @@
+"""`brainc exec`: checks a config, and runs its commands in order."""
+
+from __future__ import annotations
+
+import os
+import platform
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stderr
+from pathlib import Path
+
+import torch
+
+from brainc.dsl.config.blocks import Block
+from brainc.dsl.config.config import Command, Config
+from brainc.dsl.config.survey import survey
+from brainc.dsl.diagnostics import Error, error
+from brainc.dsl.graph import Network
+from brainc.dsl.reader import read_config
+from brainc.formats.atomic import write_atomically, writing
+from brainc.formats.models import is_model, load_network
+from brainc.runtime.backends import Backend, default_device
+from brainc.training import inspection
+from brainc.training.estimation import bnstat
+from brainc.training.evaluation import cross_validate, test
+from brainc.training.job import Job
+from brainc.training.log import Log
+from brainc.training.train import train
+from brainc.training.workers import Workers
+from brainc.training.writing import write
+
+_SHARED: dict[str, Callable[[Job], None]] = {"train": train, "test": test, "cv": cross_validate, "bnstat": bnstat}
+_FIRST_WORKER: dict[str, Callable[[Config, Command, str], None]] = {
+    "write": write,
+    "dumpNode": inspection.dump_node,
+    "plot": inspection.plot_model,
+    "edit": inspection.edit,
+}
+
+
+def _not_yet(path: str) -> Network:
+    raise FileNotFoundError(path)  # an earlier command may replace the file that is there now
+
+
+def execute(path: Path | None, arguments: Sequence[str], backend: str) -> None:
+    if path and is_model(path):
+        raise error(f"{path} is a saved model, and has no commands", help="give a config, or use `brainc run`")
+    workers, config = Workers.from_environment(), read_config(path, arguments, _not_yet)
+    warnings, top = survey(config).warnings, config.top
+    with ExitStack() as stack:
+        with config.reading():
+            names, log_file = config.command_names(), _log_file(config, workers)
+            tracing = top.get("progressTracing", False)
+            log = Log(
+                timestamps=tracing or top.get("timestamping", False),
+                tracing=tracing and workers.writes,
+                silent=not (workers.writes or log_file),
+            )
+            if log_file:
+                stack.enter_context(_logging_to(log_file, top.get("appendLogFile", False), log))
+            stack.enter_context(_torch_settings(top))
+        for warning in warnings:
+            log.report(warning)
+        try:
+            if torch.cuda.is_available() and workers.count > 1:
+                torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", workers.rank)) % torch.cuda.device_count())
+            stack.enter_context(workers.joined())
+            for name in names:
+                config = read_config(path, arguments, load_network)  # no network of an older model is kept
+                with config.reading():
+                    _run(config, config.command(name), backend, workers, log)
+            with config.reading():
+                if workers.writes and (done := top.get("doneFile")):
+                    write_atomically(done, f"successfully finished at {time.ctime()} on {platform.node()}\n".encode())
+        except Error as fault:
+            log.line(f"EXCEPTION occurred: {fault.diagnostics[0].message}")
+            for diagnostic in fault.diagnostics if log_file else ():
+                log.report(diagnostic)
+            raise
+        log.line("__COMPLETED__" if log.timestamps else "COMPLETED.")
+
+
+def _run(config: Config, command: Command, backend: str, workers: Workers, log: Log) -> None:
+    if not command.actions:
+        help = "add a block `train = {...}` with a `reader` and `SGD`, or use `brainc run`"
+        raise error("the config has a network, but no command to execute", config.top.span, help=help)
+    for action in command.actions:
+        if action in _SHARED:
+            chosen = Backend.choose(backend, _device(command.block, workers, log))
+            many = f", {workers.count} workers" if workers.count > 1 else ""
+            log.line(f"{command.name} command ({action} action); back end: {chosen}{many}")
+            _SHARED[action](Job(config, command, chosen, workers, log))
+        elif workers.writes:
+            log.line(f"{command.name} command ({action} action)")
+            _FIRST_WORKER[action](config, command, backend)
+        workers.wait()
+        log.line(f'Action "{action}" complete.')
+
+
+def _device(block: Block, workers: Workers, log: Log) -> torch.device:
+    """Each of several workers has the GPU of its rank."""
+    wanted = block.get("deviceId", "auto")
+    if wanted == -1:
+        return torch.device("cpu")
+    if wanted != "auto" and workers.count == 1:
+        if wanted < torch.cuda.device_count():
+            torch.cuda.set_device(wanted)
+        else:
+            setting = block.find("deviceId")
+            log.warn(f"there is no GPU {wanted}, so {default_device()} is used", setting and setting.span)
+    return default_device()
+
+
+def _log_file(config: Config, workers: Workers) -> str:
+    """CNTK's outer format adds the commands' names to the key `stderr`."""
+    name: str = config.top.get("stderr", "")
+    if name in ("", "-"):
+        return ""
+    if not config.top.own("actions"):
+        name = "_".join([name, *config.command_names()]) + ".log"
+    return name if workers.writes else f"{name}.rank{workers.rank}"
+
+
+@contextmanager
+def _logging_to(path: str, append: bool, log: Log) -> Iterator[None]:
+    log.line(f"Redirecting stderr to file {path}")
+    with ExitStack() as stack:
+        with writing(path):
+            os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+            file = stack.enter_context(open(path, "a" if append else "w", encoding="utf-8", errors="replace"))
+        sys.stderr.flush()
+        with redirect_stderr(file):
+            yield
+
+
+@contextmanager
+def _torch_settings(top: Block) -> Iterator[None]:
+    """Momenta decay to denormal numbers, on which a CPU is many times slower."""
+    threads, deterministic = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
+    if wanted := top.get("numCPUThreads", 0):
+        cores = os.cpu_count() or 1
+        torch.set_num_threads(min(wanted, cores) if wanted > 0 else max(cores + wanted, 1))
+    if forced := top.get("forceDeterministicAlgorithms") and not deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(threads)
+        if forced:
+            torch.use_deterministic_algorithms(False)

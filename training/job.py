@@ -1,0 +1,55 @@
+"""What every action is given."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from brainc.dsl.config.blocks import Block
+from brainc.dsl.config.config import Command, Config
+from brainc.dsl.graph import Network, Node
+from brainc.formats.data import Stream
+from brainc.lowering.context import shape_of
+from brainc.lowering.values import PRECISIONS, DType
+from brainc.runtime.backends import Backend
+from brainc.training.feeding import host_type
+from brainc.training.log import Log
+from brainc.training.readers import Reader, open_reader
+from brainc.training.workers import Workers
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    command: Command
+    backend: Backend
+    workers: Workers
+    log: Log
+
+    @property
+    def block(self) -> Block:
+        return self.command.block
+
+    @property
+    def precision(self) -> DType:
+        return PRECISIONS[self.config.top.get("precision", "float")]
+
+    def network(self) -> Network:
+        network = self.config.network(self.command)
+        for warning in network.warnings:
+            self.log.report(self.config.explain(warning))
+        return network
+
+    def reader(self, key: str, network: Network, inputs: Sequence[Node], *, randomize: bool) -> Reader:
+        streams = [
+            Stream(n.name, shape_of(n), n.type.sparse, tuple(name for name, x in network.aliases.items() if x is n))
+            for n in inputs
+        ]
+        block, dtype = self.block.require(key), host_type(self.precision)
+        return open_reader(block, streams, dtype, randomize_by_default=randomize, warn=self.log.report)
+
+    def warn_of_unbuilt(self, block: Block, **reasons: str) -> None:
+        """Names those of the keys that ask for something."""
+        for key, reason in reasons.items():
+            if (setting := block.find(key)) and block.get(key):
+                self.log.warn(f"`{setting.name}` is not supported, and has no effect", setting.key_span, help=reason)
