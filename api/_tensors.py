@@ -172,7 +172,7 @@ def _in_range(node: Node, indices: Tensor) -> Tensor:
 def as_sequences(values: Tensor, layout: Layout, offsets: Tensor | None, packed: bool) -> Tensor | Packed:
     """With an input's own `offsets`, torch knows that the result is ragged in the same way."""
     if packed:
-        return Packed(values, torch.tensor(layout.lengths))
+        return Packed(values, torch.from_numpy(layout.lengths.copy()))
     offsets = layout.table("offsets", values.device) if offsets is None else offsets
     # Without the longest length, torch would pad every sequence to the size of the whole minibatch.
     shortest, longest = (int(layout.lengths.min()), int(layout.lengths.max())) if layout.sequences else (0, 0)

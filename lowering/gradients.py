@@ -85,7 +85,7 @@ def loop_gradients(
         return [found[str(i)] or b.filled(0, leaves[str(i)].type) for i in reached]
 
     states = [State(tap.previous.type, -tap.delay, b.constant(0, tap.previous.dtype)) for tap in op.taps]
-    values = recur(states, step)
+    values = recur(states, step, gradient=True)
     found: dict[int, Value | None] = dict(zip(reached, values, strict=True))
     for i, (tap, initial) in enumerate(zip(op.taps, initials, strict=True)):
         at_edge = b.where(has_step(axis_of(loop), tap.delay), 0, values[i])

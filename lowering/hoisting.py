@@ -12,34 +12,48 @@ from brainc.lowering import primitives as p
 from brainc.lowering.values import Value, depending_on, in_order, label, with_inputs
 
 
-def separate(roots: Sequence[Value], previous: Collection[Value]) -> list[Value]:
+def separate(roots: Sequence[Value], previous: Collection[Value], *, factors: bool) -> list[Value]:
+    """With `factors`, products are regrouped as sums are. That could overflow what a user has ordered with care."""
     values = in_order(roots)
     uses = Counter([*(x for value in values for x in value.inputs), *roots])
     inside = depending_on(values, previous.__contains__)
-    rewriter = _Rewriter(previous)
+    rewriter = _Rewriter(previous, factors)
     new: dict[Value, Value] = {}
     for value in values:
         if value in inside:
             result = rewriter.improve(with_inputs(value, (new.get(x, x) for x in value.inputs)))
             new[value] = label(result, value.origin)
             if uses[value] > 1:
-                rewriter.sums.pop(result, None)  # it is needed as it is, so taking it apart would only add work
+                rewriter.forget(result)
     return [new.get(root, root) for root in roots]
 
 
 class _Rewriter:
-    def __init__(self, previous: Collection[Value]) -> None:
-        self._inside = set(previous)
-        self.sums: dict[Value, tuple[Value, Value]] = {}  # a value as (what needs the state) + (what does not)
+    def __init__(self, previous: Collection[Value], factors: bool) -> None:
+        self._inside, self._regroups = set(previous), factors
+        self._factors: dict[Value, tuple[Value, Value]] = {}
+        self._sums: dict[Value, tuple[Value, Value]] = {}  # a value as (what needs the state) + (what does not)
+
+    def forget(self, value: Value) -> None:
+        """The value is needed as it is, so taking it apart would only add work."""
+        self._sums.pop(value, None)
+        self._factors.pop(value, None)
 
     def improve(self, value: Value) -> Value:
         op = value.op
         if op in (p.Map("add"), p.Map("sub")):
             value = self._sum(value)
+        elif op == p.Map("mul") and self._regroups and not self._inside.issuperset(value.inputs):
+            recurrent, rest = sorted(value.inputs, key=lambda x: x not in self._inside)
+            if recurrent in self._factors:
+                recurrent, other = self._factors[recurrent]
+                rest = b.mul(other, rest)
+                value = b.mul(recurrent, rest)
+            self._factors[value] = recurrent, rest
         elif isinstance(op, p.MatMul):
             value = self._product(value)
-        elif value.inputs and value.inputs[0] in self.sums and (isinstance(op, p.Reshape) or _widens(value)):
-            parts = self.sums[value.inputs[0]]
+        elif value.inputs and value.inputs[0] in self._sums and (isinstance(op, p.Reshape) or _widens(value)):
+            parts = self._sums[value.inputs[0]]
             if all(x.type == value.inputs[0].type for x in parts):
                 value = self._joined(*(Value(op, (x,), value.type) for x in parts))
         self._inside.add(value)
@@ -47,19 +61,19 @@ class _Rewriter:
 
     def _joined(self, recurrent: Value, rest: Value) -> Value:
         total = b.add(recurrent, rest)
-        self.sums[total] = recurrent, rest
+        self._sums[total] = recurrent, rest
         return total
 
     def _sum(self, value: Value) -> Value:
         """Gathers the independent terms of a sum into one."""
-        sides = [self.sums.get(x) or ((x, None) if x in self._inside else (None, x)) for x in value.inputs]
+        sides = [self._sums.get(x) or ((x, None) if x in self._inside else (None, x)) for x in value.inputs]
 
         def combined(x: Value | None, y: Value | None) -> Value | None:
             if x is None or y is None:
                 return x or (b.neg(y) if y and value.op == p.Map("sub") else y)
             return b.add(x, y) if value.op == p.Map("add") else b.sub(x, y)
 
-        if value.op == p.Map("sub") and not any(x in self.sums for x in value.inputs):
+        if value.op == p.Map("sub") and not any(x in self._sums for x in value.inputs):
             return value
         recurrent, rest = (combined(*pair) for pair in zip(*sides, strict=True))
         return self._joined(recurrent, rest) if recurrent and rest else value

@@ -41,7 +41,9 @@ def delayed(sequence: Value, delay: int, initial: Value) -> Value:
     return label(shift(sequence, delay, None if is_zeros(initial) else initial), sequence.origin)
 
 
-def recur(states: Sequence[State], step: Callable[[list[Value]], Sequence[Value]]) -> list[Value]:
+def recur(
+    states: Sequence[State], step: Callable[[list[Value]], Sequence[Value]], *, gradient: bool = False
+) -> list[Value]:
     """`step` gives each state's new value from the previous ones, and then any further values that are wanted.
 
     It may use any other value of the graph. The result is all that it gave, for every step.
@@ -59,7 +61,7 @@ def recur(states: Sequence[State], step: Callable[[list[Value]], Sequence[Value]
             break
         values = replace_all(values, plain)
         open_ = {x: state for x, state in open_.items() if x not in plain}
-    return _close(separate(values, open_.keys()), open_) if open_ else values
+    return _close(separate(values, open_.keys(), factors=gradient), open_) if open_ else values
 
 
 def _close(values: list[Value], open_: Mapping[Value, tuple[int, State]]) -> list[Value]:

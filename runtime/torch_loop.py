@@ -168,7 +168,8 @@ class _Clock:
         """Where each step writes; `packed` then gives the buffer in packed order."""
         if not self._even:
             return buffer.split_with_sizes(self.counts)
-        return buffer.unflatten(0, (self.counts[0], len(self.counts))).unbind(1)[:: -1 if self._backwards else 1]
+        by_sequence = buffer.view(self.counts[0], len(self.counts), *buffer.shape[1:])
+        return by_sequence.unbind(1)[:: -1 if self._backwards else 1]
 
     def steps(self, tensor: Tensor) -> Sequence[Tensor]:
         return self.places(tensor if self._even else tensor.index_select(0, self._permutation[0]))
