@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 from brainc.dsl.diagnostics import Error
 
 if TYPE_CHECKING:
-    from brainc._module import Module, compile
+    from brainc._module import Module, compile, load
     from brainc._streaming import Stream
     from brainc._tensors import Packed
 
-__all__ = ["Error", "Module", "Packed", "Stream", "compile"]
+__all__ = ["Error", "Module", "Packed", "Stream", "compile", "load"]
 
 
 def __getattr__(name: str) -> Any:

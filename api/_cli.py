@@ -60,6 +60,9 @@ def main() -> None:
 
 
 _network = click.argument("net", nargs=-1, required=True, metavar="NET [NAME=VALUE]...")
+_params = click.option(
+    "--params", metavar="FILE", type=click.Path(path_type=Path), help="Parameter values: .npz or .safetensors."
+)
 _backend = click.option("--backend", type=click.Choice(["auto", "triton", "torch"]), default="auto", show_default=True)
 
 
@@ -189,9 +192,7 @@ def _feeding(command: F) -> F:
             callback=_aliases,
             help="An input's name in the file.",
         ),
-        click.option(
-            "--params", metavar="FILE", type=click.Path(path_type=Path), help="Parameter values: .npz or .safetensors."
-        ),
+        _params,
         click.option(
             "--input",
             "inputs",
@@ -281,3 +282,30 @@ def plot(net: tuple[str, ...], output: Path) -> None:
     from brainc.training import inspection
 
     inspection.plot(network, output)
+
+
+@main.command()
+@_network
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    metavar="OUT",
+    type=click.Path(path_type=Path),
+    help=".bs for BrainScript and a parameter file, .onnx for ONNX; any other name gets brainc's format.",
+)
+@click.option("--node", "nodes", metavar="NAME", multiple=True, help="An output.  [default: outputNodes]")
+@_params
+def convert(net: tuple[str, ...], output: Path, nodes: tuple[str, ...], params: Path | None) -> None:
+    """Write a model in another form."""
+    from brainc import _convert
+    from brainc.formats.models import is_model, read_model
+
+    if len(net) == 1 and is_model(net[0]):  # with its groups as they are stored
+        network = read_model(net[0])
+        precision = network.precision
+    else:
+        findings = _read_aloud(net, first_only=True)
+        network, precision = findings.require_first(), findings.precision
+    options: dict[str, Any] = {"sources": net[:1], "params": params, "nodes": nodes, "report": report}
+    click.echo(printable(_convert.convert(network, precision, output, **options)))

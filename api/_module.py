@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -15,9 +16,10 @@ from brainc._parameters import Holder, Parameters
 from brainc._streaming import Stream
 from brainc._tensors import Packed, accept, as_sequences
 from brainc.dsl.diagnostics import Diagnostic, error, suggest
-from brainc.dsl.graph import Network
-from brainc.dsl.reader import parse_network, read_network
+from brainc.dsl.findings import Findings
+from brainc.dsl.reader import parse_networks
 from brainc.dsl.render import render
+from brainc.formats.models import is_model, load_network, open_networks, read_model
 from brainc.lowering.build import stop_gradient
 from brainc.lowering.context import RANDOM_KEY, Feed, Mode
 from brainc.lowering.lower import INPUTS, STATISTICS, lower
@@ -30,7 +32,7 @@ from brainc.runtime.layout import Layout
 from brainc.training.feeding import bind, no_value, stored_parameters
 from brainc.training.selection import Selection, choose_outputs
 
-__all__ = ["Module", "Packed", "Stream", "compile"]
+__all__ = ["Module", "Packed", "Stream", "compile", "load"]
 
 _DTYPES = {TORCH_TYPES[dtype]: dtype for dtype in DType}
 
@@ -41,7 +43,7 @@ def compile(
     outputs: str | Sequence[str] = (),
     params: str | PathLike[str] | None = None,
     backend: str = "auto",
-    precision: str = "float",
+    precision: str | None = None,
     device: torch.device | str | None = None,
     sparse_gradients: bool = False,
     cuda_graphs: bool | None = None,
@@ -51,25 +53,33 @@ def compile(
 ) -> Module:
     """Reads and checks a network. Kernels are generated and built at the first call.
 
-    A string that holds `=` or a line break is the network's text, unless it ends in `.bs`. `docs/python.md`
-    describes the options.
+    A string that holds `=` or a line break is the network's text, unless it ends in `.bs` or `.cntk` or names a
+    saved model. `docs/python.md` describes the options.
     """
     if not 0 <= dropout_rate < 1:
         raise error(f"the dropout rate is {dropout_rate}, and must be at least 0 and less than 1")
     for option, value, allowed in (
         ("backend", backend, BACKENDS),
-        ("precision", precision, tuple(PRECISIONS)),
+        ("precision", precision or "float", tuple(PRECISIONS)),
         ("loop strategy", loop_strategy or STRATEGIES[0], STRATEGIES),
     ):
         if value not in allowed:
             raise error(f"there is no {option} `{value}`", help=f"choose one of {', '.join(allowed)}")
-    network = _read(text_or_path)
-    for warning in network.warnings:
+    findings = _read(text_or_path)
+    network, precision = findings.require_first(), precision or findings.precision
+    for warning in findings.warnings:
         _warn(warning)
     chosen = choose_outputs(network, [outputs] if isinstance(outputs, str) else outputs, "`outputs=[...]`")
     options = {"name": backend, "cuda_graphs": cuda_graphs, "tune": tune, "loop_strategy": loop_strategy}
     module = Module(Selection(network, chosen, PRECISIONS[precision]), params, options, sparse_gradients, dropout_rate)
     return module if device is None else module.to(_device(device))
+
+
+def load(model: str | PathLike[str], **options: Any) -> Module:
+    """Opens a model that brainc or CNTK saved, in evaluation mode. The options are those of `compile`."""
+    if not is_model(model):
+        read_model(model)  # says what is wrong with the file
+    return compile(Path(model), **options).eval()
 
 
 def _device(device: torch.device | str) -> torch.device:
@@ -79,10 +89,12 @@ def _device(device: torch.device | str) -> torch.device:
         raise error(f"the device `{device}` cannot be used: {str(cause).splitlines()[0]}") from None
 
 
-def _read(source: str | PathLike[str]) -> Network:
-    if isinstance(source, str) and ("\n" in source or ("=" in source and not source.endswith(".bs"))):
-        return parse_network(source)
-    return read_network(str(source))
+def _read(source: str | PathLike[str]) -> Findings:
+    if isinstance(source, str) and (
+        "\n" in source or ("=" in source and not source.endswith((".bs", ".cntk")) and not is_model(source))
+    ):
+        return parse_networks(source, loader=load_network)
+    return open_networks(source, first_only=True)
 
 
 def _update_name(name: str) -> str:
@@ -94,7 +106,7 @@ def _warn(diagnostic: Diagnostic) -> None:
 
 
 class Module(Holder):
-    """Made by `brainc.compile`. Call it with each input by name; it gives a dict of outputs by node name."""
+    """Made by `compile` or `load`. Call it with each input by name; it gives a dict of outputs by node name."""
 
     _brainc_like: Tensor
 

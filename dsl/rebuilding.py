@@ -21,6 +21,7 @@ from brainc.dsl.source import Place, Site, Source
 from brainc.dsl.types import DEFAULT_AXIS, show_shape
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
+_LINKS = 20 * limits.NODES  # a few bytes of `RowRepeat` can ask for many
 # A parameter's other options would draw values, or read them from another file.
 _PARAMETER_OPTIONS = ("shape", "learningRateMultiplier", "initValue", "literal")
 
@@ -70,9 +71,12 @@ def rebuild(
             nodes[record.name] = _node(record, site)
             made.append((nodes[record.name], record))
         listed = {group: [find(name, f"`{group}Nodes`") for name in groups.get(group, ())] for group in GROUPS}
+        links = 0
         for node, record in made:
             node.inputs = [find(name, f"`{node.name[:100]}`") for name in record.inputs]
             _prepare(node, record)
+            if (links := links + len(node.inputs)) > _LINKS:
+                raise _faulty(node, f"brings the links between nodes beyond the limit of {_LINKS:,}")
             for tag in record.tags:
                 listed[tag].append(node)
         _refuse_cycle(nodes.values(), whole)
