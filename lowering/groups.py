@@ -113,11 +113,14 @@ class Group:
         buffers = len(self.buffers) + len(member.reads.offsets.keys() - self.buffers)
         if self.work + member.reads.work > MOST_WORK or buffers >= MOST_BUFFERS:
             return False
-        if not member.merged:
-            return True
-        sums = [m for m in (*self.members.values(), member) if m.merged]
-        held = sum(power_of_two(m.local) for m in sums) * self.split.least_columns * self.element_bytes
-        return len(sums) <= MOST_ACCUMULATORS and (self.form is Form.LONG or held <= ON_CHIP_BYTES)
+        members = [*self.members.values(), member]
+        sums = [power_of_two(m.local) for m in members if m.merged]
+        if len(sums) > MOST_ACCUMULATORS:
+            return False
+        # Running sums share the registers with the row that feeds them.
+        row = max(power_of_two(m.local) if self.on_chip(m.local) else 1 for m in members)
+        lane_bytes = self.split.least_columns * self.element_bytes
+        return self.form is Form.LONG or not sums or (sum(sums) + row) * lane_bytes <= 1.5 * ON_CHIP_BYTES
 
     def _shape_fits(self, task: Task, member: Member) -> bool:
         if self.form is Form.LONG:
