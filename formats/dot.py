@@ -47,7 +47,7 @@ def _identifier(name: str, number: int) -> str:
     return f'"{name}"' if _text(name) == name else f'"{_text(name)}&amp;{number}"'
 
 
-def render(text: bytes, kind: str) -> bytes:
+def draw(text: bytes, kind: str) -> bytes:
     if kind not in PICTURES:
         raise error(f"`{kind[:20]}` is not a kind of picture", help=f"use one of {', '.join(PICTURES)}")
     if (program := shutil.which("dot")) is None:

@@ -10,11 +10,12 @@ from xml.etree import ElementTree
 import numpy as np
 
 from brainc.dsl.diagnostics import Span, error
+from brainc.formats.decimals import is_number
 from brainc.formats.files import counted, reading
 from brainc.formats.text import quote, read_blocks
 
 _NATURAL = re.compile(r"[0-9]{1,18}")
-_CLASS = re.compile(r"\+?([0-9]{1,18})(\.0*)?")
+_QUOTED = re.compile(r'"(.*)"')
 _LINE_FORM = "a line is an image's path, a tab and a class from 0; a sequence id and a tab may come first"
 
 
@@ -40,24 +41,29 @@ def read_image_map(path: str, classes: int | None, *, numeric_keys: bool) -> Ima
             if not text.strip():
                 continue
             span = Span(path, number, 1, len(text), text)
-            fields = [field.strip() for field in text.strip().split("\t")]
+            fields = [_unquoted(field.strip()) for field in text.strip().split("\t")]
             if len(fields) not in (2, 3) or not all(fields):
                 found = counted(sum(map(bool, fields)), "column")
                 raise error(f"this line has {found}; 2 or 3 are needed, with one tab between", span, help=_LINE_FORM)
             *key, image, label = fields
-            if not (whole := _CLASS.fullmatch(label)):
+            if not (is_number(label) and float(label).is_integer() and 0 <= float(label) < 2**53):
                 raise error(f"{quote(label)} is not the number of a class", span, help=_LINE_FORM)
-            if classes is not None and int(whole[1]) >= classes:
-                message = f"the class {whole[1]} is not from 0 to {classes - 1}"
+            if classes is not None and int(float(label)) >= classes:
+                message = f"the class {label} is not from 0 to {classes - 1}"
                 raise error(message, span, help=f"classes count from 0, and `labelDim` is {classes}")
             has_id = bool(key and _NATURAL.fullmatch(key[0]))
             if key and not has_id and numeric_keys:
                 raise error(f"{quote(key[0])} is not a sequence id", span, help="files are joined by whole numbers")
-            numbers.append((int(whole[1]), int(key[0]) if has_id else len(images), number))
+            numbers.append((int(float(label)), int(key[0]) if has_id else len(images), number))
             images.append(image.replace("\\", "/"))
     if not images:
         raise error(f"{path} lists no images", Span(path), help=_LINE_FORM)
     return ImageMap(path, images, *np.array(numbers, np.int64).T)
+
+
+def _unquoted(field: str) -> str:
+    """As a spreadsheet quotes."""
+    return inner[1].replace('""', '"') if (inner := _QUOTED.fullmatch(field)) else field
 
 
 def _decoded(line: bytes) -> str:

@@ -15,8 +15,9 @@ from brainc.dsl.config.blocks import Block
 from brainc.dsl.config.config import Command, Config
 from brainc.dsl.diagnostics import Diagnostic, Error, error, suggest
 from brainc.dsl.graph import Network, Node
+from brainc.dsl.render import printable, render
 from brainc.formats.atomic import write_atomically
-from brainc.formats.dot import PICTURES, render, shape_text, to_dot
+from brainc.formats.dot import PICTURES, draw, shape_text, to_dot
 from brainc.formats.initial import initial_value
 from brainc.formats.models import write_model
 
@@ -32,7 +33,7 @@ def dump(network: Network, values: bool) -> str:
 def plot(network: Network, path: Path) -> None:
     """A picture if the extension names a kind that Graphviz draws, else Graphviz's text."""
     kind, text = path.suffix.lower()[1:], to_dot(network).encode()
-    write_atomically(path, render(text, kind) if kind in PICTURES else text)
+    write_atomically(path, draw(text, kind) if kind in PICTURES else text)
 
 
 def dump_node(config: Config, command: Command, backend: str) -> None:
@@ -56,7 +57,7 @@ def plot_model(config: Config, command: Command, backend: str) -> None:
     if block.get("outputFile"):
         picture = _result_path(block, "outputFile", "")
         option = re.search(r"\s-T\s*(\w+)", block.get("renderCmd", ""))
-        write_atomically(picture, render(text.encode(), option[1] if option else Path(picture).suffix.lower()[1:]))
+        write_atomically(picture, draw(text.encode(), option[1] if option else Path(picture).suffix.lower()[1:]))
     log("Done.")
 
 
@@ -74,11 +75,17 @@ def edit(config: Config, command: Command, backend: str) -> None:
 
 
 def log(line: str) -> None:
-    print(line, file=sys.stderr)
+    print("\n".join(map(printable, line.split("\n"))), file=sys.stderr)
+
+
+def show(text: str) -> None:
+    """On standard output, whose encoding may lack some of the characters."""
+    encoding = sys.stdout.encoding or "utf-8"
+    sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def warn(config: Config, diagnostic: Diagnostic) -> None:
-    log(str(Error(config.explain(diagnostic))))
+    print(render(config.explain(diagnostic)), file=sys.stderr)
 
 
 def _result_path(block: Block, key: str, ending: str) -> str:
@@ -91,7 +98,7 @@ def _result_path(block: Block, key: str, ending: str) -> str:
 
 def _write(path: str, text: str) -> None:
     if path == "-":
-        sys.stdout.write(text)
+        show(text)
     else:
         write_atomically(path, text.encode())
 

@@ -84,14 +84,14 @@ class Reader:
     def _passes(
         self, pack: Callable[[Cursor, int | None], Iterator[Batch]], place: Place, wanted: int | None
     ) -> Iterator[Batch]:
-        while wanted is None or wanted > 0:
+        while True:
             given = 0
             for batch in pack(Cursor(self._order, place, self._counted), wanted):
                 given += batch.samples
                 yield replace(batch, minibatch=self._finished(batch.minibatch, place.sweep))
-            if not given and not place.window and not place.offset:
+            if not given and not place.window and not place.offset and (wanted is None or wanted > 0):
                 raise error(f"no sequence of {self.path} is left to read", Span(self.path), help="see the warnings")
-            if wanted is None:
+            if wanted is None or given >= wanted:
                 return
             wanted, place = wanted - given, Place(place.sweep + 1, 0, 0)
 

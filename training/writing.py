@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
@@ -16,15 +15,17 @@ from brainc.dsl.config.config import Command, Config
 from brainc.dsl.diagnostics import Diagnostic, error, suggest
 from brainc.dsl.graph import Network, Node
 from brainc.formats import atomic
-from brainc.formats.data import Csr, Minibatch, Stream
+from brainc.formats.data import Minibatch, Stream
 from brainc.formats.image_maps import read_labels
 from brainc.formats.packing import flatten
 from brainc.formats.written import PRECISION, Format, NodeText
-from brainc.lowering.context import Feed, shape_of
+from brainc.lowering.context import shape_of
 from brainc.lowering.values import PRECISIONS
-from brainc.runtime.backends import Backend, default_device
-from brainc.training import feeding
-from brainc.training.inspection import log, warn
+from brainc.runtime.backends import Backend, Function, default_device
+from brainc.training.evaluation import require_statistics
+from brainc.training.feeding import host_type
+from brainc.training.inspection import log, show, warn
+from brainc.training.model import Model
 from brainc.training.readers import START, Batch, open_reader
 from brainc.training.selection import Selection
 
@@ -53,7 +54,8 @@ def write(config: Config, command: Command, backend: str) -> None:
             message = f"`{text.name}` has {size} classes and `labelMappingFile` {len(form.labels)} labels"
             report(Diagnostic(f"{message}, so numbers are written", block.get("format").span, severity="warning"))
 
-    compute, total = _Computer(selection, Backend.choose(backend, default_device())), 0
+    device = torch.device("cpu") if block.get("deviceId") == -1 else default_device()
+    compute, total = _Computer(selection, Backend.choose(backend, device)), 0
     with ExitStack() as stack:
         batches, read = _batches(block, selection, stack, report)
         sinks = [_sink(path, text.name, [*read, block.get("modelPath", "")], stack) for text in texts]
@@ -66,34 +68,30 @@ def write(config: Config, command: Command, backend: str) -> None:
             total += batch.samples
             log(f"Minibatch[{number}]: ActualMBSize = {batch.samples}")
             if path == "-":
-                sys.stdout.write("\n")
+                show("\n")
         for sink in sinks:
             sink(form.epilogue)
     log(f"Written to {path}*\nTotal Samples Evaluated = {total}")
 
 
 class _Computer:
-    """It is built for the first minibatch, which shows the inputs that are fed sparsely."""
+    """Its function is built for the first minibatch, which shows the inputs that are fed sparsely."""
 
     def __init__(self, selection: Selection, backend: Backend) -> None:
-        self._selection, self._backend = selection, backend
-        self._parameters = {
-            node.name: feeding.parameter_tensor(node, {}, selection.precision, backend.device)
-            for node in selection.parameters()
-        }
-        self._function = None
+        roots = list(selection.outputs.values())
+        require_statistics(selection.network, roots)
+        self._selection, self._model = selection, Model(selection.network, roots, selection.precision, backend)
+        self._function: Function | None = None
 
     @torch.no_grad()
     def __call__(self, minibatch: Minibatch) -> dict[str, Result]:
-        selection, streams = self._selection, minibatch.streams
+        selection, model = self._selection, self._model
         if self._function is None:
-            feeds = {name: Feed(selection.precision, isinstance(x.data, Csr)) for name, x in streams.items()}
-            self._values = selection.graphs(feeds | dict.fromkeys(self._parameters, Feed(selection.precision))).outputs
-            self._function = self._backend.function(self._values)
-        fed = {name: feeding.from_samples(x, selection.precision, self._backend.device) for name, x in streams.items()}
-        tensors, layouts = feeding.bind(selection.inputs, fed, minibatch.ids)
+            self._values = selection.graphs(model.feeds(minibatch)).outputs
+            self._function = model.backend.function(self._values)
+        tensors, layouts = model.supply(selection.inputs, minibatch)
         results: dict[str, Result] = {}
-        for name, tensor in self._function(tensors | self._parameters, layouts).items():
+        for name, tensor in self._function(tensors, layouts).items():
             array, axis = tensor.cpu().numpy(), self._values[name].axis
             if axis:
                 results[name] = flatten(array), layouts[axis].lengths.tolist(), minibatch.ids.tolist()
@@ -112,7 +110,7 @@ def _batches(block: Block, selection: Selection, stack: ExitStack, report: Repor
         Stream(node.name, shape_of(node), node.type.sparse, tuple(name for name in aliases if aliases[name] is node))
         for node in selection.inputs
     ]
-    dtype = feeding.host_type(selection.precision)
+    dtype = host_type(selection.precision)
     reader = open_reader(
         block.require("reader"), streams, dtype, randomize_by_default=False, warn=report, in_order=True
     )
@@ -122,7 +120,7 @@ def _batches(block: Block, selection: Selection, stack: ExitStack, report: Repor
 
 def _sink(path: str, node: str, read: list[str], stack: ExitStack) -> Callable[[str], object]:
     if path == "-":
-        return sys.stdout.write
+        return show
     if {"/", "\\", "\0"} & set(node):
         raise error(f"the name of the node `{node}` cannot be part of a file's name", help="write to `outputPath = -`")
     path = f"{path}.{node}"

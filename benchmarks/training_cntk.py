@@ -1,0 +1,44 @@
+"""CNTK's side of `benchmarks.training`. It runs in CNTK's own Python, which may be as old as 3.6."""
+
+import json
+import sys
+import time
+from typing import Any, Iterator  # noqa: UP035
+
+import cntk
+
+
+def minibatches(path: str, streams: Any, format: str, size: int) -> Iterator[Any]:
+    definitions = {name: cntk.io.StreamDef(name, dim, is_sparse=format == "sparse") for name, dim in streams.items()}
+    source = cntk.io.MinibatchSource(cntk.io.CTFDeserializer(path, cntk.io.StreamDefs(**definitions)), max_sweeps=1)
+    infos = [source.streams[name] for name in streams]
+    for batch in iter(lambda: source.next_minibatch(size), {}):
+        yield [batch[info] for info in infos]
+
+
+def reading(path: str, streams: Any, format: str, size: int, keys: str) -> Any:
+    start = time.process_time()
+    samples = sum(batch[0].num_samples for batch in minibatches(path, streams, format, size))
+    return {"seconds": time.process_time() - start, "samples": samples}
+
+
+def epoch(folder: str, scratch: str) -> Any:
+    words, slots = (cntk.sequence.input_variable(size, is_sparse=True) for size in (943, 129))
+    layers = cntk.layers
+    scores = layers.Sequential([layers.Embedding(150), layers.Recurrence(layers.LSTM(300)), layers.Dense(129)])(words)
+    criteria = cntk.cross_entropy_with_softmax(scores, slots), cntk.classification_error(scores, slots)
+    rate, momentum = cntk.learning_parameter_schedule_per_sample(0.06), cntk.momentum_schedule(0.9, minibatch_size=70)
+    trainer = cntk.Trainer(scores, criteria, [cntk.momentum_sgd(scores.parameters, rate, momentum)])
+    start, total, samples = time.process_time(), 0.0, 0
+    for x, y in minibatches(folder + "/atis.train.ctf", {"S0": 943, "S2": 129}, "sparse", 70):
+        trainer.train_minibatch({words: x, slots: y})
+        total, samples = total + trainer.previous_minibatch_loss_average * x.num_samples, samples + x.num_samples
+    seconds = time.process_time() - start
+    return {"seconds": seconds, "samples": samples, "loss": total / samples, "device": "one CPU core"}
+
+
+if __name__ == "__main__":
+    cntk.try_set_default_device(cntk.cpu())
+    cntk.cntk_py.set_max_num_cpu_threads(1)
+    job = json.loads(sys.argv[1])
+    print(json.dumps({"reading": reading, "epoch": epoch}[job.pop("kind")](**job)))

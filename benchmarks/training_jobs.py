@@ -1,0 +1,130 @@
+"""One measurement of `benchmarks.training`, in a process of its own.
+
+On a CPU the first epoch is timed, with the reading of its file. On a GPU it is the second, so that no side's builds or
+searches for algorithms count.
+"""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+import resource
+import sys
+import time
+from contextlib import redirect_stderr
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from brainc.dsl.config.outer import OuterConfig
+from brainc.dsl.source import Source
+from brainc.formats.data import Stream
+from brainc.training.readers import START, Reader, open_reader
+
+TAGGER = Path(__file__).parent.parent / "examples" / "tagger.cntk"
+Record = dict[str, Any]
+
+
+def _reader(path: str, streams: dict[str, int], format: str, keys: str = "") -> Reader:
+    inputs = "; ".join(f"{name} = {{ dim = {size}; format = {format} }}" for name, size in streams.items())
+    text = f'train = {{ reader = {{ file = "{path}"; input = {{ {inputs} }}; {keys} }} }}'
+    block = OuterConfig(Source("benchmark", text), []).command("train").block.get("reader")
+    wanted = [Stream(name, (size,), format == "sparse") for name, size in streams.items()]
+    return open_reader(block, wanted, np.dtype(np.float32), randomize_by_default=True, warn=print)
+
+
+def reading(path: str, streams: dict[str, int], format: str, size: int, keys: str) -> Record:
+    """The memory is what the process's peak grows by."""
+    start, before = time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    samples = sum(batch.samples for batch in _reader(path, streams, format, keys).minibatches(size))
+    memory = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024
+    return {"seconds": time.process_time() - start, "samples": samples, "memory": memory}
+
+
+class _Clock:
+    def __init__(self) -> None:
+        import torch
+
+        self.gpu = torch.cuda.is_available()
+        self.now = time.perf_counter if self.gpu else time.process_time
+        self.epochs = 2 if self.gpu else 1
+        self.device = torch.cuda.get_device_name() if self.gpu else "one CPU core"
+
+
+class _TimedLog(io.StringIO):
+    def __init__(self, clock: _Clock) -> None:
+        super().__init__()
+        self.clock = clock
+        self.marks: list[tuple[float, str]] = []
+
+    def write(self, text: str) -> int:
+        if re.match(r"Training \d+ parameters|Finished Epoch", text):
+            self.marks.append((self.clock.now(), text))
+        return len(text)
+
+
+def epoch(folder: str, scratch: str) -> Record:
+    """From one line of the log to the next, so a model's saving counts too."""
+    from brainc.training.execute import execute
+
+    log = _TimedLog(clock := _Clock())
+    arguments = [f'DataDir="{folder}"', f'OutputDir="{scratch}"', "command=train", "makeMode=false"]
+    with redirect_stderr(log):
+        execute(TAGGER, [*arguments, f"train=[SGD=[maxEpochs={clock.epochs}]]"], "auto")
+    (start, _), (end, line) = log.marks[-2:]
+    loss, samples = re.findall(r"ce = (\S+) \* (\d+)", line)[0]
+    return {"seconds": end - start, "samples": int(samples), "loss": float(loss), "device": clock.device}
+
+
+def torch_epoch(folder: str, scratch: str, padded: bool) -> Record:
+    """The same network, minibatches and learner. On a GPU, torch's LSTM is cuDNN's."""
+    import torch
+    from torch import nn
+    from torch.nn.utils import rnn
+
+    clock = _Clock()
+    device = torch.device("cuda" if clock.gpu else "cpu")
+    torch.manual_seed(0)
+    embed, lstm, dense = nn.Embedding(943, 150), nn.LSTM(150, 300), nn.Linear(300, 129)
+    model = nn.ModuleList([embed, lstm, dense]).to(device)
+    nn.init.xavier_uniform_(embed.weight)
+    learner = torch.optim.SGD(model.parameters(), lr=0.06 * (1 - 0.9), momentum=0.9, fused=True)
+    reader, position = _reader(f"{folder}/atis.train.ctf", {"S0": 943, "S2": 129}, "sparse"), START
+    for _ in range(clock.epochs):
+        start, total, wrong, samples = clock.now(), torch.zeros((), device=device), 0, 0
+        for batch in reader.minibatches(70, position):
+            streams = batch.minibatch.streams
+            lengths = streams["S0"].lengths.tolist()
+            pairs = torch.from_numpy(np.stack([streams[name].data.indices for name in ("S0", "S2")], 1)).split(lengths)
+            if padded:
+                words, slots = rnn.pad_sequence(pairs, padding_value=-100).to(device).unbind(-1)
+                hidden = lstm(embed(words.clamp(min=0)))[0].flatten(0, 1)
+            else:
+                packed = rnn.pack_sequence(sorted(pairs, key=len, reverse=True)).to(device)
+                words, slots = packed.data.unbind(-1)
+                hidden = lstm(rnn.PackedSequence(embed(words), packed.batch_sizes))[0].data
+            scores, slots = dense(hidden), slots.flatten()
+            loss = nn.functional.cross_entropy(scores, slots, reduction="sum")
+            learner.zero_grad()
+            loss.backward()
+            learner.step()
+            total, wrong = total + loss.detach(), wrong + ((scores.argmax(1) != slots) & (slots >= 0)).sum()
+            samples, position = samples + batch.samples, batch.position
+        mean = total.item() / samples
+    return {"seconds": clock.now() - start, "samples": samples, "loss": mean, "device": clock.device}
+
+
+def _compute_as_brainc_does() -> None:
+    import torch
+
+    torch.set_flush_denormal(True)
+    torch.backends.cudnn.allow_tf32 = False
+
+
+if __name__ == "__main__":
+    job = json.loads(sys.argv[1])
+    if job["kind"] == "torch_epoch":
+        _compute_as_brainc_does()
+    print(json.dumps({"reading": reading, "epoch": epoch, "torch_epoch": torch_epoch}[job.pop("kind")](**job)))

@@ -1,0 +1,23 @@
+"""The training benchmark measures the same work on every side."""
+
+import runpy
+
+import pytest
+from support import ROOT
+
+pytest.importorskip("resource")
+
+
+def test_both_sides_train_on_every_word_and_the_reader_gives_them_all(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    from benchmarks import training_jobs as jobs
+
+    runpy.run_path(str(ROOT / "examples" / "make_data.py"))["make"](tmp_path)
+    path = tmp_path / "atis.train.ctf"
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:300]))
+    assert jobs.reading(str(path), {"S0": 943}, "sparse", 70, "")["samples"] == 300
+    ours = jobs.epoch(str(tmp_path), str(tmp_path))
+    packed, padded = (jobs.torch_epoch(str(tmp_path), "", padded) for padded in (False, True))
+    assert ours["samples"] == packed["samples"] == padded["samples"] == 300
+    assert packed["loss"] == pytest.approx(padded["loss"], rel=1e-3)
+    assert ours["loss"] == pytest.approx(packed["loss"], rel=0.2)  # they start from other random weights
