@@ -1,0 +1,135 @@
+import sys
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from exporting import run_onnx, session
+from programs import Program
+from support import DATA, GOLDEN, golden_record, module, needs_data, random_inputs
+
+import brainc
+from brainc.dsl.reader import parse_network
+from brainc.formats.models import read_model
+
+
+@pytest.mark.parametrize("case", GOLDEN, ids=lambda case: case.stem)
+def test_golden_networks(case, tmp_path):
+    text, record = golden_record(case)
+    network = parse_network(text)
+    outputs = [name for name in record["expected"] if not name.startswith("grad.") and not name.endswith(".lengths")]
+    values = {name: np.array(x) for name, x in (record["params"] or {}).items()}
+    if any(node.op.name == "Where" for node in network.nodes):
+        with pytest.raises(brainc.Error, match=r"`.+` is a `Where`"):
+            session(tmp_path, network, outputs, values)
+        assert not (tmp_path / "net.onnx").exists()
+        return
+    got = run_onnx(tmp_path, network, outputs, record["inputs"], values)
+    assert outputs and got.keys() >= set(outputs)
+    for name, have in got.items():
+        want = np.squeeze(np.array(record["expected"][name], np.float64))
+        assert np.squeeze(have).shape == want.shape, name
+        np.testing.assert_allclose(np.squeeze(have), want, rtol=1e-4, atol=1e-4, err_msg=name)
+
+
+def assert_agrees_with_torch(folder, text, lengths, outputs=("y",)):
+    net = module(text, "torch", outputs=outputs, precision="double").eval()
+    network, given, arrays = parse_network(text), random_inputs(net, lengths), {}
+    for name, x in given.items():
+        rows = x.values.detach().cpu().numpy()
+        arrays[name] = rows if x.values.is_floating_point() else np.eye(network.find(name).type.size)[rows]
+        arrays[f"{name}.lengths"] = lengths
+    got = run_onnx(folder, network, outputs, arrays)
+    with torch.no_grad():
+        for name, y in net(**given).items():
+            want = (y.values if isinstance(y, brainc.Packed) else y).cpu().numpy()
+            scale = np.abs(want[np.isfinite(want)]).max(initial=1)
+            assert got[name].shape == want.shape
+            np.testing.assert_allclose(got[name], want, rtol=2e-5, atol=2e-5 * scale, err_msg=name)
+            if f"{name}.lengths" in got:
+                assert got[f"{name}.lengths"].tolist() == y.lengths.tolist()
+
+
+IMAGE = "x = Input {(7:6:2)}\n"
+NETWORKS = {
+    "long delay": "x = Input {2}; y = Tanh (x + PastValue (2, y, timeStep=3) + PastValue (2, y))",
+    "backwards": "x = Input {2}; y = Tanh (x .* FutureValue (2, y, timeStep=2, defaultHiddenActivation=0.7))",
+    "sparse": "x = Input {5, sparse=true}; y = RecurrentLSTMLayer {3} (EmbeddingLayer {2} (x))",
+    "time slice": "x = Input {2}; s = Slice (1, -1, x, axis=-1); y = s + PastValue (2, y)",
+    "last": "x = Input {2}; y = BS.Sequences.Last (x)",
+    "strided": IMAGE + "y = ConvolutionalLayer {3, (4:3), stride=(2:3), pad=true} (x)",
+    "dilated": IMAGE + "y = ConvolutionalLayer {3, (2:2), dilation=(2:3)} (x)",
+    "transposed": IMAGE + "y = ConvolutionTransposeLayer {3, (3:3), 2, stride=2, pad=true, outputShape=(14:12:3)} (x)",
+    "maximum": IMAGE + "y = MaxPoolingLayer {(4:3), stride=3, pad=true} (x)",
+    "spaced": IMAGE + "y = MaxPoolingLayer {(1:1), stride=4, pad=true} (x)",
+    "average": IMAGE + "y = AveragePoolingLayer {(4:4), stride=2, pad=true} (x)",
+    "four axes": "x = Input {(3:3:3:3)}; y = MaxPoolingLayer {(2:2:2:2)} (x)",
+    "unpooling": IMAGE + "y = MaxUnpoolingLayer {(2:2), stride=2} (MaxPoolingLayer {(2:2), stride=2} (x), x)",
+    "normalised": IMAGE + "y = Dropout (BatchNormalizationLayer {spatialRank=2} (x))",
+}
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_ragged_minibatches(name, tmp_path):
+    assert_agrees_with_torch(tmp_path, NETWORKS[name], [2, 0, 7, 1, 4])
+
+
+@pytest.mark.parametrize("name", ["long delay", "sparse", "time slice", "last"])
+def test_no_samples(name, tmp_path):
+    assert_agrees_with_torch(tmp_path, NETWORKS[name], [0, 0])
+
+
+def test_random_networks(tmp_path):
+    programs = [Program(seed) for seed in range(30)]
+    programs = [x for x in programs if all(node.op.name != "Where" for node in parse_network(x.text).nodes)]
+    assert len(programs) > 10
+    for program in programs:
+        assert_agrees_with_torch(tmp_path, program.text, program.lengths, program.outputs)
+
+
+@pytest.mark.parametrize(
+    ("text", "inputs", "outputs"),
+    [
+        ("y = DenseLayer {2} (x) + z", {"x": ["samples", 3, 4], "z": ["samples", 2]}, {"y": ["samples", 2]}),
+        ("y = BS.Sequences.Last (z)", {"z": ["samples", 2], "z.lengths": ["sequences"]}, {"y": ["sequences", 2]}),
+        ("y = z", {"z": ["samples", 2]}, {"y": ["samples", 2]}),
+        ("y = SumElements (z)", {"z": ["samples", 2]}, {"y": [1]}),
+    ],
+)
+def test_lengths_are_asked_for_only_where_they_are_needed(text, inputs, outputs, tmp_path):
+    model = session(tmp_path, parse_network("x = Input {(4:3)}; z = Input {2}\n" + text), ["y"])
+    assert {x.name: x.shape for x in model.get_inputs()} == inputs
+    assert {y.name: y.shape for y in model.get_outputs()} == outputs
+
+
+def test_layers_use_onnxs_own_operators(tmp_path):
+    text = IMAGE + "c = ConvolutionalLayer {3, (3:3), pad=true} (x); y = MaxPoolingLayer {(2:2)} (c)"
+    session(tmp_path, parse_network(text), ["y"])
+    graph = onnx.load(tmp_path / "net.onnx").graph
+    assert [node.op_type for node in graph.node if node.op_type != "Reshape"] == ["Conv", "Add", "MaxPool", "Identity"]
+    assert "c.W" in {tensor.name for tensor in graph.initializer}
+
+
+def test_a_statistic_needs_its_value(tmp_path):
+    network = parse_network("x = Input {2}; m = Mean (x); y = x - m")
+    with pytest.raises(brainc.Error, match="`m` is a `Mean` that has no value yet"):
+        session(tmp_path, network, ["y"])
+    assert run_onnx(tmp_path, network, ["y"], {"x": [[3, 5]]}, {"m": np.array([1, 2])})["y"].tolist() == [[2, 3]]
+
+
+def test_without_the_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(brainc.Error, match="needs the `onnx` package"):
+        session(tmp_path, parse_network("x = Input {2}; y = -x"), ["y"])
+
+
+@needs_data
+def test_cntks_trained_models(tmp_path):
+    cases = sorted((DATA / "models").glob("*.expected.npz"))
+    assert cases
+    for case in cases:
+        model = str(case).removesuffix(".expected.npz")
+        with np.load(case) as expected, np.load(f"{model}.input.npz") as given:
+            got = run_onnx(tmp_path, read_model(model), list(expected), given)
+            for name, want in expected.items():
+                np.testing.assert_allclose(got[name].ravel(), want.ravel(), rtol=1e-4, atol=1e-4, err_msg=model)
