@@ -124,12 +124,12 @@ def _cold(records: list[Record]) -> str:
         seconds = {record["compiler"]: record["seconds"] for record in group}
         pair = [seconds.get("brainc"), seconds.get("torch.compile")]
         ratio = f"{pair[1] / pair[0]:.1f}" if pair[0] and pair[1] else ""
-        rows.append([name, *(f"{x:.1f}" if x else "" for x in pair), ratio])
+        rows.append([name.partition("/")[0], *(f"{x:.1f}" if x else "" for x in pair), ratio])
     return markdown(["workload", "brainc, to sm_90 cubins", "torch.compile, for the CPU", "ratio"], rows)
 
 
 def _lengths(records: list[Record]) -> str:
-    rows = ([r["workload"], r["length"], r["kernels"], f"{r['seconds']:.1f}"] for r in records)
+    rows = ([r["workload"].partition("/")[0], r["length"], r["kernels"], f"{r['seconds']:.1f}"] for r in records)
     return markdown(["workload", "length", "kernels built", "seconds"], rows)
 
 

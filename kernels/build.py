@@ -31,6 +31,7 @@ SHARED_MEMORY = {"sm_80": 166912, "sm_86": 101376, "sm_89": 101376, "sm_90": 232
 
 REGISTERS = 65536  # of one processor
 _rebuilding = threading.Lock()
+_parsing = threading.Lock()  # in some Pythons, 3.11.7 among them, `ast.parse` fails if two threads are in it at once
 
 
 def has_triton() -> bool:
@@ -131,6 +132,14 @@ class Binary:
         return max((int(lanes or 1) * int(bits) for lanes, bits in loads), default=0)
 
 
+def _in_turn(function: Callable[..., Any]) -> Callable[..., Any]:
+    def locked(*args: Any) -> Any:
+        with _parsing:
+            return function(*args)
+
+    return locked
+
+
 def compile_for(kernel: Kernel, shape: Shape, target: str) -> Binary:
     """Specialises the kernel with Triton's own binder, exactly as a launch would."""
     import triton
@@ -143,6 +152,7 @@ def compile_for(kernel: Kernel, shape: Shape, target: str) -> Binary:
     bind = create_function_from_signature(function.signature, function.params, backend)
     parsed, *specialisation = function._pack_args(backend, keywords, *bind(*placeholders(kernel), **keywords))
     source = ASTSource(function, *specialisation)
+    source.hash, source.make_ir = _in_turn(source.hash), _in_turn(source.make_ir)  # both parse the kernel
     compiled = _cached(function, lambda: triton.compile(source, target=gpu, options=parsed.__dict__))
     if compiled.metadata.shared > SHARED_MEMORY[target]:
         raise error(

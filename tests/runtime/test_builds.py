@@ -1,10 +1,12 @@
 """Triton's real launch path, under a driver that stands in for the GPU, and its cache on disk."""
 
+import ast
 import json
 import linecache
 import signal
 import subprocess
 import sys
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -17,6 +19,7 @@ from support import ROOT, cli, plan
 
 import brainc
 from benchmarks.standin import stand_in_gpu
+from brainc._compile import build_all
 from brainc.kernels.build import compile_for
 from brainc.kernels.emit import emit_plan
 from brainc.kernels.interpreter import interpret
@@ -114,6 +117,22 @@ def test_a_damaged_entry_is_built_again(launching, cache):
         DAMAGE[damage](path)
         assert cubin() == want
         assert path.read_bytes().strip(b"\0")
+
+
+def test_threads_that_build_take_turns_to_parse(cache, monkeypatch):
+    parse, inside, most = ast.parse, [], []
+
+    def watched(*args, **kwargs):
+        inside.append(None)
+        time.sleep(0.02)
+        most.append(len(inside))
+        inside.pop()
+        return parse(*args, **kwargs)
+
+    kernels = {n: emit_plan(plan(f"x = Input {{{n}}}; y = Tanh (x)"))[0] for n in (101, 102)}
+    monkeypatch.setattr(ast, "parse", watched)
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    assert len(build_all(kernels, "sm_90")) == 2 and set(most) == {1}
 
 
 def test_a_cache_that_cannot_be_written_is_a_clear_error(cache):
