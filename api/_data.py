@@ -11,15 +11,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from brainc._splitting import samples_for
 from brainc.dsl.diagnostics import Diagnostic, Error, error, suggest
 from brainc.formats.data import Csr, Minibatch, Stream
 from brainc.formats.inputs import Source, open_inputs
 from brainc.lowering.context import Feed, shape_of
 from brainc.lowering.lower import INPUTS
 from brainc.lowering.values import DType
+from brainc.runtime.backends import Backend
 from brainc.runtime.layout import Layouts
 from brainc.training.feeding import bind, from_samples, host_type, parameter_tensor, stored_parameters
+from brainc.training.model import Arrays
 from brainc.training.selection import Selection
+from brainc.training.statistics import MomentFinder, Moments, rounds, statistic
 
 Report = Callable[[Diagnostic], None]
 
@@ -57,12 +61,42 @@ def open_source(
     return fewer, opened(fewer)
 
 
+def _read(selection: Selection, params: Path | Arrays | None, report: Report) -> Arrays:
+    if params is None or isinstance(params, dict):
+        return params or {}
+    return stored_parameters(selection.network, params, selection.precision, report)
+
+
+def given_values(
+    selection: Selection,
+    params: Path | None,
+    opener: Callable[[Selection], tuple[Selection, Source]],
+    backend: Backend,
+    report: Report,
+    note: Callable[[str], None],
+) -> Arrays:
+    """Those of the file `params`, and the statistics that still lack one, found from the input."""
+    network, precision = selection.network, selection.precision
+    given = _read(selection, params, report)
+    for nodes in rounds(network, selection.nodes, given):
+        listed = ", ".join(node.name for node in nodes)
+        note(f"the statistics {listed} have no value, and are computed from the input; give others with --params")
+        operands, source = opener(Selection(network, {node.name: node.inputs[0] for node in nodes}, precision))
+        supplier = Supplier(operands, next(source.minibatches(1)), given, backend.device, report)
+        find = MomentFinder(network, nodes, precision, supplier.feeds, backend)
+        moments = {node.name: Moments() for node in nodes}
+        for minibatch in source.minibatches(samples_for(operands.graphs(supplier.feeds).outputs.values())):
+            moments = {name: moments[name] + part for name, part in find(*supplier.supply(minibatch)).items()}
+        given |= {node.name: statistic(node, moments[node.name]) for node in nodes}
+    return given
+
+
 class Supplier:
     def __init__(
-        self, selection: Selection, first: Minibatch, params: Path | None, device: torch.device, report: Report
+        self, selection: Selection, first: Minibatch, params: Path | Arrays | None, device: torch.device, report: Report
     ) -> None:
         self._inputs, self._device, precision = selection.inputs, device, selection.precision
-        given = stored_parameters(selection.network, params, precision, report) if params else {}
+        given = _read(selection, params, report)
         for name, array in given.items():
             _check_range(name, array, precision)
         nodes = selection.parameters(given)

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from rich.console import Console
 from rich.progress import Progress
 from torch import Tensor
 
-from brainc._data import Report, Supplier, open_source
+from brainc._data import Report, Supplier, given_values, open_source
 from brainc._printing import Printer
 from brainc._splitting import Merger, passes, samples_for, summand, why_whole
 from brainc.dsl.diagnostics import error
@@ -50,8 +51,10 @@ def run_network(
         _protect(output, [*inputs, *(spec.partition("=")[2] for spec in inputs), params or ""])
     chosen = Backend.choose(backend, default_device(), tune=tune)
     with open_output(output) if output else nullcontext(Printer(selection)) as writer:
-        selection, source = open_source(selection, inputs, aliases, report)
-        supplier = Supplier(selection, next(source.minibatches(1)), params, chosen.device, report)
+        opener = partial(open_source, specs=inputs, aliases=aliases, report=cache(report))
+        selection, source = opener(selection)
+        given = given_values(selection, params, opener, chosen, report, note)
+        supplier = Supplier(selection, next(source.minibatches(1)), given, chosen.device, report)
         note(f"back end: {chosen}")
         if tune and (chosen.name, chosen.device.type) != ("triton", "cuda"):
             note("--tune is ignored: it needs the triton back end and a GPU")

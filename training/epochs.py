@@ -61,7 +61,7 @@ class Trainer:
     def __init__(self, job: Job, sgd: Block, schedule: Schedule, network: Network) -> None:
         self._job, self._sgd, self._schedule = job, sgd, schedule
         self.nodes = _criteria(sgd, network)
-        self.passes = rounds(network, [*self.nodes, *network.groups["output"]])
+        self.passes = rounds(network, network.nodes)
         operands = [node.inputs[0] for nodes in self.passes for node in nodes]
         self.model = Model(network, [*self.nodes, *operands], job.precision, job.backend)
         self.trained = needed_nodes(network, self.nodes[:1])
@@ -162,7 +162,7 @@ class Trainer:
         with job.log.bar(f"Epoch {epoch + 1} of {schedule.epochs}") as advance, self.batches(epoch) as batches:
             for done, batch in enumerate(batches, 1):
                 minibatch, seed = batch.minibatch, self.learner.steps
-                if schedule.truncated:
+                if batch.starts is not None:
                     self.measurer.carried.advance(batch.starts)
                 measured = self.measurer(minibatch, size, phase, seed)
                 if careful and math.isnan(measured.tensors[TOTALS].tolist()[0]):

@@ -16,6 +16,7 @@ from brainc.training.log import Score, Scores, show_score
 from brainc.training.measuring import Measurer, Tally
 from brainc.training.model import Adder, Model, lacks_value
 from brainc.training.readers import Reader
+from brainc.training.selection import is_learnable
 
 MINIBATCH_SIZE = 40960
 TRACING = dict.fromkeys(
@@ -64,7 +65,7 @@ def _nodes(job: Job, network: Network) -> list[Node]:
         if name not in known:
             setting = job.block.find("evalNodeNames")
             job.log.warn(
-                f"the network has no node `{name}`, so `evalNodeNames` leaves it out", setting and setting.span
+                f"the network has no node `{name}`, so `evalNodeNames` leaves it out", setting.span if setting else None
             )
     chosen = [known[name] for name in names if name in known]
     if not (nodes := chosen if names else [*network.groups["evaluation"], *network.groups["criterion"]]):
@@ -87,7 +88,12 @@ def _test(job: Job, network: Network) -> Scores:
 
 
 def test(job: Job) -> None:
-    _test(job, job.network())
+    network = job.network()
+    learnable = list(filter(is_learnable, network.nodes))
+    if learnable and not any("values" in node.attrs for node in learnable):
+        help = "as in CNTK, a network that the command can see outranks `modelPath`; move it into the training command"
+        job.log.warn(f"{job.block.title} tests a network that has not been trained", job.block.span, help=help)
+    _test(job, network)
 
 
 def cross_validate(job: Job) -> None:

@@ -108,7 +108,7 @@ def _device(block: Block, workers: Workers, log: Log) -> torch.device:
             torch.cuda.set_device(wanted)
         else:
             setting = block.find("deviceId")
-            log.warn(f"there is no GPU {wanted}, so {default_device()} is used", setting and setting.span)
+            log.warn(f"there is no GPU {wanted}, so {default_device()} is used", setting.span if setting else None)
     return default_device()
 
 

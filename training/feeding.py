@@ -36,10 +36,10 @@ def from_samples(samples: Samples, dtype: DType, device: torch.device) -> Fed:
     data = samples.data
     rows = len(data.indptr) - 1 if isinstance(data, Csr) else len(data)
     layout = Layout.singles(rows) if samples.lengths is None else Layout.of(samples.lengths)
-    if isinstance(data, Csr):
-        entries = torch.tensor(data.indices, device=device), Layout.of(np.diff(data.indptr))
-        return Fed(torch.tensor(data.values).to(device, TORCH_TYPES[dtype]), layout, entries)
-    return Fed(torch.from_numpy(data).to(device, TORCH_TYPES[dtype]), layout)
+    if isinstance(data, Csr):  # a blocking upload would wait for all that the GPU still has to do
+        entries = torch.tensor(data.indices).to(device, non_blocking=True), Layout.of(np.diff(data.indptr))
+        return Fed(torch.tensor(data.values).to(device, TORCH_TYPES[dtype], non_blocking=True), layout, entries)
+    return Fed(torch.from_numpy(data).to(device, TORCH_TYPES[dtype], non_blocking=True), layout)
 
 
 def bind(

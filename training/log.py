@@ -91,7 +91,7 @@ class Board:
             try:
                 from torch.utils.tensorboard import SummaryWriter
             except ImportError:
-                help = "install it with `pip install tensorboard`, or remove the key"
+                help = "install it, as with `pip install tensorboard`, or remove the key"
                 raise error("`tensorBoardLogDir` needs the package tensorboard", span, help=help) from None
             with writing(folder):
                 self._writer = SummaryWriter(folder)

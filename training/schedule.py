@@ -72,7 +72,7 @@ class Schedule:
 
     def rate(self, epoch: int) -> float:
         """For each sample."""
-        return _single(_at(self._rates, epoch)) / (self.size(epoch) if self._per_minibatch else 1)
+        return _single(_single(_at(self._rates, epoch)) / (self.size(epoch) if self._per_minibatch else 1))
 
     def momentum(self, epoch: int) -> float:
         """For each sample."""

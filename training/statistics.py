@@ -54,7 +54,7 @@ class MomentFinder:
     ) -> None:
         operands = lower(network, {node.name: node.inputs[0] for node in nodes}, precision, feeds).exact
         self._values: dict[str, Value] = {}
-        graph = {}
+        graph: dict[str, Value] = {}
         for node in nodes:
             features = node.inputs[1].type.size if node.op.name == "BatchNormalization" else node.type.size
             x = b.reshape(b.cast(operands[node.name], DType.DOUBLE), (features, node.type.size // features))

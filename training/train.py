@@ -47,6 +47,8 @@ def train(job: Job) -> None:
 
 def _check_keys(job: Job, sgd: Block, schedule: Schedule) -> None:
     job.warn_of_unbuilt(sgd, **TRACING, gradientcheck="`brainc run --grad` prints gradients")
+    for block, key in (sgd, "numMBsToCUDAProfile"), (job.config.top, "profilerEnabled"):
+        job.warn_of_unbuilt(block, **{key: "`brainc bench` times a network's kernels"})
     reader = job.block.require("reader")
     if not schedule.truncated and "truncated" in reader.section.kinds and reader.get("truncated"):
         raise reader.find("truncated").error("the reader is `truncated`, and `SGD` is not", "set it in both, or above")
@@ -125,6 +127,9 @@ class _Training:
                         trainer.progress.read += batch.samples
             trainer.progress.epoch, trainer.progress.seen = epoch, trainer.progress.read
             trainer.progress.rate = self._schedule.rate(epoch)
+            self._job.workers.wait()  # all have seen that it is missing
+            if self._job.workers.writes:  # or a later model without its own would pass for one to go on from
+                write_checkpoint(path, trainer.snapshot().checkpoint)
         return trainer.snapshot()
 
     def _read(self, epoch: int, values: Arrays) -> Snapshot:
@@ -164,7 +169,7 @@ class _Training:
         job.workers.wait()  # all have read the files that the first one will remove
         setting = sgd.find("tensorBoardLogDir")
         folder = sgd.get("tensorBoardLogDir", "") if job.workers.writes else ""
-        with closing(Board(folder, setting and setting.key_span)) as board:
+        with closing(Board(folder, setting.key_span if setting else None)) as board:
             while (epoch := trainer.progress.epoch) < self._schedule.epochs:
                 if not self._adjuster.sets_rate_of(epoch):
                     trainer.progress.rate = self._schedule.rate(epoch)

@@ -1,0 +1,160 @@
+"""Sub-minibatches, truncation and several workers give the result of one process with whole minibatches."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from support import cli
+from training_jobs import TAGGER, assert_same, numbers, run, tagged, trained, values, write_config
+
+from brainc.formats.models import read_model
+from brainc.training import workers
+
+SGD = "maxEpochs = 2; minibatchSize = 9; learningRatesPerSample = 0.05; dropoutRate = 0.25; L2RegWeight = 0.01; "
+PENALISED = TAGGER.replace("criterionNodes = (ce)", "loss = ce * 2 + MatrixL2Reg (V); criterionNodes = (loss)")
+AVERAGED = TAGGER.replace("criterionNodes = (ce)", "m = ReduceMean (z .* z, axis='all'); criterionNodes = (m)")
+PER_SAMPLE = TAGGER.replace(
+    "criterionNodes = (ce)", "s = ReduceLogSum (z) - TransposeTimes (y, z); criterionNodes = (s)"
+)
+PIECES = "randomize = false; truncated = true; truncationLength = 2"
+NORMALISED = """
+    x = Input {3}; y = Input {4}
+    first = BatchNormalizationLayer {normalizationTimeConstant=10}; second = BatchNormalizationLayer {}
+    W = ParameterTensor {(4:3), init='gaussian'}
+    ce = CrossEntropyWithSoftmax (y, second (Exp (W * first (x)))); criterionNodes = (ce)
+"""
+BNSTAT = 'stat = { action = bnstat; itersPerNode = 3; minibatchSize = 7; newModelPath = "$to$" }'
+
+
+def results(log):
+    """What the log says of each epoch and test, without times."""
+    return [line.partition("epochTime")[0] for line in log.splitlines() if line.startswith(("Finished", "Final"))]
+
+
+@pytest.mark.parametrize("network", [TAGGER, PENALISED, PER_SAMPLE], ids=["plain", "penalised", "per sample"])
+def test_sub_minibatches_change_nothing(network, tmp_path):
+    whole, log = trained(tmp_path / "whole", network, tagged(), SGD)
+    for number, keys in enumerate(["numSubminibatches = 3", "maxSamplesInRAM = 5"]):
+        split, split_log = trained(tmp_path / str(number), network, tagged(), SGD + keys)
+        assert_same(split, whole)
+        assert results(split_log) == results(log) and "warning" not in split_log
+
+
+def test_a_criterion_that_is_no_sum_is_run_whole(tmp_path):
+    split, log = trained(tmp_path / "split", AVERAGED, tagged(), SGD + "numSubminibatches = 3")
+    assert "minibatches are not split, because `m" in log
+    assert_same(split, trained(tmp_path / "whole", AVERAGED, tagged(), SGD)[0])
+
+
+def test_state_crosses_a_cut_and_gradients_do_not(backend, tmp_path):
+    network = """x = Input {1}; w = ParameterTensor {1, initValue=1}
+                 h = w .* x + PastValue (1, h, defaultHiddenActivation=0)
+                 c = ReduceSum (h, axis='all'); criterionNodes = (c)"""
+    data = {"x": [np.array([[1], [2], [3], [4]]), np.array([[5], [6]]), np.array([[7], [8]])]}
+    sgd = "maxEpochs = 1; minibatchSize = 4; learningRatesPerSample = 0.0078125; momentumPerMB = 0; truncated = true"
+    found, log = trained(tmp_path, network, data, sgd + "; numSubminibatches = 2", reader=PIECES, backend=backend)
+    first = 1 + 3 + 5 + 11
+    second, w = 3 + 7 + 7 + 15, 1 - first / 128
+    assert found["w"].item() == w - second / 128
+    assert numbers(log, "c") == [pytest.approx((first + w * second + 2 * 3) / 8, abs=1e-8)]
+
+
+def test_truncation_refuses_a_network_that_looks_ahead(tmp_path):
+    network = TAGGER.replace("PastValue", "FutureValue")
+    assert "needs whole sequences" in run(tmp_path, network, tagged(), SGD + "truncated = true", reader=PIECES, code=1)
+    assert "the reader is `truncated`" in run(tmp_path, TAGGER, tagged(), SGD, reader=PIECES, code=1)
+
+
+def test_buckets_hold_one_type_and_close_when_full(monkeypatch):
+    monkeypatch.setattr(workers, "BUCKET_BYTES", 40)
+    tensors = {"a": torch.ones(6), "n": torch.ones(1).long(), "b": torch.ones(6), "c": torch.ones(2)}
+    assert list(workers._buckets(tensors)) == [["a", "b"], ["n"], ["c"]]
+
+
+WORKERS = """
+import json, multiprocessing, os, sys
+from pathlib import Path
+from brainc.training import workers
+from brainc.training.execute import execute
+
+def work(rank):
+    sys.stderr = open(f"{sys.argv[1]}/log {rank}", "w")
+    for port, config, *arguments in json.loads(sys.argv[2]):
+        os.environ.update(RANK=str(rank), MASTER_PORT=str(port))
+        execute(Path(config), arguments, "torch")
+
+workers.BUCKET_BYTES = 200
+context = multiprocessing.get_context("fork")  # torch is imported once
+started = [context.Process(target=work, args=(rank,), daemon=True) for rank in range(int(os.environ["WORLD_SIZE"]))]
+for process in started:
+    process.start()
+for process in started:
+    process.join(200)
+sys.exit(any(process.exitcode != 0 for process in started))
+"""
+
+
+def loopback_store():
+    listener = socket.create_server(("127.0.0.1", 0))
+    port = listener.getsockname()[1]
+    return torch.distributed.TCPStore(
+        "127.0.0.1", port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
+    )
+
+
+def start_workers(folder, count, jobs):
+    """As torchrun does, with a store to meet at and the same variables. Gives each worker's log."""
+    stores = [loopback_store() for _ in jobs]
+    plan = json.dumps([[store.port, *map(str, job)] for store, job in zip(stores, jobs, strict=True)])
+    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+    variables = {"WORLD_SIZE": str(count), "MASTER_ADDR": "127.0.0.1", "TORCHELASTIC_USE_AGENT_STORE": "True"}
+    variables |= {"GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    status = subprocess.run([sys.executable, "-c", WORKERS, folder, plan], env=os.environ | variables).returncode
+    logs = [(folder / f"log {rank}").read_text() for rank in range(count)]
+    assert status == 0, logs
+    return logs
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the workers are forked")
+@pytest.mark.parametrize("count", [2, 3])
+def test_several_workers_give_the_result_of_one(count, tmp_path):
+    """Minibatches have one to four sequences, so some shares are empty."""
+    cases = {
+        "penalised": (PENALISED, SGD + "gradUpdateType = rmsProp; numSubminibatches = 2", "randomize = true"),
+        "pieces": (PER_SAMPLE, SGD + "truncated = true; epochSize = 15", PIECES),
+    }
+    jobs, expected = [], []
+    for name, (network, sgd, reader) in cases.items():
+        jobs.append((write_config(tmp_path / name, network, tagged(), sgd, reader=reader), "command=train:test"))
+        expected += results(run(tmp_path / f"one {name}", network, tagged(), sgd, "command=train:test", reader=reader))
+    normalised = write_config(tmp_path / "bn", NORMALISED, tagged(), SGD, top=BNSTAT)
+    jobs.append((normalised, "command=train:stat", f"to={tmp_path}/several"))
+
+    first, *others = start_workers(tmp_path, count, jobs)
+    assert results(first)[: len(expected)] == expected and not any(map(results, others))
+    for name in cases:
+        assert_same(values(tmp_path / name / "out/model"), values(tmp_path / f"one {name}" / "out/model"))
+    assert values(tmp_path / "bn/out/model")["first.runCount"] == 2 * 38
+    cli("exec", normalised, "command=stat", f"to={tmp_path}/one", "--backend", "torch")
+    assert_same(values(tmp_path / "several"), values(tmp_path / "one"))
+
+
+def test_bnstat_freezes_each_node_before_it_estimates_the_next(backend, tmp_path):
+    data = tagged([7] * 6)
+    before, _ = trained(tmp_path, NORMALISED, data, SGD, top=BNSTAT + f"\nto = {tmp_path}/new")
+    cli("exec", tmp_path / "job.cntk", "command=stat", "--backend", backend)
+    after = values(tmp_path / "new")
+    x = np.stack(data["x"])
+    mean, variance = x[:3].mean((0, 1)), x[:3].var(1, ddof=1).mean(0)
+    y = (x[3:] - mean) / np.sqrt(variance + 1e-5) * before["first.scale"] + before["first.bias"]
+    y = np.exp(y @ before["W"].reshape(3, 4))
+    expected = {"first.runMean": mean, "first.runVariance": variance, "first.runCount": 21, "second.runCount": 21}
+    expected |= {"second.runMean": y.mean((0, 1)), "second.runVariance": y.var(1, ddof=1).mean(0)}
+    assert_same(after, before | expected)
+    nodes = [node for node in read_model(tmp_path / "new").nodes if node.op.name == "BatchNormalization"]
+    assert [node.attrs["normalizationTimeConstant"] for node in nodes] == [np.inf] * 2
