@@ -65,7 +65,8 @@ def test_a_stop_before_any_change_of_a_file_changes_nothing(sgd, reader, tmp_pat
         with contextlib.suppress(Killed):
             cli("exec", config, "--backend", "torch")
             break
-    assert len(changed) >= 9
+    every_file = {"model", *(f"model.{epoch}{ending}" for epoch in range(3) for ending in ("", ".ckp"))}
+    assert {os.path.basename(path) for _, path in changed} >= every_file
     assert_same(values(tmp_path / "broken/out/model"), expected, 0)
 
 
