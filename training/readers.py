@@ -32,17 +32,13 @@ class Reader:
     def __init__(
         self,
         block: Block,
-        chunks: Chunks,
+        path: str,
         order: Order,
         streams: Sequence[Stream],
         counted: str | None,
         decoders: Sequence[Decoder],
     ) -> None:
-        self.path = chunks.path
-        self.pass_samples = sum(chunks.chunk_samples)  # an estimate: the lines of the leading file
-        self.is_truncated: bool = block.get("truncated", False)
-        self.truncation_length: int = block.get("truncationLength", 0)
-        self.parallel_sequences: tuple[int, ...] = block.get("nbruttsineachrecurrentiter", ())  # by epoch
+        self.path = path
         self._block, self._order, self._streams = block, order, streams
         self._counted, self._decoders = counted, decoders
         self._frames, self._prefetch = block.get("frameMode", False), block.get("prefetch", True)
@@ -55,10 +51,10 @@ class Reader:
         return self._delivered(lambda cursor, wanted: whole(cursor, size, wanted), position, samples)
 
     def truncated(
-        self, size: int, position: Position = START, *, samples: int | None = None, length: int | None = None
+        self, size: int, position: Position = START, *, samples: int | None = None
     ) -> Generator[Batch, None, None]:
-        """Minibatches of `size // length` slots, each with at most `length` samples, by default `truncationLength`."""
-        steps = length or self.truncation_length or size
+        """Minibatches of `size // truncationLength` slots, each with at most `truncationLength` samples."""
+        steps = self._block.get("truncationLength") or size
 
         def pack(cursor: Cursor, wanted: int | None) -> Iterator[Batch]:
             nonlocal position
@@ -145,7 +141,7 @@ def open_reader(
     chunks = Joined(sources[0], sources[1:], warn) if sources[1:] else sources[0]
     shuffling = _shuffling(block, parts[0]) if block.get("randomize", randomize_by_default) and not in_order else None
     order = Order(chunks, shuffling, keep=bool(_optional(parts[0], "keepDataInMemory")))
-    return Reader(block, chunks, order, streams, counted, decoders)
+    return Reader(block, chunks.path, order, streams, counted, decoders)
 
 
 def _deserializers(block: Block) -> list[Block]:

@@ -11,8 +11,8 @@ import numpy as np
 from brainc.dsl.diagnostics import Diagnostic, Span, error
 from brainc.formats.data import Minibatch
 from brainc.formats.packing import offsets
-from brainc.formats.sequences import Indexed, join
-from brainc.training.readers_order import Chunks
+from brainc.formats.sequences import Indexed
+from brainc.training.readers_order import Chunks, gather_from
 
 
 class Joined:
@@ -60,9 +60,4 @@ class _Lookup:
         return np.where(np.append(self._ids, -1)[at] == ids, np.append(self._places, -1)[at], -1)
 
     def gather(self, places: np.ndarray) -> Minibatch:
-        rank = np.argsort(places)
-        ascending = places[rank]
-        cuts = np.searchsorted(ascending, self._firsts)
-        needed = np.flatnonzero(np.diff(cuts)).tolist() or [0]
-        parts = [self._load(k).gather(ascending[cuts[k] : cuts[k + 1]] - self._firsts[k]) for k in needed]
-        return Indexed(join(parts)).gather(np.argsort(rank))
+        return gather_from(self._load, self._firsts, places)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
@@ -81,7 +81,7 @@ class Order:
             order = _permutation(count, self._shuffling.seed + start.sweep, start.window + 1)
         step = max(count * _PIECE_BYTES // max(sum(_bytes(chunk.minibatch) for chunk in chunks), 1), 1)
         for offset in range(start.offset, count, step):
-            piece = gather_from(chunks, firsts, order[offset : offset + step])
+            piece = gather_from(chunks.__getitem__, firsts, order[offset : offset + step])
             progress = before + (after - before) * min(offset + step, count) / count
             yield start._replace(offset=offset), replace(piece, progress=float(progress))
 
@@ -95,14 +95,15 @@ class Order:
         return [held[k] for k in numbers]
 
 
-def gather_from(chunks: Sequence[Indexed], firsts: np.ndarray, chosen: np.ndarray) -> Minibatch:
+def gather_from(chunk: Callable[[int], Indexed], firsts: np.ndarray, chosen: np.ndarray) -> Minibatch:
     """Sequences by their numbers, where those of chunk k begin at `firsts[k]`."""
-    if len(chunks) == 1:
-        return chunks[0].gather(chosen)
+    if len(firsts) == 2 or not len(chosen):
+        return chunk(0).gather(chosen)
     rank = np.argsort(chosen)
     ascending = chosen[rank]
     cuts = np.searchsorted(ascending, firsts)
-    parts = [chunks[k].gather(ascending[cuts[k] : cuts[k + 1]] - firsts[k]) for k in np.flatnonzero(np.diff(cuts))]
+    needed = np.flatnonzero(np.diff(cuts)).tolist()
+    parts = [chunk(k).gather(ascending[cuts[k] : cuts[k + 1]] - firsts[k]) for k in needed]
     return Indexed(join(parts)).gather(np.argsort(rank))
 
 

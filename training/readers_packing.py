@@ -26,7 +26,6 @@ class Batch:
     samples: int
     position: Position  # just after it; the first number counts the passes that are complete
     starts: np.ndarray | None = None  # if truncated: whether each slot begins a sequence (or is empty)
-    ends: np.ndarray | None = None  # and whether it ends one (or is empty)
 
 
 class Cursor:
@@ -145,5 +144,4 @@ class Truncation:
         self._slots = slots = [slot if slot and slot.given < slot.length else None for slot in slots]
         pending = [n for slot in slots for n in ((*slot.place, slot.given) if slot else _IDLE)] if any(slots) else []
         place = cursor.end() if pending else cursor.place()
-        ends = np.array([slot is None for slot in slots])
-        return Batch(Minibatch(streams, ids, progress), int(lengths.sum()), (*place, *pending), starts, ends)
+        return Batch(Minibatch(streams, ids, progress), int(lengths.sum()), (*place, *pending), starts)

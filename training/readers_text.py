@@ -26,7 +26,8 @@ def open_text(
     warn: Callable[[Diagnostic], None],
 ) -> CtfChunks:
     """`wanted` has the streams to read, by their names in `declared`."""
-    parsers, owners = [], {}
+    parsers = []
+    owners: dict[str, str] = {}
     for name, keys in declared.items():
         alias, dim, sparse = keys.get("alias", name), keys.require("dim"), keys.require("format") == "sparse"
         if owners.setdefault(alias, name) != name:

@@ -85,7 +85,6 @@ def test_truncation_keeps_a_sequence_in_its_slot():
     batches = list(opened.truncated(4))
     assert [sequences([b]) for b in batches] == [[[1, 2], [6]], [[3, 4], [7, 8]], [[5], []]]
     assert [b.starts.tolist() for b in batches] == [[True, True], [False, True], [False, True]]
-    assert [b.ends.tolist() for b in batches] == [[False, True], [False, True], [True, True]]
     assert batches[-1].position == (1, 0, 0)
 
 
