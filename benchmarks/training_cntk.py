@@ -39,6 +39,6 @@ def epoch(folder: str, scratch: str) -> Any:
 
 if __name__ == "__main__":
     cntk.try_set_default_device(cntk.cpu())
-    cntk.cntk_py.set_max_num_cpu_threads(1)
+    cntk.cntk_py.set_max_num_cputhreads(1)
     job = json.loads(sys.argv[1])
     print(json.dumps({"reading": reading, "epoch": epoch}[job.pop("kind")](**job)))
