@@ -93,7 +93,7 @@ def _declared(name: str, dtype: DType, axis: Axis | None, shape: Shape) -> Value
 
 
 def _native_pooling(value: Value) -> Value:
-    if isinstance(value.op, p.Stated) and isinstance(pooled := value.op.rule, Pooled):
-        if all(window.is_identity for window in pooled.windows[:-3]):
-            return Value(Pool(pooled.maximum, pooled.windows), value.inputs[1:], value.type)
+    pooled = value.op.rule if isinstance(value.op, p.Stated) else None
+    if isinstance(pooled, Pooled) and all(window.is_identity for window in pooled.windows[:-3]):
+        return Value(Pool(pooled.maximum, pooled.windows), value.inputs[1:], value.type)
     return value

@@ -43,7 +43,7 @@ def translate(value: Value, inputs: Sequence[str], layouts: Layouts) -> str:
     x, shape = inputs[0] if inputs else "", (-1,) * lead + value.shape
 
     def sizes(like: Value) -> str:
-        return g.sizes(value.axis and layouts.count(value.axis), like.shape)
+        return g.sizes(layouts.count(value.axis) if value.axis else None, like.shape)
 
     match op:
         case p.Map("cast"):

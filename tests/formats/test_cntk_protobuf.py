@@ -55,7 +55,7 @@ def test_outputs_and_gradients_are_cntks(case, backend, tmp_path):
         assert_close(rows[name].grad.cpu().numpy(), want, f"the gradient of {name}")
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case != "selection"])
+@pytest.mark.parametrize("case", [case for case in CASES if case not in ("selection", "to_sequence")])
 def test_onnx_gives_cntks_outputs(case, tmp_path):
     expected = arrays(case, "out")
     network = read_model(saved(case, tmp_path))

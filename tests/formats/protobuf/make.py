@@ -98,6 +98,12 @@ def selection():
     return [S.scatter(C.tanh(kept), keep), kept, S.where(keep), S.reduce_sum(kept), S.slice(x, -2, 0)]
 
 
+def to_sequence():
+    x = batch((4, 2))
+    lengths = C.stop_gradient(C.reduce_sum(C.greater(x[:3, 0], 0)) + 1)
+    return [L.Recurrence(C.plus)(C.to_sequence(x)), S.last(C.to_sequence(x, lengths))]
+
+
 def activations():
     x = batch((2, 3))
     plain = [C.elu, C.selu, C.softplus, C.softsign, C.leaky_relu, C.sigmoid, C.tanh, C.relu, C.exp, C.abs, C.sin, C.cos]
@@ -277,7 +283,7 @@ CASES = [
     selection,
 ]
 CASES += [activations, elementwise, views, reductions, products, lookups, windows, groups, sequential_convolution]
-CASES += [criteria, double, free_dimension, unpacked, unsupported]
+CASES += [criteria, double, free_dimension, to_sequence, unpacked, unsupported]
 
 
 def feed(x, lengths):
