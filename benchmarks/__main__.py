@@ -77,7 +77,7 @@ class _Run:
 
     def loops(self) -> Iterator[Record]:
         chosen = [w for w in self._chosen if w.family == "recurrent" and not w.name.endswith("wide")]
-        forms = ["brainc, torch back end", "torch loop"]
+        forms = ["brainc, torch back end", "torch loop, packed data", "torch loop"]
         jobs = {workload.name: replace(self._job(workload, forms), device="cpu") for workload in chosen}
         return (record for record in self._timed(chosen, jobs) if record["form"] != "copy")
 

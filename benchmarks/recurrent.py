@@ -140,6 +140,20 @@ def _loop(cell: _Cell, data: Data, given: Tensors, *, compiled: bool = False) ->
     return Form(loop, operands, lambda y: y[place])
 
 
+def _loop_on_packed(cell: _Cell, data: Data, given: Tensors) -> Form:
+    """The same loop doing brainc's whole job: it takes and gives sequences one after another."""
+    loop, place = _loop(cell, data, given).function, _by_time(data, padded=False)[0]
+    by_time = place.argsort()
+
+    def run(*operands: Tensor) -> Tensor:
+        pairs = zip(given, operands, strict=True)
+        return loop(*(x.index_select(0, by_time) if name in ("x", "g") else x for name, x in pairs)).index_select(
+            0, place
+        )
+
+    return Form(run, list(given.values()))
+
+
 def _library(cell: _Cell, data: Data, given: Tensors) -> Form:
     """cuDNN on a GPU. Sequences of one length are not packed, which lets it use its fastest kernels."""
     assert cell.library is not None
@@ -170,6 +184,7 @@ def workloads(tiny: bool) -> Iterator[Workload]:
         for case, (size, lengths) in cases.items():
             loop, fused = partial(_loop, cell), partial(_loop, cell, compiled=True)
             peers: dict[str, Peer] = {"torch loop": loop, "torch.compile": fused}
+            peers["torch loop, packed data"] = partial(_loop_on_packed, cell)
             if lengths.max() <= MOST_GRAPHED_STEPS:
                 peers |= {"torch loop, CUDA graph": graphed(loop), "torch.compile, CUDA graph": graphed(fused)}
             if cell.library:

@@ -46,11 +46,12 @@ def require_triton() -> None:
         )
 
 
-def options(kernel: Kernel, shape: Shape) -> dict[str, Any]:
+def options(kernel: Kernel, shape: Shape, *, all_registers: bool = False) -> dict[str, Any]:
+    """Unless given `all_registers`, ptxas may spill a little to fit more programs on a processor."""
     # Contraction to FMA depends on a product's other uses. A value recomputed in a backward kernel could then
     # differ from its forward self in the last bit, and the gradient of a maximum would find no equal element.
     chosen = {"num_warps": shape.warps, "num_stages": 1, "enable_fp_fusion": False}
-    if kernel.geometry.form is Form.LOOP:  # ptxas would spill to fit more programs on a processor, and there are few
+    if all_registers or kernel.geometry.form is Form.LOOP:  # a loop has few programs to fit
         chosen["maxnreg"] = min(REGISTERS // (32 * shape.warps), 255)
     return chosen
 
@@ -109,12 +110,13 @@ def _cached(function: Any, build: Callable[[], Any]) -> Any:
         ) from None
 
 
-def load(kernel: Kernel, shape: Shape) -> Any:
+def load(kernel: Kernel, shape: Shape, *, all_registers: bool = False) -> Any:
     """Triton's compiled kernel for the current GPU. It is loaded here, which must not be left to a stream capture."""
     function, arguments = function_of(kernel), (*placeholders(kernel), *shape.blocks(kernel).values())
-    compiled = _cached(function, lambda: function.run(*arguments, grid=(1,), warmup=True, **options(kernel, shape)))
+    chosen = options(kernel, shape, all_registers=all_registers)
+    compiled = _cached(function, lambda: function.run(*arguments, grid=(1,), warmup=True, **chosen))
     compiled[1, 1, 1]
-    return compiled
+    return load(kernel, shape, all_registers=True) if compiled.n_spills and "maxnreg" not in chosen else compiled
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,7 @@ def _in_turn(function: Callable[..., Any]) -> Callable[..., Any]:
     return locked
 
 
-def compile_for(kernel: Kernel, shape: Shape, target: str) -> Binary:
+def compile_for(kernel: Kernel, shape: Shape, target: str, *, all_registers: bool = False) -> Binary:
     """Specialises the kernel with Triton's own binder, exactly as a launch would."""
     import triton
     from triton.backends.compiler import GPUTarget
@@ -148,7 +150,7 @@ def compile_for(kernel: Kernel, shape: Shape, target: str) -> Binary:
     from triton.runtime.jit import create_function_from_signature
 
     function, gpu = function_of(kernel), GPUTarget("cuda", int(target.removeprefix("sm_")), 32)
-    backend, keywords = make_backend(gpu), {**shape.blocks(kernel), **options(kernel, shape)}
+    backend, keywords = make_backend(gpu), shape.blocks(kernel) | options(kernel, shape, all_registers=all_registers)
     bind = create_function_from_signature(function.signature, function.params, backend)
     parsed, *specialisation = function._pack_args(backend, keywords, *bind(*placeholders(kernel), **keywords))
     source = ASTSource(function, *specialisation)
@@ -165,6 +167,8 @@ def compile_for(kernel: Kernel, shape: Shape, target: str) -> Binary:
         usage = dict(
             re.findall(r"(\w+):(\d+)", subprocess.run(command, capture_output=True, text=True, check=True).stdout)
         )
+    if int(usage["STACK"]) and "maxnreg" not in keywords:
+        return compile_for(kernel, shape, target, all_registers=True)
     return Binary(
         compiled.asm["ptx"], compiled.asm["cubin"], int(usage["REG"]), int(usage["STACK"]), compiled.metadata.shared
     )
