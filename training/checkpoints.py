@@ -35,6 +35,8 @@ class Progress:
     steps: int = 0
     smoothed_samples: float = 0.0
     rate: float = 0.0
+    size: int = 0  # of a minibatch
+    found_rates: list[float] = field(default_factory=list)  # by the latest searches
     previous: float | None = None  # the criterion's average over the last interval of `AutoAdjust`
     recent: list[float] = field(default_factory=list)  # its values since
     reduced: bool = False
@@ -45,7 +47,6 @@ class Progress:
 class Checkpoint:
     progress: Progress
     moments: Arrays
-    carried: Arrays
 
 
 def _digest(text: str, arrays: Arrays) -> str:
@@ -56,7 +57,7 @@ def _digest(text: str, arrays: Arrays) -> str:
 
 
 def write_checkpoint(path: str, checkpoint: Checkpoint) -> None:
-    arrays = {f"{kind}/{name}": x for kind in ("moments", "carried") for name, x in getattr(checkpoint, kind).items()}
+    arrays = checkpoint.moments
     text = json.dumps(asdict(checkpoint.progress))
     metadata = {"brainc checkpoint": str(FORMAT), "progress": text, "sha256": _digest(text, arrays)}
     write_atomically(path, safetensors.numpy.save(arrays, metadata))
@@ -82,11 +83,7 @@ def read_checkpoint(path: str) -> Checkpoint:
         progress = Progress(**json.loads(metadata["progress"]))
     except (safetensors.SafetensorError, KeyError, ValueError, TypeError):
         raise damaged(path, "it is damaged, or not a checkpoint of brainc") from None
-    moments, carried = (
-        {name.removeprefix(kind): x for name, x in arrays.items() if name.startswith(kind)}
-        for kind in ("moments/", "carried/")
-    )
-    return Checkpoint(progress, moments, carried)
+    return Checkpoint(progress, arrays)
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from brainc.training.checkpoints import Checkpoint, Progress
 from brainc.training.job import Job
 from brainc.training.learners import Learner
 from brainc.training.log import Board, Score, Scores, number, show_scores
-from brainc.training.measuring import TOTALS, Measured, Measurer, Tally, lengths_of
+from brainc.training.measuring import TOTALS, Measured, Measurer, Phase, Tally, lengths_of
 from brainc.training.model import Adder, Arrays, Model, to_host
 from brainc.training.pieces import check_streamable
 from brainc.training.readers import Batch
@@ -82,23 +82,18 @@ class Trainer:
     def snapshot(self, before: Snapshot | None = None) -> Snapshot:
         """Merges what the workers have kept apart since `before`."""
         self.progress.steps, self.progress.smoothed_samples = self.learner.steps, self.learner.smoothed_samples
-        values, carried = to_host(self.model.tensors), to_host(self.measurer.carried.latest())
+        values = to_host(self.model.tensors)
         if before and (workers := self.measurer.workers).count > 1:
-            carried = {name: x[slice(*workers.share(len(x)))] for name, x in carried.items()}
             running = {state.name: values[state.name] for n in self.model.normalizations for state in n.inputs[3:]}
-            samples, statistics, slots = zip(
-                *workers.gather((self.measurer.own_samples, running, carried)), strict=True
-            )
-            carried = {name: np.concatenate([share[name] for share in slots]) for name in carried}
+            samples, statistics = zip(*workers.gather((self.measurer.own_samples, running)), strict=True)
             counts = {state.name for node in self.model.normalizations for state in node.inputs[5:]}
             for name in running if any(samples) else ():
                 shares, old = np.stack([share[name] for share in statistics]), before.values[name]
                 merged = old + (shares - old).sum(0) if name in counts else np.average(shares, 0, samples)
                 values[name] = merged.astype(old.dtype)
             self.model.set({name: values[name] for name in running})
-            self.measurer.carried.restore(carried)
         self.measurer.own_samples = 0
-        return Snapshot(values, Checkpoint(deepcopy(self.progress), to_host(self.learner.moments), carried))
+        return Snapshot(values, Checkpoint(deepcopy(self.progress), to_host(self.learner.moments)))
 
     def restore(self, snapshot: Snapshot) -> None:
         self.model.set(snapshot.values)
@@ -107,19 +102,33 @@ class Trainer:
         for name, array in snapshot.checkpoint.moments.items():
             like = learner.moments[name]
             learner.moments[name] = torch.tensor(array, dtype=like.dtype, device=like.device)
-        self.measurer.carried.restore(snapshot.checkpoint.carried)
         self.measurer.own_samples = 0
 
-    def batches(self, epoch: int) -> closing[Generator[Batch]]:
+    def batches(self, epoch: int, size: int) -> closing[Generator[Batch]]:
         """An epoch ends at a multiple of `epochSize`, however far the one before overshot."""
-        size, whole = self._schedule.size(epoch), self._schedule.epoch_size
-        samples = whole - self.progress.read % whole if whole else None
-        source = self.reader.truncated if self._schedule.truncated else self.reader.minibatches
-        return closing(source(size, self.progress.position, samples=samples))
+        schedule, position = self._schedule, self.progress.position
+        samples = schedule.epoch_size - self.progress.read % schedule.epoch_size if schedule.epoch_size else None
+        if not schedule.truncated:
+            return closing(self.reader.minibatches(size, position, samples=samples))
+        self.measurer.carried.clear()
+        return closing(self.reader.truncated(size, position, samples=samples))
+
+    def trial(self, start: Snapshot, rate: float, size: int, samples: int) -> float:
+        """The criterion of the epoch's first samples. Training goes back to `start` afterwards."""
+        progress, tally = self.progress, Tally([node.name for node in self.nodes], self._add)
+        phase, momentum = self._schedule.phase(progress.epoch), self._schedule.momentum(progress.epoch)
+        with self.batches(progress.epoch, size) as batches:
+            for batch in batches:
+                self._update(batch, self._measure(batch, size, phase), tally, rate, momentum)
+                if (samples := samples - batch.samples) <= 0:
+                    break
+        self.restore(start)
+        self.progress = progress
+        return tally.scores()[self.nodes[0].name].average
 
     def run_epoch(self, start: Snapshot, board: Board) -> tuple[Scores, Snapshot]:
         """Looking for NaN after each step would wait for a GPU. There an epoch is run again if it has met one."""
-        rate = self.progress.rate
+        start = start.with_progress(self.progress)
         try:
             scores = self._steps(
                 board, careful=self._job.backend.name == "torch" and self._job.backend.device.type == "cpu"
@@ -127,7 +136,6 @@ class Trainer:
         except _NoticedLate:
             self._job.log.line("The training criterion is not a number. Running the epoch again to find the cause.")
             self.restore(start)
-            self.progress.rate = rate
             with suppress(_NoticedLate):
                 self._steps(Board(""), careful=True)
             message = f"training has stopped in epoch {start.checkpoint.progress.epoch + 1}: the criterion was NaN"
@@ -150,27 +158,32 @@ class Trainer:
             return max(int(lengths.max(initial=0)) * len(lengths) for lengths in every)
         return max(map(columns, every))
 
+    def _measure(self, batch: Batch, size: int, phase: Phase) -> Measured:
+        if batch.starts is not None:
+            self.measurer.carried.advance(batch.starts)
+        return self.measurer(batch.minibatch, size, phase, self.learner.steps)
+
+    def _update(self, batch: Batch, measured: Measured, tally: Tally, rate: float, momentum: float) -> None:
+        tally.note(measured)
+        if samples := self._samples(batch.minibatch, measured):
+            self.learner.update(measured.tensors, rate, momentum, samples)
+
     def _steps(self, board: Board, *, careful: bool) -> Scores:
         job, progress, schedule, get = self._job, self.progress, self._schedule, self._sgd.get
         epoch = progress.epoch
-        size, momentum, phase = schedule.size(epoch), schedule.momentum(epoch), schedule.phase(epoch)
+        size, momentum, phase = progress.size, schedule.momentum(epoch), schedule.phase(epoch)
         first, every = get("firstMBsToShowResult", 0), get("numMBsToShowResult", 10)
         plotted, verbose = get("tensorBoardNumMBsToLogResult", 0), get("traceLevel", 0) > 0
         tally = Tally([node.name for node in self.nodes], self._add)
         lines, points = _Stretch(tally), _Stretch(tally)
         read_before = progress.read
-        with job.log.bar(f"Epoch {epoch + 1} of {schedule.epochs}") as advance, self.batches(epoch) as batches:
+        with job.log.bar(f"Epoch {epoch + 1} of {schedule.epochs}") as advance, self.batches(epoch, size) as batches:
             for done, batch in enumerate(batches, 1):
-                minibatch, seed = batch.minibatch, self.learner.steps
-                if batch.starts is not None:
-                    self.measurer.carried.advance(batch.starts)
-                measured = self.measurer(minibatch, size, phase, seed)
+                minibatch, measured = batch.minibatch, self._measure(batch, size, phase)
                 if careful and math.isnan(measured.tensors[TOTALS].tolist()[0]):
                     where = f"at minibatch {done} of epoch {epoch + 1}"
-                    raise blame(self.measurer, minibatch, size, phase, seed, where)
-                tally.note(measured)
-                if samples := self._samples(minibatch, measured):
-                    self.learner.update(measured.tensors, progress.rate, momentum, samples)
+                    raise blame(self.measurer, minibatch, size, phase, self.learner.steps, where)
+                self._update(batch, measured, tally, progress.rate, momentum)
                 progress.position, progress.read = batch.position, progress.read + batch.samples
                 share = (progress.read - read_before) / self._epoch_samples if self._epoch_samples else None
                 advance(minibatch.progress if share is None else share)

@@ -74,9 +74,6 @@ class Carried:
         if not self._types:
             return
         slots, self.tensors = len(starts), self._next or self._zeros(len(starts))
-        if (held := len(next(iter(self.tensors.values())))) != slots:
-            more = self._zeros(max(slots - held, 0))
-            self.tensors = {name: torch.cat([x[:slots], more[name]]) for name, x in self.tensors.items()}
         if self._reset is None:  # a slot with no steps behind it reads no history
             counts = {name: type for name, type in self._types.items() if type.dtype is DType.INDEX}
             steps = {name: Value(p.Input(name), (), type, Origin(name)) for name, type in counts.items()}
@@ -93,8 +90,6 @@ class Carried:
         for name, update in updates.items():
             self._next[name][begin:end] = update
 
-    def latest(self) -> dict[str, Tensor]:
-        return self._next
-
-    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        self._next = {name: torch.tensor(x, device=self._backend.device) for name, x in arrays.items()}
+    def clear(self) -> None:
+        """An epoch finishes the sequences that it begins."""
+        self._next = {}

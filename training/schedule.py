@@ -56,10 +56,11 @@ class Schedule:
         if min(sgd.get("batchNormalizationBlendTimeConstant", (0,))) < 0:
             raise self._fault("batchNormalizationBlendTimeConstant", "a blend time constant must be at least 0")
         rate_key = _one_of(sgd, "learningRatesPerSample", "learningRatesPerMB")
-        if rate_key is None:
+        adjusting = sgd.get("AutoAdjust")
+        if rate_key is None and not (adjusting and adjusting.get("autoAdjustLR") == "searchBeforeEpoch"):
             help = "add `learningRatesPerSample` or `learningRatesPerMB`"
             raise error(f"{sgd.title} has no learning rate", sgd.span, help=help)
-        self._rates, self._per_minibatch = sgd.get(rate_key), rate_key == "learningRatesPerMB"
+        self._rates, self._per_minibatch = sgd.get(rate_key) if rate_key else (), rate_key == "learningRatesPerMB"
         self._momentum_key = _one_of(sgd, "momentumPerMB", "momentumPerSample", "momentumAsTimeConstant")
         self.rated_epochs = len(self._rates)
 

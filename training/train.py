@@ -6,6 +6,7 @@ import math
 import os
 import time
 from contextlib import closing
+from functools import partial
 
 from brainc.dsl.config.blocks import Block
 from brainc.dsl.diagnostics import error
@@ -23,6 +24,7 @@ from brainc.training.log import Board, Scores, show_scores
 from brainc.training.measuring import Measurer
 from brainc.training.model import Arrays, Model, to_host
 from brainc.training.schedule import Schedule
+from brainc.training.searching import Search
 
 
 def train(job: Job) -> None:
@@ -52,6 +54,8 @@ def _check_keys(job: Job, sgd: Block, schedule: Schedule) -> None:
     reader = job.block.require("reader")
     if not schedule.truncated and "truncated" in reader.section.kinds and reader.get("truncated"):
         raise reader.find("truncated").error("the reader is `truncated`, and `SGD` is not", "set it in both, or above")
+    if schedule.truncated and reader.section.built and reader.get("nbruttsineachrecurrentiter", (1,)) != (1,):
+        job.warn_of_unbuilt(reader, nbruttsineachrecurrentiter="there are `minibatchSize / truncationLength` slots")
     parallel = sgd.get("ParallelTrain")
     method = parallel.get("parallelizationMethod", "none") if isinstance(parallel, Block) else "none"
     if method == "none":
@@ -71,7 +75,7 @@ def _check_keys(job: Job, sgd: Block, schedule: Schedule) -> None:
 class _Training:
     def __init__(self, job: Job, sgd: Block, schedule: Schedule, files: Files, epoch: int | None) -> None:
         self._job, self._sgd, self._schedule, self._files = job, sgd, schedule, files
-        self._adjuster = Adjuster(job, sgd, schedule.rated_epochs)
+        self._adjuster = Adjuster(sgd, schedule.rated_epochs)
         if epoch is not None:
             job.log.line(f"Starting from checkpoint. Loading network from '{files.model(epoch)}'.")
         self._network = job.network() if epoch is None else read_model(files.model(epoch))
@@ -121,12 +125,12 @@ class _Training:
             if epoch:
                 self._job.log.warn(f"{path} is missing, so the learner's momentum and averages start from zero")
             for earlier in range(epoch):
-                with trainer.batches(earlier) as batches:
+                with trainer.batches(earlier, self._schedule.size(earlier)) as batches:
                     for batch in batches:
                         trainer.progress.position = batch.position
                         trainer.progress.read += batch.samples
             trainer.progress.epoch, trainer.progress.seen = epoch, trainer.progress.read
-            trainer.progress.rate = self._schedule.rate(epoch)
+            trainer.progress.rate = self._schedule.rate(epoch) if self._schedule.rated_epochs else 0.0
             self._job.workers.wait()  # all have seen that it is missing
             if self._job.workers.writes:  # or a later model without its own would pass for one to go on from
                 write_checkpoint(path, trainer.snapshot().checkpoint)
@@ -171,9 +175,9 @@ class _Training:
         folder = sgd.get("tensorBoardLogDir", "") if job.workers.writes else ""
         with closing(Board(folder, setting.key_span if setting else None)) as board:
             while (epoch := trainer.progress.epoch) < self._schedule.epochs:
-                if not self._adjuster.sets_rate_of(epoch):
-                    trainer.progress.rate = self._schedule.rate(epoch)
-                if (rate := trainer.progress.rate) < (least := sgd.get("minLearningRatePerSample", 1e-9)):
+                least = sgd.get("minLearningRatePerSample", 1e-9)
+                self._plan(epoch, least)
+                if (rate := trainer.progress.rate) < least:
                     job.log.line(
                         f"Learn Rate Per Sample for Epoch[{epoch + 1}] = {rate:.8g} is less than "
                         f"minLearningRatePerSample {least:.8g}. Training complete."
@@ -184,6 +188,17 @@ class _Training:
                     break
         self._save(self._latest, final=True)
 
+    def _plan(self, epoch: int, least_rate: float) -> None:
+        """Sets the epoch's rate and minibatch size."""
+        adjuster, schedule, progress = self._adjuster, self._schedule, self._trainer.progress
+        search = Search(adjuster.get, schedule, partial(self._trainer.trial, self._latest), self._job.log)
+        if adjuster.searches and epoch >= schedule.rated_epochs:
+            progress.rate = search.rate(progress, least_rate)
+        elif not adjuster.sets_rate_of(epoch):
+            progress.rate = schedule.rate(epoch)
+        searches = adjuster.get("autoAdjustMinibatch") and epoch >= len(schedule.sizes) and progress.rate >= least_rate
+        progress.size = search.size(progress) if searches else schedule.size(epoch)
+
     def _epoch(self, epoch: int, board: Board) -> tuple[float, Snapshot]:
         """The criterion that controls the learning rate, and the state after the epoch."""
         trainer, schedule, log = self._trainer, self._schedule, self._job.log
@@ -191,7 +206,7 @@ class _Training:
         if self._sgd.get("traceLevel"):
             log.line(
                 f"Starting Epoch {epoch + 1}: learning rate per sample = {rate:f}  "
-                f"effective momentum = {momentum ** schedule.size(epoch):f}  "
+                f"effective momentum = {momentum**trainer.progress.size:f}  "
                 f"momentum as time constant = {-1 / math.log(momentum) if 0 < momentum < 1 else 0:.1f} samples"
             )
         try:

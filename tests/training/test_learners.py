@@ -1,5 +1,7 @@
 """The learners against CNTK 2.7, and what an `SGD` block's schedules come to."""
 
+import re
+
 import numpy as np
 import pytest
 from training_jobs import TAGGER, assert_same, numbers, run, tagged, trained
@@ -195,3 +197,20 @@ def test_a_worse_epoch_is_undone(tmp_path):
     assert rates == [0.375, 0.375, 0.1875] and "rolling back to" in log
     assert numbers(log, "c", "Validate") == [4, 16, 1]
     assert w - 1 == -1 * (1 - 8 * 0.375) * (1 - 8 * 0.1875)
+
+
+def test_a_search_finds_a_good_rate_and_leaves_no_trace(tmp_path):
+    sgd = "maxEpochs = 1; minibatchSize = 4; momentumPerMB = 0; AutoAdjust = { autoAdjustLR = searchBeforeEpoch }"
+    found, log = trained(tmp_path, BOWL, {"x": np.full((8, 1), 2)}, sgd)
+    (rate,) = numbers(log, "learningRatePerSample")
+    assert 0.618 / 32 < rate < 1 / 32 / 0.618  # 1/32 reaches the bottom in one step
+    assert found["w"].item() - 1 == pytest.approx(-((1 - 32 * rate) ** 2), rel=1e-5)
+
+
+@pytest.mark.parametrize(("rate", "sizes"), [("1e-6", [256, 256]), ("2e-3", [64, 64])])
+def test_minibatches_grow_while_that_costs_little(rate, sizes, tmp_path):
+    sgd = f"""maxEpochs = 3; minibatchSize = 64; learningRatesPerSample = {rate}; momentumPerMB = 0; traceLevel = 1
+              numMBsToShowResult = 1; AutoAdjust = {{ autoAdjustMinibatch = true; minibatchSizeTuningMax = 300
+              numSamples4Search = 512; minibatchSearchCriterionErrorMargin = 0.1 }}"""
+    log = run(tmp_path, BOWL, {"x": np.ones((512, 1))}, sgd)
+    assert [int(size) for size in re.findall(r"Minibatch\[   1-.*?\* (\d+)", log)] == [64, *sizes]
