@@ -48,12 +48,12 @@ def _refusal(node: Node, problem: str, help: str = "") -> Error:
     return error(f"the input `{node.name}` {problem}", node.span, help=help)
 
 
-def _lengths(node: Node, given: Any) -> np.ndarray:
+def _layout_with(node: Node, given: Any) -> Layout:
     with suppress(TypeError, ValueError, RuntimeError):
         lengths = np.asarray(given.cpu() if isinstance(given, Tensor) else given)
-        whole = not lengths.size or (lengths.dtype.kind in "iu" and lengths.min() >= 0)
-        if whole and lengths.ndim == 1 and lengths.sum(dtype=np.float64) < 2**62:  # a larger sum could wrap round
-            return lengths
+        whole = lengths.ndim == 1 and (lengths.dtype.kind in "iu" or not lengths.size)
+        if whole and (layout := Layout.of(lengths)).is_sound:
+            return layout
     raise _refusal(node, "has lengths that are not a list of whole numbers from 0 up")
 
 
@@ -76,7 +76,7 @@ def _unnested(node: Node, x: Any) -> tuple[Tensor, Layout]:
     if x.lengths() is None:
         return values, _layout_from(node, x.offsets(), len(values))
     # There are holes between the sequences. `contiguous` would close them, but its gradient fails.
-    layout, starts = Layout.of(_lengths(node, x.lengths())), x.offsets()[:-1].cpu().numpy()
+    layout, starts = _layout_with(node, x.lengths()), x.offsets()[:-1].cpu().numpy()
     if (starts < 0).any() or (starts + layout.lengths > len(values)).any():
         raise _refusal(node, "has sequences that reach outside its values")
     rows = np.arange(layout.count) + (starts - layout.offsets[:-1])[layout.sequence]
@@ -86,7 +86,7 @@ def _unnested(node: Node, x: Any) -> tuple[Tensor, Layout]:
 def accept(node: Node, given: Any, device: torch.device, real: torch.dtype) -> Fed:
     layout = None
     if isinstance(given, Packed):
-        given, layout = given.values, Layout.of(_lengths(node, given.lengths))
+        given, layout = given.values, _layout_with(node, given.lengths)
     given = _tensor(node, given, device)
     if given.is_nested and layout:
         raise _refusal(node, "is a nested tensor inside a brainc.Packed", "pass the nested tensor alone")

@@ -51,6 +51,11 @@ class Layout:
         return Layout(np.ones(sequences, np.int64))
 
     @cached_property
+    def is_sound(self) -> bool:
+        """Whether no length is negative, and their sum has not wrapped round."""
+        return bool(self.lengths.min(initial=0) >= 0 and self.lengths.sum(dtype=np.float64) < 2**62)
+
+    @cached_property
     def sequence(self) -> np.ndarray:
         return np.repeat(np.arange(self.sequences), self.lengths)
 

@@ -17,6 +17,7 @@ from torch import Tensor
 from brainc.lowering import build as b
 from brainc.lowering import primitives as p
 from brainc.lowering.values import Value, in_order
+from brainc.runtime.torch_norm import as_layer_norm, layer_norm
 from brainc.runtime.torch_ops import FUNCTIONS
 
 
@@ -62,6 +63,8 @@ class Calls:
         return value in self._absorbable and isinstance(value.op, p.Reduce) and value.op.reduction == "sum"
 
     def _fused(self, value: Value, function: str) -> Call | None:
+        if function == "mul" and (found := as_layer_norm(value)):
+            return Call(partial(layer_norm, value.shape, found[1]), found[:1])
         if function not in ("add", "sub") or not value.dtype.is_real:
             return None
         for other, term in (value.inputs, value.inputs[::-1])[: 1 + (function == "add")]:

@@ -25,6 +25,7 @@ from brainc.runtime.frame import TORCH_TYPES
 from brainc.runtime.layout import Layout, Layouts
 from brainc.runtime.torch_calls import Call, Calls
 from brainc.runtime.torch_ops import evaluate
+from brainc.runtime.torch_tape import MOST_BYTES, MOST_STEPS, Tape
 
 Line = tuple[int, Callable[..., Tensor], Callable[[list[Any]], Sequence[Tensor]], bool]  # slot, call, operands, fills
 MOST_CACHED_COUNTS = 256
@@ -36,6 +37,8 @@ class _Workspace(threading.local):
         self.buffers: dict[int, Tensor] = {}
         self.by_count: dict[int, tuple[list[tuple[int, Tensor]], Layouts]] = {}
         self.layouts = Layouts({}, 0)
+        self.layout: Layout | None = None  # of the latest call
+        self.tape: Tape | None = None
 
 
 class TorchLoop:
@@ -107,16 +110,36 @@ class TorchLoop:
         return torch.empty((rows, *like.shape), dtype=TORCH_TYPES[like.dtype], device=self._device)
 
     def __call__(self, inputs: Sequence[Tensor], layouts: Layouts) -> list[Tensor | None]:
-        layout = layouts[axis_of(self._loop)]
-        results = {i: self._empty(layout.count, self._op.results[i]) for i in self._kept}
-        if layout.count:
-            clock = _Clock(layout, self._op.taps[0].delay < 0, self._device)
-            with torch.inference_mode():
-                self._run(inputs, {i: clock.places(result) for i, result in results.items()}, clock)
-            results = {i: clock.packed(results[i]) for i in self._wanted}
+        layout, space, inputs = layouts[axis_of(self._loop)], self._workspace, inputs[:-1]
+        if space.layout is layout and space.tape and space.tape.complete:
+            space.tape.replay(inputs)
+            results = {i: space.tape.results[i].clone() for i in self._wanted}
+        else:
+            results = self._compute(inputs, layout)
         return [results[i] if i in self._wanted else None for i in range(len(self._op.results))]
 
-    def _run(self, inputs: Sequence[Tensor], results: dict[int, Sequence[Tensor]], clock: _Clock) -> None:
+    def _compute(self, inputs: Sequence[Tensor], layout: Layout) -> dict[int, Tensor]:
+        results, space = {i: self._empty(layout.count, self._op.results[i]) for i in self._kept}, self._workspace
+        if not layout.count:
+            return results
+        clock = _Clock(layout, self._op.taps[0].delay < 0, self._device)
+        small = len(clock.counts) <= MOST_STEPS and sum(x.nbytes for x in (*inputs, *results.values())) <= MOST_BYTES
+        if space.layout is not layout:
+            space.layout, space.tape = layout, None
+        elif clock.even and small and not space.tape:  # these lengths have come twice, so they may come again
+            space.tape = tape = Tape(inputs, results)
+            self._run(tape.inputs, tape.results, clock, tape)
+            return {i: tape.results[i].clone() for i in self._wanted}
+        self._run(inputs, results, clock, None)
+        return {i: clock.packed(results[i]) for i in self._wanted}
+
+    @torch.inference_mode()
+    def _run(self, inputs: Sequence[Tensor], buffers: dict[int, Tensor], clock: _Clock, tape: Tape | None) -> None:
+        results = {i: clock.places(buffer) for i, buffer in buffers.items()}
+        once, each_step = (
+            [(slot, tape.recording(f, fills), operands, fills) for slot, f, operands, fills in lines] if tape else lines
+            for lines in (self._once, self._each_step)
+        )
         op, axis, counts = self._op, self._loop.axis, clock.counts
 
         def by_step(i: int, shape: tuple[int, ...]) -> Sequence[Tensor]:
@@ -130,10 +153,10 @@ class TorchLoop:
             return _Prefixes(tensor, counts)
 
         taps = [(i, abs(t.delay), results[t.result], by_step(i, t.previous.shape)) for i, t in enumerate(op.taps)]
-        slots: list[Any] = [*inputs[:-1], *[None] * (self._size - len(inputs) + 1)]
+        slots: list[Any] = [*inputs, *[None] * (self._size - len(inputs))]
         changing = [(i, by_step(i, x.shape)) for i, x in enumerate(op.operands, len(taps)) if x.axis]
         changing += zip(self._results, results.values(), strict=True)
-        for slot, function, operands, _ in self._once:
+        for slot, function, operands, _ in once:
             slots[slot] = function(*operands(slots))
         running = 0
         for time, count in enumerate(counts):
@@ -144,7 +167,7 @@ class TorchLoop:
                 slots[slot] = state if time < delay or counts[time - delay] == count else state[:count]
             for slot, steps in changing:
                 slots[slot] = steps[time]
-            for slot, function, operands, fills in self._each_step:
+            for slot, function, operands, fills in each_step:
                 if fills:
                     function(*operands(slots), out=slots[slot])
                 else:
@@ -162,23 +185,23 @@ class _Clock:
     def __init__(self, layout: Layout, backwards: bool, device: torch.device) -> None:
         self.counts: list[int] = layout.running.tolist()
         self._layout, self._backwards, self._device = layout, backwards, device
-        self._even = self.counts[-1] == layout.sequences
+        self.even = self.counts[-1] == layout.sequences
 
     def places(self, buffer: Tensor) -> Sequence[Tensor]:
         """Where each step writes; `packed` then gives the buffer in packed order."""
-        if not self._even:
+        if not self.even:
             return buffer.split_with_sizes(self.counts)
         by_sequence = buffer.view(self.counts[0], len(self.counts), *buffer.shape[1:])
         return by_sequence.unbind(1)[:: -1 if self._backwards else 1]
 
     def steps(self, tensor: Tensor) -> Sequence[Tensor]:
-        return self.places(tensor if self._even else tensor.index_select(0, self._permutation[0]))
+        return self.places(tensor if self.even else tensor.index_select(0, self._permutation[0]))
 
     def packed(self, buffer: Tensor) -> Tensor:
-        return buffer if self._even else buffer.index_select(0, self._permutation[1])
+        return buffer if self.even else buffer.index_select(0, self._permutation[1])
 
     def by_length(self, per_sequence: Tensor) -> Tensor:
-        return per_sequence.index_select(0, self._layout.table("order", self._device))
+        return per_sequence if self.even else per_sequence.index_select(0, self._layout.table("order", self._device))
 
     @property
     def _permutation(self) -> tuple[Tensor, Tensor]:

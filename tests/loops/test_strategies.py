@@ -153,6 +153,20 @@ def test_home_made_cells(name, strategy):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*axis")
+@pytest.mark.parametrize("name", CELLS)
+def test_the_torch_back_end_stays_right_when_lengths_repeat(name):
+    text = f"x = Input {{3}}; p = PastValue (3, y, initialState=BS.Sequences.Last (x))\n{CELLS[name]}"
+    reused = module(text, "torch", precision="double")
+    for seed in range(4):
+        with torch.no_grad():
+            for parameter in reused.parameters():
+                parameter *= 1.5
+        fresh, inputs = module(text, "torch", precision="double"), random_inputs(reused, [4, 4], seed)
+        fresh.load_state_dict(reused.state_dict())
+        torch.testing.assert_close(values_and_gradients(reused, inputs), values_and_gradients(fresh, inputs))
+
+
 def test_values_inside_a_loop_can_be_outputs(backend):
     net = module(f"n = 2 {LSTM}", backend, outputs=["z", "c", "y"])
     found = values_and_gradients(net, random_inputs(net, [3, 2]))
