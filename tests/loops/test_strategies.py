@@ -140,6 +140,7 @@ CELLS = {
     "lookup": "y = x + GatherPacked (Argmax (p), ParameterTensor {(3:3), init='uniform1'}) .* p",
     "two states": "q = PastValue (3, u, timeStep=3); u = Sin (p + q); y = x + u .* Tanh (p)",
     "other axis": "y = Tanh (BS.Sequences.Gather (Slice (0, 1, x) < 99, x) + p + x)",
+    "sparse": "s = Input {3, sparse=true}; y = Tanh (x .* TransposeTimes (s, p) + x)",
     "stacked": "f = Tanh (x + PastValue (3, f)); g = Tanh (f + FutureValue (3, g)); y = Tanh (g .* p + f)",
 }
 
