@@ -38,7 +38,7 @@ def convert(
     if suffix in _NO_MODELS:
         help = "use .bs for BrainScript, .onnx for ONNX, or a name such as NAME.model for brainc's format"
         raise error(f"a model cannot be written as `{suffix}`", Span(str(output)), help=help)
-    read = {os.path.realpath(path) for path in (*sources, *filter(None, [params]))}
+    read = {os.path.realpath(path) for path in [*sources, *([str(params)] if params else [])]}
     for path in [str(output), str(beside)][: 1 + (suffix == ".bs")]:
         if destination(path) in read:
             raise error(f"writing {path} would replace a file that is read", Span(path), help="choose another name")
@@ -57,7 +57,7 @@ def convert(
     outputs = {name: network.find(name) for name in nodes} or {node.name: node for node in chosen}
     if not outputs:
         raise error("the network names no outputs", help="choose with --node NAME")
-    write_onnx(output, replace(network, precision=precision), values, outputs)
+    write_onnx(output, network, values, outputs)
     return f"wrote {output}"
 
 

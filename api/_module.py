@@ -77,9 +77,10 @@ def compile(
 
 def load(model: str | PathLike[str], **options: Any) -> Module:
     """Opens a model that brainc or CNTK saved, in evaluation mode. The options are those of `compile`."""
-    if not is_model(model):
-        read_model(model)  # says what is wrong with the file
-    return compile(Path(model), **options).eval()
+    path = Path(str(model))
+    if not is_model(path):
+        read_model(path)  # says what is wrong with the file
+    return compile(path, **options).eval()
 
 
 def _device(device: torch.device | str) -> torch.device:
@@ -94,7 +95,7 @@ def _read(source: str | PathLike[str]) -> Findings:
         "\n" in source or ("=" in source and not source.endswith((".bs", ".cntk")) and not is_model(source))
     ):
         return parse_networks(source, loader=load_network)
-    return open_networks(source, first_only=True)
+    return open_networks(str(source), first_only=True)
 
 
 def _update_name(name: str) -> str:
