@@ -86,6 +86,8 @@ def spell(record: NodeRecord, operands: Sequence[Text]) -> Text:
     fields, operation = OPS[record.operation].fields, record.operation
     options = {name: value for name, value in record.options.items() if value != fields[name].default}
     options.pop("inferInputRankToMap", None)  # all shapes are written out
+    if options.get("axis") == 0:  # all static axes, which is the default wherever it is allowed
+        del options["axis"]
     for name in _SAME_ON_ALL_AXES:
         if name in options and set(options[name]) == set(fields[name].default):
             del options[name]
@@ -95,7 +97,6 @@ def spell(record: NodeRecord, operands: Sequence[Text]) -> Text:
         return Text(f"{left.within(BINDING[symbol])} {symbol} {right.within(BINDING[symbol] + 1)}", BINDING[symbol])
     if operation == "ReduceElements":
         kind = options.pop("reductionOp").replace("Plus", "Sum")
-        options["axis"] = options.get("axis") or None
         pattern = f"{'' if kind.startswith('Arg') else 'Reduce'}{kind} 0 axis= keepDimensions="
     elif operation == "ClassificationError" and len(operands) == 3 and operands[2].is_number:
         pattern = "ClassificationError 0 1 topN=2"
