@@ -120,7 +120,7 @@ class Expressions:
                 return self._table(value, op, row)
             case p.Spread():
                 x = value.inputs[0]
-                return self.value(x, Place(x.axis and self._sequence(value.axis, row), place.index))
+                return self.value(x, Place(self._sequence(value.axis, row) if x.axis else None, place.index))
             case p.Concat(dim):
                 return self._concat(value, dim, place)
             case p.Gather():
@@ -214,7 +214,7 @@ class Expressions:
         self, target: Value, op: p.Gather | p.Scatter, indices: tuple[Value, ...], place: Place
     ) -> tuple[Place, list[Coordinate]]:
         """The place in `target` that a gather's or scatter's indices name, and those indices."""
-        row, slot = (index and self.picked(index, place, op.holes) for index in index_pair(indices, op.by_row))
+        row, slot = (self.picked(index, place, op.holes) if index else None for index in index_pair(indices, op.by_row))
         rest: Index = place.index[len(indices[-1].shape) :]
         index = (self.lanes.variable(slot, target.shape[0]), *rest) if slot else rest
         return Place(row, index), [c for c in (row, slot) if c]

@@ -18,7 +18,9 @@ def one_row_each(x: Value, count: int, shape: Shape) -> Value:
     parent = x.axis
     if parent and count == 1:
         return b.reshape(x, shape)
-    axis = Axis(f"{count} of {parent.name if parent else ''}", parent, repeat=count, made_by=parent and parent.made_by)
+    axis = Axis(
+        f"{count} of {parent.name if parent else ''}", parent, repeat=count, made_by=parent.made_by if parent else None
+    )
     row = b.apply("quotient", b.rows(axis), count) if parent else None
     return b.gather(b.reshape(x, (count, *shape)), row, b.apply("remainder", b.rows(axis), count))
 

@@ -90,7 +90,7 @@ def gradients_of_sum(value: Value, wanted: Graph) -> dict[str, Value]:
 
 
 def named_gradient(gradient: Value, of: Value) -> Value:
-    origin = of.origin and replace(of.origin, span=gradient.origin and gradient.origin.span, gradient=True)
+    origin = of.origin and replace(of.origin, span=gradient.origin.span if gradient.origin else None, gradient=True)
     held = storage(gradient)
     if not isinstance(held.op, p.Result | p.Input) and (held.origin is None or held.origin.gradient):
         return b.reshape(Value(held.op, held.inputs, held.type, origin), gradient.shape)

@@ -76,7 +76,7 @@ class TorchLoop:
                 self._views.append(line)
             else:
                 (self._each_step if value.axis else self._once).append(line)
-        self._results, self._size = [], len(slots)
+        self._results, self._size = list[int](), len(slots)
         for y in results:  # one that cannot be computed in place, or stands twice, is copied there
             if y in calls and calls[y].kind == "fills" and slots[y] not in self._results:
                 self._results.append(slots[y])

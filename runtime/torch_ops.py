@@ -30,6 +30,7 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "quotient": torch.floor_divide,
 }
 _NEUTRAL = {"sum": 0, "prod": 1, "max": -math.inf, "min": math.inf}
+_TORCH_NAMES = {"max": "amax", "min": "amin"}
 _NOWHERE = torch.iinfo(torch.int64).max
 
 
@@ -124,7 +125,7 @@ class _Dims:
     def reduce(self, reduction: str, x: Tensor) -> Tensor:
         if reduction == "prod":
             return x.movedim(self.dims, list(range(-len(self.dims), 0))).flatten(-len(self.dims)).prod(-1)
-        return {"sum": torch.sum, "max": torch.amax, "min": torch.amin}[reduction](x, self.dims)
+        return getattr(torch, _TORCH_NAMES.get(reduction, reduction))(x, self.dims)
 
     def back(self, y: Tensor) -> Tensor:
         for dim in self.dims:
@@ -149,7 +150,7 @@ class _Segments:
             wide = torch.float64 if layout.count and layout.lengths.max() > self.LONG else x.dtype
             return result.to(wide).index_add(0, sequence, x.to(wide)).to(x.dtype)
         index = sequence.view(-1, *(1,) * (x.dim() - 1)).expand_as(x)
-        return result.scatter_reduce(0, index, x, {"max": "amax", "min": "amin"}.get(reduction, reduction))
+        return result.scatter_reduce(0, index, x, _TORCH_NAMES.get(reduction, reduction))
 
     def back(self, y: Tensor) -> Tensor:
         return y if self.layout.sequences == 1 else y.index_select(0, self.layout.table("sequence", y.device))

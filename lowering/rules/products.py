@@ -42,7 +42,8 @@ def _times(context: Context, node: Node) -> Value:
     m, n = left.type.size // k, right.type.size // k
     axis = context.axis(node)
 
-    a, x = context.values[left], context.values[right]
+    # Inside a loop the other operand follows from the state, and a step cannot read it entry by entry.
+    a, x = (context.dense(y) if node in context.loop_axes else context.values[y] for y in (left, right))
     if isinstance(a, Sparse) and a.axis == axis and not isinstance(x, Sparse):
         matrix = b.reshape(context.operand(node, 1), (n, k))
         if transposed or m == 1:
