@@ -10,6 +10,7 @@ from torch import Tensor
 from brainc.dsl.graph import Node
 from brainc.lowering.lower import needed_nodes
 from brainc.lowering.values import Value, in_order
+from brainc.training.pieces import counts_across_batch
 from brainc.training.selection import Selection
 
 VALUE_BYTES = 64 * 2**20  # what the largest value of a minibatch may take
@@ -40,9 +41,7 @@ def why_whole(selection: Selection) -> str | None:
                 return f"the gradient passes through `{node.name}`, which reduces over the batch"
     numbered = {node for node in selection.outputs.values() if node.op.name == "PackedIndex"}
     for node in selection.nodes:
-        gathers = node.op.name == "GatherPacked" and node.inputs[1].type.axis is not None
-        index = 0 if gathers else 1 if node.op.name == "ScatterPacked" else None
-        if any((x.op.name == "PackedIndex") != (i == index) for i, x in enumerate(node.inputs)):
+        if counts_across_batch(node):
             numbered.add(node)
         if _over_batch(node) and node.attrs["reduction"] in ("argmin", "argmax", "whole"):
             numbered.add(node)

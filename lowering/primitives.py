@@ -98,7 +98,7 @@ class Agree(Op):
     """(rows, other rows) -> rows, once the host has seen that the two axes have equal lengths."""
 
     complaint: Diagnostic
-    or_single: bool = False  # the other axis may instead have one row in every sequence
+    or_single: bool = False  # the other axis may instead have one row in every sequence that is not empty
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from brainc.lowering.cut import Cut, part_name, seed_name
 from brainc.lowering.lower import Lowering
 from brainc.runtime.backends import Backend, PlanFunction
 from brainc.runtime.executor import Tensors
 from brainc.runtime.layout import Layouts
-from brainc.runtime.torch_backend import TorchProgram
+from brainc.runtime.torch_backend import TorchProgram, refuse_second_derivatives
 
 
 class Differentiable:
@@ -109,8 +108,8 @@ class _Apply(torch.autograd.Function):
         return tuple(outputs.values())
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        refuse_second_derivatives()
         pair: _Pair = ctx.pair
         given = {name: dy for name, dy in zip(pair.outputs, gradients, strict=True) if dy is not None}
         seeded = tuple(name for name in pair.cut.differentiable if name in given)

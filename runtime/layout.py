@@ -160,7 +160,8 @@ class Layouts(dict[Axis, Layout]):
     def check(self, agreement: Value) -> None:
         assert isinstance(agreement.op, p.Agree)
         ours, theirs = (self[rows.axis] for rows in agreement.inputs if rows.axis)
-        if not (agreement.op.or_single and (theirs.lengths == 1).all()):
+        single = agreement.op.or_single and ((theirs.lengths == 1) | (theirs.lengths + ours.lengths == 0)).all()
+        if not single:
             self.require_equal(ours, theirs, agreement.op.complaint)
 
     def require_equal(self, first: Layout, second: Layout, complaint: Diagnostic) -> None:

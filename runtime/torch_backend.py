@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
+from brainc.dsl.diagnostics import error
 from brainc.lowering import primitives as p
 from brainc.lowering.cut import is_lookup
 from brainc.lowering.gradients import loop_gradients, operand_gradients
@@ -145,6 +145,12 @@ class TorchProgram:
         return TorchProgram(simplify(substitute(graph, leaves)), self.device)
 
 
+def refuse_second_derivatives() -> None:
+    """Torch's own `once_differentiable` lets a gradient penalty through, with its term silently missing."""
+    if torch.is_grad_enabled():
+        raise error("this network gives first derivatives only", help="differentiate it without `create_graph=True`")
+
+
 class _Stated(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, program: TorchProgram, value: Value, layouts: Layouts, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -155,8 +161,8 @@ class _Stated(torch.autograd.Function):
         return tuple(ys)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, *dys: Tensor | None) -> tuple[Tensor | None, ...]:
+        refuse_second_derivatives()
         if all(dy is None for dy in dys):
             return (None,) * len(ctx.needs_input_grad)
         gradients = ctx.program.backward(ctx.value, dys, ctx.saved_tensors, ctx.needs_input_grad[3:], ctx.layouts)

@@ -24,12 +24,21 @@ _WHOLE_SEQUENCES = ("FutureValue", "SequenceFirst", "SequenceLast", "TimeSlice",
 _COMPARISONS = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
 
 
+def counts_across_batch(node: Node) -> bool:
+    """Whether it takes positions in the packed buffer that `PackedIndex` did not make, or computes with those."""
+    gathers = node.op.name == "GatherPacked" and node.inputs[1].type.axis is not None
+    index = 0 if gathers else 1 if node.op.name == "ScatterPacked" else None
+    return any((x.op.name == "PackedIndex") != (i == index) for i, x in enumerate(node.inputs))
+
+
 def _needs_whole_sequences(node: Node, outputs: Mapping[str, Node]) -> bool:
     name = node.op.name
     if name == "Where":  # fractions would add up across pieces, and its results count from a piece's start
         return node.inputs[0].op.name not in _COMPARISONS or node in outputs.values()
     if name == "PackedIndex":
-        return node.inputs[1].op.name != "Where"
+        return node.inputs[1].op.name != "Where" or node in outputs.values()
+    if counts_across_batch(node):
+        return True
     if name == "PastValue" and node.type.axis == PER_SEQUENCE:
         return True
     counts_steps = any(x.op.name == "Where" for x in node.inputs)

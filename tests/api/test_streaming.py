@@ -66,6 +66,7 @@ def test_gradients_stop_at_the_cut(backend):
         "BS.Sequences.Last (x)",
         "ReduceSum (x, axis='sequence')",
         "Slice (1, 0, x, axis=-1)",
+        "GatherPacked (0 .* Slice (0, 1, x), x)",
         "BS.Sequences.Gather (Slice (0, 1, x), x)",
     ],
 )

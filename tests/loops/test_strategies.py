@@ -130,6 +130,9 @@ def test_empty_short_and_long_sequences(lengths, strategy):
 def test_a_scan_stays_finite_where_the_recurrence_does(backend):
     grow = module("x = Input {1}; y = 1000 .* PastValue (1, y, defaultHiddenActivation=0) + x", backend)
     assert as_lists(grow(x=packed([0] * 40 + [1, 1]))["y"]) == [[0] * 40 + [1, 1001]]
+    forget = module("x = Input {1}; a = Input {1}; y = a .* PastValue (1, y, defaultHiddenActivation=0) + x", backend)
+    found = forget(x=packed([0] * 64 + [1] * 64), a=packed([10] * 64 + [0] + [0.5] * 63))["y"]
+    assert as_lists(found)[0] == pytest.approx([0] * 64 + [2 - 0.5**i for i in range(64)])
     latch = module("x = Input {1}; y = BS.Boolean.If (x == 0, PastValue (1, y), x)", backend)
     assert as_lists(latch(x=packed([float("inf"), 0, 2, 0]))["y"]) == [[float("inf")] * 2 + [2, 2]]
 

@@ -103,6 +103,22 @@ def test_guards(expression, x, y, dx, backend):
     assert as_lists(given.values.grad)[0] == pytest.approx(dx, rel=1e-3)
 
 
+@pytest.mark.parametrize("expression", ["Log (x .* x + 1)", "Tanh (x + PastValue (3, y))"])
+def test_a_second_derivative_is_refused_where_it_would_be_wrong(expression, backend):
+    net = module(f"x = Input {{3}}; y = {expression}", backend)
+    x = random_inputs(net, [3])["x"]
+    with pytest.raises(brainc.Error, match="first derivatives only"):
+        torch.autograd.grad(net(x=x)["y"].values.sum(), x.values, create_graph=True)
+
+
+def test_one_sample_a_sequence_broadcasts_beside_empty_sequences(backend):
+    net = module("x = Input {1}; y = ReconcileDynamicAxis (Slice (-1, 0, x, axis=-1), x)", backend)
+    x = packed([1, 2], [], [3])
+    y = net(x=x._replace(values=x.values.requires_grad_()))["y"]
+    y.values.sum().backward()
+    assert (as_lists(y), as_lists(x.values.grad)) == ([[2, 2], [], [3]], [0, 2, 1])
+
+
 def test_frozen_parameters_and_stopped_gradients_cost_no_launch():
     text = "x = Input {8}; W = ParameterTensor {(8:8), learningRateMultiplier=%d}; y = Tanh (W * %s)"
     counts = [
