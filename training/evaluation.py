@@ -8,15 +8,13 @@ from contextlib import closing
 
 from brainc.dsl.diagnostics import error
 from brainc.dsl.graph import Network, Node
-from brainc.formats.models import read_model
 from brainc.lowering.lower import needed_nodes
 from brainc.training.feeding import no_value
-from brainc.training.job import Job
+from brainc.training.job import Job, untrained
 from brainc.training.log import Score, Scores, show_score
 from brainc.training.measuring import Measurer, Tally
 from brainc.training.model import Adder, Model, lacks_value
 from brainc.training.readers import Reader
-from brainc.training.selection import is_learnable
 
 MINIBATCH_SIZE = 40960
 TRACING = dict.fromkeys(
@@ -89,10 +87,8 @@ def _test(job: Job, network: Network) -> Scores:
 
 def test(job: Job) -> None:
     network = job.network()
-    learnable = list(filter(is_learnable, network.nodes))
-    if learnable and not any("values" in node.attrs for node in learnable):
-        help = "as in CNTK, a network that the command can see outranks `modelPath`; move it into the training command"
-        job.log.warn(f"{job.block.title} tests a network that has not been trained", job.block.span, help=help)
+    for warning in untrained(job.block, network, "tests"):
+        job.log.report(warning)
     _test(job, network)
 
 
@@ -113,7 +109,7 @@ def cross_validate(job: Job) -> None:
                 continue
             name = path  # the last epoch's model has no number
         job.log.line(f"Model {name} --> ")
-        results[name] = _test(job, read_model(name))
+        results[name] = _test(job, job.model(name))
     if not results:
         raise error(f"there is no model `{path}` of the epochs in `crossValidationInterval`", block.span)
     job.log.line("Best models:")

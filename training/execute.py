@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -19,12 +20,12 @@ from brainc.dsl.diagnostics import Error, error
 from brainc.dsl.graph import Network
 from brainc.dsl.reader import read_config
 from brainc.formats.atomic import write_atomically, writing
-from brainc.formats.models import is_model, load_network
+from brainc.formats.models import is_model
 from brainc.runtime.backends import Backend, default_device
 from brainc.training import inspection
 from brainc.training.estimation import bnstat
 from brainc.training.evaluation import cross_validate, test
-from brainc.training.job import Job
+from brainc.training.job import Job, load_for
 from brainc.training.log import Log
 from brainc.training.train import train
 from brainc.training.workers import Workers
@@ -67,7 +68,7 @@ def execute(path: Path | None, arguments: Sequence[str], backend: str) -> None:
                 torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", workers.rank)) % torch.cuda.device_count())
             stack.enter_context(workers.joined())
             for name in names:
-                config = read_config(path, arguments, load_network)  # no network of an older model is kept
+                config = read_config(path, arguments, partial(load_for, top, log))  # keeps no older model
                 with config.reading():
                     _run(config, config.command(name), backend, workers, log)
             with config.reading():

@@ -7,15 +7,37 @@ from dataclasses import dataclass
 
 from brainc.dsl.config.blocks import Block
 from brainc.dsl.config.config import Command, Config
+from brainc.dsl.diagnostics import Diagnostic, Span
 from brainc.dsl.graph import Network, Node
 from brainc.formats.data import Stream
+from brainc.formats.models import load_network
 from brainc.lowering.context import shape_of
 from brainc.lowering.values import PRECISIONS, DType
 from brainc.runtime.backends import Backend
 from brainc.training.feeding import host_type
 from brainc.training.log import Log
 from brainc.training.readers import Reader, open_reader
+from brainc.training.selection import is_learnable
 from brainc.training.workers import Workers
+
+
+def load_for(top: Block, log: Log, path: str) -> Network:
+    """A saved model, for a config that may compute in less than its precision without having said so."""
+    network = load_network(path)
+    if network.precision == "double" and not top.find("precision"):
+        message = f"{path} is in double precision, and a config without the key `precision` rounds it to float"
+        log.warn(message, Span(path), help="set `precision` to `double`, or to `float` if that is meant")
+    return network
+
+
+def untrained(block: Block, network: Network, verb: str) -> list[Diagnostic]:
+    """A warning, if all the learnable parameters still have their initial values."""
+    learnable = list(filter(is_learnable, network.nodes))
+    if not learnable or any("values" in node.attrs for node in learnable):
+        return []
+    message = f"{block.title} {verb} a network that has not been trained"
+    help = "as in CNTK, a network that the command can see outranks `modelPath`; move it into the training command"
+    return [Diagnostic(message, block.span, help=help, severity="warning")]
 
 
 @dataclass(frozen=True)
@@ -39,6 +61,9 @@ class Job:
         for warning in network.warnings:
             self.log.report(self.config.explain(warning))
         return network
+
+    def model(self, path: str) -> Network:
+        return load_for(self.config.top, self.log, path)
 
     def reader(self, key: str, network: Network, inputs: Sequence[Node], *, randomize: bool) -> Reader:
         streams = [

@@ -6,11 +6,14 @@ import math
 import os
 import time
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 from brainc.dsl.config.blocks import Block
-from brainc.dsl.diagnostics import error
+from brainc.dsl.diagnostics import Error, error
+from brainc.dsl.graph import Network
 from brainc.dsl.types import show_shape
+from brainc.formats.atomic import destination
 from brainc.formats.models import read_model, write_model
 from brainc.lowering.lower import PARAMETER
 from brainc.training.adjusting import Adjuster
@@ -41,10 +44,24 @@ def train(job: Job) -> None:
     if len(set(job.workers.gather(epoch))) > 1:
         raise error(f"the workers see different checkpoints of {path}", help="put it in a folder that they all share")
     if epoch == schedule.epochs:
+        _saved(job, path)  # a damaged file, or one of another kind, is no finished training
         job.log.line("No further training is necessary.")
         return
+    if not os.path.basename(path):
+        raise error(f"`modelPath` is the folder {path}", block.span, help=f"add a file's name, as in {path}model")
+    if job.workers.writes:
+        destination(path)  # or the refusal would come after the last epoch
     _check_keys(job, sgd, schedule)
     _Training(job, sgd, schedule, files, epoch).run()
+
+
+def _saved(job: Job, path: str) -> Network:
+    """The model that `makeMode` has found."""
+    try:
+        return job.model(path)
+    except Error as fault:
+        note = "`makeMode` goes on from this file; without it, from the epoch before; `makeMode=false` starts again"
+        raise Error(*(replace(d, notes=(*d.notes, note)) for d in fault.diagnostics)) from None
 
 
 def _check_keys(job: Job, sgd: Block, schedule: Schedule) -> None:
@@ -78,7 +95,7 @@ class _Training:
         self._adjuster = Adjuster(sgd, schedule.rated_epochs)
         if epoch is not None:
             job.log.line(f"Starting from checkpoint. Loading network from '{files.model(epoch)}'.")
-        self._network = job.network() if epoch is None else read_model(files.model(epoch))
+        self._network = job.network() if epoch is None else _saved(job, files.model(epoch))
         self._trainer = trainer = Trainer(job, sgd, schedule, self._network)
         self._validation = None
         if job.block.get("cvReader"):

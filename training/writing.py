@@ -25,6 +25,7 @@ from brainc.runtime.backends import Backend, Function, default_device
 from brainc.training.evaluation import require_statistics
 from brainc.training.feeding import host_type
 from brainc.training.inspection import log, show, warn
+from brainc.training.job import untrained
 from brainc.training.model import Model
 from brainc.training.readers import START, Batch, open_reader
 from brainc.training.selection import Selection
@@ -46,6 +47,8 @@ def write(config: Config, command: Command, backend: str) -> None:
     block, report = command.block, partial(warn, config)
     _refuse_unbuilt(block)
     path, form, network = block.require("outputPath"), _format(block), config.network(command)
+    for warning in untrained(block, network, "runs") if os.path.isfile(block.get("modelPath", "")) else ():
+        report(warning)
     selection = Selection(network, _outputs(block, network, report), PRECISIONS[config.top.get("precision", "float")])
     texts = [NodeText(form, name, node.type.shape) for name, node in selection.outputs.items()]
     for text in texts:

@@ -121,3 +121,39 @@ def test_a_last_step_that_spoils_a_parameter_is_not_saved(tmp_path):
     network = "x = Input {1}; w = ParameterTensor {1, initValue=0}; c = SumElements (w .* x .* x); criterionNodes = (c)"
     log = run(tmp_path, network, {"x": [[1e200]]}, "maxEpochs = 1; learningRatesPerMB = 1", code=1)
     assert "the parameter `w` is no longer finite" in log and not (tmp_path / "out/model").exists()
+
+
+@pytest.mark.parametrize("name", ["model", "model.1"])
+def test_a_damaged_model_is_no_finished_epoch(name, tmp_path):
+    run(tmp_path, TAGGER, tagged(), SGD + "2")
+    whole = (tmp_path / "out" / name).read_bytes()
+    (tmp_path / "out/model").unlink()
+    for content in whole[:-9], b"":
+        (tmp_path / "out" / name).write_bytes(content)
+        log = run(tmp_path, TAGGER, tagged(), SGD + "2", code=1)
+        assert f"out/{name} is " in log and "`makeMode` goes on from this file" in log and "COMPLETED" not in log
+
+
+@pytest.mark.parametrize("name", ["there", "new/"])
+def test_a_folder_as_model_path_is_refused_before_training(name, tmp_path):
+    (tmp_path / "there").mkdir()
+    log = run(tmp_path, TAGGER, tagged(), SGD + "2", f"modelPath={tmp_path}/{name}", code=1)
+    assert "folder" in log and "Finished Epoch" not in log
+
+
+def test_a_model_in_double_is_not_rounded_in_silence(tmp_path):
+    run(tmp_path, TAGGER, tagged(), SGD + "2")
+    (tmp_path / "out/model").rename(tmp_path / "out/model.2")
+    config = tmp_path / "job.cntk"
+    config.write_text(config.read_text().replace("precision = double", "").replace(SGD + "2", SGD + "3"))
+    saved = f"modelPath={tmp_path}/out/model.2"
+    assert "rounds it to float" not in cli("exec", config, "command=test", saved, "precision=float").stderr
+    assert "rounds it to float" in cli("exec", config, "command=test", saved).stderr
+    assert "rounds it to float" in cli("exec", config).stderr
+
+
+def test_write_says_that_it_passes_over_the_trained_model(tmp_path):
+    top = f'write = {{ action = write; outputPath = "{tmp_path}/out/text"; outputNodeNames = z }}\n'
+    assert "not been trained" not in run(tmp_path, TAGGER, tagged(), SGD + "1", "command=train:write", top=top)
+    top += "BrainScriptNetworkBuilder = { x = Input {3}; z = ParameterTensor {(4:3)} * x; outputNodes = (z) }"
+    assert "runs a network that has not been trained" in run(tmp_path, TAGGER, tagged(), SGD, "command=write", top=top)
