@@ -23,7 +23,9 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
     """Creates the folders on the way to `path`, too."""
     path = os.fspath(path)
     with writing(path):
-        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+        if os.path.isfile(folder := os.path.dirname(path) or "."):
+            raise NotADirectoryError(errno.ENOTDIR, f"{folder} is a file, not a folder")
+        os.makedirs(folder, exist_ok=True)
     with replacing(path) as file:
         file.write(data)
 

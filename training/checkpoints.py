@@ -109,6 +109,15 @@ class Files:
         models = {epoch for epoch in self._numbered("") if epoch < self.epochs}
         return max(models.intersection(self._numbered(".ckp")) or models, default=None)
 
+    def is_finished(self) -> bool:
+        """A checkpoint that is newer than the last model is of a later run, which was broken off."""
+        try:
+            written = os.stat(self.final).st_mtime_ns
+            later = [os.stat(f"{self.final}.{epoch}.ckp").st_mtime_ns > written for epoch in self._numbered(".ckp")]
+        except OSError:
+            return False
+        return os.path.isfile(self.final) and not any(later)
+
     def remove_checkpoints(self, keep: set[int]) -> None:
         for epoch in sorted(set(self._numbered(".ckp")) - keep, reverse=True):
             with suppress(OSError):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import islice
@@ -12,7 +13,7 @@ import numpy as np
 from brainc.dsl.diagnostics import error
 from brainc.dsl.graph import Node
 from brainc.formats.data import Minibatch
-from brainc.formats.models import write_model
+from brainc.formats.models import is_model, write_model
 from brainc.formats.sequences import take
 from brainc.lowering.context import shape_of
 from brainc.training.evaluation import MINIBATCH_SIZE, require_statistics
@@ -76,6 +77,8 @@ def _estimate(job: Job, model: Model, node: Node, minibatches: Iterable[Minibatc
 def bnstat(job: Job) -> None:
     block, network = job.block, job.network()
     path = block.get("newModelPath") or block.require("modelPath") + ".PBN"
+    if os.path.isfile(path) and not is_model(path):
+        raise error(f"the new model would replace {path}, which is no model", block.span, help="change `newModelPath`")
     nodes = [node for node in network.nodes if node.op.name == "BatchNormalization"]
     if not nodes:
         raise error("the model has no batch normalisation to estimate statistics for", block.span)

@@ -40,7 +40,7 @@ def train(job: Job) -> None:
     files = Files(path, schedule.epochs)
     epoch = None
     if block.get("makeMode", True):
-        epoch = schedule.epochs if os.path.isfile(path) else files.newest()
+        epoch = schedule.epochs if files.is_finished() else files.newest()
     if len(set(job.workers.gather(epoch))) > 1:
         raise error(f"the workers see different checkpoints of {path}", help="put it in a folder that they all share")
     if epoch == schedule.epochs:

@@ -141,6 +141,13 @@ def test_a_folder_as_model_path_is_refused_before_training(name, tmp_path):
     assert "folder" in log and "Finished Epoch" not in log
 
 
+def test_an_earlier_runs_model_does_not_pass_for_the_end_of_a_broken_one(tmp_path):
+    run(tmp_path, TAGGER, tagged(), SGD + "2; keepCheckPointFiles = true")
+    assert "No further training" in cli("exec", tmp_path / "job.cntk").stderr
+    os.utime(tmp_path / "out/model", (0, 0))
+    assert "Finished Epoch[ 2 of 2]" in cli("exec", tmp_path / "job.cntk").stderr
+
+
 def test_a_model_in_double_is_not_rounded_in_silence(tmp_path):
     run(tmp_path, TAGGER, tagged(), SGD + "2")
     (tmp_path / "out/model").rename(tmp_path / "out/model.2")

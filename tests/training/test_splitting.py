@@ -158,3 +158,5 @@ def test_bnstat_freezes_each_node_before_it_estimates_the_next(backend, tmp_path
     assert_same(after, before | expected)
     nodes = [node for node in read_model(tmp_path / "new").nodes if node.op.name == "BatchNormalization"]
     assert [node.attrs["normalizationTimeConstant"] for node in nodes] == [np.inf] * 2
+    config = tmp_path / "job.cntk"
+    assert "which is no model" in cli("exec", config, "command=stat", f"to={config}", code=1).stderr
