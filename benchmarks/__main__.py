@@ -21,7 +21,7 @@ from benchmarks.cold import cold_compile
 from benchmarks.overhead import python_cost
 from benchmarks.report import Record, Results
 from benchmarks.static import describe
-from benchmarks.timed import forms_of
+from benchmarks.timed import forms_of, measure_in_turns
 from benchmarks.worker import Job, Worker, build_ahead
 from benchmarks.workload import Workload
 from brainc import Error
@@ -77,9 +77,8 @@ class _Run:
 
     def loops(self) -> Iterator[Record]:
         chosen = [w for w in self._chosen if w.family == "recurrent" and not w.name.endswith("wide")]
-        forms = ["brainc, torch back end", "torch loop, packed data", "torch loop"]
-        jobs = {workload.name: replace(self._job(workload, forms), device="cpu") for workload in chosen}
-        return (record for record in self._timed(chosen, jobs) if record["form"] != "copy")
+        for workload in self._in_time(chosen):
+            yield from measure_in_turns(workload, ["brainc, torch back end", "torch loop, packed data", "torch loop"])
 
     def static(self) -> Iterator[Record]:
         for workload in self._in_time(self._chosen):

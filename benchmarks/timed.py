@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -57,6 +58,31 @@ def measure(
             yield record
     if budget is not None:
         yield from _copies(workload, data, given, budget)
+
+
+def measure_in_turns(workload: Workload, names: Sequence[str], budget: float = 1) -> Iterator[dict[str, Any]]:
+    """Each form's best CPU time on one core. They take turns, so that a slow spell of the host hits them alike."""
+    data = Data(workload.lengths, torch.device("cpu"))
+    given = workload.tensors(data)
+    dy, expected = _reference(workload, data, given)
+    forms = {name: forms_of(workload)[name](data, given) for name in names}
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        for which in PASSES:
+            steps = {name: _step(form, dy if which != "forward" else None) for name, form in forms.items()}
+            errors = {name: _check(forms[name], step(), given, expected) for name, step in steps.items()}
+            times: dict[str, list[float]] = {name: [] for name in names}
+            while len(times[names[0]]) < (6 if which == "forward" else 2) or sum(map(sum, times.values())) < budget:
+                for name, step in steps.items():
+                    start = time.process_time()
+                    step()
+                    times[name].append(time.process_time() - start)
+            for name in names:
+                record = {"workload": workload.name, "family": workload.family, "form": name, "pass": which}
+                yield record | {"error": errors[name], "seconds": min(times[name])}
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _reference(workload: Workload, data: Data, given: Tensors) -> tuple[Tensor, dict[str, Tensor]]:
