@@ -16,7 +16,6 @@ from brainc.lowering.tiles import column, power_of_two
 from brainc.lowering.values import PER_SEQUENCE, Axis, Value
 
 PROGRAM_FIELDS = ("first_seq", "end_seq", "first_row", "end_row", "part", "parts")  # a row of the programs table
-MOST_EMITTED = 2**40  # `Where` stops counting here, far past what the host accepts
 
 
 def assemble(name: str, lanes: Lanes, writes: Sequence[Value], blocks: tuple[str, ...], geometry: Geometry) -> Kernel:
@@ -220,7 +219,7 @@ class Emitter:
             terms = source.assign("terms", f"tl.where({live}, {weight}.to(tl.float64), 0)")
             sums = source.assign("sums", f"tl.cumsum(tl.where({lane} == 0, {total} + {terms}, {terms}), 1)")
             due = source.assign("due", f"tl.ceil({sums} * tl.full([], {1 - value.op.epsilon!r}, tl.float64))")
-            due = source.assign("due", f"tl.where({due} > 0, tl.minimum({due}, {MOST_EMITTED}.0), 0).to(tl.int64)")
+            due = source.assign("due", f"tl.where({due} > 0, tl.minimum({due}, {p.COMPACT_CEILING}.0), 0).to(tl.int64)")
             source.line("# a negative weight takes back nothing that has been emitted")
             counts = source.assign("counts", f"larger(tl.associative_scan({due}, 1, larger), {emitted})")
             lanes.write("store", lanes.address(value, place)[0], row.extent, counts, [row])

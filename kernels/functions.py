@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-import struct
 from dataclasses import dataclass
 
+from brainc.lowering.build import as_float32
 from brainc.lowering.values import DType
 
 NOWHERE = 2**62  # the position that an argmax holds until it has seen a value
@@ -45,10 +45,6 @@ def triton_type(dtype: DType) -> str:
     return "tl.int1" if dtype is DType.BOOL else f"tl.{dtype}"
 
 
-def _as_float32(value: float) -> float:
-    return struct.unpack("<f", struct.pack("<f", value))[0]
-
-
 def number(value: float, dtype: DType) -> str:
     if not dtype.is_real:
         return str(int(value))
@@ -56,7 +52,7 @@ def number(value: float, dtype: DType) -> str:
         return f'float("{value}")'
     if dtype is DType.FLOAT:  # the shortest digits that give this float
         shorter = (float(f"{value:.{digits}g}") for digits in range(1, 10))
-        return repr(next((x for x in shorter if abs(x) < 3.4e38 and _as_float32(x) == value), value))
+        return repr(next((x for x in shorter if abs(x) < 3.4e38 and as_float32(x) == value), value))
     return repr(float(value))
 
 
@@ -66,7 +62,7 @@ def is_plain(value: float, dtype: DType) -> bool:
         return dtype is DType.INDEX and abs(value) < 2**31
     if value == 0 or not math.isfinite(value):
         return True
-    return 1.2e-38 < abs(value) < 3.4e38 and _as_float32(value) == value
+    return 1.2e-38 < abs(value) < 3.4e38 and as_float32(value) == value
 
 
 @dataclass(frozen=True)

@@ -19,10 +19,14 @@ COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 MOST_PIECES = 16  # of one concatenation, since each piece is an argument of the kernel
 
 
+def as_float32(value: float) -> float:
+    return struct.unpack("<f", struct.pack("<f", value))[0]
+
+
 def constant(value: float, dtype: DType, shape: Shape = ()) -> Value:
     if dtype is DType.FLOAT and math.isfinite(value):
         try:
-            value = struct.unpack("<f", struct.pack("<f", value))[0]
+            value = as_float32(value)
         except OverflowError:
             value = math.copysign(math.inf, value)
     return Value(p.Constant(float(value) if dtype.is_real else int(value)), (), Type(shape, dtype))

@@ -249,4 +249,5 @@ class Stated(Op):
     binding: bool = True
 
 
+COMPACT_CEILING = 2**40  # `Compact` stops counting here, far past what the host accepts
 LIBRARY_CALLS = (MatMul, Sort, Convolution)

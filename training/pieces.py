@@ -14,6 +14,7 @@ from brainc.dsl.types import PER_SEQUENCE
 from brainc.lowering import build as b
 from brainc.lowering import primitives as p
 from brainc.lowering.rules.delays import carried_types
+from brainc.lowering.rules.elementwise import COMPARISONS
 from brainc.lowering.values import DType, Origin, Value
 from brainc.runtime.backends import Backend, Function
 from brainc.runtime.frame import TORCH_TYPES
@@ -21,7 +22,6 @@ from brainc.runtime.layout import Layouts
 from brainc.training.selection import Selection
 
 _WHOLE_SEQUENCES = ("FutureValue", "SequenceFirst", "SequenceLast", "TimeSlice", "OptimizedRNNStack")
-_COMPARISONS = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
 
 
 def counts_across_batch(node: Node) -> bool:
@@ -34,7 +34,7 @@ def counts_across_batch(node: Node) -> bool:
 def _needs_whole_sequences(node: Node, outputs: Mapping[str, Node]) -> bool:
     name = node.op.name
     if name == "Where":  # fractions would add up across pieces, and its results count from a piece's start
-        return node.inputs[0].op.name not in _COMPARISONS or node in outputs.values()
+        return node.inputs[0].op.name not in COMPARISONS or node in outputs.values()
     if name == "PackedIndex":
         return node.inputs[1].op.name != "Where" or node in outputs.values()
     if counts_across_batch(node):

@@ -43,10 +43,10 @@ def _compare(function: str, x: Value, y: Value) -> Value:
 
 
 _PLAIN = ("Abs", "Acos", "Asin", "Asinh", "Atanh", "Cosh", "Exp", "Floor", "Sigmoid", "Sin", "Sinh", "Tanh")
-_COMPARISONS = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
+COMPARISONS = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
 OPERATIONS: dict[str, Callable[..., Value]] = {
     **{name: partial(b.apply, name.lower()) for name in _PLAIN},
-    **{name: partial(_compare, function) for name, function in zip(_COMPARISONS, b.COMPARISONS, strict=True)},
+    **{name: partial(_compare, function) for name, function in zip(COMPARISONS, b.COMPARISONS, strict=True)},
     "Cosine": partial(b.apply, "cos"),
     "RectifiedLinear": partial(b.apply, "relu"),
     "LogPlus": partial(b.apply, "logaddexp"),
