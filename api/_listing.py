@@ -9,7 +9,7 @@ from brainc.dsl.diagnostics import Diagnostic
 from brainc.dsl.findings import Entry, Findings
 from brainc.dsl.graph import Network, Node
 from brainc.dsl.render import printable
-from brainc.dsl.types import DEFAULT_AXIS, PER_SEQUENCE, Type, show_shape
+from brainc.dsl.types import show_type
 
 
 def table(rows: Sequence[Sequence[object]]) -> str:
@@ -23,12 +23,6 @@ def table(rows: Sequence[Sequence[object]]) -> str:
         ).rstrip()
         for row in cells
     )
-
-
-def show_type(type: Type) -> str:
-    where = {None: "", DEFAULT_AXIS: " per sample", PER_SEQUENCE: " per sequence"}
-    axis = where[type.axis] if type.axis is None or type.axis in where else f" per sample of {type.axis.name}"
-    return ("sparse " if type.sparse else "") + show_shape(type.shape) + axis
 
 
 def as_table(network: Network, untrained: int = 0) -> str:

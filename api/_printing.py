@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 import click
 import numpy as np
 
-from brainc._listing import show_type
 from brainc.dsl.render import printable
+from brainc.dsl.types import show_type
 from brainc.formats.data import Csr, Samples
 from brainc.formats.files import counted
 from brainc.formats.packing import count_rows

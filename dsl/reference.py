@@ -46,31 +46,42 @@ def page() -> str:
 
 def _section(definitions: dict[str, Place]) -> Iterator[str]:
     source = next(iter(definitions.values())).source.text
-    yield _comment(source)
-    for start, group in groupby(definitions.items(), key=lambda item: source.rfind("\n\n", 0, item[1].start)):
-        yield "\n".join(["```", *(_signature(name, text) for name, text in group), "```"])
-        if start >= 0 and (comment := _comment(source[start:].lstrip())):
+    yield first_comment(source)
+    for _, items in groupby(definitions.items(), key=lambda item: _group_start(item[1])):
+        group = dict(items)
+        yield "\n".join(["```", *(signature(name, text) for name, text in group.items()), "```"])
+        if comment := description(next(iter(group.values()))):
             yield comment
 
 
-def _comment(text: str) -> str:
+def description(text: Place) -> str:
+    """The comment above a definition, or above those that it stands with."""
+    start = _group_start(text)
+    return first_comment(text.source.text[start:].lstrip()) if start >= 0 else ""
+
+
+def _group_start(text: Place) -> int:
+    return text.source.text.rfind("\n\n", 0, text.start)
+
+
+def first_comment(text: str) -> str:
     """The comment lines at the start of a text, as a paragraph."""
     lines = re.match(r"(#.*\n)*", text)
     return "\n".join(line.lstrip("# ") for line in lines[0].splitlines()) if lines else ""
 
 
-def _signature(name: str, text: Place) -> str:
+def signature(name: str, text: Place) -> str:
     """A function's head; or the whole definition of a number or of another name."""
     (definition,) = parse(*text)
     written = text.source.text[text.start : text.end]
     head = re.match(r"\w+\s*([({].*?[)}])\s*=(?!=)", written, re.DOTALL)
     if head and isinstance(definition.value, syntax.Lambda):
-        signature = f"{name} {' '.join(head[1].split())}"
+        shown = f"{name} {' '.join(head[1].split())}"
     elif isinstance(definition.value, syntax.Name | syntax.Select | syntax.Literal):
-        signature = f"{name} = {written.partition('=')[2].split()[0]}"
+        shown = f"{name} = {written.partition('=')[2].split()[0]}"
     else:
-        signature = name
-    return textwrap.fill(signature, _WIDTH, subsequent_indent="    ", break_long_words=False)
+        shown = name
+    return textwrap.fill(shown, _WIDTH, subsequent_indent="    ", break_long_words=False)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import codecs
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from functools import cached_property
 from itertools import accumulate, islice
 from typing import NamedTuple
@@ -13,9 +14,14 @@ from brainc.dsl.diagnostics import Diagnostic, Label, Span, error
 
 _CALLS_SHOWN = 3
 
+# An editor's text of a file, or None to read the disk. It is asked with the path and the place that wants the file.
+unsaved: ContextVar[Callable[[str, Span | None], str | None]] = ContextVar("unsaved", default=lambda path, span: None)
+
 
 def read_text(path: str, max_bytes: int, span: Span | None = None) -> str:
     """A file's text in whichever encoding an editor saved it. `span` is the place that asked for the file."""
+    if (text := unsaved.get()(path, span)) is not None:
+        return text
     try:
         with open(path, "rb") as file:
             data = file.read(max_bytes + 1)

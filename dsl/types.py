@@ -34,3 +34,9 @@ class Type:
 
 def show_shape(shape: Shape) -> str:
     return "[" + " x ".join(map(str, shape)) + "]"
+
+
+def show_type(type: Type) -> str:
+    where = {None: "", DEFAULT_AXIS: " per sample", PER_SEQUENCE: " per sequence"}
+    axis = where[type.axis] if type.axis is None or type.axis in where else f" per sample of {type.axis.name}"
+    return ("sparse " if type.sparse else "") + show_shape(type.shape) + axis
