@@ -17,7 +17,7 @@ from brainc.lowering.groups import Form, Group
 from brainc.lowering.simplify import simplify
 from brainc.lowering.strategies import SCAN_REASON, Recurrence, Strategy, choose_strategies
 from brainc.lowering.tasks import Task
-from brainc.lowering.values import Graph, Value, depending_on, in_order, rewrite
+from brainc.lowering.values import Graph, Origin, Value, depending_on, in_order, rewrite
 
 
 @dataclass(eq=False)
@@ -47,11 +47,14 @@ class Step:
         return self.group.form is Form.LIBRARY
 
     @property
+    def origins(self) -> list[Origin]:
+        values = [v for step in self.recurrence.plan.steps for v in step.values] if self.recurrence else self.values
+        return [v.origin for v in values if v.origin and not isinstance(v.op, p.Constant)]
+
+    @property
     def nodes(self) -> list[str]:
         """The user's nodes that it computes, in whole or in part."""
-        values = [v for step in self.recurrence.plan.steps for v in step.values] if self.recurrence else self.values
-        origins = [v.origin for v in values if v.origin and not isinstance(v.op, p.Constant)]
-        return list(dict.fromkeys(f"grad.{o.node}" if o.gradient else o.node for o in origins))
+        return list(dict.fromkeys(f"grad.{o.node}" if o.gradient else o.node for o in self.origins))
 
 
 @dataclass(frozen=True)
