@@ -19,9 +19,10 @@ from brainc._splitting import samples_for
 from brainc.dsl.diagnostics import error
 from brainc.dsl.graph import Node
 from brainc.formats.data import Csr, Minibatch, Samples
-from brainc.kernels.build import SHARED_MEMORY, Binary, require_triton
+from brainc.kernels.build import require_triton
 from brainc.kernels.emit import emit_plan
 from brainc.kernels.kernel import Kernel
+from brainc.kernels.targets import SHARED_MEMORY, Binary
 from brainc.lowering.context import shape_of
 from brainc.lowering.primitives import Compact
 from brainc.lowering.values import in_order

@@ -85,8 +85,8 @@ def check(net: tuple[str, ...], as_json: bool) -> None:
 )
 @click.option(
     "--target",
-    type=click.Choice(["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]),
-    help="Also build PTX and a cubin of each kernel for this GPU, which need not be present.",
+    type=click.Choice(["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120", "gfx942"]),
+    help="Also build the assembly and machine code of each kernel for this GPU, which need not be present.",
 )
 def compile_(
     net: tuple[str, ...],

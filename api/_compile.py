@@ -15,10 +15,11 @@ from brainc._listing import table
 from brainc.dsl.findings import Findings
 from brainc.dsl.graph import Network, Node
 from brainc.formats.atomic import write_atomically
-from brainc.kernels.build import Binary, compile_for, function_of, require_triton
+from brainc.kernels.build import compile_for, function_of, require_triton
 from brainc.kernels.emit import emit_plan
 from brainc.kernels.kernel import Kernel, module_source
 from brainc.kernels.shapes import gpu_shape
+from brainc.kernels.targets import Binary
 from brainc.lowering.costs import show_peak, traffic
 from brainc.lowering.lower import gradients_of_sum
 from brainc.lowering.plan import Plan, Step, schedule
@@ -105,7 +106,7 @@ def write_compiled(selection: Selection, folder: Path, target: str | None) -> st
     steps = [_describe(step, kernels.get(i), binaries.get(i)) for i, step in enumerate(plan.steps)]
     files = {"kernels.py": module_source(kernels.values()).encode()}
     for i, binary in binaries.items():
-        files |= {f"{kernels[i].name}.ptx": binary.ptx.encode(), f"{kernels[i].name}.cubin": binary.cubin}
+        files |= {f"{kernels[i].name}.{suffix}": data for suffix, data in binary.files.items()}
     record = {"precision": selection.precision, "target": target, "peak_bytes": show_peak(plan), "steps": steps}
     files["plan.json"] = json.dumps(record, indent=1).encode() + b"\n"
     for name, data in files.items():

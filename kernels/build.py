@@ -1,4 +1,4 @@
-"""From a kernel's text to a Triton function, and on to a cubin, which needs no GPU.
+"""From a kernel's text to a Triton function, and on to machine code, which needs no GPU.
 
 Triton keeps what it compiles on disk, under a hash of the text and the options, and renames each file into place.
 It does not flush them, so a machine that loses power can leave an entry cut short. Such an entry is built again.
@@ -8,26 +8,19 @@ from __future__ import annotations
 
 import hashlib
 import linecache
-import re
 import struct
-import subprocess
-import tempfile
 import threading
 import types
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import lru_cache
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 from brainc.dsl.diagnostics import error
 from brainc.kernels.kernel import Kernel, dtype_of
 from brainc.kernels.shapes import Shape
+from brainc.kernels.targets import SHARED_MEMORY, Binary, binary_of, triton_target
 from brainc.lowering.groups import Form
-
-# The most shared memory that one program may use, in bytes.
-SHARED_MEMORY = {"sm_80": 166912, "sm_86": 101376, "sm_89": 101376, "sm_90": 232448, "sm_100": 232448, "sm_120": 101376}
 
 REGISTERS = 65536  # of one processor
 _rebuilding = threading.Lock()
@@ -46,14 +39,19 @@ def require_triton() -> None:
         )
 
 
-def options(kernel: Kernel, shape: Shape, *, all_registers: bool = False) -> dict[str, Any]:
+def options(kernel: Kernel, shape: Shape, gpu: Any, *, all_registers: bool = False) -> dict[str, Any]:
     """Unless given `all_registers`, ptxas may spill a little to fit more programs on a processor."""
     # Contraction to FMA depends on a product's other uses. A value recomputed in a backward kernel could then
     # differ from its forward self in the last bit, and the gradient of a maximum would find no equal element.
     chosen = {"num_warps": shape.warps, "num_stages": 1, "enable_fp_fusion": False}
-    if all_registers or kernel.geometry.form is Form.LOOP:  # a loop has few programs to fit
+    if _may_spill(chosen, gpu) and (all_registers or kernel.geometry.form is Form.LOOP):  # a loop has few programs
         chosen["maxnreg"] = min(REGISTERS // (32 * shape.warps), 255)
     return chosen
+
+
+def _may_spill(chosen: dict[str, Any], gpu: Any) -> bool:
+    """Whether registers may have been held back. AMD's compiler has no option for that."""
+    return gpu.backend == "cuda" and "maxnreg" not in chosen
 
 
 @lru_cache(maxsize=4096)
@@ -75,16 +73,23 @@ def placeholders(kernel: Kernel) -> list[Any]:
     import triton.language as tl
     from triton.runtime.jit import MockTensor
 
-    return [MockTensor(getattr(tl, dtype_of(argument))) for argument in kernel.arguments]
+    class AnySize(MockTensor):
+        @staticmethod
+        def ptr_range() -> int:  # for a buffer below 2 GiB, AMD's back end would use 32-bit offsets
+            return 2**63 - 1
+
+    return [AnySize(getattr(tl, dtype_of(argument))) for argument in kernel.arguments]
 
 
 def _is_whole(compiled: Any) -> bool:
-    """A cubin is an ELF file, which ends with its tables of segments and sections."""
-    cubin, ptx = compiled.asm["cubin"], compiled.asm.get("ptx", "}")
-    if len(cubin) < 64 or not cubin.startswith(b"\x7fELF") or not ptx.rstrip().endswith("}"):
+    """Machine code is an ELF file, which ends with its tables of segments and sections."""
+    asm = compiled.asm
+    code = asm["hsaco" if "hsaco" in asm else "cubin"]
+    has_end = ".end_amdgpu_metadata" in asm["amdgcn"] if "hsaco" in asm else asm.get("ptx", "}").rstrip().endswith("}")
+    if len(code) < 64 or not code.startswith(b"\x7fELF") or not has_end:
         return False
-    segments, sections, segment_size, n_segments, section_size, n_sections = struct.unpack_from("<QQ6x4H", cubin, 32)
-    return len(cubin) >= max(segments + n_segments * segment_size, sections + n_sections * section_size)
+    segments, sections, segment_size, n_segments, section_size, n_sections = struct.unpack_from("<QQ6x4H", code, 32)
+    return len(code) >= max(segments + n_segments * segment_size, sections + n_sections * section_size)
 
 
 def _cached(function: Any, build: Callable[[], Any]) -> Any:
@@ -112,26 +117,14 @@ def _cached(function: Any, build: Callable[[], Any]) -> Any:
 
 def load(kernel: Kernel, shape: Shape, *, all_registers: bool = False) -> Any:
     """Triton's compiled kernel for the current GPU. It is loaded here, which must not be left to a stream capture."""
+    from triton.runtime import driver
+
     function, arguments = function_of(kernel), (*placeholders(kernel), *shape.blocks(kernel).values())
-    chosen = options(kernel, shape, all_registers=all_registers)
+    gpu = driver.active.get_current_target()
+    chosen = options(kernel, shape, gpu, all_registers=all_registers)
     compiled = _cached(function, lambda: function.run(*arguments, grid=(1,), warmup=True, **chosen))
     compiled[1, 1, 1]
-    return load(kernel, shape, all_registers=True) if compiled.n_spills and "maxnreg" not in chosen else compiled
-
-
-@dataclass(frozen=True)
-class Binary:
-    ptx: str
-    cubin: bytes
-    registers: int
-    spill_bytes: int  # of stack, per thread
-    shared_bytes: int
-
-    @property
-    def widest_load(self) -> int:
-        """In bits."""
-        loads = re.findall(r"ld\.global[\w.:]*?(?:\.v(\d))?\.[bfsu](\d+)\s", self.ptx)
-        return max((int(lanes or 1) * int(bits) for lanes, bits in loads), default=0)
+    return load(kernel, shape, all_registers=True) if compiled.n_spills and _may_spill(chosen, gpu) else compiled
 
 
 def _in_turn(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -145,12 +138,12 @@ def _in_turn(function: Callable[..., Any]) -> Callable[..., Any]:
 def compile_for(kernel: Kernel, shape: Shape, target: str, *, all_registers: bool = False) -> Binary:
     """Specialises the kernel with Triton's own binder, exactly as a launch would."""
     import triton
-    from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource, make_backend
     from triton.runtime.jit import create_function_from_signature
 
-    function, gpu = function_of(kernel), GPUTarget("cuda", int(target.removeprefix("sm_")), 32)
-    backend, keywords = make_backend(gpu), shape.blocks(kernel) | options(kernel, shape, all_registers=all_registers)
+    function, gpu = function_of(kernel), triton_target(target)
+    chosen = options(kernel, shape, gpu, all_registers=all_registers)
+    backend, keywords = make_backend(gpu), shape.blocks(kernel) | chosen
     bind = create_function_from_signature(function.signature, function.params, backend)
     parsed, *specialisation = function._pack_args(backend, keywords, *bind(*placeholders(kernel), **keywords))
     source = ASTSource(function, *specialisation)
@@ -161,14 +154,9 @@ def compile_for(kernel: Kernel, shape: Shape, target: str, *, all_registers: boo
             f"kernel {kernel.name} needs {compiled.metadata.shared} bytes of shared memory, "
             f"and {target} has {SHARED_MEMORY[target]}"
         )
-    with tempfile.TemporaryDirectory() as folder:
-        (cubin := Path(folder, "kernel.cubin")).write_bytes(compiled.asm["cubin"])
-        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", str(cubin)]
-        usage = dict(
-            re.findall(r"(\w+):(\d+)", subprocess.run(command, capture_output=True, text=True, check=True).stdout)
-        )
-    if int(usage["STACK"]) and "maxnreg" not in keywords:
-        return compile_for(kernel, shape, target, all_registers=True)
-    return Binary(
-        compiled.asm["ptx"], compiled.asm["cubin"], int(usage["REG"]), int(usage["STACK"]), compiled.metadata.shared
+    binary = binary_of(compiled)
+    return (
+        compile_for(kernel, shape, target, all_registers=True)
+        if binary.spill_bytes and _may_spill(chosen, gpu)
+        else binary
     )

@@ -1,0 +1,94 @@
+"""The GPUs that kernels can be compiled for in their absence, and what each maker's binaries tell of a kernel."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+import tempfile
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+# The most shared memory that one program may use, in bytes.
+SHARED_MEMORY = {
+    "sm_80": 166912,
+    "sm_86": 101376,
+    "sm_89": 101376,
+    "sm_90": 232448,
+    "sm_100": 232448,
+    "sm_120": 101376,
+    "gfx942": 65536,
+}
+
+
+def triton_target(target: str) -> Any:
+    from triton.backends.compiler import GPUTarget
+
+    is_amd = target.startswith("gfx")
+    return GPUTarget("hip", target, 64) if is_amd else GPUTarget("cuda", int(target.removeprefix("sm_")), 32)
+
+
+@dataclass(frozen=True)
+class Binary(ABC):
+    registers: int  # per thread
+    spill_bytes: int  # of stack, per thread
+    shared_bytes: int
+
+    @property
+    @abstractmethod
+    def files(self) -> dict[str, bytes]:
+        """The assembly and the machine code, by suffix."""
+
+    @property
+    @abstractmethod
+    def widest_load(self) -> int:
+        """In bits."""
+
+
+@dataclass(frozen=True)
+class NvidiaBinary(Binary):
+    ptx: str
+    cubin: bytes
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        return {"ptx": self.ptx.encode(), "cubin": self.cubin}
+
+    @property
+    def widest_load(self) -> int:
+        loads = re.findall(r"ld\.global[\w.:]*?(?:\.v(\d))?\.[bfsu](\d+)\s", self.ptx)
+        return max((int(lanes or 1) * int(bits) for lanes, bits in loads), default=0)
+
+
+@dataclass(frozen=True)
+class AmdBinary(Binary):
+    amdgcn: str
+    hsaco: bytes
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        return {"amdgcn": self.amdgcn.encode(), "hsaco": self.hsaco}
+
+    @property
+    def widest_load(self) -> int:
+        loads = re.findall(r"^\s*(?:global|buffer|flat)_load_[us]?(byte|short|dword)(?:x(\d))?", self.amdgcn, re.M)
+        return max(({"byte": 8, "short": 16, "dword": 32}[unit] * int(n or 1) for unit, n in loads), default=0)
+
+
+def binary_of(compiled: Any) -> Binary:
+    """From what `triton.compile` gives."""
+    from triton import knobs
+
+    asm, shared = compiled.asm, compiled.metadata.shared
+    if "hsaco" in asm:
+        usage = dict(re.findall(r"^\s+\.(\w+):\s+(\d+)$", asm["amdgcn"], re.M))
+        return AmdBinary(
+            int(usage["vgpr_count"]), int(usage["private_segment_fixed_size"]), shared, asm["amdgcn"], asm["hsaco"]
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        (cubin := Path(folder, "kernel.cubin")).write_bytes(asm["cubin"])
+        command = [knobs.nvidia.cuobjdump.path, "-res-usage", str(cubin)]
+        report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    usage = dict(re.findall(r"(\w+):(\d+)", report))
+    return NvidiaBinary(int(usage["REG"]), int(usage["STACK"]), shared, asm["ptx"], asm["cubin"])
