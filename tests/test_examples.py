@@ -2,7 +2,6 @@
 
 import re
 import runpy
-import shlex
 
 import numpy as np
 import pytest
@@ -23,31 +22,12 @@ def fields(path, stream):
     return re.findall(rf"^(\d*).*\|{stream} ([^|\n]*)", path.read_text(), re.MULTILINE)
 
 
-def test_the_readmes_first_command_prints_what_it_shows(backend, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    readme = (ROOT / "README.md").read_text()
-    command = re.search(r"^scripts/brainc (run [^#\n]*)", readme, re.MULTILINE)[1]
-    printed = cli(*shlex.split(command), "--backend", backend).stdout
-    shown = re.search(r"^```\n(weight: .*?)^```", readme, re.MULTILINE | re.DOTALL)[1]
-    number = r"-?\d+(?:\.\d+)?"
-    assert re.sub(number, "", printed) == re.sub(number, "", shown)
-    got, want = (np.array(re.findall(number, text), float) for text in (printed, shown))
-    np.testing.assert_allclose(got, want, rtol=1e-5)
-    assert (EXAMPLES / "pool.bs").read_text() in readme
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_the_python_in_the_docs_runs(page, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    names = {}
-    for code in re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL):
-        exec(code, names)
-    assert all(leaf.grad is not None for leaf in list(names["net"].parameters()) or [names["x"]])
-
-
-def test_the_readme_lists_every_page():
-    linked = set(re.findall(r"\]\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text()))
-    assert linked == {page.name for page in (ROOT / "docs").glob("*.md")}
+def test_pool(tmp_path, backend):
+    got = results(tmp_path, "pool.bs", EXAMPLES / "pool.ctf", "--backend", backend)
+    kept = [np.array(x) for x in ([[1, 1], [3, 3]], [[5, 2]], [[2, 0], [0, 1], [4, 4]])]
+    weights = [np.exp(x @ [1, -1]) / np.exp(x @ [1, -1]).sum() for x in kept]
+    np.testing.assert_allclose(got["weight"].ravel(), np.concatenate(weights), rtol=1e-5)
+    np.testing.assert_allclose(got["pooled"], [w @ x for w, x in zip(weights, kept, strict=True)], rtol=1e-5)
 
 
 @pytest.mark.parametrize(

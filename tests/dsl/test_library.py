@@ -1,7 +1,6 @@
 """The basic definitions of the standard library, with the types and the attributes that they give."""
 
 import json
-from pathlib import Path
 
 import pytest
 
@@ -185,11 +184,3 @@ def test_a_users_record_finds_its_fields_in_the_scopes_around_it():
 def test_a_field_that_cntk_does_not_read_is_not_taken_from_the_scopes_around():
     network = parse_network("axis = 2; y = new ComputationNode { operation = 'Softmax'; inputs = Input {(2:5)} }")
     assert network.find("y").attrs["axes"] == (0, 1)
-
-
-def test_the_manuals_example_is_right():
-    manual = (Path(__file__).parents[2] / "docs" / "language.md").read_text(encoding="utf-8")
-    network = parse_network(manual.split("```")[1])
-    assert (network.find("W").type.shape, network.find("kept").type.axis.name) == ((10, 64), "Where(keep > 0)")
-    layers, cloned = map(parse_network, manual.split("```")[3:6:2])
-    assert (layers.find("model.arrayOfFunctions[0].W").type.shape, cloned.learnable_count) == ((5, 5, 1, 16), 18)

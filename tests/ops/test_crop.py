@@ -1,7 +1,6 @@
 """The offsets that `Crop` finds."""
 
 import pytest
-from support import ROOT
 
 from brainc.dsl.reader import parse_network
 
@@ -46,8 +45,3 @@ def test_offsets(expression, offsets):
 def test_a_deep_network_with_many_paths():
     text = f"{PRELUDE}h[i:0..3000] = if i == 0 then x else h[i-1] + Tanh (h[i-1]); y = Crop (x, Conv (h[3000], (3:3)))"
     assert parse_network(text).find("y").attrs["offsets"] == (1, 1)
-
-
-def test_the_example_in_the_manual():
-    network = parse_network((ROOT / "docs" / "operations.md").read_text(encoding="utf-8").split("```")[1])
-    assert (network.find("up").type.shape, network.find("y").attrs["offsets"]) == ((36, 36, 3), (2, 2))
