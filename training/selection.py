@@ -35,6 +35,10 @@ class Graphs:
     differentiated: Value | None
     wanted: dict[str, Value]  # the inputs and parameters to give gradients for, by the gradient's name
 
+    @property
+    def roots(self) -> list[Value]:
+        return [*self.outputs.values(), *filter(None, [self.differentiated])]
+
 
 @dataclass
 class Selection:
@@ -53,6 +57,15 @@ class Selection:
         self.nodes = needed_nodes(self.network, roots)
 
     @property
+    def roots(self) -> list[Node]:
+        return [*self.outputs.values(), *filter(None, [self.grad])]
+
+    @property
+    def indices(self) -> set[Node]:
+        """The nodes whose values are used as positions."""
+        return {node.inputs[_INDEX_OPERANDS[node.op.name]] for node in self.nodes if node.op.name in _INDEX_OPERANDS}
+
+    @property
     def inputs(self) -> list[Node]:
         return [node for node in self.nodes if node.op.name in INPUTS]
 
@@ -64,7 +77,7 @@ class Selection:
 
     def declared_feeds(self) -> dict[str, Feed]:
         """Indices stay in float32 beside half types, which cannot count past 256 or 2,048."""
-        indices = {node.inputs[_INDEX_OPERANDS[node.op.name]] for node in self.nodes if node.op.name in _INDEX_OPERANDS}
+        indices = self.indices
         return {
             node.name: Feed(self.precision.computed_in if node in indices else self.precision, node.type.sparse)
             for node in self.inputs
