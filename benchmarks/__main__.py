@@ -17,7 +17,8 @@ import click
 import torch
 
 from benchmarks.catalogue import workloads
-from benchmarks.cold import cold_compile
+from benchmarks.cold import FIRST_CALL, cold_compile
+from benchmarks.options import SETTINGS, output_option
 from benchmarks.overhead import python_cost
 from benchmarks.report import Record, Results
 from benchmarks.static import describe
@@ -28,11 +29,13 @@ from brainc import Error
 
 WITHOUT_GPU = ("static", "python", "loops", "lengths", "cold")
 GPU_DEADLINE = 450  # seconds, which leaves half a minute of eight for starting and for the plot
-BUILDING_SHARE = 0.35  # of the time, at most
-BYTES_PER_WORKER = 12 * 2**30
+BUILDING_SHARE = 0.35  # of the time, at most, goes to filling the compilers' caches
+BYTES_PER_WORKER = 12 * 2**30  # of the GPU's memory
 
 
 class _Run:
+    """Each public method is a section, and gives its records."""
+
     def __init__(self, chosen: Sequence[Workload], deadline: float, template: Job, skipped: Sequence[str]) -> None:
         self._chosen, self._deadline, self._template, self._skipped = chosen, deadline, template, tuple(skipped)
         self.cut_short = False
@@ -93,7 +96,7 @@ class _Run:
 
     def lengths(self) -> Iterator[Record]:
         for workload in self._one_of_each_network("recurrent"):
-            yield from (cold_compile(workload.name, "launch", length) for length in (16, 4096))
+            yield from (cold_compile(workload.name, FIRST_CALL, length) for length in (16, 4096))
 
     def cold(self) -> Iterator[Record]:
         for workload in self._one_of_each_network():
@@ -106,7 +109,7 @@ def _builders(device: str, jobs: int) -> int:
     return min(len(os.sched_getaffinity(0)) // 2, room, jobs, 8)
 
 
-@click.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.command(context_settings=SETTINGS)
 @click.argument("patterns", nargs=-1)
 @click.option(
     "--section",
@@ -119,7 +122,7 @@ def _builders(device: str, jobs: int) -> int:
 @click.option("--deadline", type=click.FloatRange(min=0), metavar="SECONDS", help=f"[default: {GPU_DEADLINE} on a GPU]")
 @click.option("--tiny", is_flag=True, help="A few samples, to try the benchmark itself.")
 @click.option("--tune", is_flag=True, help="Let brainc search for launch shapes.")
-@click.option("--output", "-o", type=click.Path(path_type=Path), default=Path(__file__).parent / "results")
+@output_option
 def main(
     patterns: Sequence[str],
     sections: Sequence[str],
@@ -141,7 +144,7 @@ def main(
         deadline = GPU_DEADLINE if gpu else 24 * 3600
     hardware = torch.cuda.get_device_name() if gpu else f"no GPU, {os.cpu_count()} {platform.machine()} cores"
     results = Results(output, f"{hardware}, torch {torch.__version__}, triton {version('triton')}" + ", tiny" * tiny)
-    template = Job("", (), "cuda:0" if gpu else "cpu", tiny, tune, budget=0.005 if tiny else 0.1 if gpu else 0.5)
+    template = Job("", (), "cuda:0" if gpu else "cpu", tiny, tune, budget=0.005 if tiny else 0.1)
     run = _Run(chosen, start + deadline, template, skipped)
     for section in sections or (["times"] if gpu else WITHOUT_GPU):
         click.echo(section, err=True)
@@ -152,9 +155,10 @@ def main(
 
         write_plot(results)
     else:
-        click.echo("there is no plot without matplotlib: pip install 'brainc[bench]'", err=True)
+        click.echo("there is no plot without matplotlib: pip install -e '.[bench]'", err=True)
     ending = "the deadline passed" if run.cut_short else "done"
     click.echo(f"{ending} after {time.monotonic() - start:.0f} s; the results are in {output}", err=True)
+    # A peer's failure is only reported.
     sys.exit(any((record.get("form") or record["compiler"]).startswith("brainc") for record in results.failures))
 
 

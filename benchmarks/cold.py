@@ -12,17 +12,19 @@ import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 import torch
 
 from benchmarks.catalogue import brainc_form, workloads
+from benchmarks.report import Record
 from benchmarks.workload import Data
 
+FIRST_CALL = "brainc, first call"
 
-def cold_compile(name: str, how: str, length: int = 8) -> dict[str, Any]:
-    """`how` is `brainc` for text to cubins, `torch.compile`, or `launch` for brainc's whole first call."""
+
+def cold_compile(name: str, how: str, length: int = 8) -> Record:
+    """`how` is `brainc` for text to cubins, `torch.compile`, or `FIRST_CALL`, which also loads and launches them."""
     with TemporaryDirectory() as folder:
         caches = dict.fromkeys(("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR"), folder)
         done = subprocess.run(
@@ -36,7 +38,7 @@ def cold_compile(name: str, how: str, length: int = 8) -> dict[str, Any]:
     return record | ({"failure": done.stderr[-400:]} if done.returncode else json.loads(done.stdout.splitlines()[-1]))
 
 
-def _measure(name: str, how: str, length: int) -> dict[str, Any]:
+def _measure(name: str, how: str, length: int) -> Record:
     workload = workloads()[name]
     data = Data(np.ones(8, np.int64) if workload.family == "dense" else np.full(2, length), torch.device("cpu"))
     given, record = workload.tensors(data), {}
@@ -51,7 +53,7 @@ def _measure(name: str, how: str, length: int) -> dict[str, Any]:
         network = parse_network(workload.text)
         selection = Selection(network, {"y": network.find("y")}, DType.FLOAT)
         record["kernels"] = len(build_all(emit_plan(plan_of(selection.graphs(selection.declared_feeds()))), "sm_90"))
-    elif how == "launch":
+    elif how == FIRST_CALL:
         from benchmarks.standin import stand_in_gpu
 
         with stand_in_gpu() as built, torch.no_grad():

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
 
 from benchmarks.catalogue import brainc_form
+from benchmarks.report import Record
 from benchmarks.standin import stand_in_gpu
-from benchmarks.workload import Data, Workload
+from benchmarks.workload import PASSES, Data, Workload
 from brainc.runtime.timing import seconds_per_call
 
 
-def python_cost(workload: Workload) -> Iterator[dict[str, Any]]:
+def python_cost(workload: Workload) -> Iterator[Record]:
     """Not for a network with a `Where`, whose lengths would never be written."""
     device, launches = torch.device("cpu"), [0]
     data = Data(np.ones(2, np.int64), device)
@@ -34,7 +34,7 @@ def python_cost(workload: Workload) -> Iterator[dict[str, Any]]:
         def both() -> None:
             torch.autograd.grad(form.function(*form.operands), leaves, dy)
 
-        for which, step in (("forward", forward), ("forward+backward", both)):
+        for which, step in zip(PASSES, (forward, both), strict=True):
             seconds = seconds_per_call(step, device)
             launches[0] = 0
             step()

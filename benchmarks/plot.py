@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from benchmarks.report import Results, times_by_case
-from benchmarks.timed import PASSES
+from benchmarks.workload import PASSES
 from brainc.formats.atomic import write_atomically
 
 _MARKS = {  # the fastest of the forms of each kind is drawn

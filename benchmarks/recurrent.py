@@ -17,6 +17,7 @@ State = tuple[Tensor, ...]  # the output first
 SIZES = ((64, 16), (256, 256), (1024, 64), (64, 4096))  # hidden size and length
 MOST_GRAPHED_STEPS = 1024  # recording more takes longer than the benchmark has
 
+_INPUTS = ("x", "g")  # the other tensors are weights
 _PAST = "past (v) = PastValue (N, v, defaultHiddenActivation=0)"
 _GATES = """x = Input {N}; W = ParameterTensor {(G * N : N)}; H = ParameterTensor {(G * N : N)}
 b = ParameterTensor {G * N}
@@ -136,7 +137,7 @@ def _loop(cell: _Cell, data: Data, given: Tensors, *, compiled: bool = False) ->
             outputs.append(state[0])
         return torch.cat(outputs)
 
-    operands = [_arranged(x, place, sum(running)) if name in ("x", "g") else x for name, x in given.items()]
+    operands = [_arranged(x, place, sum(running)) if name in _INPUTS else x for name, x in given.items()]
     return Form(loop, operands, lambda y: y[place])
 
 
@@ -147,9 +148,8 @@ def _loop_on_packed(cell: _Cell, data: Data, given: Tensors) -> Form:
 
     def run(*operands: Tensor) -> Tensor:
         pairs = zip(given, operands, strict=True)
-        return loop(*(x.index_select(0, by_time) if name in ("x", "g") else x for name, x in pairs)).index_select(
-            0, place
-        )
+        y = loop(*(x.index_select(0, by_time) if name in _INPUTS else x for name, x in pairs))
+        return y.index_select(0, place)
 
     return Form(run, list(given.values()))
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from brainc.formats.atomic import write_atomically
 
-Record = dict[str, Any]
+Record = dict[str, Any]  # one measurement, or its "failure"
 
 
 class Results:
@@ -63,7 +63,7 @@ def times_by_case(records: Iterable[Record]) -> dict[tuple[str, str], dict[str, 
     return cases
 
 
-def is_peer(form: str) -> bool:
+def _is_peer(form: str) -> bool:
     return form != "copy" and not form.startswith("brainc")
 
 
@@ -73,15 +73,15 @@ def _times(records: list[Record]) -> str:
     for name in dict.fromkeys(family.values()):
         chosen = {case: times for case, times in cases.items() if family[case[0]] == name}
         forms = list(dict.fromkeys(form for times in chosen.values() for form in times))
-        rows = []
+        has_kernels, rows = "brainc" in forms, []
         for case, times in chosen.items():
-            ours = times.get("brainc") or ("brainc" not in forms and times.get("brainc, torch back end"))
-            best = min((seconds for form, seconds in times.items() if is_peer(form)), default=None)
+            ours = times.get("brainc" if has_kernels else "brainc, torch back end")
+            best = min((seconds for form, seconds in times.items() if _is_peer(form)), default=None)
             rows.append([*case, *(f"{times[form] * 1e6:,.1f}" if form in times else "" for form in forms)])
             rows[-1].append(f"{best / ours:.2f}" if ours and best else "")
-            if "brainc" in forms:
+            if has_kernels:
                 rows[-1].append(f"{times['copy'] / ours:.0%}" if ours and "copy" in times else "")
-        ratios = ["best peer / brainc", *["of copy bandwidth"] * ("brainc" in forms)]
+        ratios = ["best peer / brainc", *["of copy bandwidth"] * has_kernels]
         tables.append(markdown(["workload", "pass", *forms, *ratios], rows))
     return "\n\n".join(tables)
 

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarks.workload import Data, Tensors, Workload
+from benchmarks.report import Record
+from benchmarks.workload import PASSES, Data, Tensors, Workload
 from brainc._compile import build_all, step_name
 from brainc._tensors import Packed, accept
 from brainc.dsl.reader import parse_network
@@ -57,15 +58,15 @@ def traffic_of(workload: Workload, data: Data, given: Tensors) -> tuple[Cost, Co
     return Cost([alone], alone.least()), Cost([forward, backward], alone.least() + gradients)
 
 
-def describe(workload: Workload) -> Iterator[dict[str, Any]]:
+def describe(workload: Workload) -> Iterator[Record]:
     data = Data(workload.lengths, torch.device("cpu"), filled=False)
     costs = traffic_of(workload, data, workload.tensors(data))
-    for which, cost in zip(("forward", "forward+backward"), costs, strict=True):
+    for which, cost in zip(PASSES, costs, strict=True):
         steps = [step for traffic in cost.plans for step in _steps(traffic)]
         yield {"workload": workload.name, "pass": which, "least": cost.least, "steps": steps}
 
 
-def _steps(traffic: Traffic) -> Iterator[dict[str, Any]]:
+def _steps(traffic: Traffic) -> Iterator[Record]:
     kernels = emit_plan(traffic.plan)
     binaries = build_all(kernels, "sm_90")
     for i, step in enumerate(traffic.plan.steps):

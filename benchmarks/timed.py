@@ -5,17 +5,16 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from benchmarks.catalogue import brainc_form
+from benchmarks.report import Record
 from benchmarks.static import traffic_of
-from benchmarks.workload import Data, Form, Peer, Tensors, Workload
+from benchmarks.workload import PASSES, Data, Form, Peer, Tensors, Workload
 from brainc.runtime.timing import WARM_UPS, seconds_per_call, synchronize
 
-PASSES = ("forward", "forward+backward")
 TOLERANCE = 2e-4  # of the largest value of each result
 Step = Callable[[], Sequence[Tensor]]  # gives the result, then the gradients
 
@@ -32,9 +31,7 @@ def forms_of(workload: Workload, tune: bool = False) -> dict[str, Peer]:
     }
 
 
-def measure(
-    workload: Workload, forms: dict[str, Peer], device: torch.device, budget: float | None
-) -> Iterator[dict[str, Any]]:
+def measure(workload: Workload, forms: dict[str, Peer], device: torch.device, budget: float | None) -> Iterator[Record]:
     """A record for each form and pass. Without a `budget` of seconds for each, they are only built and checked."""
     torch.backends.cudnn.allow_tf32 = False  # float means float, for all
     torch.compiler.reset()  # or a function that many workloads share would run out of recompilations
@@ -44,7 +41,7 @@ def measure(
     for name, make in forms.items():
         form = None
         for which in PASSES:
-            record: dict[str, Any] = {"workload": workload.name, "form": name, "pass": which}
+            record: Record = {"workload": workload.name, "form": name, "pass": which}
             try:
                 form = form or make(data, given)
                 step = _step(form, dy if which != "forward" else None)
@@ -60,7 +57,7 @@ def measure(
         yield from _copies(workload, data, given, budget)
 
 
-def measure_in_turns(workload: Workload, names: Sequence[str], budget: float = 1) -> Iterator[dict[str, Any]]:
+def measure_in_turns(workload: Workload, names: Sequence[str], budget: float = 1) -> Iterator[Record]:
     """Each form's best CPU time on one core. They take turns, so that a slow spell of the host hits them alike."""
     data = Data(workload.lengths, torch.device("cpu"))
     given = workload.tensors(data)
@@ -160,7 +157,7 @@ def _check(form: Form, results: Sequence[Tensor], given: Tensors, expected: dict
     return max(errors.values())
 
 
-def _copies(workload: Workload, data: Data, given: Tensors, budget: float) -> Iterator[dict[str, Any]]:
+def _copies(workload: Workload, data: Data, given: Tensors, budget: float) -> Iterator[Record]:
     """A copy that moves the least bytes that the workload could: half of them read, and half written."""
     for which, cost in zip(PASSES, traffic_of(workload, data, given), strict=True):
         source = torch.zeros(cost.least // 8, device=data.device)

@@ -17,7 +17,8 @@ from typing import Any
 
 import click
 
-from benchmarks.report import markdown
+from benchmarks.options import SETTINGS, output_option
+from benchmarks.report import Record, markdown
 from brainc.formats.atomic import write_atomically
 
 ROOT = Path(__file__).parent.parent
@@ -30,7 +31,7 @@ FILES = {
 WINDOW = "chunkSizeInBytes = 500000; randomizationWindow = 4"
 
 
-def _measure(python: Sequence[str], **job: Any) -> dict[str, Any]:
+def _measure(python: Sequence[str], **job: Any) -> Record:
     threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     done = subprocess.run(
         [*python, json.dumps(job)], cwd=ROOT, env=os.environ | threads, capture_output=True, text=True
@@ -41,10 +42,12 @@ def _measure(python: Sequence[str], **job: Any) -> dict[str, Any]:
 
 
 class _Tables:
+    """Each public method is a section, and gives its table."""
+
     def __init__(self, data: Path, scratch: Path, cntk: str | None, repeats: int) -> None:
         self._data, self._scratch, self._repeats = data, scratch, repeats
         self._ours = [sys.executable, "-m", "benchmarks.training_jobs"]
-        self._cntk = cntk and [cntk, str(ROOT / "benchmarks" / "training_cntk.py")]
+        self._cntk = [cntk, str(ROOT / "benchmarks" / "training_cntk.py")] if cntk else []
 
     def epoch(self) -> str:
         job = {"folder": str(self._data / "atis"), "scratch": str(self._scratch)}
@@ -60,7 +63,7 @@ class _Tables:
         )
         return markdown(["an epoch of the tagger", "on", "words", "loss", "seconds", "/ brainc"], rows)
 
-    def _read(self, python: Sequence[str], name: str, copies: int, keys: str = "") -> dict[str, Any]:
+    def _read(self, python: Sequence[str], name: str, copies: int, keys: str = "") -> Record:
         file, streams, format, size = FILES[name]
         path = self._scratch / f"{format}{copies}.ctf"
         with open(path, "wb") as target:
@@ -96,7 +99,7 @@ class _Tables:
         )
 
 
-@click.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.command(context_settings=SETTINGS)
 @click.option(
     "--data",
     type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
@@ -104,8 +107,10 @@ class _Tables:
 )
 @click.option("--cntk", type=click.Path(exists=True, dir_okay=False), help="A Python that has CNTK 2.7.")
 @click.option("--section", "sections", multiple=True, type=click.Choice(SECTIONS), help="[default: all]")
-@click.option("--repeats", type=click.IntRange(1), default=3, help="Of each reading, of which the fastest counts.")
-@click.option("--output", "-o", type=click.Path(path_type=Path), default=Path(__file__).parent / "results")
+@click.option(
+    "--repeats", type=click.IntRange(1), default=3, show_default=True, help="Of each reading; the best counts."
+)
+@output_option
 def main(data: Path | None, cntk: str | None, sections: Sequence[str], repeats: int, output: Path) -> None:
     """Time an epoch of examples/tagger.cntk, and the text reader."""
     with TemporaryDirectory() as folder:

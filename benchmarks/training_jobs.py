@@ -14,17 +14,16 @@ import sys
 import time
 from contextlib import redirect_stderr
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from benchmarks.report import Record
 from brainc.dsl.config.outer import OuterConfig
 from brainc.dsl.source import Source
 from brainc.formats.data import Stream
 from brainc.training.readers import START, Reader, open_reader
 
 TAGGER = Path(__file__).parent.parent / "examples" / "tagger.cntk"
-Record = dict[str, Any]
 
 
 def _reader(path: str, streams: dict[str, int], format: str, keys: str = "") -> Reader:

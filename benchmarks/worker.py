@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
-from typing import Any
+
+from benchmarks.report import Record
 
 PATIENCE = 90  # seconds for one form and pass
 
@@ -52,7 +53,7 @@ class Worker:
         self._deadline = deadline  # by `time.monotonic`
         self._process: multiprocessing.process.BaseProcess | None = None
 
-    def run(self, job: Job) -> Iterator[dict[str, Any]]:
+    def run(self, job: Job) -> Iterator[Record]:
         """After a crash, a new process goes on with the next form."""
         left = list(job.forms)
         while time.monotonic() < self._deadline:
@@ -80,7 +81,7 @@ class Worker:
             theirs.close()
         return self._connection
 
-    def _receive(self) -> dict[str, Any] | None:
+    def _receive(self) -> Record | None:
         left = max(self._deadline - time.monotonic(), 0)
         if not self._connection.poll(min(left, PATIENCE)):
             raise TimeoutError("the deadline passed" if left < PATIENCE else f"no answer in {PATIENCE} s")

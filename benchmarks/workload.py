@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+PASSES = ("forward", "forward+backward")
 Tensors = Mapping[str, Tensor]  # a network's inputs and parameters, by name
 
 

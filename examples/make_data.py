@@ -1,8 +1,8 @@
-"""Makes up small data for the configs beside it: `python examples/make_data.py [FOLDER]`, by default examples/data."""
+"""Makes up small data for the configs beside it: spirals, travel queries and digits."""
 
+import argparse
 import math
 import random
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -61,4 +61,7 @@ def make(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    make(Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent / "data")
+    parser = argparse.ArgumentParser(description=__doc__)
+    default = Path(__file__).parent / "data"
+    parser.add_argument("folder", nargs="?", type=Path, default=default, help="by default examples/data")
+    make(parser.parse_args().folder)

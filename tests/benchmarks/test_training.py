@@ -3,15 +3,18 @@
 import runpy
 
 import pytest
-from support import ROOT
+from click.testing import CliRunner
 
 pytest.importorskip("resource")
 
+import benchmarking  # noqa: F401
+from support import ROOT
 
-def test_both_sides_train_on_every_word_and_the_reader_gives_them_all(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT)
-    from benchmarks import training_jobs as jobs
+from benchmarks import training
+from benchmarks import training_jobs as jobs
 
+
+def test_both_sides_train_on_every_word_and_the_reader_gives_them_all(tmp_path):
     runpy.run_path(str(ROOT / "examples" / "make_data.py"))["make"](tmp_path)
     path = tmp_path / "atis.train.ctf"
     path.write_text("".join(path.read_text().splitlines(keepends=True)[:300]))
@@ -21,3 +24,11 @@ def test_both_sides_train_on_every_word_and_the_reader_gives_them_all(tmp_path, 
     assert ours["samples"] == packed["samples"] == padded["samples"] == 300
     assert packed["loss"] == pytest.approx(padded["loss"], rel=1e-3)
     assert ours["loss"] == pytest.approx(packed["loss"], rel=0.2)  # they start from other random weights
+
+
+def test_the_command_writes_its_table(tmp_path):
+    options = "--section", "scaling", "--repeats", "1", "-o", str(tmp_path)
+    result = CliRunner().invoke(training.main, options, catch_exceptions=False)
+    table = (tmp_path / "training.md").read_text()
+    assert result.exit_code == 0 and table.strip() == result.output.strip()
+    assert [line.split("|")[1].strip() for line in table.splitlines()[-2:]] == list(training.FILES)
