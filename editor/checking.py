@@ -1,0 +1,86 @@
+"""What `brainc check` finds in a document, made fit for an editor."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from brainc.dsl.diagnostics import Diagnostic, Error, Label, Span
+from brainc.dsl.findings import Note
+from brainc.dsl.reader import read_networks
+from brainc.editor.configs import FOLDER_VARIABLES
+from brainc.editor.view import LIBRARY, View, load_model, located
+
+_UNSET_FOLDER = re.compile(rf"`\$({FOLDER_VARIABLES})\$` is used, but", re.IGNORECASE)
+_NO_NODES = "the network has no nodes"
+
+
+class Report(NamedTuple):
+    """Every span is in a file, under its real path."""
+
+    diagnostics: Sequence[Diagnostic] = ()
+    notes: Sequence[Note] = ()
+    read: frozenset[str] = frozenset()  # the other files that the result depends on
+
+
+def check(view: View) -> Report:
+    document = os.path.realpath(view.file)
+    if os.path.dirname(document) == LIBRARY:
+        return Report()  # its files are parts of one record, and no networks
+    with view.entered() as read:
+        found, notes = _findings(view.file)
+        top = Span(document)
+        diagnostics = [_located(diagnostic, top) for diagnostic in found]
+        notes = [Note(message, (span and located(span)) or top) for message, span in notes]
+    diagnostics += [_echo(diagnostic, document, read) for diagnostic in diagnostics if _file(diagnostic) != document]
+    return Report(diagnostics, notes, frozenset(read) - {document})
+
+
+def _findings(file: str) -> tuple[list[Diagnostic], Sequence[Note]]:
+    assumed: dict[str, Diagnostic] = {}
+    while True:
+        arguments = [f'{name}="{os.path.dirname(file)}"' for name in assumed]
+        try:
+            findings = read_networks(file, arguments, loader=load_model)
+        except Error as fault:
+            unset = {
+                match[1].lower(): replace(found, severity="warning", notes=("the config's folder is assumed for it",))
+                for found in fault.diagnostics
+                if (match := _UNSET_FOLDER.match(found.message))
+            }
+            if unset.keys() <= assumed.keys():
+                return [*assumed.values(), *(found for found in fault.diagnostics if not _is_macros(found))], ()
+            assumed |= unset
+        else:
+            return [*assumed.values(), *findings.warnings], findings.notes
+
+
+def _is_macros(diagnostic: Diagnostic) -> bool:
+    """A file with no nodes is there to be included. A config's network with none has a line to point at."""
+    return diagnostic.message == _NO_NODES and not (diagnostic.span and diagnostic.span.line)
+
+
+def _located(diagnostic: Diagnostic, top: Span) -> Diagnostic:
+    labels = tuple(Label(span, label.message) for label in diagnostic.labels if (span := located(label.span)))
+    return replace(diagnostic, span=(diagnostic.span and located(diagnostic.span)) or top, labels=labels)
+
+
+def _file(diagnostic: Diagnostic) -> str:
+    assert diagnostic.span
+    return diagnostic.span.file
+
+
+def _echo(diagnostic: Diagnostic, document: str, askers: Mapping[str, Span | None]) -> Diagnostic:
+    """A fault in another file, shown at the document's line that led to it: a call if there is one, or the include."""
+    fault = diagnostic.span
+    assert fault
+    span = next((label.span for label in diagnostic.labels if label.span.file == document), fault)
+    for _ in askers:
+        if span.file != document:
+            span = askers.get(span.file) or Span(document)
+    where = os.path.basename(fault.file) + (f":{fault.line}" if fault.line else "")
+    labels = (Label(fault, diagnostic.message), *(label for label in diagnostic.labels if label.span != span))
+    return replace(diagnostic, message=f"in {where}: {diagnostic.message}", span=span, labels=labels)

@@ -1,0 +1,121 @@
+"""A document's syntax trees, however unfinished its text is, and what lies under the cursor in them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from brainc.dsl import syntax
+from brainc.dsl.diagnostics import Span
+from brainc.dsl.source import Place, Source
+from brainc.dsl.tokens import Token
+from brainc.editor.configs import Embedding, embedding_of
+from brainc.editor.lexing import Expansion
+from brainc.editor.recovery import parse_leniently
+from brainc.editor.view import Cursor, View, source_of
+
+Part = syntax.Expression | syntax.Binding
+
+
+class Spot(NamedTuple):
+    """A part of a tree."""
+
+    path: list[Part]  # from the record of a whole network down to the part
+    parameters: dict[int, list[syntax.Name]]  # as in `Tree`
+    names: dict[str, float | bool | str]  # that the config around the network defines for it
+
+    @property
+    def part(self) -> Part:
+        return self.path[-1]
+
+    @property
+    def parent(self) -> Part:
+        return self.path[-2]
+
+    def required(self, function: syntax.Lambda) -> list[syntax.Name]:
+        """A function's positional parameters, with their places."""
+        if id(function) not in self.parameters:  # `x => ...`, whose place starts with its parameter
+            (name,), (source, start, end) = function.required, function.place
+            self.parameters[id(function)] = [syntax.Name(name, Place(source, start, min(start + len(name), end)))]
+        return self.parameters[id(function)]
+
+    @property
+    def is_parameter(self) -> bool:
+        return isinstance(self.parent, syntax.Lambda) and self.part is not self.parent.body
+
+
+class Outline:
+    """To be made and used within `view.entered()`. An included file is read as a part of its includer."""
+
+    def __init__(self, view: View, cursor: Cursor) -> None:
+        self._file = os.path.realpath(view.file)
+        self.source = source_of(view.file)
+        self.offset = cursor.offset_in(self.source)
+        self.config: Embedding | None = None  # the one that this very document is
+        self._links: list[tuple[Place, str]] = []
+        self._networks = self._read(source_of(view.includer)) if view.includer else []
+        if not self._networks:
+            self._networks = self._read(self.source)
+
+    def spot(self) -> Spot | None:
+        """The smallest part that the token under the cursor belongs to. At a name's end, that name counts."""
+        for tokens, whole in self._networks:
+            near = [token for token in tokens if self._holds(token.place, slack=1)]
+            named = [token for token in near if token.kind == "NAME"]
+            if found := [token for token in named or near if token.kind == "NAME" or self._holds(token.place)]:
+                return _smallest(whole, found[-1].place)
+        return None
+
+    def included_file(self) -> Span | None:
+        """The file that an `include` under the cursor names."""
+        return next((Span(path) for place, path in self._links if self._holds(place)), None)
+
+    def _holds(self, place: Place, slack: int = 0) -> bool:
+        return place.start <= self.offset < place.end + slack and os.path.realpath(place.source.file) == self._file
+
+    def _read(self, source: Source) -> list[tuple[list[Token], Spot]]:
+        """The networks that the document has a part in."""
+        config, own = embedding_of(source), source is self.source
+        self.config = config if own else None
+        networks = []
+        for text in config.networks if config else [Place(source, 0, len(source.text))]:
+            expansion = Expansion(config.value_of) if config else Expansion()
+            tokens = list(expansion.of(text))
+            if own or any(os.path.realpath(other.file) == self._file for other in expansion.sources):
+                self._links += expansion.links
+                networks.append((tokens, _network(tokens, text, config)))
+        return networks
+
+
+def _network(tokens: list[Token], text: Place, config: Embedding | None) -> Spot:
+    nowhere = text._replace(end=text.start)
+    if config and tokens and tokens[0].kind == "LPAR":
+        tokens = [Token("NAME", "network", nowhere), Token("EQUALS", "=", nowhere), *tokens]
+    tree = parse_leniently(tokens, nowhere)
+    return Spot([syntax.RecordLiteral(tree.members, nowhere)], tree.parameters, config.names if config else {})
+
+
+def _smallest(whole: Spot, token: Place) -> Spot | None:
+    """Of parts with one place, such as a function's name and the function, the outer one."""
+    best: tuple[int, list[Part]] | None = None
+    path: list[Part] = []
+    pending = [(0, whole.part)]
+    while pending:  # a long sum is a deep tree
+        depth, part = pending.pop()
+        path[depth:] = [part]
+        source, start, end = part.place
+        holds = source is token.source and start <= token.start and token.end <= end
+        if holds and (best is None or end - start < best[0]):
+            best = end - start, path.copy()
+        pending += ((depth + 1, child) for child in _children(part, whole))
+    return whole._replace(path=best[1]) if best else None
+
+
+def _children(part: Part, whole: Spot) -> Iterator[Part]:
+    if isinstance(part, syntax.Lambda):
+        yield from whole.required(part)
+    for field in () if isinstance(part, syntax.Literal) else part:
+        for item in field if type(field) in (tuple, list) else [field]:
+            if isinstance(item, Part):
+                yield item
