@@ -12,6 +12,7 @@ from support import ROOT
 
 import brainc
 from brainc._cli import main
+from brainc.dsl.stdlib import instead_of
 
 from . import commands
 from .pages import PAGES, anchors, blocks, inline_code, links
@@ -51,6 +52,24 @@ def test_inline_commands_calls_and_paths_are_real(page):
         except Exception as fault:
             fault.add_note(f"in `{code}`")
             raise
+
+
+@each_page
+def test_inline_calls_fit_the_library(page):
+    listed = "".join(block.text for block in blocks(GENERATED))
+    signatures = dict(re.findall(r"^([\w.]+)(.*(?:\n .*)*)", listed, re.MULTILINE))
+    for code in inline_code(page):
+        if call := re.fullmatch(r"((?:BS\.|CNTK2\.)[\w.]*\w)|([A-Z][\w.]*) [({]([^(){}]*)[)}]", code):
+            name = call[1] or call[2]
+            assert any(f"{known}.".startswith(f"{name}.") for known in signatures) or instead_of(name), code
+            assert all(f"{keyword}=" in signatures[name] for keyword in re.findall(r"(\w+)=", call[3] or "")), code
+
+
+@pytest.mark.parametrize("example", ["digits.bs", "sentences.bs"])
+def test_the_command_at_the_top_of_an_example_runs(example, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    (line,) = re.findall(r"^# +(brainc .*)", (ROOT / "examples" / example).read_text(), re.MULTILINE)
+    assert commands.run(line)[0] == 0
 
 
 @each_page
