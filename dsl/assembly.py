@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
-from brainc.dsl import syntax
+from brainc.dsl import limits, syntax
 from brainc.dsl.diagnostics import Diagnostic, Error, suggest
 from brainc.dsl.graph import GROUPS, UNTYPED, Node
 from brainc.dsl.machine import Failed, Task
@@ -94,7 +95,8 @@ def from_record(evaluator: Evaluator, record: Record, site: Site, path: str) -> 
             groups[group].append(node)
     roots = [named[name] for name in record.members if name in named]
     aliases = {name: node for name, node in named.items() if node.name != name}
-    warnings = [warning for thunk in record.members.values() if (warning := _misspelt_group(thunk, record))]
+    misspelt = (_misspelt_group(thunk, record) for thunk in record.members.values())
+    warnings = list(islice(filter(None, misspelt), limits.WARNINGS))
     model = Model(Assembly([*roots, *listed], groups, aliases, warnings), nodes, site, path)
     model.members |= {name: thunk for name, thunk in record.members.items() if thunk.value is FAILED}
     return model

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from brainc.dsl import limits
 from brainc.dsl.assembly import Assembly
@@ -49,7 +50,15 @@ def typed_network(assembly: Assembly, errors: list[Diagnostic], whole: Span) -> 
     for group, listed in assembly.groups.items():
         tagged = (node for node in nodes if node.tag == group)
         groups[group] = [node for node in dict.fromkeys([*listed, *tagged]) if node.op.has_value]
-    return Network(nodes, {node.name: node for node in nodes}, groups, aliases, findings)
+    return Network(nodes, {node.name: node for node in nodes}, groups, aliases, _first_warnings(findings))
+
+
+def _first_warnings(warnings: list[Diagnostic]) -> list[Diagnostic]:
+    if len(warnings) <= limits.WARNINGS:
+        return warnings
+    *shown, last = warnings[: limits.WARNINGS]
+    note = f"the warnings after this one are left out; there are {len(warnings):,} in all"
+    return [*shown, replace(last, notes=(*last.notes, note))]
 
 
 def _position(diagnostic: Diagnostic, main_file: str) -> tuple[bool, str, int, int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from itertools import groupby
 
-from brainc.dsl.diagnostics import Diagnostic, Label
+from brainc.dsl.diagnostics import Diagnostic, Label, abbreviated
 from brainc.dsl.graph import Node
 from brainc.dsl.ops.base import Fault
 
@@ -52,9 +52,7 @@ def _path(start: Node, goal: Node, members: set[Node]) -> list[Node]:
 def _report(node: Node, message: str, path: list[Node], help: str) -> Diagnostic:
     shown = [step for step in path if step is node or step.top_level or step.op.late]
     names = [name for name, _ in groupby(f"`{step.name if step.top_level else step.title}`" for step in shown)]
-    if len(names) > _MOST_SHOWN:
-        names[_MOST_SHOWN - 2 : -1] = ["..."]
     places = {step.span: step for step in shown if step.span != node.span}
     labels = [Label(span, "the cycle passes through here") for span in places][:_MOST_SHOWN]
     found = Fault(message, help=help).diagnostic(node, labels)
-    return replace(found, notes=(*found.notes, "the cycle is " + " <- ".join(names)))
+    return replace(found, notes=(*found.notes, "the cycle is " + " <- ".join(abbreviated(names))))

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import heapq
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
+
+_LONGEST_SUGGESTED = 500
+_MOST_COMPARED = 100
 
 
 @dataclass(frozen=True)
@@ -49,15 +53,30 @@ class Error(Exception):
         return "\n\n".join(map(render, self.diagnostics))
 
 
+class Exhausted(Error):
+    """Evaluation has reached a limit on its work. Going on with the next command would only reach it again."""
+
+
 def error(message: str, span: Span | None = None, *, help: str = "") -> Error:
     return Error(Diagnostic(message, span, help=help))
 
 
+def abbreviated(chain: Sequence[str], ends: int = 4) -> list[str]:
+    """A long chain of names with "..." for its middle."""
+    return list(chain) if len(chain) <= 2 * ends + 1 else [*chain[:ends], "...", *chain[-ends:]]
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A help text that offers the known names nearest to `name`, or "" if none is near."""
+    if len(name) > _LONGEST_SUGGESTED:
+        return ""
     wanted = name.casefold()
     allowed = min(len(name) // 3, 3)  # short names are all near each other
-    distances = {other: _edits(wanted, other.casefold(), allowed) for other in known if other != name}
+    # Counting edits is slow, so only the names with the most letters in common get that far.
+    letters = set(wanted)
+    similar = (other for other in known if abs(len(other) - len(name)) <= allowed and other != name)
+    likely = heapq.nsmallest(_MOST_COMPARED, similar, key=lambda x: len(letters.symmetric_difference(x.casefold())))
+    distances = {other: _edits(wanted, other.casefold(), allowed) for other in likely}
     best = min(distances.values(), default=allowed + 1)
     if best > allowed:
         return ""

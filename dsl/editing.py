@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
@@ -73,7 +74,7 @@ def edit(fields: Fields) -> Task:
     wanted = (*model.assembly.aliases, *(model.nodes[node] for node in edits if node.top_level))
     aliases = {name: earlier[name] for name in wanted if name not in names and earlier.get(name) in present}
     short = {node.name.rpartition(".")[2]: node for node in added if node in present}  # `p.out` is also `out`
-    aliases |= {name: node for name, node in short.items() if name.isidentifier() and name not in (*names, *aliases)}
+    aliases = {name: node for name, node in short.items() if name.isidentifier() and name not in names} | aliases
     result = Model(Assembly(roots, groups, aliases, []), nodes, fields.site, fields.path)
     for name, thunk in model.members.items():  # a replaced node's name means its replacement
         if thunk.value in edits and image[thunk.value] in present:
@@ -151,10 +152,11 @@ def clone_function(fields: Fields) -> Task:
         if not isinstance(value, Node):
             raise fields.fail(f"the output `{name}` of `{fields.title}` must be a node, not {kind_of(value)}")
     reached = yield walk(evaluator, outputs.values(), inputs)
+    listings, leading = Counter(inputs), set(reached)
     for node in inputs:
-        if node not in reached or inputs.count(node) > 1:
+        if node not in leading or listings[node] > 1:
             raise fields.fail(f"each input must be listed once and lead to an output, and `{node.name}` does not")
-    inner = [node for node in reached if node not in inputs]
+    inner = [node for node in reached if node not in listings]
     owned = [] if treatment == "shared" else [node for node in inner if not node.options.keys().isdisjoint(_FROZEN)]
     cloned = list(dict.fromkeys([*owned, *_dependents(inner, [*inputs, *owned])]))
     names = tuple(f"input_{index}" for index in range(len(inputs)))

@@ -31,6 +31,7 @@ from brainc.dsl.values import (
 )
 
 _NAMELESS = "the function"
+_MOST_CURRIED = 16  # in `f (a) (b) (c)`; naming each call of a longer chain would take quadratic time
 
 
 class Evaluator(Machine):
@@ -77,6 +78,7 @@ class Evaluator(Machine):
 
     def _circular(self, thunk: Thunk) -> Failed:
         cycle = self._running[self._running.index(thunk) :]
+        self.steps += (len(self._running) >> 8) + (len(cycle) >> 2)
         members = [t for t in cycle if t.scope.members.get(t.name) is t and not t.expression.place.source.library]
         shown = (members or cycle)[:6]
         names = [f"`{t.name or t.path}`" for t in shown]
@@ -128,13 +130,15 @@ class Evaluator(Machine):
         qualified = member_path(record.path, name.name) if record else name.name
         if advice := stdlib.instead_of(qualified):
             raise self.fail(f"CNTK's `{qualified}` is not supported yet", self.at(name, scope), help=advice)
+        message = f"`{record.path}` has no member `{name.name}`" if record else f"unknown name `{name.name}`"
+        if self.has_failed(message, self.at(name, scope)):
+            raise Failed  # the search for a similar name takes as long as there are names
         known = [other for other in (record.members if record else scope.visible()) if other[0] != "_"]
-        self.steps += len(known)
-        help = stdlib.elsewhere(name.name) or suggest(name.name, known)
-        if record is None:
-            raise self.fail(f"unknown name `{name.name}`", self.at(name, scope), help=help)
-        help = help or (f"its members are {', '.join(known[:12])}{', ...' * (len(known) > 12)}" if known else "")
-        raise self.fail(f"`{record.path}` has no member `{name.name}`", self.at(name, scope), help=help)
+        respelt = suggest(name.name, [other for other in known if other.casefold() == name.name.casefold()])
+        help = respelt or stdlib.elsewhere(name.name) or suggest(name.name, known)
+        if record and known and not help:
+            help = f"its members are {', '.join(known[:12])}{', ...' * (len(known) > 12)}"
+        raise self.fail(message, self.at(name, scope), help=help)
 
     def _select(self, select: syntax.Select, scope: Record, path: str) -> Task:
         target = yield self.evaluate(select.target, scope, path)
@@ -173,6 +177,9 @@ class Evaluator(Machine):
         name = _name_of(apply.callee)
         if not isinstance(function, Function):
             help = "a bracket after a value is a call, even on the next line; a `;` ends the definition before it"
+            if isinstance(function, str) and apply.place.source.library:
+                meant = suggest(function, self.library.members) if function not in self.library.members else ""
+                help = f"give the function itself, with no quotes; {meant}".removesuffix("; ")
             raise self.fail(f"{kind_of(function)} cannot be called", self.at(apply, scope), help=help)
         required, defaults = function.head.definition.required, function.head.defaults
         if len(apply.positional) != len(required) or any(named.name not in defaults for named in apply.named):
@@ -210,16 +217,19 @@ class Evaluator(Machine):
 
     def _mismatch(self, name: str, function: Closure, apply: syntax.Apply, scope: Record) -> Failed:
         required = function.definition.required
+        self.steps += (len(required) + len(function.defaults) + len(apply.named)) >> 2
         usage = f"it is `{name} ({', '.join([*required, *(f'{option}=...' for option in function.defaults)])})`"
         unknown = [named for named in apply.named if named.name not in function.defaults]
         for named in unknown:
+            site = self.at(named, scope)
             if named.name in required:
-                self.fail(f"`{name}` takes `{named.name}` by position, not by name", self.at(named, scope), help=usage)
-            else:
-                help = suggest(named.name, function.defaults) or usage
-                self.fail(f"`{name}` has no optional parameter `{named.name}`", self.at(named, scope), help=help)
+                self.fail(f"`{name}` takes `{named.name}` by position, not by name", site, help=usage)
+            elif not self.has_failed(message := f"`{name}` has no optional parameter `{named.name}`", site):
+                self.fail(message, site, help=suggest(named.name, function.defaults) or usage)
         if not unknown:
             wanted = f"{len(required)} positional argument{'s' * (len(required) != 1)}"
+            if required[-1:] == ("dims",) and len(apply.positional) > len(required):
+                usage = f"a shape of several axes is written `(2:3)`; {usage}"
             self.fail(f"`{name}` takes {wanted}, not {len(apply.positional)}", self.at(apply, scope), help=usage)
         return Failed()
 
@@ -256,7 +266,9 @@ class Evaluator(Machine):
 
 def _name_of(callee: syntax.Expression) -> str:
     """`f` for `f`, `r.f` and the layer `f {10}`."""
-    while isinstance(callee, syntax.Apply):
+    for _ in range(_MOST_CURRIED):
+        if not isinstance(callee, syntax.Apply):
+            break
         callee = callee.callee
     written = callee.member if isinstance(callee, syntax.Select) else callee
     return written.name if isinstance(written, syntax.Name) else _NAMELESS

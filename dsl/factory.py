@@ -46,10 +46,20 @@ class Fields:
     def value(self, name: str) -> Any:
         return self.evaluator.force(self.thunk(name))
 
-    def read(self, name: str, kind: kinds.Kind, default: Any = kinds.REQUIRED, own: bool = False) -> Task:
-        """A member as the plain value that `kind` makes of it."""
-        if default is not kinds.REQUIRED and not (name in self.record.members if own else self.record.lookup(name)):
-            return default
+    def read(self, name: str, kind: kinds.Kind, default: Any = kinds.REQUIRED, own: bool = False) -> Any:
+        """A member as the plain value that `kind` makes of it, or a task for that. Most members need no task."""
+        thunk = self.record.members.get(name) if own else self.record.lookup(name)
+        if thunk is None:
+            if default is not kinds.REQUIRED:
+                return default
+        elif type(thunk.value) in (float, str, bool):
+            try:
+                return kind(thunk.value)
+            except kinds.Unsuitable:
+                pass  # only a task may fail
+        return self._read(name, kind)
+
+    def _read(self, name: str, kind: kinds.Kind) -> Task:
         thunk = self.thunk(name)
         value, leaves = (yield self.evaluator.force(thunk)), []
         if isinstance(value, Array):

@@ -15,6 +15,8 @@ from brainc.dsl.ordering import is_cycle
 from brainc.dsl.types import Shape, Type, show_shape
 
 _MOST_CHANGES = 2 * limits.RANK  # of one node's type in a cycle; broadcasting can widen it once for each axis
+# Each try of a component reads all its inputs. One with thousands must not be tried as each of them gets its type.
+_EAGER_TRIES = 8
 
 
 def infer_types(components: list[list[Node]], *, complete: bool) -> list[Diagnostic]:
@@ -41,13 +43,16 @@ class _Inference:
                 self._users[operand].append(node)
         self._inferred_by: dict[Node, Node] = {}
         self._inferences = 0
-        self._queue = list(range(len(components)))  # a heap, so that the first user of a parameter decides
-        self._queued = set(self._queue)
+        # A heap of (whether it waits for all others, position), so that the first user of a parameter decides.
+        self._queue = [(False, position) for position in range(len(components))]
+        self._queued = set(range(len(components)))
+        self._tries = [0] * len(components)
         self._finished: set[int] = set()
 
     def run(self) -> None:
         while self._queue and len(self.errors) < limits.ERRORS:
-            position = heapq.heappop(self._queue)
+            _, position = heapq.heappop(self._queue)
+            self._tries[position] += 1
             self._queued.remove(position)
             if position in self._finished:
                 continue
@@ -64,7 +69,7 @@ class _Inference:
     def _wake_users(self, node: Node) -> None:
         for position in {self._position[user] for user in self._users[node]} - self._finished - self._queued:
             self._queued.add(position)
-            heapq.heappush(self._queue, position)
+            heapq.heappush(self._queue, (self._tries[position] >= _EAGER_TRIES, position))
 
     def _type_node(self, node: Node) -> bool:
         """Applies the node's rule if its inputs allow. A node that waits, or that has a faulty input, stays untyped."""
@@ -167,7 +172,7 @@ class _Inference:
 
     def report_unknown(self) -> None:
         for node in self._position:
-            if is_parameter(node) and not is_known(node.type):
+            if is_parameter(node) and not is_known(node.type) and len(self.errors) < limits.ERRORS:
                 message = f"the shape {show_shape(node.type.shape)} of `{node.name}` cannot be inferred"
                 help = (
                     "give its dimensions; a 0 is filled in only where it directly meets a value in `*`, `+` or the like"

@@ -1,17 +1,47 @@
-"""How much a network may ask for. Each limit is far above real use, and turns a hang or a crash into a message."""
+"""How much an input may ask for. Each limit is far above real use, and turns a hang or a crash into a message.
 
-SOURCE_CHARACTERS = 4_000_000  # of a network with all that it includes
+`docs/limits.md` states every one of them, and a test compares the two.
+"""
+
+# Text
+SOURCE_CHARACTERS = 4_000_000  # of a network or a config with all that it includes
 INCLUDES = 1_000
 INCLUDE_DEPTH = 50
+BRACKET_DEPTH = 100_000
+IDENTIFIER_LENGTH = 10_000
+
+# Evaluation
 CALL_DEPTH = 25_000
 PENDING_EVALUATIONS = 300_000  # expressions that wait for another's value
 EVALUATION_STEPS = 1_000_000
 STEPS_PER_NODE = 100  # further steps that each node earns, so that a computation that builds nothing is stopped soon
 ARRAY_LENGTH = 1_000_000
 STRING_LENGTH = 4_000_000
+
+# Networks
 NODES = 100_000
 RANK = 32
 TENSOR_SIZE = 2**40  # values in one sample or parameter
-MATRIX_FILE_BYTES = 2**28
-ERRORS = 50
 NAME_LENGTH = 400  # a longer node name is abbreviated, or names would grow with the square of the depth
+
+# Configs
+CONFIG_BRACKET_DEPTH = 10_000
+BLOCK_ENTRIES = 100_000
+VARIABLE_DEPTH = 100
+COMMANDS = 1_000
+
+# Data files
+MATRIX_FILE_BYTES = 2**28
+LINE_BYTES = 2**28
+
+# Model files
+MODEL_LINKS = 2_000_000  # a few bytes of `RowRepeat` can ask for many
+MODEL_NAME_BYTES = 2**17  # in CNTK's binary format
+PROTOBUF_BYTES = 2**31  # protobuf's own limit
+PROTOBUF_ENTRIES = 3_000_000  # in all dictionaries and lists together
+PROTOBUF_TABLE_VALUES = 2**24  # in all the tables that attributes ask for, such as a one-hot's classes
+
+# Messages
+ERRORS = 50
+WARNINGS = 100
+MESSAGE_CHARACTERS = 2_000  # in one line; its middle is left out

@@ -7,11 +7,12 @@ is sent straight back, so a step that needs no other can return its value in pla
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Sequence
+from dataclasses import replace
 from types import GeneratorType
 from typing import Any
 
 from brainc.dsl import limits
-from brainc.dsl.diagnostics import Diagnostic, Error, Label
+from brainc.dsl.diagnostics import Diagnostic, Error, Exhausted, Label, abbreviated
 from brainc.dsl.source import Call, Place, Site
 
 Task = Generator[Any, Any, Any]
@@ -74,10 +75,13 @@ class Machine:
     def fail(self, message: str, site: Site, labels: Sequence[Label] = (), help: str = "") -> Failed:
         return self.report(site.diagnostic(message, labels, help))
 
+    def has_failed(self, message: str, site: Site) -> bool:
+        return (message, site.span) in self.diagnostics
+
     def report(self, diagnostic: Diagnostic) -> Failed:
         # One faulty line is one error, however often it is called.
         self.diagnostics.setdefault((diagnostic.message, diagnostic.span), diagnostic)
-        self.steps += 20  # wording an error is slow
+        self.steps += 20 + (len(diagnostic.message) >> 6)  # wording an error is slow
         if len(self.diagnostics) >= limits.ERRORS:
             raise Error(*self.diagnostics.values())
         return Failed()
@@ -85,7 +89,12 @@ class Machine:
     def abort(self, message: str, site: Site | None = None, help: str = "") -> Error:
         """Ends all evaluation: after a limit, the other members would only run into it again."""
         site = site or Site(*self.latest[1:])
-        return Error(*self.diagnostics.values(), site.diagnostic(message, help=help))
+        found = site.diagnostic(message, help=help)
+        calls = [f"`{call.function}`" for call in site.user_calls()][::-1]
+        if len(calls) > 1:
+            chain = f"the chain of {len(calls):,} calls is " + " -> ".join(abbreviated(calls))
+            found = replace(found, notes=(*found.notes, chain))
+        return Exhausted(*self.diagnostics.values(), found)
 
     def _exhausted(self) -> Error:
         if self.steps > self.step_limit:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence, Set
 from itertools import chain
 from typing import Any, NamedTuple
 
+from brainc.dsl import limits
 from brainc.dsl.diagnostics import Diagnostic, Error, Label, error
 from brainc.dsl.source import Place, Source
 from brainc.dsl.syntax import Binding, Expression
@@ -67,6 +68,8 @@ def run(grammar: Grammar, tokens: Iterable[Token], text: Place) -> Any:
         last = token
         if token.kind in _OPENERS:
             unclosed.append(token)
+            if len(unclosed) > limits.BRACKET_DEPTH:
+                raise error(f"brackets are nested deeper than the limit of {limits.BRACKET_DEPTH:,}", token.place.span)
         elif token.kind in _CLOSERS and unclosed:
             unclosed.pop()
     return values[0]

@@ -29,7 +29,7 @@ _OUTER_FORMAT = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 # These could be a network's members too, but then it would have inputs.
-_COMMANDS = re.compile(r"""\b(command|action)[ \t]*=[ \t]*"?[\w$:. \t-]+"?([\n;,\]}]|\Z)""", re.IGNORECASE)
+_COMMANDS = re.compile(r"""\b(command|action)[ \t]*=([ \t]*")?[\w$:. \t-]++"?([\n;,\]}]|\Z)""", re.IGNORECASE)
 _INPUTS = re.compile(r"Input\s*[({]")
 _ALL_BRAINSCRIPT = re.compile(r"\bnew\s+TrainAction\b")
 

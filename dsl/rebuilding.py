@@ -21,7 +21,6 @@ from brainc.dsl.source import Place, Site, Source
 from brainc.dsl.types import DEFAULT_AXIS, show_shape
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
-_LINKS = 20 * limits.NODES  # a few bytes of `RowRepeat` can ask for many
 # A parameter's other options would draw values, or read them from another file.
 _PARAMETER_OPTIONS = ("shape", "learningRateMultiplier", "initValue", "literal")
 
@@ -75,8 +74,8 @@ def rebuild(
         for node, record in made:
             node.inputs = [find(name, f"`{node.name[:100]}`") for name in record.inputs]
             _prepare(node, record)
-            if (links := links + len(node.inputs)) > _LINKS:
-                raise _faulty(node, f"brings the links between nodes beyond the limit of {_LINKS:,}")
+            if (links := links + len(node.inputs)) > limits.MODEL_LINKS:
+                raise _faulty(node, f"brings the links between nodes beyond the limit of {limits.MODEL_LINKS:,}")
             for tag in record.tags:
                 listed[tag].append(node)
         _refuse_cycle(nodes.values(), whole)

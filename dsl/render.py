@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 
+from brainc.dsl import limits
 from brainc.dsl.diagnostics import Diagnostic, Span
 
 _WINDOW = 120  # characters quoted from one line
@@ -26,9 +27,7 @@ def render(diagnostic: Diagnostic) -> str:
     for (file, line, start), group in quotations.items():
         text = group[0][0].text.rstrip("\r\n")
         if not line or not text:
-            lines += [
-                f"{margin}--> {_location(span)}{printable(remark and ': ' + remark)}" for span, _, remark in group
-            ]
+            lines += [f"{margin}--> {_location(span)}{_shown(remark and ': ' + remark)}" for span, _, remark in group]
             shown_file = None
             continue
         if file != shown_file:
@@ -37,7 +36,7 @@ def render(diagnostic: Diagnostic) -> str:
         before, after = "..." * (start > 0), "..." * (start + _WINDOW < len(text))
         lines.append(f"{line:>{len(margin)}} | {before}{printable(text[start : start + _WINDOW])}{after}")
         for span, symbol, remark in group:
-            if underline := f"{_underline(span, symbol, start)} {printable(remark)}".rstrip():
+            if underline := f"{_underline(span, symbol, start)} {_shown(remark)}".rstrip():
                 lines.append(f"{margin} | {' ' * len(before)}{underline}")
     lines += [_paragraph("note", note) for note in diagnostic.notes]
     if diagnostic.help:
@@ -58,7 +57,13 @@ def printable(text: str) -> str:
 
 
 def _paragraph(heading: str, text: str) -> str:
-    return f"{heading}: " + "\n  ".join(map(printable, text.split("\n")))
+    return f"{heading}: " + "\n  ".join(map(_shown, text.split("\n")))
+
+
+def _shown(line: str) -> str:
+    """A message can quote a name or a value of any length."""
+    half = limits.MESSAGE_CHARACTERS // 2
+    return printable(line if len(line) <= 2 * half else f"{line[:half]} ... {line[-half:]}")
 
 
 def _location(span: Span) -> str:

@@ -149,11 +149,17 @@ class Site(NamedTuple):
         """The innermost place in the user's files."""
         return (self.entry or self).place.span
 
+    def user_calls(self) -> Iterator[Call]:
+        """The calls on the way here that are written in the user's files, innermost first."""
+        call = self.call and self.call.users
+        while call:
+            yield call
+            call = call.caller and call.caller.users
+
     def diagnostic(self, message: str, labels: Sequence[Label] = (), help: str = "") -> Diagnostic:
         """An error at the user's line, followed by the user's calls that led there and the way into the library."""
         entry, notes = self.entry, []
-        outer = (call for call in (entry.caller if entry else self.call) or () if not call.place.source.library)
-        calls = {call.place: call.function for call in islice(outer, 100)}  # a recursion repeats its places
+        calls = {call.place: call.function for call in islice(self.user_calls(), 100)}  # a recursion repeats places
         calls.pop((entry or self).place, None)
         chain = [Label(place.span, f"in this call of `{name}`") for place, name in islice(calls.items(), _CALLS_SHOWN)]
         if entry and self.call:

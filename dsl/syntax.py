@@ -91,7 +91,7 @@ class RecordLiteral(NamedTuple):
 
 
 class ArrayLiteral(NamedTuple):
-    items: tuple[Expression, ...]
+    items: list[Expression]  # not a tuple, so that `((a : b) : c) : d` can extend it in place
     place: Place
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from brainc.dsl import limits
-from brainc.dsl.diagnostics import Diagnostic, Error, Label, error
+from brainc.dsl.diagnostics import Error, error
+from brainc.dsl.includes import find_file, not_found, with_chain
 from brainc.dsl.source import Place, Source, read_text
 from brainc.grammar.tables import IGNORED, KEYWORDS, TERMINALS
 
@@ -56,26 +56,28 @@ class Tokens:
                 yield token
 
     def _include(self, name: str, place: Place) -> Iterator[Token]:
-        chain = [place, *reversed(self._includes)]
-        files = [link.span.file for link in chain]
+        chain = [*self._includes, place]
+        files = [link.span.file for link in reversed(chain)]
         path = find_file(name, [*files, *self._configs])
-        self._included += 1
         if path is None:
-            raise error(
-                f"cannot find the included file `{name}`",
-                place.span,
-                help="it is looked for from the working directory, and beside each file that includes it",
-            )
-        if any(os.path.isfile(file) and os.path.samefile(path, file) for file in files):
-            raise _refusal(f"`{name}` includes itself", chain)
-        if len(chain) > limits.INCLUDE_DEPTH:
-            raise _refusal(f"includes are nested deeper than the limit of {limits.INCLUDE_DEPTH}", chain)
-        if self._included > limits.INCLUDES:
-            raise _refusal(f"there are more includes than the limit of {limits.INCLUDES:,}", chain)
+            help = "it is looked for from the working directory, and beside each file that includes it"
+            raise not_found("the included file", name, files, place, help)
+        self._included += 1
+        if reason := self._objection(name, path, files):
+            raise Error(with_chain(reason, chain, path))
         source = Source(path, read_text(path, limits.SOURCE_CHARACTERS, place.span))
         self._includes.append(place)
         yield from self.of(Place(source, 0, len(source.text)))
         self._includes.pop()
+
+    def _objection(self, name: str, path: str, open_files: Sequence[str]) -> str:
+        if any(os.path.isfile(file) and os.path.samefile(path, file) for file in open_files):
+            return f"`{name}` includes itself"
+        if len(open_files) > limits.INCLUDE_DEPTH:
+            return f"includes are nested deeper than the limit of {limits.INCLUDE_DEPTH}"
+        if self._included > limits.INCLUDES:
+            return f"there are more includes than the limit of {limits.INCLUDES:,}"
+        return ""
 
 
 def _lex(text: Place) -> Iterator[Token]:
@@ -84,39 +86,12 @@ def _lex(text: Place) -> Iterator[Token]:
         match = _TOKEN.match(source.text, position, end)
         if match is None or match.lastgroup is None:
             raise _stray(source, position)
+        if match.end() - position > limits.IDENTIFIER_LENGTH and match.lastgroup == "NAME":
+            message = f"this name is longer than the limit of {limits.IDENTIFIER_LENGTH:,} characters"
+            raise error(message, Place(source, position, match.end()).span)
         if match.lastgroup not in IGNORED:
             yield Token(KEYWORDS.get(match[0], match.lastgroup), match[0], Place(source, position, match.end()))
         position = match.end()
-
-
-def find_file(name: str, beside: Sequence[str], directory: str = "") -> str | None:
-    """The regular file that `name` means: from `directory`, else from the folder of one of `beside`, else in it.
-
-    Names written on Windows work anywhere: `\\` separates folders, and case is ignored if nothing matches exactly.
-    """
-    name = name.replace("\\", "/")
-    folders = [os.path.dirname(file) for file in beside]
-    nearby = (os.path.join(folder, tail) for tail in (name, os.path.basename(name)) for folder in folders)
-    paths = list(dict.fromkeys([os.path.join(directory, name), *nearby]))
-    return next(filter(os.path.isfile, itertools.chain(paths, map(_in_any_case, paths))), None)
-
-
-def _in_any_case(path: str) -> str:
-    """`path` as it is spelt on the disk, or "" unless exactly one spelling is there."""
-    found = "/" if path.startswith("/") else ""
-    for part in filter(None, path.split("/")):
-        if not os.path.exists(os.path.join(found, part)):
-            try:
-                (part,) = (other for other in os.listdir(found or ".") if other.casefold() == part.casefold())
-            except (OSError, ValueError):
-                return ""
-        found = os.path.join(found, part)
-    return found
-
-
-def _refusal(message: str, chain: list[Place]) -> Error:
-    labels = tuple(Label(place.span, "reached through this include") for place in chain[1:6])
-    return Error(Diagnostic(message, chain[0].span, labels))
 
 
 def _stray(source: Source, position: int) -> Error:

@@ -46,8 +46,9 @@ def _reduce(operands: list[Expression], operators: list[Token]) -> None:
             operators.pop()
             items.append(operands.pop())
         left = operands.pop()
-        head = left.items if isinstance(left, syntax.ArrayLiteral) else (left,)
-        operands.append(syntax.ArrayLiteral((*head, *reversed(items)), left.place.through(right.place)))
+        joined = left.items if isinstance(left, syntax.ArrayLiteral) else [left]
+        joined += reversed(items)
+        operands.append(syntax.ArrayLiteral(joined, left.place.through(right.place)))
     elif operator.text == "=>":
         left = operands.pop()
         if not isinstance(left, syntax.Name):
@@ -108,9 +109,8 @@ class TreeBuilder:
         (chain,) = children
         operands, operators = [chain[0]], list[Token]()
         for operator, operand in zip(chain[1::2], chain[2::2], strict=True):
-            binding = syntax.BINDING[operator.text] + (
-                operator.text in (":", "=>")
-            )  # these two wait for more of their kind
+            waits = operator.text in (":", "=>")  # for more of its kind
+            binding = syntax.BINDING[operator.text] + waits
             while operators and syntax.BINDING[operators[-1].text] >= binding:
                 _reduce(operands, operators)
             operators.append(operator)
@@ -165,7 +165,7 @@ class TreeBuilder:
 
     def array(self, children: list[Any]) -> Expression:
         opener, *items, closer = children
-        return syntax.ArrayLiteral(tuple(items[0]) if items else (), opener.place.through(closer.place))
+        return syntax.ArrayLiteral(items[0] if items else [], opener.place.through(closer.place))
 
     def group(self, children: list[Expression]) -> Expression:
         return children[1]

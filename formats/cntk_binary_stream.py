@@ -12,7 +12,6 @@ from brainc.dsl import limits
 from brainc.dsl.diagnostics import Error, Span, error
 from brainc.dsl.types import Shape
 
-_STRING_BYTES = 2**17
 _ELEMENTS = {2: "<f2", 4: "<f4", 8: "<f8"}
 
 
@@ -80,7 +79,7 @@ class Stream:
         start = self._start = self.offset
         end = start - 1
         while end < start or (end - start) % width:
-            if (end := self.data.find(bytes(width), end + 1, start + _STRING_BYTES)) < 0:
+            if (end := self.data.find(bytes(width), end + 1, start + limits.MODEL_NAME_BYTES)) < 0:
                 raise self.damaged("a name has no end")
         return self.take(end - start + width)[:-width].decode("utf-16-le" if width == 2 else "latin-1", "replace")
 

@@ -17,7 +17,6 @@ from brainc.dsl.source import Place, Site, Source
 from brainc.dsl.types import Shape, Type, show_shape
 from brainc.formats.cntk_protobuf_file import Axis, Record, Refusal
 
-MOST_MADE_VALUES = 2**24  # in the tables that a model's attributes ask for, all together
 DYNAMIC, ALL_STATIC, _, END, ALL = range(2**31 - 1, 2**31 - 6, -1)  # the numbers of the axes that are symbols
 
 
@@ -91,7 +90,7 @@ class Draft:
     def positions(self, size: int, axis: int) -> Tensor:
         """0, 1, 2 and so on along one axis."""
         self._made_values += size
-        if not 0 < size <= self._made_values <= MOST_MADE_VALUES:
+        if not 0 < size <= self._made_values <= limits.PROTOBUF_TABLE_VALUES:
             raise Refusal(f"has the impossible size {size:,}")
         values = np.arange(size, dtype=np.float32)
         return self.leaf("LearnableParameter", (*(1,) * axis, size), values, learningRateMultiplier=0.0)

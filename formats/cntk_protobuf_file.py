@@ -16,9 +16,7 @@ from brainc.formats.cntk_protobuf_schema import dictionary_class, first_fault
 from brainc.formats.files import reading
 
 T = TypeVar("T")
-MOST_VALUES = 30 * limits.NODES  # in all dictionaries and lists together
 _LONG_FORM, _LONG_HEADER = b"ktnc", 8
-_MESSAGE_BYTES = 2**31
 _STORED_AS = {1: "<f4", 2: "<f8", 4: "<f4"}  # by element type; halves are widened
 _DAMAGED = "the file is damaged or cut off; copy it again"
 
@@ -65,7 +63,7 @@ def read_dictionary(path: str) -> Record:
         start, length = 0, size
         if header.startswith(_LONG_FORM):
             start, length = _LONG_HEADER, int.from_bytes(header[len(_LONG_FORM) :], "little")
-        if start + length > size or length >= _MESSAGE_BYTES:
+        if start + length > size or length >= limits.PROTOBUF_BYTES:
             message = f"{path} has {size:,} bytes, and cannot hold a message of {length:,} at offset {start}"
             raise error(message, Span(path), help=_DAMAGED)
         file.seek(start)
@@ -89,8 +87,8 @@ class _Converter:
 
     def _value(self, value: Any) -> Any:
         self._values += 1
-        if self._values > MOST_VALUES:
-            raise Refusal(f"has more entries than the limit of {MOST_VALUES:,}")
+        if self._values > limits.PROTOBUF_ENTRIES:
+            raise Refusal(f"has more entries than the limit of {limits.PROTOBUF_ENTRIES:,}")
         match value.kind:
             case 1 | 2 | 3 | 4 | 5:
                 return getattr(value, ("flag", "integer", "size", "single", "double")[value.kind - 1])

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from brainc.dsl import limits
-from brainc.dsl.diagnostics import Diagnostic, error
+from brainc.dsl.diagnostics import Diagnostic, Error, error
+from brainc.dsl.includes import find_file, not_found, with_chain
 from brainc.dsl.source import Place, Replacement, Source, Spliced, read_text
-from brainc.dsl.tokens import find_file
 
 COMMAND_LINE = "<command line>"
 
@@ -42,7 +42,7 @@ def join(first: Source | None, arguments: Sequence[str]) -> tuple[Place, Files, 
     # The network is evaluated in `currentDirectory`, from where a relative name would lead elsewhere.
     joiner.absolute = any(argument.lower().startswith("currentdirectory=") for argument in arguments)
     if first:
-        joiner.add_file(Source(joiner.name(first.file), first.text), 0)
+        joiner.add_file(Source(joiner.name(first.file), first.text))
     for place in places:
         joiner.add_argument(place)
     return Spliced(joiner.pieces).whole, joiner.files, joiner.warnings
@@ -64,6 +64,8 @@ class _Joiner:
         self.warnings: list[Diagnostic] = []
         self.absolute = False
         self._read: set[str] = set()
+        self._includes: list[Place] = []  # the `include=` lines being read, outermost first
+        self._named = 0  # files, whether they were read already or not
         self._characters = 0
 
     def name(self, path: str) -> str:
@@ -75,15 +77,15 @@ class _Joiner:
         if special and not value:
             raise error(f"`{special[0]}` has no value", place.span, help="leave no blank after the `=`")
         if special and special[1].lower() == "configfile":
-            self._add_files(value, place, 0)
+            self._add_files(value, place)
             return
         if special:
             self.files.directory = os.path.abspath(self.files.path(value))
             if not os.path.isdir(self.files.directory) or not os.access(self.files.directory, os.X_OK):
                 raise error(f"`{value}` is not a folder that can be entered", place.span)
-        self._add_lines(place, 0)
+        self._add_lines(place)
 
-    def add_file(self, source: Source, depth: int) -> None:
+    def add_file(self, source: Source) -> None:
         self._read.add(os.path.realpath(source.file))
         self.files.configs.append(source.file)
         self._characters += len(source.text)
@@ -93,9 +95,9 @@ class _Joiner:
         if (zero := source.text.find("\0")) >= 0:
             message = "the file holds a zero byte, so it is not a config's text"
             raise error(message, Place(source, zero, zero + 1).span, help="save it as UTF-8")
-        self._add_lines(Place(source, 0, len(source.text)), depth)
+        self._add_lines(Place(source, 0, len(source.text)))
 
-    def _add_lines(self, text: Place, depth: int) -> None:
+    def _add_lines(self, text: Place) -> None:
         source, position, end = text
         for match in _SPECIAL_LINE.finditer(text.text):
             line = Place(source, text.start + match.start(), text.start + match.end())
@@ -110,24 +112,37 @@ class _Joiner:
                 help = "write the path out, or give the file on the command line as `configFile=PATH`"
                 raise error("`include=` is read before `$name$` is substituted", line.span, help=help)
             if include:
-                self._add_files(line.text[include.end() :].strip().strip('"'), line, depth + 1)
+                self._includes.append(line)
+                self._add_files(line.text[include.end() :].strip().strip('"'), line)
+                self._includes.pop()
         self.pieces += [Place(source, position, end), Replacement("\n", Place(source, end, end))]
 
-    def _add_files(self, names: str, place: Place, depth: int) -> None:
-        if depth > limits.INCLUDE_DEPTH:
-            raise error(f"includes are nested deeper than the limit of {limits.INCLUDE_DEPTH}", place.span)
-        beside = [place.source.file, *self.files.configs] if depth else []
-        whole = find_file(names, beside, self.files.directory)  # a folder's name may hold a `+`
-        for name in [names] if whole else map(str.strip, names.split("+")):
+    def _add_files(self, names: str, place: Place) -> None:
+        beside = [place.source.file, *self.files.configs] if self._includes else []
+        # A folder's name may hold a `+`.
+        is_one = "+" not in names or find_file(names, beside, self.files.directory)
+        for name in [names] if is_one else map(str.strip, names.split("+")):
             path = find_file(name, beside, self.files.directory)
             if path is None:
-                help = "it is looked for from the working directory" + ", and beside each config file" * (depth > 0)
-                raise error(f"cannot find the config file `{name}`", place.span, help=help)
+                help = "it is looked for from the working directory" + ", and beside each config file" * bool(beside)
+                raise not_found("the config file", name, beside, place, help, self.files.directory)
+            self._check_limits(path, place)
             if os.path.realpath(path) in self._read:
-                message = f"`{name}` has been read already, and is not read again"
-                self.warnings.append(Diagnostic(message, place.span, severity="warning"))
-            elif len(self._read) > limits.INCLUDES:
-                raise error(f"there are more config files than the limit of {limits.INCLUDES:,}", place.span)
+                self.warnings.append(replace(self._repeated(name, path, place), severity="warning"))
             else:
-                self.add_file(Source(self.name(path), read_text(path, limits.SOURCE_CHARACTERS, place.span)), depth)
+                self.add_file(Source(self.name(path), read_text(path, limits.SOURCE_CHARACTERS, place.span)))
         self.pieces.append(Replacement("\n", place))
+
+    def _check_limits(self, path: str, place: Place) -> None:
+        self._named += 1
+        if len(self._includes) > limits.INCLUDE_DEPTH:
+            message = f"includes are nested deeper than the limit of {limits.INCLUDE_DEPTH}"
+            raise Error(with_chain(message, self._includes, path))
+        if self._named > limits.INCLUDES:
+            raise error(f"there are more config files than the limit of {limits.INCLUDES:,}", place.span)
+
+    def _repeated(self, name: str, path: str, place: Place) -> Diagnostic:
+        """As in CNTK a file is read once, so a cycle does no harm."""
+        message = f"`{name}` has been read already, and is not read again"
+        is_cycle = os.path.realpath(path) in (os.path.realpath(line.source.file) for line in self._includes)
+        return with_chain(message, self._includes, path) if is_cycle else Diagnostic(message, place.span)

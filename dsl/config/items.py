@@ -7,6 +7,7 @@ from collections.abc import Iterator, Set
 from functools import cache
 from typing import Any, NamedTuple
 
+from brainc.dsl import limits
 from brainc.dsl.diagnostics import Diagnostic, Error, Label, error
 from brainc.dsl.parser import Grammar, run
 from brainc.dsl.source import Place
@@ -14,8 +15,8 @@ from brainc.dsl.tokens import Token
 from brainc.grammar.config_tables import END_STATE, IGNORED, STATES, TERMINALS
 
 CLOSER_OF = {"[": "]", "{": "}", "(": ")"}
-_CLOSERS = set(CLOSER_OF.values())
-_DEPTH = 10_000
+_BRACKET_OR_STRING = re.compile(r'"[^"]*"|["()\[\]{}]')
+_PAIRING = "in a config, brackets and double quotes must pair up even in `//` comments and between single quotes"
 
 # What follows an opening bracket is the block's separator, unless it starts a path or a number.
 _OWN_SEPARATOR = re.compile(r"(?!\.[./\\]|[-+]?\.?[0-9])[`~!@$%^&*_\-+|:;,?.]")
@@ -30,19 +31,25 @@ class Item(NamedTuple):
     assigned: bool  # whether it has an `=`
 
 
-def items_of(text: Place, separator: str = ";") -> list[Item]:
-    items: list[Item] = run(_GRAMMAR, _lex(text, separator), text)
+def items_of(text: Place, separator: str = ";", *, array: bool = False) -> list[Item]:
+    if array:
+        builder = ItemBuilder(limits.ARRAY_LENGTH, "this array has more items")
+    else:
+        builder = ItemBuilder(limits.BLOCK_ENTRIES, "this block has more entries")
+    items: list[Item] = run(Grammar(STATES, END_STATE, builder, _unexpected), _lex(text, separator), text)
     return items
 
 
-def contents_of(text: Place, separator: str = ";") -> list[Item]:
+def contents_of(text: Place, *, array: bool = False) -> list[Item]:
     """The items inside the brackets of `text`, or those of `text` itself if it is not one pair of brackets."""
-    items = items_of(text, separator)
+    separator = ":" if array else ";"
+    items = items_of(text, separator, array=array)
     if len(items) != 1 or items[0].key or items[0].assigned or items[0].whole.text[0] not in CLOSER_OF:
         return items
     source, start, end = items[0].whole
     own = _OWN_SEPARATOR.match(source.text, start + 1, end - 1)
-    return items_of(Place(source, own.end() if own else start + 1, end - 1), own[0] if own else separator)
+    inside = Place(source, own.end() if own else start + 1, end - 1)
+    return items_of(inside, own[0] if own else separator, array=array)
 
 
 def unquoted(value: Place) -> Place:
@@ -62,41 +69,52 @@ def _token_pattern(separator: str) -> re.Pattern[str]:
 
 
 def _lex(text: Place, separator: str) -> Iterator[Token]:
+    """What lies between a pair of brackets is passed over, or each level of blocks would parse it again."""
     source, position, end = text
-    pattern, quoted_lines, depth = _token_pattern(separator), None, 0
+    pattern = _token_pattern(separator)
     while position < end:
         match = pattern.match(source.text, position, end)
         if match is None or match.lastgroup is None:
-            raise _unclosed_quote(quoted_lines or Place(source, position, position + 1))
-        place = Place(source, position, match.end())
-        if match.lastgroup == "STRING" and "\n" in match[0]:
-            quoted_lines = quoted_lines or Place(
-                source, position, position + 1
-            )  # where quotes fell out of step, most likely
-        depth = max(depth + (match[0] in CLOSER_OF) - (match[0] in _CLOSERS), 0)
-        if depth > _DEPTH:
-            raise error(f"brackets are nested deeper than the limit of {_DEPTH:,}", place.span)
+            raise _unclosed_quote(text, position)
         if match.lastgroup not in IGNORED:
-            yield Token(match.lastgroup, match[0], place)
-        position = match.end()
+            yield Token(match.lastgroup, match[0], Place(source, position, match.end()))
+        position = _closer_position(text, position) if match[0] in CLOSER_OF else match.end()
 
 
-def _unclosed_quote(place: Place) -> Error:
-    span = place.span
+def _closer_position(text: Place, opener: int) -> int:
+    source, unclosed = text.source, list[int]()
+    for match in _BRACKET_OR_STRING.finditer(source.text, opener, text.end):
+        if (mark := match[0]) in CLOSER_OF:
+            unclosed.append(match.start())
+            if len(unclosed) > limits.CONFIG_BRACKET_DEPTH:
+                message = f"brackets are nested deeper than the limit of {limits.CONFIG_BRACKET_DEPTH:,}"
+                raise error(message, source.span(*match.span()))
+        elif mark == '"':
+            raise _unclosed_quote(text, match.start())
+        elif mark[0] != '"':
+            if mark != (closer := CLOSER_OF[source.text[unclosed[-1]]]):
+                labels = (Label(source.span(unclosed[-1], unclosed[-1] + 1), "still open"),)
+                message = f"expected `{closer}`, found `{mark}`"
+                raise Error(Diagnostic(message, source.span(*match.span()), labels, help=_PAIRING))
+            unclosed.pop()
+            if not unclosed:
+                return match.start()
+    last = Place(source, unclosed[-1], unclosed[-1] + 1)
+    raise error(f"this `{last.text}` has no closing `{CLOSER_OF[last.text]}`", last.span, help=_PAIRING)
+
+
+def _unclosed_quote(text: Place, last: int) -> Error:
+    """The first string of several lines is where the quotes fell out of step, most likely."""
+    strings = _BRACKET_OR_STRING.finditer(text.source.text, text.start, last)
+    start = next((match.start() for match in strings if "\n" in match[0]), last)
+    span = text.source.span(start, start + 1)
     cut = "#" in span.text[span.column :]
     help = "a `#` after a blank starts a comment, even between quotes" if cut else ""
     return error("this string has no closing quote", span, help=help)
 
 
 def _unexpected(token: Token, expected: Set[str], last: Token, opener: Token | None) -> Error:
-    """Outside brackets, any token may follow any other."""
-    assert opener
-    closer = CLOSER_OF[opener.text]
-    help = "in a config, brackets and double quotes must pair up even in `//` comments and between single quotes"
-    if token.kind == "END":
-        return error(f"this `{opener.text}` has no closing `{closer}`", opener.place.span, help=help)
-    labels = (Label(opener.place.span, "still open"),)
-    return Error(Diagnostic(f"expected `{closer}`, found `{token.text}`", token.place.span, labels, help=help))
+    raise AssertionError("once the brackets pair up, any token may follow any other")
 
 
 def _extent(children: list[Any]) -> Place:
@@ -109,9 +127,14 @@ class ItemBuilder:
 
     key = plain = group = staticmethod(_extent)
 
+    def __init__(self, most: int, what: str) -> None:
+        self._most, self._what = most, what
+
     def items(self, children: list[Any]) -> list[Item]:
         items: list[Item] = children[0] if children else []
         items += (child for child in children[1:] if isinstance(child, Item))
+        if len(items) > self._most:
+            raise error(f"{self._what} than the limit of {self._most:,}", items[-1].whole.span)
         return items
 
     start = items
@@ -129,6 +152,3 @@ class ItemBuilder:
 
     def inside(self, children: list[Any]) -> None:
         return None
-
-
-_GRAMMAR = Grammar(STATES, END_STATE, ItemBuilder(), _unexpected)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
-from brainc.dsl import syntax
+from brainc.dsl import limits, syntax
 from brainc.dsl.assembly import assemble_expression
 from brainc.dsl.building import build
 from brainc.dsl.config import keys
@@ -25,7 +25,6 @@ from brainc.dsl.source import Place, Source
 
 NETWORK_ONLY = "network"  # the name of the one command of a config that has none
 
-_COMMANDS = 1_000
 _ACTION = choice(*keys.ACTIONS, any_case=False, **keys.ACTION_ALIASES)
 _UNBUILT_ACTIONS = {
     "adapt": "fine-tune with a `train` command whose network uses `BS.Network.Load`",
@@ -66,8 +65,8 @@ class OuterConfig(Config):
 
     def command_names(self) -> list[str]:
         if names := self.top.get("command"):
-            if len(names) > _COMMANDS:
-                raise error(f"there are more commands than the limit of {_COMMANDS:,}", self.top.span)
+            if len(names) > limits.COMMANDS:
+                raise error(f"there are more commands than the limit of {limits.COMMANDS:,}", self.top.span)
             return list(names)
         if self.top.own("train"):
             return ["train"]
@@ -82,11 +81,15 @@ class OuterConfig(Config):
         raise error("the config has no `command`, and no block `train` to run in its place", self.top.span, help=help)
 
     def defined_commands(self) -> list[str]:
-        known = {name.lower() for name in keys.command_section(*keys.ACTIONS).reachable}
+        return self._defined_commands
+
+    @cached_property
+    def _defined_commands(self) -> list[str]:
+        taken = {name.lower() for name in keys.command_section(*keys.ACTIONS).reachable} | self.variables.used
         return [
             setting.name
             for setting in self.top
-            if isinstance(setting, TextSetting) and setting.name.lower() not in known | self.variables_used
+            if isinstance(setting, TextSetting) and setting.name.lower() not in taken
             if setting.written[0].text.startswith(("[", "{")) and setting.written_keys().keys() & _COMMAND_KEYS
         ]
 
@@ -107,8 +110,8 @@ class OuterConfig(Config):
         written = block.find("action")
         actions: tuple[str, ...] = block.get("action", ("train",))
         if written and block.get("action"):
-            if len(actions) > _COMMANDS:
-                raise written.error(f"there are more actions than the limit of {_COMMANDS:,}")
+            if len(actions) > limits.COMMANDS:
+                raise written.error(f"there are more actions than the limit of {limits.COMMANDS:,}")
             actions = tuple(_action(item, block) for item in written.items())
         return Command(setting.name, actions, replace(block, section=keys.command_section(*actions)))
 

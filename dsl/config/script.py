@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from brainc.dsl import actions, syntax
+from brainc.dsl import actions, limits, syntax
 from brainc.dsl.building import build
 from brainc.dsl.config import keys
 from brainc.dsl.config.blocks import Block, Members, Setting
@@ -114,6 +114,10 @@ class ScriptConfig(Config):
     @cached_property
     def _actions(self) -> dict[str, ScriptSetting]:
         found = actions.actions(self._record)
+        if len(found) > limits.COMMANDS:
+            raise error(
+                f"there are more actions than the limit of {limits.COMMANDS:,}", self._record.span_of("actions")
+            )
         names = ["actions"] if len(found) == 1 else [f"actions[{index}]" for index in range(len(found))]
         settings = {name: ScriptSetting(self._record, "actions") for name in names}
         for setting, action in zip(settings.values(), found, strict=True):

@@ -15,7 +15,6 @@ from brainc.dsl.source import Place, Replacement, Spliced
 
 _CONDITION = re.compile(r"if\b[^\n]*\s*\bthen\b")
 _REPEAT = re.compile(r"([^*]*?)\s*\*\s*([0-9]{1,18})")
-_WARNINGS = 50
 
 
 class TextSetting(Setting):
@@ -48,15 +47,14 @@ class TextSetting(Setting):
     def items(self) -> list[Setting]:
         found: list[Setting] = []
         for part in self.parts:
-            items = contents_of(part, ":")
+            items = contents_of(part, array=True)
             for value in [part] if any(item.assigned for item in items) else (unquoted(item.whole) for item in items):
                 repeat = None if _opener(value) in CLOSER_OF else _REPEAT.fullmatch(value.text[:1000])
                 count = int(repeat[2]) if repeat else 1
                 if len(found) + count > limits.ARRAY_LENGTH:
                     raise error(f"`{self.name}` is longer than the limit of {limits.ARRAY_LENGTH:,} items", value.span)
-                found += [
-                    TextSetting(self.key, value._replace(end=value.start + repeat.end(1)) if repeat else value)
-                ] * count
+                once = value._replace(end=value.start + repeat.end(1)) if repeat else value
+                found += [TextSetting(self.key, once)] * count
         return found
 
     def members(self) -> Members:
@@ -89,7 +87,7 @@ def members_of(items: Sequence[Item]) -> Members:
             help = 'a value, or its opening bracket, starts on the line of its `=`; an empty text is `""`'
             raise error(f"`{shortened(item.key.text)}` has no value", item.whole.span, help=help)
         if item.key is None:
-            if len(warnings) < _WARNINGS:
+            if len(warnings) < limits.WARNINGS:
                 warnings.append(stray(item.whole.span, item.whole.text))
             continue
         value = unquoted(item.value) if item.value else Spliced([Replacement("true", item.key)]).whole

@@ -24,7 +24,7 @@ def survey(config: Config, *, first_only: bool = False) -> Findings:
     for name in names:
         with validator.collecting():
             entries.append(_entry(config, config.command(name), validator))
-        if (first_only and entries and entries[-1].network) or validator.errors >= limits.ERRORS:
+        if (first_only and entries and entries[-1].network) or validator.has_enough_errors:
             break
     idle = []
     with validator.collecting():
@@ -85,7 +85,7 @@ def _named(command: Command, key: str, network: Network, validator: Validator) -
     for item in dict.fromkeys(setting.items()) if setting and command.block.get(key) else ():
         if item.text in known:
             nodes.append(known[item.text])
-        else:
+        elif not validator.has_enough_warnings():
             message = f"the network has no node `{item.text[:100]}`, so `{key}` leaves it out"
             validator.report([Diagnostic(message, item.span, help=suggest(item.text[:100], known), severity="warning")])
     return nodes

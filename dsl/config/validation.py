@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,7 +14,7 @@ from brainc.dsl.config.blocks import Block, Kind, Section, Setting
 from brainc.dsl.config.config import Config
 from brainc.dsl.config.files import COMMAND_LINE
 from brainc.dsl.config.settings import in_foreign_comment, stray
-from brainc.dsl.diagnostics import Diagnostic, Error, Label, Span, suggest
+from brainc.dsl.diagnostics import Diagnostic, Error, Exhausted, Label, Span, suggest
 from brainc.dsl.findings import Note
 
 _ANY_COMMAND = keys.command_section(*keys.ACTIONS)
@@ -30,14 +31,25 @@ class Validator:
         self._all_known = True  # until a block is met whose keys are not
         self.found: dict[tuple[str, Span | None], Diagnostic] = {}
         self.notes: dict[Note, None] = {}
+        self._counts = Counter[str]()  # by severity
+        self._exhausted = False
 
     @property
-    def errors(self) -> int:
-        return sum(diagnostic.severity == "error" for diagnostic in self.found.values())
+    def has_enough_errors(self) -> bool:
+        return self._exhausted or self._counts["error"] >= limits.ERRORS
+
+    def has_enough_warnings(self) -> bool:
+        """To be asked when there may be another, since it leaves a note."""
+        if enough := self._counts["warning"] >= limits.WARNINGS:
+            self.notes[Note("there are too many warnings to list them all")] = None
+        return enough
 
     def report(self, diagnostics: Iterable[Diagnostic]) -> None:
         for diagnostic in diagnostics:
-            self.found.setdefault((diagnostic.message, diagnostic.span), diagnostic)
+            key = diagnostic.message, diagnostic.span
+            if key not in self.found and (diagnostic.severity == "error" or not self.has_enough_warnings()):
+                self.found[key] = diagnostic
+                self._counts[diagnostic.severity] += 1
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
@@ -45,10 +57,13 @@ class Validator:
             with self._config.reading():
                 yield
         except Error as fault:
+            self._exhausted |= isinstance(fault, Exhausted)
             self.report(fault.diagnostics)
 
     def block(self, block: Block) -> None:
         """A command, or a block in one, with all that is below it."""
+        if self.has_enough_errors:
+            return
         if not block.section.built:
             self._unbuilt(block)
             return
@@ -73,7 +88,7 @@ class Validator:
 
     def _descend(self, value: Any) -> None:
         for inner in dict.fromkeys(value) if isinstance(value, tuple) else [value]:
-            if isinstance(inner, Block) and self.errors < limits.ERRORS:
+            if isinstance(inner, Block):
                 self.block(inner)
 
     def top_level(self, commands: Iterable[str], complete: bool) -> None:
@@ -87,11 +102,10 @@ class Validator:
         fold = block.members.fold
         known = {fold(name): kind for name, kind in reachable.items()}
         for key, setting in block.members.settings.items():
-            if len(self.found) >= 2 * limits.ERRORS:
-                self.notes[Note("there are too many warnings to list them all")] = None
-                return
             if setting in self._read or key in self._config.variables_used:
                 continue
+            if self.has_enough_errors or self.has_enough_warnings():
+                return
             given = setting.key_span.file == COMMAND_LINE
             if key not in known:
                 if not (given and key in _CUSTOMARY):

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from brainc.dsl import limits
-from brainc.dsl.diagnostics import Diagnostic, Error, Label, Span, error, suggest
+from brainc.dsl.diagnostics import Diagnostic, Error, Label, Span, abbreviated, error, suggest
 from brainc.dsl.source import Place, Replacement, Spliced
 
-DEPTH = 100
+_ASSIGNED = re.compile(r"(?<![\w.-])([\w.-]++)[ \t]*=")
 _USE = re.compile(r"""\$([A-Za-z_][^$,/<>?;':"\[\]{}\\|!@#%^&*()+=~`\s]*)\$|\$\$""")
 _LABELS = 4
 
@@ -55,10 +56,11 @@ class Variables:
         key = name.lower()
         if key in self._pending:
             cycle = [f"`{self._definitions[other][0].text}`" for other in self._pending[self._pending.index(key) :]]
+            chain = " needs ".join(abbreviated([*cycle, cycle[0]]))
             help = f"names are the same in any case; a value on the command line, `{name}=...`, replaces this one"
-            raise error(f"`${name}$` is defined by itself: {' needs '.join([*cycle, cycle[0]])}", use.span, help=help)
-        if len(self._pending) >= DEPTH:
-            raise error(f"variables are nested deeper than the limit of {DEPTH}", use.span)
+            raise error(f"`${name}$` is defined by itself: {chain}", use.span, help=help)
+        if len(self._pending) >= limits.VARIABLE_DEPTH:
+            raise error(f"variables are nested deeper than the limit of {limits.VARIABLE_DEPTH}", use.span)
         if key not in self._values:
             self._pending.append(key)
             try:
@@ -70,10 +72,14 @@ class Variables:
 
     def _undefined(self, name: str, use: Place) -> Diagnostic:
         help = suggest(name, [key.text for key, _ in self._definitions.values()])
-        if re.search(rf"\b{re.escape(name)}[ \t]*=", self._text.text, re.IGNORECASE):
+        if name.lower() in self._keys_anywhere:
             help = f"only top-level keys are variables: move `{name}` out of its block"
         help = help or f"define it at the top level, or add `{name}=VALUE` to the command line"
         return Diagnostic(f"`${name}$` is used, but `{name}` is not defined", use.span, help=help)
+
+    @cached_property
+    def _keys_anywhere(self) -> set[str]:
+        return set(_ASSIGNED.findall(self._text.text.lower()))
 
     def explain(self, diagnostic: Diagnostic) -> Diagnostic:
         """Adds the definitions of the variables on the line that it points at, and of those that they use."""

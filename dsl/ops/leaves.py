@@ -9,11 +9,11 @@ from typing import Any
 from brainc.dsl import limits
 from brainc.dsl.axes import Axes
 from brainc.dsl.graph import UNTYPED, Node
+from brainc.dsl.includes import find_file
 from brainc.dsl.ops import kinds
 from brainc.dsl.ops.base import Fault, Op
 from brainc.dsl.ops.kinds import Field, signature
 from brainc.dsl.source import read_text
-from brainc.dsl.tokens import find_file
 from brainc.dsl.types import DEFAULT_AXIS, Shape, Type, show_shape
 
 _NORMAL = ("gaussian", "normal", "TruncNormal", "glorotNormal", "heNormal")
