@@ -15,7 +15,7 @@ from brainc.formats.data import Minibatch, Samples, Stream
 from brainc.formats.packing import Backlog, Rows
 from brainc.formats.text import Block, read_blocks
 
-DENSE_VALUES_A_BLOCK = 1 << 22  # short samples are padded, so a block's bytes do not bound its values
+_DENSE_VALUES_A_BLOCK = 1 << 22
 
 
 class CtfFile:
@@ -57,9 +57,8 @@ class CtfFile:
         return True
 
     def _pieces(self, parsers: Sequence[StreamParser]) -> Pieces:
-        dense_size = sum(parser.size for parser in parsers if not parser.sparse)
         assembler = _Assembler(parsers, self._has_ids)
-        for block in read_blocks(self.path, max(DENSE_VALUES_A_BLOCK // max(dense_size, 1), 1)):
+        for block in read_blocks(self.path, lines_a_block(parsers)):
             parsed = parse_block(block, parsers)
             if not self._has_ids:
                 self._warn_of_ids(parsed.lines)
@@ -82,6 +81,20 @@ class CtfFile:
             )
 
 
+def lines_a_block(parsers: Sequence[StreamParser]) -> int:
+    """Short samples are padded, so a block's bytes do not bound its values."""
+    return max(_DENSE_VALUES_A_BLOCK // max(sum(parser.size for parser in parsers if not parser.sparse), 1), 1)
+
+
+def no_sample(parser: StreamParser, id: int | None, span: Span, help: str = "") -> Error:
+    """For a sequence that lacks a stream. It has no `id` in a file without ids."""
+    if id is None:
+        help = help or "without ids each line is a sequence and needs every input; ids let lines share a sequence"
+        return error(f"{parser.label} has no sample on this line", span, help=help)
+    help = help or "every sequence needs at least one sample of each input"
+    return error(f"{parser.label} has no sample in the sequence with id {id}", span, help=help)
+
+
 @dataclass(frozen=True)
 class Parsed:
     lines: Lines
@@ -91,14 +104,23 @@ class Parsed:
 
 def parse_block(block: Block, parsers: Sequence[StreamParser]) -> Parsed:
     try:
-        lines = Lines(block)
-        fields = [lines.fields(parser.name) for parser in parsers]
-        rows = [parser.parse(lines, each) for parser, each in zip(parsers, fields, strict=True)]
+        return _parsed(block, parsers)
     except Error as fault:
-        # Each check covers the whole block, so one that has not run yet may have a fault on an earlier line.
-        if (span := fault.diagnostics[0].span) and span.line > block.line:
-            parse_block(block.above(span.line), parsers)
-        raise
+        earliest = fault
+    # Each check covers the whole block, so one that has not run yet may have a fault on an earlier line.
+    while (span := earliest.diagnostics[0].span) and span.line > block.line:
+        try:
+            _parsed(block.above(span.line), parsers)
+            break
+        except Error as fault:
+            earliest = fault
+    raise earliest
+
+
+def _parsed(block: Block, parsers: Sequence[StreamParser]) -> Parsed:
+    lines = Lines(block)
+    fields = [lines.fields(parser.name) for parser in parsers]
+    rows = [parser.parse(lines, each) for parser, each in zip(parsers, fields, strict=True)]
     return Parsed(lines, rows, [each.lines for each in fields])
 
 
@@ -152,14 +174,7 @@ class _Assembler:
     def _piece(self, lengths: np.ndarray, ids: np.ndarray, place: Callable[[int], Span], progress: float) -> Minibatch:
         if not lengths.all():
             sequence, stream = np.argwhere(lengths.T == 0)[0]
-            label = self._parsers[stream].label
-            if self._has_ids:
-                message = f"{label} has no sample in the sequence with id {ids[sequence]}"
-                advice = "every sequence needs at least one sample of each input"
-            else:
-                message = f"{label} has no sample on this line"
-                advice = "without ids each line is a sequence and needs every input; ids let lines share a sequence"
-            raise error(message, place(sequence), help=advice)
+            raise no_sample(self._parsers[stream], int(ids[sequence]) if self._has_ids else None, place(sequence))
         streams = {
             parser.stream.name: Samples(backlog.take(int(each.sum())), each if self._has_ids else None)
             for parser, backlog, each in zip(self._parsers, self._backlogs, lengths, strict=True)

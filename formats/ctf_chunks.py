@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from brainc.dsl.diagnostics import Diagnostic, Error, Span, error, suggest
-from brainc.formats.ctf import DENSE_VALUES_A_BLOCK, Parsed, parse_block
+from brainc.dsl.diagnostics import Diagnostic, Error, Span, suggest
+from brainc.formats.ctf import Parsed, lines_a_block, no_sample, parse_block
 from brainc.formats.ctf_index import Chunk, CtfIndex
 from brainc.formats.ctf_lines import NO_ID, Lines
 from brainc.formats.ctf_values import StreamParser
@@ -30,7 +30,7 @@ class CtfChunks:
         self.path = index.path
         self.chunk_samples = [chunk.filled for chunk in index.chunks]
         self._index, self._parsers, self._max_errors, self._warn = index, parsers, max_errors, warn
-        self._max_lines = max(DENSE_VALUES_A_BLOCK // max(sum(p.size for p in parsers if not p.sparse), 1), 1)
+        self._max_lines = lines_a_block(parsers)
         self._faulty: set[int] = set()  # so that a line counts once, however many passes meet it
 
     def load(self, number: int) -> Minibatch:
@@ -77,18 +77,14 @@ class CtfChunks:
         return whole
 
     def _lacking(self, chunk: Chunk, parser: StreamParser, line: int, id: int, occurs: bool) -> Error:
-        where = f"in the sequence with id {id}" if self._index.has_ids else "on this line"
-        help = "every sequence needs at least one sample of each input"
-        if not self._index.has_ids:
-            help = "without ids each line is a sequence and needs every input; ids let lines share a sequence"
-        span, names = Span(self.path, line), []
+        span, names, help = Span(self.path, line), [], ""
         for block in self._index.blocks(chunk, self._max_lines):
             if 0 <= line - block.line < block.data.count(b"\n"):
                 lines = Lines(replace(block, data=block.data.split(b"\n")[line - block.line] + b"\n", line=line))
                 span, names = lines.line_span(0), lines.stream_names()
         if not occurs:
             help = suggest(parser.name, names) or f"this line has {listing(names)}; `alias` gives the name in the file"
-        return error(f"{parser.label} has no sample {where}", span, help=help)
+        return no_sample(parser, id if self._index.has_ids else None, span, help)
 
     def _tolerantly(self, block: Block) -> Iterator[Parsed]:
         """Halves a faulty block, so that many faults do not each cost a whole block's parsing."""

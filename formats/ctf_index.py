@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from brainc.dsl.diagnostics import Span, error
 from brainc.formats.files import reading
-from brainc.formats.text import BLOCK_BYTES, Block, read_blocks
+from brainc.formats.text import BLOCK_BYTES, Block, read_blocks, rest_of_line, split_lines, without_marks
 
 _FIELDS = re.compile(rb"\|(?!#)[^\n]*")  # matches once in each line that has more than comments
 _ID = re.compile(rb"(?:\xef\xbb\xbf)?[ \t]*([0-9]{1,40})[ \t]*\|")
@@ -56,11 +56,9 @@ class CtfIndex:
                 if b"\0" in data:
                     place = Span(self.path, line + data.count(b"\n", 0, data.index(b"\0")))
                     raise error(f"{self.path} is not text: it holds a zero byte", place, help="it may be damaged")
-                count = data.count(b"\n")
-                lines = data.splitlines(keepends=True) if count > max_lines else [data]
-                for first in range(0, len(lines), max_lines):
-                    yield Block(self.path, b"".join(lines[first : first + max_lines]), line + first, 0.0)
-                line += count
+                for part, count in split_lines(data, max_lines):
+                    yield Block(self.path, part, line, 0.0)
+                    line += count
 
     def _texts(self, file: BinaryIO, start: int, stop: int) -> Iterator[bytes]:
         """Whole lines that each end in a line feed."""
@@ -70,19 +68,17 @@ class CtfIndex:
         file.seek(start)
         while data := file.read(min(BLOCK_BYTES, stop - file.tell())):
             if not data.endswith(b"\n"):
-                data += file.readline(stop - file.tell())
+                data += rest_of_line(file, self.path)  # a chunk ends with a line
             if b"\r" in data:
                 data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-            if not data.isascii():
-                data = data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
-            yield data if data.endswith(b"\n") else data + b"\n"
+            yield without_marks(data)
 
     def _boundary(self, file: BinaryIO, least: int) -> int:
         """Where a sequence surely begins, at `least` or later; else the file's end."""
         file.seek(least - 1)
-        file.readline()
+        rest_of_line(file, self.path)
         known = None
-        while self.has_ids and (line := file.readline()):
+        while self.has_ids and (line := rest_of_line(file, self.path)):
             if (found := _ID.match(line)) and _FIELDS.search(line):
                 if known is not None and int(found[1]) != known:
                     return file.tell() - len(line)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from brainc.dsl.diagnostics import Diagnostic, Error, error
+from brainc.formats import memory
 from brainc.formats.ctf_lines import Fields, Lines
 from brainc.formats.data import Csr, Stream
 from brainc.formats.decimals import BadWord, number_advice, parse_naturals, parse_reals
@@ -35,6 +36,10 @@ class StreamParser:
     def label(self) -> str:
         return f"stream `{self.name}`" + (f" (input `{self.stream.name}`)" if self.name != self.stream.name else "")
 
+    @property
+    def _check_dimension(self) -> str:
+        return f"check the dimension of the input `{self.stream.name}`"
+
     def parse(self, lines: Lines, fields: Fields) -> Rows:
         return self._sparse(lines, fields) if self.sparse else self._dense(lines, fields)
 
@@ -45,12 +50,14 @@ class StreamParser:
             raise error(
                 f"{self.label}: {counts[long[0]]} values found, {self.size} expected",
                 lines.span(fields.words[fields.indptr[long[0]] + self.size]),
-                help=f"check the dimension of the input `{self.stream.name}`, and that no `|name` is missing here",
+                help=f"{self._check_dimension}, and that no `|name` is missing here",
             )
         if len(short := np.flatnonzero(counts < self.size)):
             self._warn_of_padding(lines, fields.names[short[0]], counts[short[0]])
+            what, span = f"samples of {self.size:,} values in {self.label}", lines.span(fields.names[short[0]])
+            memory.require(len(counts) * self.size * self.dtype.itemsize, what, span, self._check_dimension)
             padded = np.zeros((len(counts), self.size), self.dtype)
-            padded[np.arange(self.size) < counts[:, None]] = values
+            padded[:, : counts.max()][np.arange(counts.max()) < counts[:, None]] = values
             values = padded
         return values.reshape(len(counts), *self.stream.shape)
 
@@ -112,7 +119,7 @@ class StreamParser:
                     f"{self.label}: {counted(count, 'value')} found, {self.size} expected; the rest are taken as zeros",
                     lines.span(name),
                     notes=("later short samples of this stream are padded with no further warning",),
-                    help=f"check the dimension of the input `{self.stream.name}`",
+                    help=self._check_dimension,
                     severity="warning",
                 )
             )

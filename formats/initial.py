@@ -9,8 +9,12 @@ from typing import Any
 import numpy as np
 
 from brainc.dsl.diagnostics import error, suggest
+from brainc.dsl.types import show_shape
+from brainc.formats import memory
 from brainc.formats.files import listing
 from brainc.formats.fitting import Shape, narrow
+
+_DRAWN_AT_ONCE = 2**20
 
 
 def _uniform(random: np.random.Generator, count: int) -> np.ndarray:
@@ -51,20 +55,27 @@ def initial_value(shape: Shape, attrs: Mapping[str, Any], dtype: np.dtype) -> np
     Values are made in float64 and then rounded, so that both precisions start from the same network.
     """
     init, count = attrs.get("init") or "uniform", math.prod(shape)
+    # A draw in pieces gives the same values as a single one, but not if some are drawn again.
+    step = count if init in ("TruncNormal", "bilinear") else min(count, _DRAWN_AT_ONCE)
+    memory.require(count * np.dtype(dtype).itemsize + step * 16, f"a parameter {show_shape(shape)}")
     if init in ("zero", "fixedValue"):
         value = float(attrs.get("value", 0)) if init == "fixedValue" else 0.0
         return np.full(shape[::-1], narrow(np.array(value), dtype), dtype)
     if init == "values":
         values = np.array(attrs["values"], np.float64)
         if values.size != count:
-            raise error(f"{values.size} initial values are given for a parameter {_written(shape)}, which has {count}")
+            given = f"{values.size} initial values are given"
+            raise error(f"{given} for a parameter {show_shape(shape)}, which has {count}")
     elif init == "bilinear":
         values = _bilinear(shape)
     elif init in _RANDOM:
         draw, spread = _RANDOM[init]
         fans = _fans(shape, int(attrs.get("initFilterRank", 0)), int(attrs.get("initOutputRank", 1)))
         random = np.random.default_rng(int(attrs.get("seed", 0)) % 2**64)
-        values = draw(random, count) * (spread(*fans) * float(attrs.get("initValueScale", 1)))
+        factor, values = spread(*fans) * float(attrs.get("initValueScale", 1)), np.empty(count, dtype)
+        for start in range(0, count, step):
+            values[start : start + step] = narrow(draw(random, min(step, count - start)) * factor, dtype)
+        return values.reshape(shape[::-1])
     else:
         advice = suggest(init, INITIALIZERS) or f"use one of {listing(INITIALIZERS)}"
         raise error(f"`{init}` is not a way to initialize a parameter", help=advice)
@@ -73,8 +84,9 @@ def initial_value(shape: Shape, attrs: Mapping[str, Any], dtype: np.dtype) -> np
 
 def _fans(shape: Shape, filter_rank: int, output_rank: int) -> tuple[int, int]:
     if filter_rank < 0 or filter_rank + abs(output_rank) > max(len(shape), 1):
+        ranks = f"initFilterRank={filter_rank} and initOutputRank={output_rank}"
         raise error(
-            f"initFilterRank={filter_rank} and initOutputRank={output_rank} do not fit a parameter {_written(shape)}",
+            f"{ranks} do not fit a parameter {show_shape(shape)}",
             help=f"together they can cover at most its {len(shape)} axes",
         )
     window, rest = math.prod(shape[:filter_rank]), shape[filter_rank:]
@@ -86,12 +98,8 @@ def _fans(shape: Shape, filter_rank: int, output_rank: int) -> tuple[int, int]:
 def _bilinear(shape: Shape) -> np.ndarray:
     if len(shape) != 4 or shape[2] != shape[3]:
         raise error(
-            f"init='bilinear' does not fit a parameter {_written(shape)}",
+            f"init='bilinear' does not fit a parameter {show_shape(shape)}",
             help="it needs a kernel (width:height:channels:channels)",
         )
     across, down = (1 - np.abs(np.arange(k) - (k - 1) / 2) / ((k + 1) // 2) for k in shape[:2])
     return np.multiply.outer(np.eye(shape[2]), np.outer(down, across))
-
-
-def _written(shape: Shape) -> str:
-    return f"[{' x '.join(map(str, shape))}]"

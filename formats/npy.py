@@ -19,7 +19,9 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy_format
 
+from brainc.dsl import limits
 from brainc.dsl.diagnostics import Error, Span, error
+from brainc.formats import memory
 from brainc.formats.files import reading
 
 _HEADER_BYTES = 10_000  # NumPy's own limit; a header for plain numbers has about 100
@@ -62,6 +64,7 @@ class StoredArray:
                 yield lambda count: self._take(file, count)
 
     def _take(self, file: IO[bytes], count: int) -> np.ndarray:
+        memory.require(2 * count * self.dtype.itemsize, f"`{self.name}`", Span(self.path))  # its reader makes a copy
         data = bytearray()
         while missing := count * self.dtype.itemsize - len(data):
             if not (more := file.read(min(missing, _READ_BYTES))):
@@ -172,7 +175,7 @@ def _described(path: str, name: str, head: bytes, size: int, opener: Opener) -> 
     if dtype.kind not in "biuf":
         message = f"`{name}` has the element type {dtype}, not real numbers"
         raise error(message, Span(path), help="convert it with `.astype(np.float32)`")
-    if len(shape) > 32 or any(not 0 <= extent < 2**48 for extent in shape):
+    if len(shape) > limits.RANK or any(not 0 <= extent < 2**48 for extent in shape):
         raise _damaged(path, f"the header of `{name}` gives the impossible shape {shape}")
     needed, present = math.prod(shape) * dtype.itemsize, size - header.tell()
     if needed != present:

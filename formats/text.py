@@ -7,7 +7,9 @@ import io
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import IO, AnyStr
 
+from brainc.dsl import limits
 from brainc.dsl.diagnostics import Error, Span, error
 from brainc.formats.files import reading
 
@@ -56,6 +58,21 @@ def quote(text: str) -> str:
     return f"`{shown}{'...' if len(text) > _QUOTED_CHARACTERS else ''}`"
 
 
+def rest_of_line(file: IO[AnyStr], path: str) -> AnyStr:
+    rest = file.readline(limits.LINE_BYTES + 1)
+    if len(rest) > limits.LINE_BYTES:
+        message = f"{path} has a line that is longer than the limit of {limits.LINE_BYTES:,} bytes"
+        raise error(message, Span(path), help="it may not be text; samples as large as that belong in an .npz file")
+    return rest
+
+
+def without_marks(data: bytes) -> bytes:
+    """Whole lines without byte order marks, of which joined files have one at the start of each part."""
+    if not data.isascii():
+        data = data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
+    return data if data.endswith(b"\n") else data + b"\n"
+
+
 def read_blocks(path: str, max_lines: int | None = None) -> Iterator[Block]:
     """The file without byte order marks, with any line end as a line feed, and with UTF-16 turned into UTF-8."""
     with reading(path) as file:
@@ -69,15 +86,10 @@ def read_blocks(path: str, max_lines: int | None = None) -> Iterator[Block]:
             line, done = 1, 0.0
             while text := reader.read(BLOCK_BYTES):
                 if "\0" not in text:  # a binary file may have no line end to stop at
-                    text += reader.readline()
+                    text += rest_of_line(reader, path)
                 if "\0" in text or head.startswith(tuple(_BINARY_FORMATS)):
                     raise _not_text(path, head, line + text.count("\n", 0, max(text.find("\0"), 0)))
-                data = text.encode(target)
-                if not data.isascii():  # joined files have a mark at the start of each part
-                    data = data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
-                if not data.endswith(b"\n"):
-                    data += b"\n"
-                parts = _split(data, max_lines)
+                parts = split_lines(without_marks(text.encode(target)), max_lines)
                 step = (min(file.tell() / max(size, 1), 1.0) - done) / len(parts)
                 for part, count in parts:
                     done += step
@@ -85,7 +97,7 @@ def read_blocks(path: str, max_lines: int | None = None) -> Iterator[Block]:
                     line += count
 
 
-def _split(data: bytes, max_lines: int | None) -> list[tuple[bytes, int]]:
+def split_lines(data: bytes, max_lines: int | None) -> list[tuple[bytes, int]]:
     """Parts of at most `max_lines` lines, each with its number of lines."""
     count = data.count(b"\n")
     if max_lines is None or count <= max_lines:

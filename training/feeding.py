@@ -105,4 +105,5 @@ def parameter_tensor(node: Node, given: Mapping[str, np.ndarray], precision: DTy
         )
     except Error as fault:
         raise Error(*(replace(d, span=d.span or node.span) for d in fault.diagnostics)) from None
-    return torch.tensor(value, dtype=TORCH_TYPES[precision], device=device)
+    make = torch.tensor if node.name in given else torch.as_tensor  # a fresh value needs no copy
+    return make(value, dtype=TORCH_TYPES[precision], device=device)

@@ -1,0 +1,62 @@
+"""The host's memory. Linux grants more than it has, and kills the process that then uses it, so brainc asks first."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from brainc.dsl.diagnostics import Span, error
+
+_SMALL = 2**26  # less is not worth asking about
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def available() -> int | None:
+    """The bytes that this process can still use, or None where the system does not tell."""
+    free = _sum_of("/proc/meminfo", "MemAvailable|SwapFree")
+    if free is None:
+        return None
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # there is no such file, or it says `max`
+            free = min(free, int(Path(path).read_text()) - (_sum_of("/proc/self/status", "RssAnon") or 0))
+    return max(free, 0)
+
+
+def require(size: int, what: str, span: Span | None = None, help: str = "") -> None:
+    """Raises `Error` unless `size` more bytes are to be had."""
+    if size > _SMALL and (free := available()) is not None and size > free:
+        message = f"there is not enough memory for {what}: {_shown(size)} are needed, and {_shown(free)} are free"
+        raise error(message, span, help=help)
+
+
+@contextmanager
+def within_available() -> Iterator[None]:
+    """Makes an allocation beyond the free memory fail, which can be reported. Not for use with a GPU's driver."""
+    free, used = available(), _sum_of("/proc/self/status", "VmData")
+    if free is None or used is None:
+        yield
+        return
+    import resource  # Windows has none
+
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    bounds = [used + free, *(limit for limit in before if limit != resource.RLIM_INFINITY)]
+    resource.setrlimit(resource.RLIMIT_DATA, (min(bounds), before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
+
+
+def _sum_of(path: str, keys: str) -> int | None:
+    """In bytes, of the lines such as `MemAvailable: 1024 kB` in one of the kernel's reports."""
+    try:
+        found = re.findall(rf"^(?:{keys}):\s*([0-9]+) kB".encode(), Path(path).read_bytes(), re.MULTILINE)
+    except OSError:
+        return None
+    return 1024 * sum(map(int, found)) or None
+
+
+def _shown(size: int) -> str:
+    return f"{size / 1e9:,.1f} GB"
