@@ -122,6 +122,11 @@ class Block:
             raise error(f"{self.title} needs the key `{name}`", self.span)
         return value
 
+    def span_of(self, name: str) -> Span:
+        """Where a key's value is written, or else where the block is."""
+        setting = self.find(name)
+        return setting.span if setting else self.span
+
     def named_blocks(self) -> dict[str, Block]:
         """The blocks whose names the user chose, such as a reader's streams."""
         kind, known = self.section.others, set(map(self.members.fold, self.section.kinds))
