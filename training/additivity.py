@@ -19,6 +19,7 @@ class Additivity(NamedTuple):
 
 
 def _sums(node: Node) -> bool:
+    """Whether it adds up something over the samples."""
     if node.op.name == "Logistic":
         return len(node.inputs) == 2  # with weights it is a ratio of sums
     return node.op.name in _SUMS or node.attrs.get("reduction") == "sum"

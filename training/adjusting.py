@@ -11,10 +11,10 @@ from brainc.training.log import Scores
 
 
 class Verdict(NamedTuple):
-    factor: float = 1.0
-    go_back: bool = False
+    factor: float = 1.0  # for the learning rate
+    go_back: bool = False  # to the start of the interval
     stop: bool = False
-    reduced: bool = False
+    reduced: bool = False  # whether `continueReduce` has set in
 
 
 class Adjuster:
@@ -35,9 +35,9 @@ class Adjuster:
         return self.sets_rate_of(epoch) and bool(self.get("loadBestModel", True))
 
     def control(self, training: Scores, validation: Scores | None) -> float:
-        scores = list(
-            (validation if validation and self.get("UseCVSetControlLRIfCVExists", True) else training).values()
-        )
+        """The average by which an epoch is judged."""
+        chosen = validation if validation and self.get("UseCVSetControlLRIfCVExists", True) else training
+        scores = list(chosen.values())
         return scores[len(scores) > 1 and self.get("UseEvalCriterionControlLR", False)].average
 
     def judge(self, progress: Progress, criterion: float) -> Verdict:

@@ -88,6 +88,8 @@ def read_checkpoint(path: str) -> Checkpoint:
 
 @dataclass(frozen=True)
 class Files:
+    """The names of one training's models and checkpoints."""
+
     final: str
     epochs: int
 
@@ -96,6 +98,10 @@ class Files:
 
     def checkpoint(self, epoch: int) -> str:
         return self.model(epoch) + ".ckp"
+
+    def best(self, node: str) -> str:
+        """A loaded model's node may have any name, and that must not lead to another folder."""
+        return f"{self.final}_" + re.sub(r"[/\\\0]", "_", node)
 
     def _numbered(self, suffix: str) -> list[int]:
         folder, name = os.path.split(self.final)

@@ -18,15 +18,18 @@ from brainc.dsl.graph import Network, Node
 from brainc.formats.data import Minibatch
 from brainc.lowering.lower import needed_nodes
 from brainc.training.blame import ADVICE, NotANumber, blame, in_parameter
+from brainc.training.board import Board
+from brainc.training.bookkeeping import Adder
 from brainc.training.checkpoints import Checkpoint, Progress
 from brainc.training.job import Job
 from brainc.training.learners import Learner
-from brainc.training.log import Board, Score, Scores, number, show_scores
+from brainc.training.log import Score, Scores, number, show_scores
 from brainc.training.measuring import TOTALS, Measured, Measurer, Phase, Tally, lengths_of
-from brainc.training.model import Adder, Arrays, Model, to_host
+from brainc.training.model import Arrays, Model, to_host
 from brainc.training.pieces import check_streamable
 from brainc.training.readers import Batch
-from brainc.training.schedule import Schedule, columns
+from brainc.training.readers_packing import columns
+from brainc.training.schedule import Schedule
 from brainc.training.selection import Selection, is_learnable
 from brainc.training.statistics import rounds
 
@@ -43,7 +46,7 @@ class Snapshot:
 
 
 class _NoticedLate(Exception):
-    pass
+    """A total is NaN, and the minibatch that made it so has gone by."""
 
 
 def _criteria(sgd: Block, network: Network) -> list[Node]:
@@ -65,7 +68,7 @@ class Trainer:
         operands = [node.inputs[0] for nodes in self.passes for node in nodes]
         self.model = Model(network, [*self.nodes, *operands], job.precision, job.backend)
         self.trained = needed_nodes(network, self.nodes[:1])
-        running = {state for node in self.model.normalizations for state in node.inputs[3:]}
+        running = set(self.model.running)
         self.learned = [node for node in self.trained if is_learnable(node) and node not in running]
         if not self.learned:
             raise error(f"`{self.nodes[0].name}` depends on no learnable parameter", self.nodes[0].span)
@@ -84,7 +87,7 @@ class Trainer:
         self.progress.steps, self.progress.smoothed_samples = self.learner.steps, self.learner.smoothed_samples
         values = to_host(self.model.tensors)
         if before and (workers := self.measurer.workers).count > 1:
-            running = {state.name: values[state.name] for n in self.model.normalizations for state in n.inputs[3:]}
+            running = {state.name: values[state.name] for state in self.model.running}
             samples, statistics = zip(*workers.gather((self.measurer.own_samples, running)), strict=True)
             counts = {state.name for node in self.model.normalizations for state in node.inputs[5:]}
             for name in running if any(samples) else ():
@@ -129,10 +132,9 @@ class Trainer:
     def run_epoch(self, start: Snapshot, board: Board) -> tuple[Scores, Snapshot]:
         """Looking for NaN after each step would wait for a GPU. There an epoch is run again if it has met one."""
         start = start.with_progress(self.progress)
+        backend = self._job.backend
         try:
-            scores = self._steps(
-                board, careful=self._job.backend.name == "torch" and self._job.backend.device.type == "cpu"
-            )
+            scores = self._steps(board, careful=backend.name == "torch" and backend.device.type == "cpu")
         except _NoticedLate:
             self._job.log.line("The training criterion is not a number. Running the epoch again to find the cause.")
             self.restore(start)
@@ -147,6 +149,8 @@ class Trainer:
         for node in self.learned:
             if not np.isfinite(end.values[node.name]).all():
                 raise in_parameter(node, f"at the end of epoch {self.progress.epoch}")
+        for warning in self.model.unfit_statistics(end.values):
+            self._job.log.report(warning)
         return scores, end
 
     def _samples(self, minibatch: Minibatch, measured: Measured) -> int:

@@ -16,9 +16,9 @@ from brainc.formats.data import Minibatch
 from brainc.formats.models import is_model, write_model
 from brainc.formats.sequences import take
 from brainc.lowering.context import shape_of
-from brainc.training.evaluation import MINIBATCH_SIZE, require_statistics
+from brainc.training.evaluation import MINIBATCH_SIZE
 from brainc.training.job import Job
-from brainc.training.model import Model, sparse_streams, to_host, with_options
+from brainc.training.model import Model, require_statistics, sparse_streams, to_host, with_options
 from brainc.training.readers import START, Reader
 from brainc.training.statistics import MomentFinder, Moments, merged, statistic
 
@@ -91,6 +91,9 @@ def bnstat(job: Job) -> None:
             job.log.line(f"Estimating Statistics --> {node.name}")
             _estimate(job, model, node, islice(minibatches, block.get("itersPerNode", 30)))
             advance(done / len(nodes))
+    values = to_host(model.tensors)
+    for warning in model.unfit_statistics(values):
+        job.log.report(warning)
     if job.workers.writes:
         with with_options(nodes, dict.fromkeys(("normalizationTimeConstant", "blendTimeConstant"), math.inf)):
-            write_model(path, network, to_host(model.tensors))
+            write_model(path, network, values)

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from contextlib import closing
 
 from brainc.dsl.diagnostics import error
 from brainc.dsl.graph import Network, Node
-from brainc.lowering.lower import needed_nodes
-from brainc.training.feeding import no_value
-from brainc.training.job import Job, untrained
+from brainc.training.bookkeeping import Adder
+from brainc.training.job import Job
 from brainc.training.log import Score, Scores, show_score
 from brainc.training.measuring import Measurer, Tally
-from brainc.training.model import Adder, Model, lacks_value
+from brainc.training.model import Model, require_statistics
 from brainc.training.readers import Reader
 
 MINIBATCH_SIZE = 40960
@@ -51,22 +49,9 @@ def evaluate(
     return show("Final Results: ", 1, {}, final=True)
 
 
-def require_statistics(network: Network, nodes: Sequence[Node]) -> None:
-    for node in filter(lacks_value, needed_nodes(network, nodes)):
-        raise no_value(node, "it gets one in a `train` command; use the model which that saves")
-
-
 def _nodes(job: Job, network: Network) -> list[Node]:
-    known = network.aliases | network.by_name
-    names = job.block.get("evalNodeNames", ())
-    for name in names:
-        if name not in known:
-            setting = job.block.find("evalNodeNames")
-            job.log.warn(
-                f"the network has no node `{name}`, so `evalNodeNames` leaves it out", setting.span if setting else None
-            )
-    chosen = [known[name] for name in names if name in known]
-    if not (nodes := chosen if names else [*network.groups["evaluation"], *network.groups["criterion"]]):
+    named = job.named_nodes("evalNodeNames", network)
+    if not (nodes := [*network.groups["evaluation"], *network.groups["criterion"]] if named is None else named):
         help = "name nodes in the network's `evaluationNodes` or `criterionNodes`, or in `evalNodeNames`"
         raise error(f"{job.block.title} has nothing to evaluate", job.block.span, help=help)
     return list(dict.fromkeys(nodes))
@@ -87,8 +72,7 @@ def _test(job: Job, network: Network) -> Scores:
 
 def test(job: Job) -> None:
     network = job.network()
-    for warning in untrained(job.block, network, "tests"):
-        job.log.report(warning)
+    job.warn_if_untrained(network, "tests")
     _test(job, network)
 
 
@@ -96,9 +80,8 @@ def cross_validate(job: Job) -> None:
     block = job.block
     path, interval = block.require("modelPath"), block.require("crossValidationInterval")
     if len(interval) != 3 or not interval[1] or not 0 <= interval[2] - interval[0] <= 100_000 * interval[1]:
-        setting = block.find("crossValidationInterval")
-        assert setting
-        raise setting.error("`crossValidationInterval` must be `first:step:last`", "write it as in `1:1:20`")
+        message = "`crossValidationInterval` must be `first:step:last`"
+        raise error(message, block.span_of("crossValidationInterval"), help="write it as in `1:1:20`")
     job.warn_of_unbuilt(block, sleepTimeBetweenRuns="run `cv` when the models are there")
     results: dict[str, Scores] = {}
     for epoch in range(interval[0], interval[2] + 1, interval[1]):

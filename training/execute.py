@@ -7,7 +7,7 @@ import platform
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stderr
+from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
 from functools import partial
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from brainc.dsl.diagnostics import Error, error
 from brainc.dsl.graph import Network
 from brainc.dsl.reader import read_config
 from brainc.formats.atomic import write_atomically, writing
-from brainc.formats.models import is_model
+from brainc.formats.models import is_model, open_networks
 from brainc.runtime.backends import Backend, default_device
 from brainc.training import inspection
 from brainc.training.estimation import bnstat
@@ -31,9 +31,15 @@ from brainc.training.train import train
 from brainc.training.workers import Workers
 from brainc.training.writing import write
 
-_SHARED: dict[str, Callable[[Job], None]] = {"train": train, "test": test, "cv": cross_validate, "bnstat": bnstat}
-_FIRST_WORKER: dict[str, Callable[[Config, Command, str], None]] = {
+_ON_DATA: dict[str, Callable[[Job], None]] = {
+    "train": train,
+    "test": test,
+    "cv": cross_validate,
+    "bnstat": bnstat,
     "write": write,
+}
+_SHARED = ("train", "test", "cv", "bnstat")  # the first worker does the other actions alone
+_WITHOUT_DATA: dict[str, Callable[[Config, Command, str], None]] = {
     "dumpNode": inspection.dump_node,
     "plot": inspection.plot_model,
     "edit": inspection.edit,
@@ -48,7 +54,13 @@ def execute(path: Path | None, arguments: Sequence[str], backend: str) -> None:
     if path and is_model(path):
         raise error(f"{path} is a saved model, and has no commands", help="give a config, or use `brainc run`")
     workers, config = Workers.from_environment(), read_config(path, arguments, _not_yet)
-    warnings, top = survey(config).warnings, config.top
+    try:
+        warnings, top = survey(config).warnings, config.top
+    except Error:
+        if path and _is_network(path):
+            help = "`brainc run` computes a network; to train it, `include` it in a config's network"
+            raise error(f"{path} is a network, and has no commands", help=help) from None
+        raise
     with ExitStack() as stack:
         with config.reading():
             names, log_file = config.command_names(), _log_file(config, workers)
@@ -82,19 +94,25 @@ def execute(path: Path | None, arguments: Sequence[str], backend: str) -> None:
         log.line("__COMPLETED__" if log.timestamps else "COMPLETED.")
 
 
+def _is_network(path: Path) -> bool:
+    with suppress(Error):
+        return path.is_file() and not open_networks(path, first_only=True).is_config
+    return False
+
+
 def _run(config: Config, command: Command, backend: str, workers: Workers, log: Log) -> None:
     if not command.actions:
         help = "add a block `train = {...}` with a `reader` and `SGD`, or use `brainc run`"
         raise error("the config has a network, but no command to execute", config.top.span, help=help)
     for action in command.actions:
-        if action in _SHARED:
+        if action in _SHARED or (action in _ON_DATA and workers.writes):
             chosen = Backend.choose(backend, _device(command.block, workers, log))
-            many = f", {workers.count} workers" if workers.count > 1 else ""
+            many = f", {workers.count} workers" if workers.count > 1 and action in _SHARED else ""
             log.line(f"{command.name} command ({action} action); back end: {chosen}{many}")
-            _SHARED[action](Job(config, command, chosen, workers, log))
+            _ON_DATA[action](Job(config, command, chosen, workers, log))
         elif workers.writes:
             log.line(f"{command.name} command ({action} action)")
-            _FIRST_WORKER[action](config, command, backend)
+            _WITHOUT_DATA[action](config, command, backend)
         workers.wait()
         log.line(f'Action "{action}" complete.')
 
@@ -108,8 +126,7 @@ def _device(block: Block, workers: Workers, log: Log) -> torch.device:
         if wanted < torch.cuda.device_count():
             torch.cuda.set_device(wanted)
         else:
-            setting = block.find("deviceId")
-            log.warn(f"there is no GPU {wanted}, so {default_device()} is used", setting.span if setting else None)
+            log.warn(f"there is no GPU {wanted}, so {default_device()} is used", block.span_of("deviceId"))
     return default_device()
 
 

@@ -1,4 +1,4 @@
-"""Puts a minibatch's tensors under the names that a graph reads, and checks that their sequences agree."""
+"""Turns inputs and parameters into the tensors that a graph reads, and checks that the inputs' sequences agree."""
 
 from __future__ import annotations
 
@@ -91,13 +91,17 @@ def stored_parameters(
     return {named[name].name: value for name, value in values.items()}
 
 
+def lacks_value(node: Node) -> bool:
+    return node.op.name in STATISTICS and "values" not in node.attrs
+
+
 def no_value(node: Node, help: str) -> Error:
     message = f"`{node.name}` is the {node.op.name} of the training data, and has not been given a value"
     return Error(Diagnostic(message, node.span, help=help))
 
 
 def parameter_tensor(node: Node, given: Mapping[str, np.ndarray], precision: DType, device: torch.device) -> Tensor:
-    if node.op.name in STATISTICS and node.name not in given and "values" not in node.attrs:
+    if lacks_value(node) and node.name not in given:
         raise no_value(node, "give it under this name in the file of --params")
     try:
         value = (

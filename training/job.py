@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from brainc.dsl.config.blocks import Block
 from brainc.dsl.config.config import Command, Config
-from brainc.dsl.diagnostics import Diagnostic, Span
+from brainc.dsl.diagnostics import Span, suggest
 from brainc.dsl.graph import Network, Node
 from brainc.formats.data import Stream
 from brainc.formats.models import load_network
@@ -28,16 +28,6 @@ def load_for(top: Block, log: Log, path: str) -> Network:
         message = f"{path} is in double precision, and a config without the key `precision` rounds it to float"
         log.warn(message, Span(path), help="set `precision` to `double`, or to `float` if that is meant")
     return network
-
-
-def untrained(block: Block, network: Network, verb: str) -> list[Diagnostic]:
-    """A warning, if all the learnable parameters still have their initial values."""
-    learnable = list(filter(is_learnable, network.nodes))
-    if not learnable or any("values" in node.attrs for node in learnable):
-        return []
-    message = f"{block.title} {verb} a network that has not been trained"
-    help = "as in CNTK, a network that the command can see outranks `modelPath`; move it into the training command"
-    return [Diagnostic(message, block.span, help=help, severity="warning")]
 
 
 @dataclass(frozen=True)
@@ -65,13 +55,39 @@ class Job:
     def model(self, path: str) -> Network:
         return load_for(self.config.top, self.log, path)
 
-    def reader(self, key: str, network: Network, inputs: Sequence[Node], *, randomize: bool) -> Reader:
+    def named_nodes(self, key: str, network: Network) -> list[Node] | None:
+        """Those that a key lists, or None without the key. The network may have been loaded since it was checked."""
+        setting = self.block.find(key)
+        if setting is None or not self.block.get(key):
+            return None
+        known = network.aliases | network.by_name
+        for item in setting.items():
+            if item.text not in known:
+                message = f"the network has no node `{item.text[:100]}`, so `{key}` leaves it out"
+                self.log.warn(message, item.span, help=suggest(item.text[:100], known))
+        return list(dict.fromkeys(known[item.text] for item in setting.items() if item.text in known))
+
+    def reader(
+        self, key: str, network: Network, inputs: Sequence[Node], *, randomize: bool, in_order: bool = False
+    ) -> Reader:
+        """`randomize` is the default of that key, and `in_order` overrules it."""
         streams = [
             Stream(n.name, shape_of(n), n.type.sparse, tuple(name for name, x in network.aliases.items() if x is n))
             for n in inputs
         ]
         block, dtype = self.block.require(key), host_type(self.precision)
-        return open_reader(block, streams, dtype, randomize_by_default=randomize, warn=self.log.report)
+        return open_reader(
+            block, streams, dtype, randomize_by_default=randomize, warn=self.log.report, in_order=in_order
+        )
+
+    def warn_if_untrained(self, network: Network, verb: str) -> None:
+        """If all the learnable parameters still have their initial values."""
+        learnable = list(filter(is_learnable, network.nodes))
+        if learnable and not any("values" in node.attrs for node in learnable):
+            help = (
+                "as in CNTK, a network that the command can see outranks `modelPath`; move it into the training command"
+            )
+            self.log.warn(f"{self.block.title} {verb} a network that has not been trained", self.block.span, help=help)
 
     def warn_of_unbuilt(self, block: Block, **reasons: str) -> None:
         """Names those of the keys that ask for something."""

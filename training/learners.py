@@ -18,8 +18,9 @@ from brainc.lowering.rules.dropout import WORD, random_words
 from brainc.lowering.values import DType, Origin, Shape, Value, label
 from brainc.runtime.frame import TORCH_TYPES
 from brainc.runtime.layout import Layouts
+from brainc.training.bookkeeping import commit, placeholder
 from brainc.training.measuring import gradient_name
-from brainc.training.model import Model, commit, placeholder
+from brainc.training.model import Model
 
 # The numbers that change from step to step. They are worked out on the host, in double precision.
 _RATES = ("rate", "momentum", "gain", "samples", "decay", "growth", "target", "first")

@@ -1,4 +1,4 @@
-"""CNTK's log lines, the progress bar, and TensorBoard's files."""
+"""What training tells a person: CNTK's log lines, warnings and the progress bar."""
 
 from __future__ import annotations
 
@@ -12,9 +12,8 @@ from typing import NamedTuple
 from rich.console import Console
 from rich.progress import Progress
 
-from brainc.dsl.diagnostics import Diagnostic, Span, error
+from brainc.dsl.diagnostics import Diagnostic, Span
 from brainc.dsl.render import printable, render
-from brainc.formats.atomic import writing
 
 
 class Score(NamedTuple):
@@ -33,7 +32,9 @@ Scores = Mapping[str, Score]
 
 
 def number(value: float, digits: int) -> str:
-    return f"{value:.{digits}{'e' if 'e' in f'{value:.{digits}g}' else 'f'}}"
+    """With that many decimals, and with an exponent where `%g` would have one."""
+    form = "e" if "e" in f"{value:.{digits}g}" else "f"
+    return f"{value:.{digits}{form}}"
 
 
 def show_score(name: str, score: Score, perplexity: bool = False) -> str:
@@ -80,28 +81,3 @@ class Log:
         with Progress(console=console, transient=True, disable=hidden, redirect_stdout=False) as progress:
             task = progress.add_task(printable(title).replace("[", r"\["), total=1)
             yield lambda done: progress.update(task, completed=done)
-
-
-class Board:
-    """Does nothing without a folder."""
-
-    def __init__(self, folder: str, span: Span | None = None) -> None:
-        self._writer = None
-        if folder:
-            try:
-                from torch.utils.tensorboard import SummaryWriter
-            except ImportError:
-                help = "install it, as with `pip install tensorboard`, or remove the key"
-                raise error("`tensorBoardLogDir` needs the package tensorboard", span, help=help) from None
-            with writing(folder):
-                self._writer = SummaryWriter(folder)
-
-    def write(self, prefix: str, scores: Scores, step: int) -> None:
-        if self._writer:
-            for name, score in scores.items():
-                self._writer.add_scalar(prefix + name, score.average, step)
-            self._writer.flush()
-
-    def close(self) -> None:
-        if self._writer:
-            self._writer.close()

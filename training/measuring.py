@@ -18,14 +18,16 @@ from brainc.formats.data import Minibatch
 from brainc.formats.sequences import take
 from brainc.lowering import build as b
 from brainc.lowering.context import RANDOM_KEY, Mode
+from brainc.lowering.gradients import differentiate
 from brainc.lowering.lower import INFERENCE, lower, needed_nodes
 from brainc.lowering.values import Axis, DType, Value
 from brainc.runtime.backends import Function
 from brainc.runtime.layout import Layouts
 from brainc.training.additivity import additivity
+from brainc.training.bookkeeping import Adder, commit
 from brainc.training.job import Job
 from brainc.training.log import Score
-from brainc.training.model import Adder, Model, commit, sparse_streams, with_options
+from brainc.training.model import Model, sparse_streams, with_options
 from brainc.training.pieces import Carried
 from brainc.training.workers import Workers
 
@@ -63,12 +65,15 @@ class _Built(NamedTuple):
 class Measurer:
     """The gradients are those of the first node."""
 
-    def __init__(self, job: Job, block: Block, model: Model, nodes: Sequence[Node], learned: Sequence[Node] = ()):
+    def __init__(
+        self, job: Job, block: Block, model: Model, nodes: Sequence[Node], learned: Sequence[Node] = ()
+    ) -> None:
         self.model, self.nodes, self._learned = model, list(nodes), learned
         self.inputs = model.inputs(nodes)
         self.needed = needed_nodes(model.network, nodes)
         self.workers, self.carried = job.workers, Carried(self.needed, model.precision, model.backend)
         self.own_samples = 0  # that this worker has seen, for merging running statistics
+        self._log = job.log
         self._parts = _parts_of(block)
         self._add = Adder(model.backend)
         self._built: dict[tuple[object, ...], _Built] = {}
@@ -90,10 +95,22 @@ class Measurer:
         graph = {f"new {name}": b.stop_gradient(value) for name, value in lowering.updates.items()}
         graph[TOTALS] = b.concat([_total(value) for value in values], 0)
         if wanted := {gradient_name(node.name): lowering.sources[node.name] for node in self._learned}:
+            if not self._built:
+                self._check_gradient(values[0], wanted)
             function = model.backend.function_with_gradients(graph, values[0], wanted)
         else:
             function = model.backend.function(graph)
         return _Built(function, [value.axis for value in values], list(lowering.updates))
+
+    def _check_gradient(self, criterion: Value, parameters: Mapping[str, Value]) -> None:
+        if not any(differentiate([(criterion, b.filled(1, criterion.type))], parameters).values()):
+            node = self.nodes[0]
+            message = f"no gradient reaches any parameter from `{node.name}`, so training cannot improve it"
+            help = (
+                "none passes a count of errors, a comparison, `Hardmax`, `Floor` or `StopGradient`; "
+                "train a smooth criterion, and list this one in `evaluationNodes`"
+            )
+            self._log.warn(message, node.span, help=help)
 
     def _length(self, minibatch: Minibatch, axis: str) -> np.ndarray | None:
         name = next((n.name for n in self.inputs if n.type.axis and n.type.axis.name == axis), None)
@@ -163,6 +180,7 @@ class Measurer:
 
 
 def _parts_of(block: Block) -> tuple[int, int]:
+    """The least number of parts of a minibatch, and the most samples in one, or 0 for any."""
     return max(block.get("numSubminibatches", 1), 1), block.get("maxSamplesInRAM", 0)
 
 

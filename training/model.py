@@ -1,4 +1,4 @@
-"""A network whose parameters are on a device, and the small graphs that keep its books there."""
+"""A network whose parameters are on a device."""
 
 from __future__ import annotations
 
@@ -10,46 +10,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from brainc.dsl.diagnostics import error
+from brainc.dsl.diagnostics import Diagnostic, error
 from brainc.dsl.graph import Network, Node
 from brainc.formats.data import Csr, Minibatch
-from brainc.lowering import build as b
-from brainc.lowering import primitives as p
 from brainc.lowering.context import Feed
-from brainc.lowering.lower import INPUTS, STATISTICS, needed_nodes
-from brainc.lowering.values import DType, Origin, Shape, Type, Value
-from brainc.runtime.backends import Backend, Function
+from brainc.lowering.lower import INPUTS, needed_nodes
+from brainc.lowering.values import DType
+from brainc.runtime.backends import Backend
 from brainc.runtime.frame import TORCH_TYPES
 from brainc.runtime.layout import Layouts
-from brainc.training.feeding import bind, from_samples, parameter_tensor
+from brainc.training.feeding import bind, from_samples, lacks_value, no_value, parameter_tensor
 from brainc.training.selection import Selection
 
 Arrays = dict[str, np.ndarray]
-_DTYPES = {TORCH_TYPES[dtype]: dtype for dtype in DType}
-
-
-def placeholder(name: str, shape: Shape, dtype: DType, *, parameter: bool = False) -> Value:
-    return Value(p.Input(name, parameter), (), Type(shape, dtype), Origin(name))
 
 
 def to_host(tensors: Mapping[str, Tensor]) -> Arrays:
     return {name: tensor.to("cpu", copy=True).contiguous().numpy() for name, tensor in tensors.items()}
 
 
-def commit(tensors: dict[str, Tensor], new: Mapping[str, Tensor], backend: Backend) -> None:
-    """A CUDA graph holds its parameters' addresses, so for the triton back end they stay where they are."""
-    if backend.name == "torch":
-        tensors.update(new)
-    elif new:
-        torch._foreach_copy_([tensors[name] for name in new], list(new.values()))
-
-
-def lacks_value(node: Node) -> bool:
-    return node.op.name in STATISTICS and "values" not in node.attrs
-
-
-def inputs_of(network: Network, roots: Iterable[Node]) -> list[Node]:
-    return [node for node in needed_nodes(network, roots) if node.op.name in INPUTS]
+def require_statistics(network: Network, nodes: Sequence[Node]) -> None:
+    for node in filter(lacks_value, needed_nodes(network, nodes)):
+        raise no_value(node, "it gets one in a `train` command; use the model which that saves")
 
 
 @contextmanager
@@ -72,21 +54,34 @@ class Model:
         self.network, self.precision, self.backend = network, precision, backend
         selection = Selection(network, {node.name: node for node in roots}, precision)
         self.normalizations = [node for node in selection.nodes if node.op.name == "BatchNormalization"]
-        running = {state.name for node in self.normalizations for state in node.inputs[3:]}
+        # After its operand, scale and bias, a normalisation has its running mean, variance and count.
+        self.running = list(dict.fromkeys(state for node in self.normalizations for state in node.inputs[3:]))
         self.tensors = {
             node.name: parameter_tensor(node, {}, precision, backend.device)
-            for node in selection.parameters(running)
+            for node in selection.parameters(state.name for state in self.running)
             if not lacks_value(node)
         }
 
     def inputs(self, roots: Sequence[Node]) -> list[Node]:
-        if not (found := inputs_of(self.network, roots)):
+        if not (found := [node for node in needed_nodes(self.network, roots) if node.op.name in INPUTS]):
             raise error(f"`{roots[0].name}` depends on no input, so there is no data to go through", roots[0].span)
         return found
 
     def set(self, arrays: Mapping[str, np.ndarray]) -> None:
         dtype = TORCH_TYPES[self.precision]
         self.tensors |= {name: torch.tensor(x, dtype=dtype, device=self.backend.device) for name, x in arrays.items()}
+
+    def unfit_statistics(self, values: Mapping[str, np.ndarray]) -> Iterator[Diagnostic]:
+        """Training normalises by each minibatch's own statistics, so its criterion does not show these."""
+        for node in self.normalizations:
+            for state, what in zip(node.inputs[3:], ("mean", "variance"), strict=False):
+                if not np.isfinite(values[state.name]).all():
+                    yield Diagnostic(
+                        f"the running {what} `{state.name}` is not finite, so the saved model will give wrong results",
+                        node.span,
+                        help=f"`{node.inputs[0].describe()}` may be too large: scale the data, or lower the rate",
+                        severity="warning",
+                    )
 
     def feeds(self, minibatch: Minibatch) -> dict[str, Feed]:
         feeds = dict.fromkeys(self.tensors, Feed(self.precision))
@@ -100,25 +95,3 @@ class Model:
 
 def sparse_streams(minibatch: Minibatch) -> tuple[str, ...]:
     return tuple(name for name, samples in minibatch.streams.items() if isinstance(samples.data, Csr))
-
-
-class Adder:
-    """Adds up like sets of tensors on the back end, without waiting for the device."""
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._functions: dict[tuple[object, ...], Function] = {}
-
-    def __call__(self, total: Mapping[str, Tensor], part: Mapping[str, Tensor], weight: int = 1) -> dict[str, Tensor]:
-        """An empty `total` stands for zeros."""
-        if not total:
-            return dict(part)
-        if (key := (weight, *part)) not in self._functions:
-            graph = {}
-            for name, tensor in part.items():
-                form = tuple(tensor.shape), _DTYPES[tensor.dtype]
-                term = placeholder(f"part {name}", *form)
-                graph[name] = b.add(placeholder(f"total {name}", *form), term if weight == 1 else b.mul(term, weight))
-            self._functions[key] = self._backend.function(graph)
-        tensors = {f"total {name}": x for name, x in total.items()} | {f"part {name}": x for name, x in part.items()}
-        return self._functions[key](tensors, Layouts({}, 0))

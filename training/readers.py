@@ -14,7 +14,6 @@ from brainc.dsl.diagnostics import Diagnostic, Span, error, suggest
 from brainc.formats.data import Minibatch, Samples, Stream
 from brainc.formats.files import listing
 from brainc.formats.packing import to_csr
-from brainc.formats.sequences import take
 from brainc.training.readers_images import Images
 from brainc.training.readers_joining import Joined
 from brainc.training.readers_order import Chunks, Order, Place, Shuffling
@@ -22,7 +21,7 @@ from brainc.training.readers_packing import START, Batch, Cursor, Position, Trun
 from brainc.training.readers_prefetch import prefetched
 from brainc.training.readers_text import CHUNK_BYTES, open_text
 
-__all__ = ["START", "Batch", "Position", "Reader", "open_reader", "take"]
+__all__ = ["START", "Batch", "Position", "Reader", "open_reader"]
 
 _WINDOW_BYTES = 4 << 30
 Decoder = Callable[[Minibatch, int], Minibatch]  # completes a minibatch of the pass with that number
@@ -109,7 +108,7 @@ class Reader:
         if len(long := np.flatnonzero(lengths > 1)):
             found = f"the sequence with id {ids[long[0]]} of {self.path} has {lengths[long[0]]} samples of `{name}`"
             help = "remove `frameMode`, or set `skipSequenceIds = true` to make each line a sequence"
-            raise error(f"`frameMode` is for single samples, but {found}", _span(self._block, "frameMode"), help=help)
+            raise error(f"`frameMode` is for single samples, but {found}", self._block.span_of("frameMode"), help=help)
 
 
 def open_reader(
@@ -152,7 +151,7 @@ def _deserializers(block: Block) -> list[Block]:
             built = reader_keys.READERS if part is block else reader_keys.DESERIALIZERS
             name = part.require(key)[:100]
             help = suggest(name, built) or f"convert the data to CNTK Text Format, for `{next(iter(built))}`"
-            raise error(f"the {part.section.title} `{name}` is not supported", _span(part, key), help=help)
+            raise error(f"the {part.section.title} `{name}` is not supported", part.span_of(key), help=help)
     return parts
 
 
@@ -178,7 +177,7 @@ def _wanted(
     defining = [name for name, keys in known.items() if _optional(keys, "definesMBSize")]
     if defining[1:]:
         message = f"only one stream may have `definesMBSize`, but {listing(defining)} do"
-        raise error(message, _span(known[defining[1]], "definesMBSize"))
+        raise error(message, known[defining[1]].span_of("definesMBSize"))
     return wanted, wanted.setdefault(defining[0], Stream(defining[0], ())).name if defining else None
 
 
@@ -193,8 +192,3 @@ def _optional(block: Block, key: str) -> int | None:
     """A key that only text readers have."""
     value: int | None = block.get(key) if key in block.section.kinds else None
     return value
-
-
-def _span(block: Block, key: str) -> Span:
-    setting = block.find(key)
-    return setting.span if setting else block.span

@@ -145,3 +145,14 @@ class Truncation:
         pending = [n for slot in slots for n in ((*slot.place, slot.given) if slot else _IDLE)] if any(slots) else []
         place = cursor.end() if pending else cursor.place()
         return Batch(Minibatch(streams, ids, progress), int(lengths.sum()), (*place, *pending), starts)
+
+
+def columns(lengths: np.ndarray) -> int:
+    """The samples that CNTK takes a minibatch for, gaps included: it puts each sequence in the first row with room."""
+    width = int(lengths.max(initial=0))
+    if (lengths == width).all():
+        return width * len(lengths)
+    room = np.full(len(lengths), width)
+    for length in lengths.tolist():
+        room[(room >= length).argmax()] -= length
+    return width * int((room < width).sum())

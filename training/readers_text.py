@@ -45,6 +45,5 @@ def open_text(
 
 def require_size(stream: Stream, size: int, keys: Block, key: str) -> None:
     if size != math.prod(stream.shape):
-        setting = keys.find(key)
         message = f"`{key}` is {size}, but a sample of the input `{stream.name}` has {math.prod(stream.shape)} values"
-        raise error(message, setting.span if setting else keys.span, help="make the reader and the network agree")
+        raise error(message, keys.span_of(key), help="make the reader and the network agree")

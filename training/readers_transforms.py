@@ -164,5 +164,4 @@ def _range(keys: Block, name: str, default: float, most: float = 1e6) -> tuple[f
 
 
 def _wrong(keys: Block, name: str, rule: str) -> Error:
-    setting = keys.find(name)
-    return error(f"`{name}` {rule}", setting.span if setting else keys.span)
+    return error(f"`{name}` {rule}", keys.span_of(name))

@@ -20,7 +20,8 @@ _NORMALIZATION = {
 }
 
 
-def _at(values: Sequence[T], epoch: int) -> T:
+def of_epoch(values: Sequence[T], epoch: int) -> T:
+    """A schedule's last value holds for all later epochs."""
     return values[min(epoch, len(values) - 1)]
 
 
@@ -50,11 +51,12 @@ class Schedule:
         self.sizes: tuple[int, ...] = sgd.get("minibatchSize", (256,))
         self.truncated: bool = sgd.get("truncated", False)
         if not self.epochs:
-            raise self._fault("maxEpochs", "`maxEpochs` must be at least 1")
+            raise error("`maxEpochs` must be at least 1", sgd.span_of("maxEpochs"))
         if 0 < self.epoch_size < max(self.sizes[: self.epochs]):
-            raise self._fault("epochSize", "`epochSize` is less than `minibatchSize`", "0 means one pass over the data")
+            help = "0 means one pass over the data"
+            raise error("`epochSize` is less than `minibatchSize`", sgd.span_of("epochSize"), help=help)
         if min(sgd.get("batchNormalizationBlendTimeConstant", (0,))) < 0:
-            raise self._fault("batchNormalizationBlendTimeConstant", "a blend time constant must be at least 0")
+            raise error("a blend time constant must be at least 0", sgd.span_of("batchNormalizationBlendTimeConstant"))
         rate_key = _one_of(sgd, "learningRatesPerSample", "learningRatesPerMB")
         adjusting = sgd.get("AutoAdjust")
         if rate_key is None and not (adjusting and adjusting.get("autoAdjustLR") == "searchBeforeEpoch"):
@@ -64,21 +66,17 @@ class Schedule:
         self._momentum_key = _one_of(sgd, "momentumPerMB", "momentumPerSample", "momentumAsTimeConstant")
         self.rated_epochs = len(self._rates)
 
-    def _fault(self, key: str, message: str, help: str = "") -> Error:
-        setting = self._sgd.find(key)
-        return error(message, setting.span if setting else self._sgd.span, help=help)
-
     def size(self, epoch: int) -> int:
-        return _at(self.sizes, epoch)
+        return of_epoch(self.sizes, epoch)
 
     def rate(self, epoch: int) -> float:
         """For each sample."""
-        return _single(_single(_at(self._rates, epoch)) / (self.size(epoch) if self._per_minibatch else 1))
+        return _single(_single(of_epoch(self._rates, epoch)) / (self.size(epoch) if self._per_minibatch else 1))
 
     def momentum(self, epoch: int) -> float:
         """For each sample."""
         key = self._momentum_key or "momentumPerMB"
-        value = _single(_at(self._sgd.get(key, (0.9,)), epoch))
+        value = _single(of_epoch(self._sgd.get(key, (0.9,)), epoch))
         if key == "momentumAsTimeConstant":
             return _single(math.exp(-1 / value)) if value else 0.0
         return float(value ** (1 / self.size(epoch))) if key == "momentumPerMB" else value
@@ -87,17 +85,6 @@ class Schedule:
         """The nodes keep their own time constants until a schedule first leaves 0."""
         schedules = {option: self._sgd.get(key, (0.0,)) for option, key in _NORMALIZATION.items()}
         options = tuple(
-            (option, _at(values, epoch)) for option, values in schedules.items() if any(values[: epoch + 1])
+            (option, of_epoch(values, epoch)) for option, values in schedules.items() if any(values[: epoch + 1])
         )
-        return Phase(Mode(True, _at(self._sgd.get("dropoutRate", (0.0,)), epoch), self.truncated), options)
-
-
-def columns(lengths: np.ndarray) -> int:
-    """The samples that CNTK takes a minibatch for, gaps included: it puts each sequence in the first row with room."""
-    width = int(lengths.max(initial=0))
-    if (lengths == width).all():
-        return width * len(lengths)
-    room = np.full(len(lengths), width)
-    for length in lengths.tolist():
-        room[(room >= length).argmax()] -= length
-    return width * int((room < width).sum())
+        return Phase(Mode(True, of_epoch(self._sgd.get("dropoutRate", (0.0,)), epoch), self.truncated), options)

@@ -9,7 +9,7 @@ from typing import Any
 
 from brainc.training.checkpoints import Progress
 from brainc.training.log import Log
-from brainc.training.schedule import Schedule
+from brainc.training.schedule import Schedule, of_epoch
 
 STEP = 0.618  # between the rates that are tried
 SIZE_UNIT = 64
@@ -26,7 +26,7 @@ class Search:
     def _samples(self, epoch: int) -> int:
         minibatches, samples = self.get("numMiniBatch4LRSearch"), self.get("numSamples4Search")
         schedule = minibatches or samples or (500,)
-        wanted = schedule[min(epoch, len(schedule) - 1)] * (1 if schedule is samples else self.schedule.size(epoch))
+        wanted = of_epoch(schedule, epoch) * (1 if schedule is samples else self.schedule.size(epoch))
         return max(min(int(wanted), self.schedule.epoch_size or int(wanted)), 1)
 
     def rate(self, progress: Progress, least: float) -> float:

@@ -19,7 +19,7 @@ from brainc.lowering.sequences import axis_of
 from brainc.lowering.values import DType, Value
 from brainc.runtime.backends import Backend
 from brainc.runtime.layout import Layouts
-from brainc.training.model import lacks_value
+from brainc.training.feeding import lacks_value
 
 LEAST_VARIANCE = 1e-10
 

@@ -18,16 +18,18 @@ from brainc.formats.models import read_model, write_model
 from brainc.lowering.lower import PARAMETER
 from brainc.training.adjusting import Adjuster
 from brainc.training.blame import NotANumber
+from brainc.training.board import Board
 from brainc.training.checkpoints import Files, damaged, read_checkpoint, write_checkpoint
 from brainc.training.epochs import Snapshot, Trainer
 from brainc.training.estimation import precompute
-from brainc.training.evaluation import TRACING, evaluate
+from brainc.training.evaluation import evaluate
 from brainc.training.job import Job
-from brainc.training.log import Board, Scores, show_scores
+from brainc.training.log import Scores, show_scores
 from brainc.training.measuring import Measurer
 from brainc.training.model import Arrays, Model, to_host
 from brainc.training.schedule import Schedule
 from brainc.training.searching import Search
+from brainc.training.train_keys import check_keys
 
 
 def train(job: Job) -> None:
@@ -46,12 +48,13 @@ def train(job: Job) -> None:
     if epoch == schedule.epochs:
         _saved(job, path)  # a damaged file, or one of another kind, is no finished training
         job.log.line("No further training is necessary.")
+        job.log.line(f"The last model, '{path}', is there already; `makeMode=false` trains afresh.")
         return
     if not os.path.basename(path):
         raise error(f"`modelPath` is the folder {path}", block.span, help=f"add a file's name, as in {path}model")
     if job.workers.writes:
         destination(path)  # or the refusal would come after the last epoch
-    _check_keys(job, sgd, schedule)
+    check_keys(job, sgd, schedule)
     _Training(job, sgd, schedule, files, epoch).run()
 
 
@@ -62,31 +65,6 @@ def _saved(job: Job, path: str) -> Network:
     except Error as fault:
         note = "`makeMode` goes on from this file; without it, from the epoch before; `makeMode=false` starts again"
         raise Error(*(replace(d, notes=(*d.notes, note)) for d in fault.diagnostics)) from None
-
-
-def _check_keys(job: Job, sgd: Block, schedule: Schedule) -> None:
-    job.warn_of_unbuilt(sgd, **TRACING, gradientcheck="`brainc run --grad` prints gradients")
-    for block, key in (sgd, "numMBsToCUDAProfile"), (job.config.top, "profilerEnabled"):
-        job.warn_of_unbuilt(block, **{key: "`brainc bench` times a network's kernels"})
-    reader = job.block.require("reader")
-    if not schedule.truncated and "truncated" in reader.section.kinds and reader.get("truncated"):
-        raise reader.find("truncated").error("the reader is `truncated`, and `SGD` is not", "set it in both, or above")
-    if schedule.truncated and reader.section.built and reader.get("nbruttsineachrecurrentiter", (1,)) != (1,):
-        job.warn_of_unbuilt(reader, nbruttsineachrecurrentiter="there are `minibatchSize / truncationLength` slots")
-    parallel = sgd.get("ParallelTrain")
-    method = parallel.get("parallelizationMethod", "none") if isinstance(parallel, Block) else "none"
-    if method == "none":
-        return
-    if job.workers.count == 1:
-        job.log.line("parallelTrain is ignored, since there is one worker; `torchrun` starts several.")
-        return
-    exact = "the workers add up their exact gradients at every step, which gives the result of one process"
-    if method != "DataParallelSGD":
-        job.log.warn(f"`{method}` is not supported", parallel.find("parallelizationMethod").span, help=exact)
-    elif options := parallel.get(method):
-        job.warn_of_unbuilt(options, useBufferedAsyncGradientAggregation=exact)
-        if min(options.get("gradientBits", (32,))) < 32:
-            job.warn_of_unbuilt(options, gradientBits=exact)
 
 
 class _Training:
@@ -256,7 +234,7 @@ class _Training:
             if score.average < best.get(name, math.inf):
                 best[name] = score.average
                 if self._job.workers.writes:
-                    write_model(f"{self._files.final}_{name}", self._network, end.values)
+                    write_model(self._files.best(name), self._network, end.values)
 
     def _conclude(self, criterion: float, end: Snapshot) -> bool:
         """Adjusts the rate and saves the epoch, or goes back. Tells whether to go on."""

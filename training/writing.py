@@ -3,31 +3,25 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
-from functools import partial
 
 import numpy as np
 import torch
 
 from brainc.dsl.config.blocks import Block
-from brainc.dsl.config.config import Command, Config
-from brainc.dsl.diagnostics import Diagnostic, error, suggest
+from brainc.dsl.diagnostics import error
 from brainc.dsl.graph import Network, Node
 from brainc.formats import atomic
-from brainc.formats.data import Minibatch, Stream
+from brainc.formats.data import Minibatch
 from brainc.formats.image_maps import read_labels
 from brainc.formats.packing import flatten
 from brainc.formats.written import PRECISION, Format, NodeText
-from brainc.lowering.context import shape_of
-from brainc.lowering.values import PRECISIONS
-from brainc.runtime.backends import Backend, Function, default_device
-from brainc.training.evaluation import require_statistics
-from brainc.training.feeding import host_type
-from brainc.training.inspection import log, show, warn
-from brainc.training.job import untrained
-from brainc.training.model import Model
-from brainc.training.readers import START, Batch, open_reader
+from brainc.runtime.backends import Backend, Function
+from brainc.training.inspection import show
+from brainc.training.job import Job
+from brainc.training.model import Model, require_statistics
+from brainc.training.readers import START, Batch
 from brainc.training.selection import Selection
 
 _TEXTS = {
@@ -39,28 +33,26 @@ _TEXTS = {
     "sequence_epilogue": "sequenceEpilogue",
     "sequence_separator": "sequenceSeparator",
 }
-Report = Callable[[Diagnostic], None]
 Result = tuple[np.ndarray, list[int], list[int]]  # flat rows, and the sequences' lengths and ids
 
 
-def write(config: Config, command: Command, backend: str) -> None:
-    block, report = command.block, partial(warn, config)
+def write(job: Job) -> None:
+    block = job.block
     _refuse_unbuilt(block)
-    path, form, network = block.require("outputPath"), _format(block), config.network(command)
-    for warning in untrained(block, network, "runs") if os.path.isfile(block.get("modelPath", "")) else ():
-        report(warning)
-    selection = Selection(network, _outputs(block, network, report), PRECISIONS[config.top.get("precision", "float")])
+    path, form, network = block.require("outputPath"), _format(block), job.network()
+    if os.path.isfile(block.get("modelPath", "")):
+        job.warn_if_untrained(network, "runs")
+    selection = Selection(network, _outputs(job, network), job.precision)
     texts = [NodeText(form, name, node.type.shape) for name, node in selection.outputs.items()]
     for text in texts:
         if form.type == "category" and form.labels and not text.has_labels:
             size = selection.outputs[text.name].type.size
             message = f"`{text.name}` has {size} classes and `labelMappingFile` {len(form.labels)} labels"
-            report(Diagnostic(f"{message}, so numbers are written", block.get("format").span, severity="warning"))
+            job.log.warn(f"{message}, so numbers are written", block.get("format").span)
 
-    device = torch.device("cpu") if block.get("deviceId") == -1 else default_device()
-    compute, total = _Computer(selection, Backend.choose(backend, device)), 0
+    compute, total = _Computer(selection, job.backend), 0
     with ExitStack() as stack:
-        batches, read = _batches(block, selection, stack, report)
+        batches, read = _batches(job, selection, stack)
         sinks = [_sink(path, text.name, [*read, block.get("modelPath", "")], stack) for text in texts]
         for sink in sinks:
             sink(form.prologue)
@@ -69,12 +61,13 @@ def write(config: Config, command: Command, backend: str) -> None:
             for text, sink in zip(texts, sinks, strict=True):
                 sink("".join(text.minibatch(number, *results[text.name])))
             total += batch.samples
-            log(f"Minibatch[{number}]: ActualMBSize = {batch.samples}")
+            job.log.line(f"Minibatch[{number}]: ActualMBSize = {batch.samples}")
             if path == "-":
                 show("\n")
         for sink in sinks:
             sink(form.epilogue)
-    log(f"Written to {path}*\nTotal Samples Evaluated = {total}")
+    job.log.line(f"Written to {path}*")
+    job.log.line(f"Total Samples Evaluated = {total}")
 
 
 class _Computer:
@@ -104,19 +97,12 @@ class _Computer:
         return results
 
 
-def _batches(block: Block, selection: Selection, stack: ExitStack, report: Report) -> tuple[Iterable[Batch], list[str]]:
+def _batches(job: Job, selection: Selection, stack: ExitStack) -> tuple[Iterable[Batch], list[str]]:
     """And the files that they come from. Nodes that need no input are written once."""
     if not selection.inputs:
         return [Batch(Minibatch({}, np.zeros(0, np.int64), 1.0), 0, START)], []
-    aliases = selection.network.aliases
-    streams = [
-        Stream(node.name, shape_of(node), node.type.sparse, tuple(name for name in aliases if aliases[name] is node))
-        for node in selection.inputs
-    ]
-    dtype = host_type(selection.precision)
-    reader = open_reader(
-        block.require("reader"), streams, dtype, randomize_by_default=False, warn=report, in_order=True
-    )
+    block = job.block
+    reader = job.reader("reader", selection.network, selection.inputs, randomize=False, in_order=True)
     batches = reader.minibatches(block.get("minibatchSize", (2048,))[0], samples=block.get("epochSize") or None)
     return stack.enter_context(closing(batches)), [reader.path]
 
@@ -135,20 +121,11 @@ def _sink(path: str, node: str, read: list[str], stack: ExitStack) -> Callable[[
     return lambda text: file.write(text.encode(errors="replace"))
 
 
-def _outputs(block: Block, network: Network, report: Report) -> dict[str, Node]:
-    def named() -> Iterator[Node]:
-        known, setting = network.aliases | network.by_name, block.find("outputNodeNames")
-        for item in setting.items() if setting else ():
-            if item.text in known:
-                yield known[item.text]
-            else:
-                message = f"the network has no node `{item.text[:100]}`, so `outputNodeNames` leaves it out"
-                report(Diagnostic(message, item.span, help=suggest(item.text[:100], known), severity="warning"))
-
-    nodes = list(named()) if block.get("outputNodeNames") else network.groups["output"]
-    if not nodes:
+def _outputs(job: Job, network: Network) -> dict[str, Node]:
+    named = job.named_nodes("outputNodeNames", network)
+    if not (nodes := network.groups["output"] if named is None else named):
         help = "name some in `outputNodeNames`, or in the network's `outputNodes`"
-        raise error(f"{block.title} has no nodes to write", block.span, help=help)
+        raise error(f"{job.block.title} has no nodes to write", job.block.span, help=help)
     return {node.name: node for node in nodes}
 
 

@@ -11,6 +11,8 @@ import safetensors.numpy
 from support import cli
 from training_jobs import TAGGER, assert_same, numbers, run, tagged, trained, values, write_config
 
+from brainc.training.checkpoints import Files
+
 SGD = """minibatchSize = 8; epochSize = 15; learningRatesPerSample = 0.05; gradUpdateType = fsAdagrad
          dropoutRate = 0.25; maxEpochs = """
 ADJUSTED = "AutoAdjust = { autoAdjustLR = adjustAfterEpoch; learnRateAdjustInterval = 2 }"
@@ -164,3 +166,7 @@ def test_write_says_that_it_passes_over_the_trained_model(tmp_path):
     assert "not been trained" not in run(tmp_path, TAGGER, tagged(), SGD + "1", "command=train:write", top=top)
     top += "BrainScriptNetworkBuilder = { x = Input {3}; z = ParameterTensor {(4:3)} * x; outputNodes = (z) }"
     assert "runs a network that has not been trained" in run(tmp_path, TAGGER, tagged(), SGD, "command=write", top=top)
+
+
+def test_a_nodes_name_does_not_choose_the_folder_of_its_best_model():
+    assert Files("out/model", 3).best("a/../..\\b") == "out/model_a_.._.._b"

@@ -162,3 +162,51 @@ def test_a_config_that_is_all_brainscript_trains(tmp_path):
 def test_a_test_of_a_network_that_was_never_trained_says_so(tmp_path):
     top = "BrainScriptNetworkBuilder = { x = Input {3}; c = ParameterTensor {(1:3)} * x; criterionNodes = (c) }"
     assert "tests a network that has not been trained" in run(tmp_path, TAGGER, tagged(), SGD, "command=test", top=top)
+
+
+@pytest.mark.parametrize(
+    ("criterion", "warns"),
+    [
+        ("ClassificationError (y, z)", True),
+        ("SquareError (y, Hardmax (z))", True),
+        ("SquareError (y, Floor (z) + (z > 0))", True),
+        ("SquareError (y, { s = StopGradient (z) + PastValue (4, s) }.s)", True),
+        ("SquareError (y, { s = Tanh ((z > PastValue (4, s)) + y) }.s)", True),
+        ("SquareError (y, { s = z + PastValue (4, s) }.s)", False),
+        ("SquareError (y, StopGradient (z) + ParameterTensor {4})", False),
+    ],
+)
+def test_a_criterion_without_a_gradient_draws_a_warning(criterion, warns, tmp_path):
+    network = f"x = Input {{3}}; y = Input {{4}}; z = LinearLayer {{4}} (x); c = {criterion}; criterionNodes = (c)"
+    after, log = trained(tmp_path, network, tagged(), "maxEpochs = 1; learningRatesPerMB = 0.1")
+    before = values(tmp_path / "out/model.0")
+    assert log.count("warning: no gradient reaches any parameter from `c`") == warns
+    assert all((before[name] == after[name]).all() for name in after) == warns
+
+
+@pytest.mark.parametrize(("scale", "warns"), [(1e25, True), (1e3, False)])
+def test_a_running_variance_that_overflows_draws_a_warning(scale, warns, tmp_path):
+    network = "x = Input {1}; bn = BatchNormalizationLayer {}; c = SquareError (1, bn (x)); criterionNodes = (c)"
+    job = tmp_path, network, {"x": [[scale], [-scale]]}, "maxEpochs = 2; learningRatesPerMB = 0.1", "precision=float"
+    found, log = trained(*job)
+    warning = "warning: the running variance `bn.runVariance` is not finite"
+    assert (log.count(warning), np.isfinite(found["bn.runVariance"]).all()) == (warns, not warns)
+    assert run(*job, "command=again", top="again = { action = bnstat; itersPerNode = 1 }").count(warning) == warns
+
+
+def test_a_name_that_is_no_node_is_told_once(tmp_path):
+    log = run(
+        tmp_path,
+        TAGGER,
+        tagged(),
+        SGD,
+        "command=test",
+        "evalNodeNames=ce:erss",
+        top=f"BrainScriptNetworkBuilder = {{ {TAGGER} }}".replace("(x - Mean (x)) .* InvStdDev (x)", "x"),
+    )
+    assert log.count("has no node `erss`") == 1 and "did you mean `errs`?" in log
+
+
+def test_a_network_is_not_taken_for_a_config(tmp_path):
+    (tmp_path / "net.bs").write_text(TAGGER)
+    assert "net.bs is a network, and has no commands" in cli("exec", tmp_path / "net.bs", code=1).stderr

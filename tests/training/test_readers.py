@@ -13,8 +13,8 @@ from support import DATA, needs_data
 
 from brainc import Error
 from brainc.formats.data import Csr, Stream
+from brainc.formats.sequences import take
 from brainc.training import readers_order
-from brainc.training.readers import take
 
 X, Y = Stream("x", (1,)), Stream("y", (500,), sparse=True)
 INPUT = "input = { x = { dim = 1; format = dense }; y = { alias = L; dim = 500; format = sparse } }"
