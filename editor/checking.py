@@ -8,13 +8,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from brainc.dsl.config.files import COMMAND_LINE
 from brainc.dsl.diagnostics import Diagnostic, Error, Label, Span
 from brainc.dsl.findings import Note
 from brainc.dsl.reader import read_networks
-from brainc.editor.configs import FOLDER_VARIABLES
+from brainc.editor.configs import stand_ins
 from brainc.editor.view import LIBRARY, View, load_model, located
 
-_UNSET_FOLDER = re.compile(rf"`\$({FOLDER_VARIABLES})\$` is used, but", re.IGNORECASE)
+_UNSET = re.compile(r"`\$(\w+)\$` is (used, but|defined by itself)")
 _NO_NODES = "the network has no nodes"
 
 
@@ -40,22 +41,26 @@ def check(view: View) -> Report:
 
 
 def _findings(file: str) -> tuple[list[Diagnostic], Sequence[Note]]:
-    assumed: dict[str, Diagnostic] = {}
+    """A variable with no value hides the faults behind it, so a customary one is given a value for another try."""
+    values, assumed = stand_ins(file), dict[str, Diagnostic]()
     while True:
-        arguments = [f'{name}="{os.path.dirname(file)}"' for name in assumed]
         try:
-            findings = read_networks(file, arguments, loader=load_model)
+            findings = read_networks(file, [f'{name}="{values[name]}"' for name in assumed], loader=load_model)
+            found, notes = findings.warnings, findings.notes
         except Error as fault:
-            unset = {
-                match[1].lower(): replace(found, severity="warning", notes=("the config's folder is assumed for it",))
-                for found in fault.diagnostics
-                if (match := _UNSET_FOLDER.match(found.message))
-            }
-            if unset.keys() <= assumed.keys():
-                return [*assumed.values(), *(found for found in fault.diagnostics if not _is_macros(found))], ()
-            assumed |= unset
-        else:
-            return [*assumed.values(), *findings.warnings], findings.notes
+            found, notes = fault.diagnostics, ()
+        count = len(assumed)
+        for diagnostic in found:
+            if (unset := _UNSET.match(diagnostic.message)) and (name := unset[1].lower()) in values:
+                note = f"for this check it is taken to be `{values[name]}`"
+                assumed.setdefault(name, replace(diagnostic, severity="warning", notes=(note,)))
+        if len(assumed) == count:
+            return [*assumed.values(), *(x for x in found if not _is_macros(x) and not _is_ours(x))], notes
+
+
+def _is_ours(diagnostic: Diagnostic) -> bool:
+    """Whether it is a mere remark on a value that was assumed."""
+    return diagnostic.severity == "warning" and diagnostic.span is not None and diagnostic.span.file == COMMAND_LINE
 
 
 def _is_macros(diagnostic: Diagnostic) -> bool:

@@ -16,12 +16,16 @@ from brainc.dsl.source import Place, Source
 from brainc.editor.lexing import scan
 from brainc.editor.recovery import CLOSER_OF, indentation
 
-# CNTK's scripts pass these on the command line, so many configs use them and leave them undefined.
-FOLDER_VARIABLES = "RunDir|DataDir|ConfigDir|OutputDir"
-
 _BUILDER = re.compile(r"^[^#\n]*?\b(?:BrainScript|Experimental)NetworkBuilder[ \t]*=?[ \t]*(?=[\[{(])", re.I | re.M)
 _INCLUDE = re.compile(r'[ \t]*include[ \t]*=[ \t]*"?([^"#]+)', re.IGNORECASE)
 _SCRIPT = re.compile(r"\bnew\s+TrainAction\b|Input\s*[({]")
+
+
+def stand_ins(config: str) -> dict[str, str]:
+    """CNTK's scripts pass these variables on the command line, so many configs use them and give them no value."""
+    return dict.fromkeys(("rundir", "datadir", "configdir", "outputdir"), os.path.dirname(config)) | {
+        "deviceid": "auto"
+    }
 
 
 def embedding_of(source: Source) -> Embedding | None:
@@ -53,8 +57,8 @@ class Embedding:
         """A text with its variables substituted, if they are all defined."""
         with suppress(Error):
             return self._variables.substitute(text).text if self._variables else None
-        folder = os.path.dirname(self._source.file)
-        assumed = re.sub(rf"\$({FOLDER_VARIABLES})\$", lambda _: folder, text.text, flags=re.IGNORECASE)
+        values = stand_ins(self._source.file)
+        assumed = re.sub(r"\$(\w+)\$", lambda use: values.get(use[1].lower(), use[0]), text.text)
         return None if "$" in assumed else assumed
 
     def variable_at(self, offset: int) -> tuple[Place, Span] | None:

@@ -116,6 +116,6 @@ def _children(part: Part, whole: Spot) -> Iterator[Part]:
     if isinstance(part, syntax.Lambda):
         yield from whole.required(part)
     for field in () if isinstance(part, syntax.Literal) else part:
-        for item in field if type(field) in (tuple, list) else [field]:
+        for item in field if isinstance(field, tuple | list) and not isinstance(field, Part | Place) else [field]:
             if isinstance(item, Part):
                 yield item

@@ -130,11 +130,12 @@ def test_a_config_has_its_keys_and_its_network_checked(editor, config):
     assert found.severity == types.DiagnosticSeverity.Information and "passed over" in found.message
 
 
-def test_a_folder_that_the_command_line_gives_does_not_stop_the_check(editor, config, tmp_path):
+def test_a_variable_that_the_command_line_gives_does_not_stop_the_check(editor, config, tmp_path):
     (tmp_path / "macros.bs").write_text("F (v) = Tanh (v)\n")
     text = CONFIG.replace("y = Tanh (x)", 'include "$ConfigDir$/macros.bs"; y = F (x) + bad')
-    assumed, fault = editor.check(config, text)
-    assert assumed.severity == types.DiagnosticSeverity.Warning and "`$ConfigDir$`" in assumed.message
+    *assumed, fault = editor.check(config, text + "deviceId = $DeviceId$\n")
+    assert sorted(x.message.split()[0] for x in assumed) == ["`$ConfigDir$`", "`$DeviceId$`"]
+    assert {x.severity for x in assumed} == {types.DiagnosticSeverity.Warning}
     assert fault.message.startswith("unknown name `bad`")
 
 
