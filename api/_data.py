@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -26,6 +26,7 @@ from brainc.training.selection import Selection
 from brainc.training.statistics import MomentFinder, Moments, rounds, statistic
 
 Report = Callable[[Diagnostic], None]
+_NOT_RANDOM = ("fixedValue", "values", "zero", "bilinear")
 
 
 def open_source(
@@ -74,8 +75,12 @@ def given_values(
     backend: Backend,
     report: Report,
     note: Callable[[str], None],
+    check: Callable[[Selection, Supplier, Backend, Iterable[Minibatch]], None] | None = None,
 ) -> Arrays:
-    """Those of the file `params`, and the statistics that still lack one, found from the input."""
+    """Those of the file `params`, and the statistics that still lack one, found from the input.
+
+    `check` is shown what each round of statistics is computed from.
+    """
     network, precision = selection.network, selection.precision
     given = _read(selection, params, report)
     for nodes in rounds(network, selection.nodes, given):
@@ -85,13 +90,18 @@ def given_values(
         supplier = Supplier(operands, next(source.minibatches(1)), given, backend.device, report)
         find = MomentFinder(network, nodes, precision, supplier.feeds, backend)
         moments = {node.name: Moments() for node in nodes}
-        for minibatch in source.minibatches(samples_for(operands.graphs(supplier.feeds).outputs.values())):
+        size = samples_for(operands.graphs(supplier.feeds).roots)
+        if check:
+            check(operands, supplier, backend, source.minibatches(size))
+        for minibatch in source.minibatches(size):
             moments = {name: moments[name] + part for name, part in find(*supplier.supply(minibatch)).items()}
         given |= {node.name: statistic(node, moments[node.name]) for node in nodes}
     return given
 
 
 class Supplier:
+    """Holds the parameters, and adds a minibatch's inputs to them. `first` shows which inputs come sparse."""
+
     def __init__(
         self, selection: Selection, first: Minibatch, params: Path | Arrays | None, device: torch.device, report: Report
     ) -> None:
@@ -122,6 +132,3 @@ def _check_range(name: str, values: np.ndarray, dtype: DType) -> None:
         if lost.size:
             message = f"`{name}` holds {lost[0]:g}, and half precision ends at 65504"
             raise error(message, help="use --precision bfloat16 or float")
-
-
-_NOT_RANDOM = ("fixedValue", "values", "zero", "bilinear")

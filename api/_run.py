@@ -2,35 +2,34 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
 import torch
 from rich.console import Console
 from rich.progress import Progress
-from torch import Tensor
 
 from brainc._data import Report, Supplier, given_values, open_source
+from brainc._nan_check import NanCheck, check_selection
 from brainc._printing import Printer
 from brainc._splitting import Merger, passes, samples_for, summand, why_whole
-from brainc.dsl.diagnostics import error
 from brainc.dsl.graph import Node
 from brainc.formats.data import Minibatch, Samples
 from brainc.formats.encoders import Value as Stored
 from brainc.formats.inputs import Source
+from brainc.formats.memory import within_available
 from brainc.formats.outputs import Writer, open_output
 from brainc.formats.packing import to_csr
 from brainc.lowering.context import Feed
-from brainc.lowering.lower import lower
+from brainc.lowering.lower import lower, needed_nodes
 from brainc.lowering.values import PER_SEQUENCE
 from brainc.runtime.backends import Backend, Function, default_device
 from brainc.runtime.frame import TORCH_TYPES
+from brainc.training.nans import Data, to_host
 from brainc.training.selection import Graphs, Selection, is_learnable
 
 
@@ -44,16 +43,18 @@ def run_network(
     backend: str,
     minibatch_size: int | None,
     tune: bool,
+    check_nan: bool,
     report: Report,
     note: Callable[[str], None],
 ) -> None:
-    if output:
-        _protect(output, [*inputs, *(spec.partition("=")[2] for spec in inputs), params or ""])
     chosen = Backend.choose(backend, default_device(), tune=tune)
-    with open_output(output) if output else nullcontext(Printer(selection)) as writer:
+    with (
+        within_available() if chosen.device.type == "cpu" else nullcontext(),
+        open_output(output) if output else nullcontext(Printer(selection)) as writer,
+    ):
         opener = partial(open_source, specs=inputs, aliases=aliases, report=cache(report))
         selection, source = opener(selection)
-        given = given_values(selection, params, opener, chosen, report, note)
+        given = given_values(selection, params, opener, chosen, report, note, check_selection if check_nan else None)
         supplier = Supplier(selection, next(source.minibatches(1)), given, chosen.device, report)
         note(f"back end: {chosen}")
         if tune and (chosen.name, chosen.device.type) != ("triton", "cuda"):
@@ -62,16 +63,10 @@ def run_network(
             listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
             note(f"random initial values are used for {listed}; give others with --params")
         with torch.no_grad():
-            _Run(selection, source, supplier, chosen, minibatch_size, note).write(writer)
+            check = NanCheck(selection, supplier, chosen) if check_nan else None
+            _Run(selection, source, supplier, chosen, minibatch_size, check, note).write(writer)
     if isinstance(writer, Printer):
         writer.show()
-
-
-def _protect(output: Path, read: Sequence[str | Path]) -> None:
-    for path in read:
-        with suppress(OSError):  # a file that is not there is nothing to lose
-            if output.samefile(os.path.expanduser(path)):
-                raise error(f"the results would replace {path}, which this run reads", help="choose another --output")
 
 
 def function_of(graphs: Graphs, backend: Backend) -> Function:
@@ -81,6 +76,8 @@ def function_of(graphs: Graphs, backend: Backend) -> Function:
 
 
 class _Run:
+    """Its results do not depend on the size of the minibatches; `_splitting` has the means."""
+
     def __init__(
         self,
         selection: Selection,
@@ -88,12 +85,12 @@ class _Run:
         supplier: Supplier,
         backend: Backend,
         size: int | None,
+        check: NanCheck | None,
         note: Callable[[str], None],
     ) -> None:
         self.selection, self.source, self.supplier, self.backend = selection, source, supplier, backend
-        self.graphs = selection.graphs(supplier.feeds)
-        roots = [*self.graphs.outputs.values(), *filter(None, [self.graphs.differentiated])]
-        self.size: int | None = size or samples_for([*roots, *self.graphs.wanted.values()])
+        self.check, self.graphs = check, selection.graphs(supplier.feeds)
+        self.size: int | None = size or samples_for([*self.graphs.roots, *self.graphs.wanted.values()])
         self.split = len(list(islice(source.minibatches(self.size), 2))) > 1
         if self.split and (reason := why_whole(selection)):
             note(f"all data is run as one minibatch, because {reason}")
@@ -112,11 +109,17 @@ class _Run:
 
             yield tracked()
 
+    def _look_for_nan(self, nodes: Sequence[Node]) -> None:
+        if self.check:
+            with self._minibatches("looking for NaN") as minibatches:
+                self.check.nodes(nodes, minibatches)
+
     def _reduce_over_data(self, nodes: list[Node]) -> None:
         """Finds these reductions over the batch. Later graphs take them as given."""
         supplier, precision = self.supplier, self.selection.precision
         results = {node.name: node for node in nodes}
         operands = {f"operand of {node.name}": node.inputs[0] for node in nodes}
+        self._look_for_nan(needed_nodes(self.selection.network, operands.values()))
         values = lower(self.selection.network, results | operands, precision, supplier.feeds).exact
         function = self.backend.function({name: values[name] for name in results})
         mergers = {node.name: Merger(node.attrs["reduction"]) for node in nodes}
@@ -148,6 +151,7 @@ class _Run:
             if selection.grad:
                 self._widen_parameters()
             graphs = replace(selection, grad=selection.grad and summand(selection.grad)).graphs(self.supplier.feeds)
+        self._look_for_nan(selection.nodes)
         function = function_of(graphs, self.backend)
         adds_up = self.split and graphs.differentiated and graphs.differentiated.axis
         totals = {name: Merger("sum") for name, value in graphs.wanted.items() if adds_up and not value.axis}
@@ -155,28 +159,27 @@ class _Run:
             for minibatch in minibatches:
                 tensors, layouts = self.supplier.supply(minibatch)
                 results, singles = function(tensors, layouts), self._axes_without_lengths(minibatch)
+                if self.check:
+                    self.check.results(results, graphs, Data(tensors, layouts))
                 for name, value in values.items():
                     if value.axis:
-                        data = _to_numpy(results[name])
+                        data = to_host(results[name])
                         lengths = None if value.axis.name in singles else layouts[value.axis].lengths
                         samples = Samples(to_csr(data) if name in sparse else data, lengths)
                         writer.append(name, samples, minibatch.ids)
                     elif name in totals:
                         totals[name].add(results[name])
                 if not totals and not any(value.axis for value in values.values()):
-                    break
+                    break  # every minibatch would give the same
         for name, value in values.items():
             if not value.axis:
                 tensor = totals[name].result() if name in totals else results[name]
-                writer.put(name, _to_numpy(tensor.to(TORCH_TYPES[value.dtype])))
+                if self.check:
+                    self.check.total(name, tensor)
+                writer.put(name, to_host(tensor.to(TORCH_TYPES[value.dtype])))
 
     def _axes_without_lengths(self, minibatch: Minibatch) -> set[str]:
         """Results on these are written without lengths too."""
         axes = {node.name: node.type.axis.name for node in self.selection.inputs if node.type.axis}
         with_lengths = {axis for name, axis in axes.items() if minibatch.streams[name].lengths is not None}
         return {PER_SEQUENCE.name, *axes.values()} - with_lengths
-
-
-def _to_numpy(tensor: Tensor) -> np.ndarray:
-    """Half types are written as float32: NumPy has no bfloat16."""
-    return (tensor.float() if tensor.element_size() == 2 else tensor).cpu().contiguous().numpy()
