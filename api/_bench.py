@@ -1,29 +1,29 @@
-"""`brainc bench`: what each launch of a plan moves and needs and, on a GPU, how long the plan takes."""
+"""`brainc bench`: the time, bytes and source lines of each launch and, on a GPU, the time of the whole plan."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import torch
 
 from brainc._compile import build_all, plan_of, step_name
 from brainc._data import Report, Supplier, open_source
+from brainc._launch_times import Times, device_times, interpreter_times
 from brainc._listing import table
+from brainc._random_data import random_minibatch
 from brainc._run import function_of
 from brainc._splitting import samples_for
-from brainc.dsl.diagnostics import error
-from brainc.dsl.graph import Node
-from brainc.formats.data import Csr, Minibatch, Samples
+from brainc.dsl.render import printable
+from brainc.formats.dot import shortened
 from brainc.kernels.build import require_triton
 from brainc.kernels.emit import emit_plan
 from brainc.kernels.kernel import Kernel
 from brainc.kernels.targets import SHARED_MEMORY, Binary
-from brainc.lowering.context import shape_of
+from brainc.lowering.plan import Step
 from brainc.lowering.primitives import Compact
 from brainc.lowering.values import in_order
 from brainc.runtime.backends import Backend, Function, default_device
@@ -31,10 +31,10 @@ from brainc.runtime.executor import Tensors
 from brainc.runtime.layout import Layouts
 from brainc.runtime.timing import seconds_per_call
 from brainc.runtime.traffic import Traffic
-from brainc.training.feeding import host_type
-from brainc.training.selection import _INDEX_OPERANDS, Graphs, Selection
+from brainc.training.selection import Graphs, Selection
 
-MOST_RANDOM_VALUES = 2**31
+MOST_LINES = 20  # of source, under one launch
+LONGEST_LINE = 100
 
 
 def bench_network(
@@ -54,7 +54,7 @@ def bench_network(
         selection, source = open_source(selection, inputs, aliases, report)
         supplier = Supplier(selection, next(source.minibatches(1)), params, device, report)
         graphs = selection.graphs(supplier.feeds)
-        size = samples_for([*graphs.outputs.values(), *filter(None, [graphs.differentiated]), *graphs.wanted.values()])
+        size = samples_for([*graphs.roots, *graphs.wanted.values()])
         minibatch, origin = next(source.minibatches(size)), "the first minibatch"
     else:
         minibatch, origin = random_minibatch(selection, sequences, length), "random data"
@@ -70,45 +70,28 @@ def bench_network(
         binaries = build_all(kernels, target)
     cold = time.perf_counter() - start
 
-    roots = [*graphs.outputs.values(), *filter(None, [graphs.differentiated])]
-    wheres = {str(i): value for i, value in enumerate(in_order(roots)) if isinstance(value.op, Compact)}
+    wheres = {str(i): value for i, value in enumerate(in_order(graphs.roots)) if isinstance(value.op, Compact)}
     Backend.choose("torch", device).function(wheres)(tensors, layouts)  # finds the lengths of their axes
     traffic = Traffic(plan, tensors, layouts, device)
     total, least = traffic.total(), traffic.least()
-    lines += [
-        _launches(traffic, kernels, binaries),
-        f"bytes moved: {total:,}" + (f", {total / least:.2f} times the least possible ({least:,})" if least else ""),
-        f"peak memory: {traffic.peak():,} bytes, apart from inputs and parameters",
-        f"cold compile for {target}: {cold:.1f} s",
-    ]
     if device.type == "cuda":
-        lines += compare_times(graphs, tensors, layouts, device, total, tune=tune)
+        whole = compare_times(graphs, tensors, layouts, device, total, tune=tune)  # first, since it may tune
+        times = device_times(plan, tensors, layouts, device)
     else:
-        lines.append("there is no GPU, so nothing was timed" + (" or tuned" if tune else ""))
-    return "\n".join(lines)
-
-
-def random_minibatch(selection: Selection, sequences: int, length: int) -> Minibatch:
-    """Every axis gets the same lengths, so that axes which the network brings together agree."""
-    values = sequences * length * max(sum(1 if n.type.sparse else n.type.size for n in selection.inputs), 1)
-    if values > MOST_RANDOM_VALUES:
-        raise error(f"the random data would have {values:,} values", help="lower --sequences or --length")
-    random, real = np.random.default_rng(0), host_type(selection.precision)
-    spread = random.integers(0, length // 2 + 1, sequences // 2)
-    lengths = random.permutation(length + np.concatenate([spread, -spread, np.zeros(sequences % 2, np.int64)]))
-    rows = sequences * length
-    indices = {n.inputs[_INDEX_OPERANDS[n.op.name]] for n in selection.nodes if n.op.name in _INDEX_OPERANDS}
-    conditions = {n.inputs[0] for n in selection.nodes if n.op.name == "Where"}
-
-    def data(node: Node) -> np.ndarray | Csr:
-        shape = (rows, *shape_of(node))
-        if node.type.sparse:
-            return Csr(np.arange(rows + 1), random.integers(0, node.type.size, rows), np.ones(rows, real))
-        if node in indices:
-            return np.zeros(shape, real)  # the one index that is always in range
-        return random.integers(0, 2, shape).astype(real) if node in conditions else random.standard_normal(shape, real)
-
-    return Minibatch({node.name: Samples(data(node), lengths) for node in selection.inputs}, np.arange(sequences), 1)
+        whole = ["--tune is ignored: it needs a GPU"] * tune
+        times = interpreter_times(plan, supplier, minibatch, total, samples)
+    return "\n".join(
+        [
+            *lines,
+            *_launches(traffic, kernels, binaries, times),
+            f"bytes moved: {total:,}"
+            + (f", {total / least:.2f} times the least possible ({least:,})" if least else ""),
+            f"peak memory: {traffic.peak():,} bytes, apart from inputs and parameters",
+            f"cold compile for {target}: {cold:.1f} s",
+            times.remark,
+            *whole,
+        ]
+    )
 
 
 def _target(device: torch.device) -> str:
@@ -125,14 +108,37 @@ def _empty_cache() -> Iterator[None]:
         yield
 
 
-def _launches(traffic: Traffic, kernels: Mapping[int, Kernel], binaries: Mapping[int, Binary]) -> str:
-    rows: list[list[object]] = [["launch", "form", "bytes moved", "load bits", "registers", "spills", ""]]
+def _launches(
+    traffic: Traffic, kernels: Mapping[int, Kernel], binaries: Mapping[int, Binary], times: Times
+) -> Iterator[str]:
+    rows: list[list[object]] = [
+        ["launch", "form", times.heading, "bytes moved", "load bits", "registers", "spills", ""]
+    ]
     for i, step in enumerate(traffic.plan.steps):
         kernel, binary = kernels.get(i), binaries.get(i)
         needs = [binary.widest_load, binary.registers, binary.spill_bytes] if binary else [""] * 3
         when = "only when parameters change" if step.cached else "at every time step" if step.loop else ""
-        rows.append([step_name(step, kernel), step.group.form, traffic.moved(step), *needs, when])
-    return table(rows)
+        rows.append([step_name(step, kernel), step.group.form, times.of(i), traffic.moved(step), *needs, when])
+    heading, *launches = table(rows).split("\n")
+    yield heading
+    for launch, step in zip(launches, traffic.plan.steps, strict=True):
+        yield launch
+        yield from (f"    {line}" for line in _source_lines(step))
+
+
+def _source_lines(step: Step) -> list[str]:
+    """A saved model has no lines, so there the nodes' names stand in."""
+    lines: dict[tuple[bool, str, int], str] = {}
+    for origin in step.origins:
+        if (span := origin.span) and span.line:
+            text = f"{PurePath(span.file).name}:{span.line}  {shortened(span.text.strip(), LONGEST_LINE)}"
+            lines[origin.gradient, span.file, span.line] = printable(text)
+        else:
+            lines[origin.gradient, origin.node, 0] = shortened(origin.node, LONGEST_LINE)
+    shown = ["gradient of " * key[0] + lines[key] for key in sorted(lines)]
+    return (
+        shown if len(shown) <= MOST_LINES else [*shown[: MOST_LINES - 1], f"and {len(shown) - MOST_LINES + 1:,} more"]
+    )
 
 
 def compare_times(

@@ -11,12 +11,18 @@ from brainc.dsl.graph import Network, Node
 from brainc.dsl.render import printable
 from brainc.dsl.types import show_type
 
+_WIDEST = 64  # a longer entry pushes the rest of its own row aside
+
+
+def _cell(x: object) -> str:
+    return f"{x:,}" if isinstance(x, int) else f"{x:,.1f}" if isinstance(x, float) else printable(str(x))
+
 
 def table(rows: Sequence[Sequence[object]]) -> str:
     """Aligned columns: numbers to the right, text to the left."""
-    cells = [[f"{x:,}" if isinstance(x, int) else printable(str(x)) for x in row] for row in rows]
-    widths = [min(max(map(len, column)), 48) for column in zip(*cells, strict=True)]
-    numeric = [any(isinstance(x, int) for x in column) for column in zip(*rows, strict=True)]
+    cells = [[_cell(x) for x in row] for row in rows]
+    widths = [min(max(map(len, column)), _WIDEST) for column in zip(*cells, strict=True)]
+    numeric = [any(isinstance(x, int | float) for x in column) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join(
             x.rjust(w) if right else x.ljust(w) for x, w, right in zip(row, widths, numeric, strict=True)
