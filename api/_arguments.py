@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from brainc.dsl.diagnostics import Diagnostic
+from brainc.dsl.diagnostics import Diagnostic, error
 from brainc.dsl.findings import Findings
 from brainc.dsl.render import printable, render, render_note
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 SETTING = re.compile(r"\w+\s*[=\[]")
+_DATA_FILES = (".csv", ".ctf", ".npy", ".npz", ".txt")
 
 
 def report(diagnostic: Diagnostic) -> None:
@@ -31,11 +33,18 @@ def note(text: str) -> None:
 
 
 network_argument = click.argument("net", nargs=-1, required=True, metavar="NET [NAME=VALUE]...")
+node_option = click.option(
+    "--node", "nodes", metavar="NAME", multiple=True, help="An output; repeat it for several.  [default: outputNodes]"
+)
 params_option = click.option(
     "--params", metavar="FILE", type=click.Path(path_type=Path), help="Parameter values: .npz or .safetensors."
 )
 backend_option = click.option(
-    "--backend", type=click.Choice(["auto", "triton", "torch"]), default="auto", show_default=True
+    "--backend",
+    type=click.Choice(["auto", "triton", "torch"]),
+    default="auto",
+    show_default=True,
+    help="Generated kernels, or torch's operators. auto is triton where there is a GPU.",
 )
 
 
@@ -45,7 +54,9 @@ def file_and_settings(net: tuple[str, ...]) -> tuple[str | None, tuple[str, ...]
         if argument.lower() == "configfile=":
             break  # the config's reader says what is wrong with it
         if not SETTING.match(argument) and not argument.isidentifier():
-            raise click.UsageError(f"{argument!r} is not of the form NAME=VALUE; a further config is configFile=FILE")
+            is_data = Path(argument).suffix.lower() in _DATA_FILES
+            hint = "data is given with --input FILE" if is_data else "a further config is configFile=FILE"
+            raise click.UsageError(f"{argument!r} is not of the form NAME=VALUE; {hint}")
     return path, arguments
 
 
@@ -70,29 +81,42 @@ def selecting(command: F) -> F:
         click.option(
             "--precision",
             type=click.Choice(["float", "double", "half", "bfloat16"]),
-            help="[default: a config's precision, or float]",
+            help="The type of values.  [default: a config's or a model's own, or float]",
         ),
         click.option(
             "--grad", metavar="NODE", help="Add grad.NAME, the gradient of NODE's sum, for inputs and parameters."
         ),
-        click.option("--node", "nodes", metavar="NAME", multiple=True, help="An output.  [default: outputNodes]"),
+        node_option,
         network_argument,
     ):
         command = option(command)
     return command
 
 
-def selection_of(network: Network, nodes: Sequence[str], grad: str | None, precision: str) -> Selection:
+def selection_of(
+    network: Network, nodes: Sequence[str], grad: str | None, precision: str, *, required: bool = True
+) -> Selection:
+    """`required` says whether there must be something to compute."""
     from brainc.lowering.values import PRECISIONS
     from brainc.training.selection import Selection, choose_outputs
 
-    outputs = choose_outputs(network, nodes, "--node NAME", required=grad is None)
+    outputs = choose_outputs(network, nodes, "--node NAME", required=required and grad is None)
     return Selection(network, outputs, PRECISIONS[precision], None if grad is None else network.find(grad))
 
 
-def select(net: tuple[str, ...], nodes: tuple[str, ...], grad: str | None, precision: str | None) -> Selection:
+def select(
+    net: tuple[str, ...], nodes: tuple[str, ...], grad: str | None, precision: str | None, *, required: bool = True
+) -> Selection:
     findings = read_aloud(net, first_only=True)
-    return selection_of(findings.require_first(), nodes, grad, precision or findings.precision)
+    return selection_of(findings.require_first(), nodes, grad, precision or findings.precision, required=required)
+
+
+def protect(output: Path, arguments: Sequence[str | Path]) -> None:
+    """Refuses to write over a file that the arguments name, as FILE or as NAME=FILE."""
+    for path in (path for argument in map(str, arguments) for path in (argument, argument.partition("=")[2])):
+        with suppress(OSError, ValueError):  # a file that is not there is nothing to lose
+            if output.samefile(os.path.expanduser(path)):
+                raise error(f"the results would replace {path}, which this run reads", help="choose another --output")
 
 
 def _aliases(ctx: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -112,7 +136,7 @@ def feeding(command: F) -> F:
             metavar="INPUT=STREAM",
             multiple=True,
             callback=_aliases,
-            help="An input's name in the file.",
+            help="The name that an input has in the data.",
         ),
         params_option,
         click.option(
@@ -120,7 +144,7 @@ def feeding(command: F) -> F:
             "inputs",
             metavar="DATA",
             multiple=True,
-            help="An .npz, a CNTK text file, or NAME=FILE (.npy, .csv).",
+            help="The data: an .npz, a CNTK text file, or NAME=FILE (.npy, .csv). Repeat it for several files.",
         ),
     ):
         command = option(command)

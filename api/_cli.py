@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,8 +17,10 @@ from brainc._arguments import (
     feeding,
     file_and_settings,
     network_argument,
+    node_option,
     note,
     params_option,
+    protect,
     read,
     read_aloud,
     report,
@@ -29,8 +32,12 @@ from brainc.dsl.diagnostics import Error, error
 from brainc.dsl.findings import Findings
 from brainc.dsl.render import printable
 
+_NET = "NET is a network's .bs file, a saved model, or a .cntk config, whose keys NAME=VALUE sets."
+
 
 class _Commands(click.Group):
+    """Turns faults into messages and exit status 1, and takes CNTK's spelling of a command."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -45,19 +52,26 @@ class _Commands(click.Group):
         ctx.exit(1)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] in ("train", "test", "eval"):
+            ctx.fail(f"No such command {args[0]!r}. A config says what to do: brainc exec CONFIG")
+        if args[0] not in self.commands and not SETTING.match(args[0]) and os.path.isfile(args[0]):
+            command = "exec" if args[0].lower().endswith((".cntk", ".config")) else "check"
+            ctx.fail(f"{args[0]!r} is a file, and a command must come first, as in: brainc {command} FILE")
         return super().resolve_command(ctx, ["exec", *args] if SETTING.match(args[0]) else args)  # CNTK's spelling
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}, epilog=_NET
+)
 @click.version_option(package_name="brainc")
 def main() -> None:
     """Check, compile, run and train BrainScript networks.
 
-    NET is a network's .bs file, a saved model, or a .cntk config, whose keys NAME=VALUE sets.
+    Start with `brainc check NET`. `brainc COMMAND --help` describes a command.
     """
 
 
-@main.command()
+@main.command(epilog=_NET)
 @network_argument
 @click.option("--json", "as_json", is_flag=True, help="Print nodes and diagnostics as JSON.")
 def check(net: tuple[str, ...], as_json: bool) -> None:
@@ -78,10 +92,16 @@ def check(net: tuple[str, ...], as_json: bool) -> None:
     click.echo(json.dumps(as_record(findings), indent=1))
 
 
-@main.command("compile")
+@main.command("compile", epilog=_NET)
 @selecting
 @click.option(
-    "-o", "--output", "folder", required=True, metavar="DIR", type=click.Path(path_type=Path), help="Where to write."
+    "-o",
+    "--output",
+    "folder",
+    required=True,
+    metavar="DIR",
+    type=click.Path(path_type=Path),
+    help="The folder to write to.",
 )
 @click.option(
     "--target",
@@ -96,7 +116,10 @@ def compile_(
     folder: Path,
     target: str | None,
 ) -> None:
-    """Write the generated kernels (kernels.py) and the order of launches (plan.json)."""
+    """Write the generated kernels and their plan.
+
+    DIR gets kernels.py and plan.json. No GPU is needed.
+    """
     findings = read_aloud(net)
     if findings.first is None:
         note("none of the config's commands has a network yet, so nothing is written")
@@ -108,7 +131,7 @@ def compile_(
         click.echo(write_compiled(selection, job.folder, target))
 
 
-@main.command()
+@main.command(epilog=_NET)
 @selecting
 @feeding
 @click.option(
@@ -116,12 +139,16 @@ def compile_(
     "-o",
     metavar="FILE",
     type=click.Path(path_type=Path),
-    help=".npz, .safetensors, .npy, .csv or .ctf.  [default: print]",
+    help="Where the results go: .npz, .safetensors, .npy, .csv or .ctf.  [default: print their start]",
 )
 @backend_option
 @click.option(
-    "--minibatch-size", metavar="SAMPLES", type=click.IntRange(min=1), help="[default: by the size of the values]"
+    "--minibatch-size",
+    metavar="SAMPLES",
+    type=click.IntRange(min=1),
+    help="How much to compute at once. Results do not depend on it.  [default: by the size of the values]",
 )
+@click.option("--check-nan", is_flag=True, help="Stop with an error that names the first node to make a NaN.")
 def run(
     net: tuple[str, ...],
     nodes: tuple[str, ...],
@@ -131,23 +158,36 @@ def run(
     **options: Any,
 ) -> None:
     """Compute a network's outputs for some data."""
+    if output:
+        protect(output, [*net, *options["inputs"], options["params"] or ""])
     selection = select(net, nodes, grad, precision)
     from brainc._run import run_network
 
     run_network(selection, output, report=report, note=note, **options)
 
 
-@main.command()
+@main.command(epilog=_NET)
 @selecting
 @feeding
 @click.option(
-    "--sequences", type=click.IntRange(min=1), default=64, show_default=True, help="Of random data, without --input."
+    "--sequences",
+    metavar="N",
+    type=click.IntRange(min=1),
+    default=64,
+    show_default=True,
+    help="How many random sequences to use, without --input.",
 )
-@click.option("--length", type=click.IntRange(min=1), default=16, show_default=True, help="Their mean length.")
+@click.option(
+    "--length", metavar="N", type=click.IntRange(min=1), default=16, show_default=True, help="Their mean length."
+)
 def bench(
     net: tuple[str, ...], nodes: tuple[str, ...], grad: str | None, precision: str | None, **options: Any
 ) -> None:
-    """Report what each launch moves and needs; on a GPU, also time the plan beside the torch back end."""
+    """Show each kernel's time, bytes and source lines.
+
+    On a GPU the whole plan is timed too, beside the torch back end. Without one, the times are those of Triton's
+    interpreter, and no guide to a GPU's.
+    """
     selection = select(net, nodes, grad, precision)
     from brainc._bench import bench_network
 
@@ -158,36 +198,56 @@ def bench(
 @click.argument("config", nargs=-1, required=True, metavar="CONFIG [NAME=VALUE]...")
 @backend_option
 def exec_(config: tuple[str, ...], backend: str) -> None:
-    """Run a config's commands: train, test, write and the others. Also: brainc configFile=CONFIG ..."""
+    """Run a config's commands, such as train and test.
+
+    CONFIG is a .cntk file, and each NAME=VALUE sets one of its keys. CNTK's spelling works too:
+
+    \b
+      brainc configFile=CONFIG [NAME=VALUE]...
+    """
     path, arguments = file_and_settings(config)
     from brainc.training.execute import execute
 
     execute(None if path is None else Path(path), arguments, backend)
 
 
-@main.command()
+@main.command(epilog=_NET)
 @network_argument
-@click.option("--values", is_flag=True, help="Print the parameters' values too.")
+@click.option("--values", is_flag=True, help="Also print every value of every parameter.")
 def dump(net: tuple[str, ...], values: bool) -> None:
-    """Print every node with its inputs and options."""
-    network = read_aloud(net, first_only=True).require_first()
-    from brainc.training import inspection
+    """Print the nodes, and the size of each parameter."""
+    findings = read_aloud(net, first_only=True)
+    from brainc._dump import dump_network
+    from brainc.training.inspection import show
 
-    click.echo(inspection.dump(network, values).rstrip("\n"))
-
-
-@main.command()
-@network_argument
-@click.option("-o", "--output", required=True, metavar="FILE", type=click.Path(path_type=Path), help="Where to write.")
-def plot(net: tuple[str, ...], output: Path) -> None:
-    """Draw the network's graph."""
-    network = read_aloud(net, first_only=True).require_first()
-    from brainc.training import inspection
-
-    inspection.plot(network, output)
+    for piece in dump_network(findings.require_first(), findings.precision, values=values):
+        show(piece)
 
 
-@main.command()
+@main.command(epilog=_NET)
+@selecting
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help=".svg, .png or .pdf for a picture, which needs Graphviz; .dot for Graphviz's text.",
+)
+def plot(net: tuple[str, ...], nodes: tuple[str, ...], grad: str | None, precision: str | None, output: Path) -> None:
+    """Draw the graph, with its loops and kernels.
+
+    With --node, only what those nodes need is drawn.
+    """
+    protect(output, net)
+    selection = select(net, nodes, grad, precision, required=False)
+    from brainc._plot import plot_network
+
+    title = Path(net[0].removeprefix("configFile=")).name
+    plot_network(selection, output, title=title, whole=not nodes, report=report, note=note)
+
+
+@main.command(epilog=_NET)
 @network_argument
 @click.option(
     "-o",
@@ -197,10 +257,10 @@ def plot(net: tuple[str, ...], output: Path) -> None:
     type=click.Path(path_type=Path),
     help=".bs for BrainScript and a parameter file, .onnx for ONNX; any other name gets brainc's format.",
 )
-@click.option("--node", "nodes", metavar="NAME", multiple=True, help="An output.  [default: outputNodes]")
+@node_option
 @params_option
 def convert(net: tuple[str, ...], output: Path, nodes: tuple[str, ...], params: Path | None) -> None:
-    """Write a model in another form."""
+    """Write a network as a model, BrainScript or ONNX."""
     from brainc import _convert
     from brainc.formats.models import is_model, read_model
 
@@ -217,7 +277,10 @@ def convert(net: tuple[str, ...], output: Path, nodes: tuple[str, ...], params: 
 @main.command()
 @click.option("--stdio", is_flag=True, expose_value=False, help="Accepted because editors pass it; it changes nothing.")
 def lsp() -> None:
-    """Serve an editor, on standard input and output."""
+    """Start the language server for an editor.
+
+    It talks on standard input and output, and needs the `lsp` extra.
+    """
     if find_spec("pygls") is None:
         raise error("the language server needs pygls", help="install the `lsp` extra: pip install 'brainc[lsp]'")
     from brainc.editor.server import serve

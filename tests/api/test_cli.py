@@ -6,8 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 from support import cli
+
+from brainc._cli import main
 
 NET = """\
 x = Input {3}
@@ -102,6 +105,26 @@ def test_json_stays_json_when_the_file_is_missing_or_prints(files):
 def test_wrong_usage_exits_with_2(files, args):
     files(net_bs=NET)
     assert "Usage:" in cli(*args.split(), code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("args", "hint"),
+    [("run net.bs x.csv", "--input FILE"), ("train net.bs", "brainc exec CONFIG"), ("net.bs", "brainc check FILE")],
+)
+def test_likely_first_tries_get_a_hint(files, args, hint):
+    files(net_bs=NET)
+    assert hint in cli(*args.split(), code=2).stderr
+
+
+def test_help_describes_every_option_and_cuts_no_summary():
+    assert "..." not in cli("--help").stdout.partition("Commands:")[2]
+    options = [x for command in main.commands.values() for x in command.params if isinstance(x, click.Option)]
+    assert all(option.help[0] not in "[ " for option in options)
+
+
+def test_the_language_server_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pygls", None)
+    assert "brainc[lsp]" in cli("lsp", "--stdio", code=1).stderr
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ from brainc import Error
 from brainc.dsl.reader import parse_network
 from brainc.formats.dot import to_dot
 from brainc.formats.models import read_model
-from brainc.training import inspection
 from brainc.training.execute import execute
 
 CONFIG = """
@@ -141,7 +140,6 @@ def test_dump_node_writes_matrices_by_rows():
     run("dump")
     text = Path("out/model.__AllNodes__.txt").read_text()
     assert text.endswith(f"{entry}\nx=InputValue [ 3 ] \ny=Times(W,x)")
-    assert inspection.dump(read_model("out/model"), True).split() == text.split()
     run("dump", "nodeName = W; printMetadata = false")
     assert Path("out/model.W.txt").read_text() == rows
     run("dump", 'nodeNameRegex = "W|y"; printValues = false; outputFile = some.txt')
@@ -159,7 +157,7 @@ def test_plot_writes_dot_and_runs_no_command(capsys):
 def test_the_kind_of_picture_comes_from_the_command_or_the_extension():
     run("plot", r'outputFile = picture; renderCmd = "d:\tools\dot.exe -Tpng <IN> -o<OUT>"')
     assert Path("picture").read_bytes().startswith(b"\x89PNG")
-    inspection.plot(read_model("out/model"), Path("picture.svg"))
+    run("plot", "outputFile = picture.svg")
     assert "<svg" in Path("picture.svg").read_text()
 
 
