@@ -18,7 +18,7 @@ from brainc._tensors import Packed, accept, as_sequences
 from brainc.dsl.diagnostics import Diagnostic, error, suggest
 from brainc.dsl.findings import Findings
 from brainc.dsl.reader import parse_networks
-from brainc.dsl.render import render
+from brainc.dsl.render import printable, render
 from brainc.formats.models import is_model, load_network, open_networks, read_model
 from brainc.lowering.build import stop_gradient
 from brainc.lowering.context import RANDOM_KEY, Feed, Mode
@@ -147,16 +147,16 @@ class Module(Holder):
         tensors, layouts = bind(self._inputs, fed)
         parameters = self._stored.current(like.device)
         tensors |= parameters
-        mode = self.training and self._has_modes, stream is not None
-        key = (like.device, like.dtype, *mode, *tensors, *(tensor.dtype for tensor in tensors.values()))
+        training, streaming = self.training and self._has_modes, stream is not None
+        key = (like.device, like.dtype, training, streaming, *tensors, *(tensor.dtype for tensor in tensors.values()))
         if key not in self._functions:
             feeds = {name: Feed(_DTYPES[tensor.dtype]) for name, tensor in parameters.items()}
             feeds |= {name: Feed(_DTYPES[x.values.dtype], x.entries is not None) for name, x in fed.items()}
-            self._functions[key] = self._function(feeds, Mode(mode[0], self._dropout_rate, mode[1]))
+            self._functions[key] = self._function(feeds, Mode(training, self._dropout_rate, streaming))
         function = self._functions[key]
         if stream:
             tensors |= stream._carried(layouts.sequences)
-        if mode[0] and self._dropout_rate:  # drawn from torch's generator, so that `torch.manual_seed` fixes it
+        if training and self._dropout_rate:  # drawn from torch's generator, so that `torch.manual_seed` fixes it
             tensors[RANDOM_KEY] = (torch.randint(2**31, (2,)) * torch.tensor([1, 0])).to(like.device, non_blocking=True)
         results: dict[str, Any] = function(tensors, layouts)
         for name in function.lowering.updates:
@@ -214,6 +214,11 @@ class Module(Holder):
 
     def extra_repr(self) -> str:
         return f"{', '.join(node.name for node in self._inputs)} -> {', '.join(self._selection.outputs)}"
+
+    def __repr__(self) -> str:
+        """Torch's would show the empty modules that dotted names are nested in, and none of the parameters."""
+        lines = [self.extra_repr(), *(f"{name}: {tuple(x.shape)}" for name, x in self.named_parameters())]
+        return "Module(\n" + "".join(f"  {printable(line)}\n" for line in lines) + ")"
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy builds its own kernels."""

@@ -10,13 +10,18 @@ import torch
 from torch import Tensor, nn
 
 from brainc.dsl.diagnostics import error
-from brainc.dsl.graph import Network
+from brainc.dsl.graph import Network, Node
 from brainc.lowering.context import shape_of
 from brainc.lowering.lower import PARAMETER, STATISTICS
 from brainc.lowering.values import DType, Shape
 from brainc.runtime.frame import TORCH_TYPES
 from brainc.training.feeding import parameter_tensor
 from brainc.training.selection import is_learnable
+
+
+def _is_the_librarys(node: Node) -> bool:
+    """Such as `BS.Constants.One`, which is no part of a network's state."""
+    return node.name.startswith("BS.")
 
 
 class Holder(nn.Module):
@@ -37,7 +42,11 @@ class Parameters:
         for node in network.nodes:
             if node.op.name in STATISTICS and node.name not in given and "values" not in node.attrs:
                 tensor = torch.full(shape_of(node), torch.nan, dtype=TORCH_TYPES[precision])
-            elif node.op.name in (PARAMETER, *STATISTICS) and not node.attrs.get("literal") and node.name[:3] != "BS.":
+            elif (
+                node.op.name in (PARAMETER, *STATISTICS)
+                and not node.attrs.get("literal")
+                and not _is_the_librarys(node)
+            ):
                 tensor = parameter_tensor(node, given, precision, torch.get_default_device())
             else:
                 continue

@@ -317,3 +317,8 @@ def test_refusals_when_calling(backend):
     net.frozen = torch.zeros(2, device=DEVICE)
     with pytest.raises(brainc.Error, match="`frozen` has the shape"):
         net(x=x)
+
+
+def test_printing_a_module_shows_its_parameters():
+    net = module("x = Input {3}; y = LinearLayer {2} (x)", "torch")
+    assert str(net) == "Module(\n  x -> y\n  y.W: (3, 2)\n  y.b: (2,)\n)"
