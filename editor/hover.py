@@ -109,6 +109,8 @@ def _summary(value: Value, items: Sequence[Value] = ()) -> str:
         if not value.op.has_value:
             return "a dynamic axis"
         return "a node whose type is not known" if value.type is UNTYPED else show_type(value.type)
+    if isinstance(value, Array) and not value.indices:
+        return "None"
     if isinstance(value, Array):
         shown = [*map(_summary, items), *["..."] * (len(value.indices) > len(items))]
         count = f"  # {len(value.indices):,} items" if items and len(value.indices) > len(items) else ""

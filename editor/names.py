@@ -67,7 +67,7 @@ def _defined(name: str, record: Record | None, probe: Probe) -> Span | None:
         return None
     thunk = record.members[name]
     if isinstance(record, Model) and isinstance(thunk.value, Node):
-        return thunk.value.span
+        return thunk.value.span if thunk.value.span.line else None  # a saved model has no lines
     source, start, _ = place = record.place_of(name)
     if source.library and isinstance(thunk.value, Record) and isinstance(thunk.expression, syntax.Literal):
         return Span(source.file)  # the record is the whole file

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from brainc.dsl import syntax
 from brainc.dsl.diagnostics import Span
@@ -16,6 +16,7 @@ from brainc.editor.recovery import parse_leniently
 from brainc.editor.view import Cursor, View, source_of
 
 Part = syntax.Expression | syntax.Binding
+_PARTS = frozenset(get_args(Part))
 
 
 class Spot(NamedTuple):
@@ -116,6 +117,5 @@ def _children(part: Part, whole: Spot) -> Iterator[Part]:
     if isinstance(part, syntax.Lambda):
         yield from whole.required(part)
     for field in () if isinstance(part, syntax.Literal) else part:
-        for item in field if isinstance(field, tuple | list) and not isinstance(field, Part | Place) else [field]:
-            if isinstance(item, Part):
-                yield item
+        items: Any = field if type(field) in (tuple, list) else [field]  # a part is itself a kind of tuple
+        yield from (item for item in items if type(item) in _PARTS)

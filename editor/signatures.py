@@ -49,7 +49,8 @@ def of_function(function: Closure | Composition) -> Description:
         if not place.source.library and (written := of_definition(place)):
             return written
     parameters = [*definition.required, *(f"{option}=..." for option in function.head.defaults)]
-    return Description(f"a function of ({', '.join(parameters)})")
+    maker = function.scope.call and function.scope.call.users if isinstance(function, Closure) else None
+    return Description(f"a function of ({', '.join(parameters)})", f"Made by `{maker.function}`" if maker else "")
 
 
 def of_definition(name: Place) -> Description | None:

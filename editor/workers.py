@@ -7,6 +7,7 @@ can be stopped once nobody wants its result. Requests and replies are pickles on
 from __future__ import annotations
 
 import asyncio
+import gc
 import os
 import pickle
 import signal
@@ -16,6 +17,8 @@ import traceback
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from typing import Any, TypeVar
+
+from brainc.dsl.building import without_collection
 
 T = TypeVar("T")
 
@@ -80,7 +83,7 @@ def _exchange(process: subprocess.Popen[bytes], request: object) -> Any:
 
 
 def _serve() -> None:
-    """Ends when the server does, since that closes the pipe."""
+    """Ends when the server does, since that closes the pipe. What a network prints goes nowhere."""
     from brainc.editor.workers import Unanswered  # under the name by which the server can unpickle it
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -89,12 +92,13 @@ def _serve() -> None:
         while True:
             function, arguments = pickle.load(requests)
             try:
-                with redirect_stdout(nowhere), redirect_stderr(nowhere):  # a network may call Print
+                with redirect_stdout(nowhere), redirect_stderr(nowhere), without_collection():
                     reply = pickle.dumps(function(*arguments))
             except Exception as fault:
                 reply = pickle.dumps(Unanswered(f"brainc failed with {type(fault).__name__}", traceback.format_exc()))
             replies.write(reply)
             replies.flush()
+            gc.collect()  # an evaluation is full of cycles
 
 
 if __name__ == "__main__":

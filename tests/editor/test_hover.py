@@ -1,5 +1,8 @@
 import pytest
 
+from brainc.dsl.reader import parse_network
+from brainc.formats.models import write_model
+
 NET = """\
 x = Input {4}
 words = SparseInput {100}
@@ -58,6 +61,8 @@ def at(text, marked):
         ("f (a, k=2) = a * ‸k", "k = 2"),
         ("f (a, k=2) = a * k\ny = f (1, ‸k=2+3)", "k = 5"),
         ("# Adds.\nf (a, k=(1:2)) = a\ny = ‸f (1)", "f (a, k=(1:2)) Adds."),
+        ("‸layer = DenseLayer {3}", "a function of (x) Made by `DenseLayer`"),
+        ("f (a=None) = ‸a", "a = None"),
         ("f (a) = ‸a", None),
         ("x = 1 # a com‸ment", None),
         ("x = 1\n‸\ny = 2", None),
@@ -142,3 +147,10 @@ def test_an_included_function_has_the_types_of_its_open_includers_calls(editor, 
     part.write_text("F (v) = -v\n")
     editor.check(net, "include 'part.bs'\ny = F (Input {7})\n")
     assert said(editor, part, "\n\nF (v) = Exp (‸v)\n").startswith("v: [7] per sample")
+
+
+def test_a_saved_models_nodes_have_types_and_a_new_file_is_read_again(editor, net, tmp_path):
+    for size in (3, 50):
+        write_model(tmp_path / "model", parse_network(f"x = Input {{{size}}}"), {})
+        text = f"m = BS.Network.Load ('{tmp_path}/model')\ny = m.‸x"
+        assert said(editor, net, text).startswith(f"x: [{size}] per sample")
