@@ -52,8 +52,7 @@ class Emitter:
         self.lanes = Lanes([axis for axis, there in present.items() if there] or ["col"])
         self.source = self.lanes.source
         self.expressions = Expressions(self.lanes, step.reads, group.members)
-        wide = any(value.type.size >= 2**30 for value in (*step.values, *step.reads))
-        self.index_type = ".to(tl.int64)" if wide else ""
+        self.index_type = ".to(tl.int64)" if step.is_wide else ""
         self.members = Members(self.expressions, group, step.writes, self.index_type)
 
     def emit(self) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from brainc.kernels.expressions import Block, Expressions
+from brainc.kernels.expressions import Block, Expressions, constant
 from brainc.kernels.kernel import Flag
 from brainc.kernels.lanes import Coordinate, Extent, Place, extent_of
 from brainc.kernels.reductions import Accumulator
@@ -12,7 +12,7 @@ from brainc.lowering import primitives as p
 from brainc.lowering.groups import Form, Group, Member
 from brainc.lowering.index import unflatten
 from brainc.lowering.tiles import column, local, power_of_two
-from brainc.lowering.values import Value
+from brainc.lowering.values import DType, Value
 
 
 class Members:
@@ -80,7 +80,9 @@ class Members:
             if member.value in needed:
                 earlier = (self.group.members[x] for x in member.reads.offsets if x in self.group.members)
                 needed.update(m.value for m in earlier if self.is_walked(m) and not self._needs_own_pass(m))
-        with self.expressions.scope(f"for {start} in range({begin}, {extent}, {stride})"):
+        # Triton takes a bare number from 2^31 on for a uint32, which a loop would then widen as a negative one.
+        end = constant(extent, DType.INDEX).text if extent >= 2**31 else extent
+        with self.expressions.scope(f"for {start} in range({begin}, {end}, {stride})"):
             arange = f"{start} + {self.lanes.arange('k', 'STEP')}{self._index_type}"
             self.lanes.bind(local(extent), self.lanes.coordinate("k", arange, "k", "STEP", mask_limit(extent)))
             for member in self.group.members.values():

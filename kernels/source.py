@@ -11,7 +11,7 @@ from pathlib import PurePath
 from brainc.dsl.diagnostics import Span
 from brainc.lowering.values import Origin
 
-_GLOBALS = ("tl", "triton", "libdevice", "range", "float")
+_GLOBALS = ("tl", "triton", "libdevice", "range", "float", "interpreter_semantic")  # the interpreter adds the last
 _LONGEST_NAME = 40
 _LONGEST_QUOTE = 100
 

@@ -31,7 +31,7 @@ def lower_cycle(
         for delay, value in zip(delays, previous, strict=True):
             context.values[delay] = label(value, Origin(delay.name, delay.span))
         for node in cycle:
-            if node not in delays:
+            if node.op.name not in DELAYS:
                 lower_node(node)
         news = [b.reshape(context.dense(delay.inputs[0]), shape_of(delay)) for delay in delays]
         return [*news, *map(context.dense, wanted)]

@@ -9,12 +9,12 @@ from itertools import groupby
 
 from brainc.lowering import build as b
 from brainc.lowering import primitives as p
-from brainc.lowering.values import Value, depending_on, in_order, label, with_inputs
+from brainc.lowering.values import Value, depending_on, label, since, with_inputs
 
 
 def separate(roots: Sequence[Value], previous: Collection[Value], *, factors: bool) -> list[Value]:
     """With `factors`, products are regrouped as sums are. That could overflow what a user has ordered with care."""
-    values = in_order(roots)
+    values = since(previous, roots)
     uses = Counter([*(x for value in values for x in value.inputs), *roots])
     inside = depending_on(values, previous.__contains__)
     rewriter = _Rewriter(previous, factors)

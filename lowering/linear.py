@@ -7,7 +7,7 @@ from brainc.lowering import primitives as p
 from brainc.lowering.loops import delayed, initials_and_operands, unrolled
 from brainc.lowering.sequences import axis_of
 from brainc.lowering.simplify import is_zeros
-from brainc.lowering.values import Value, depending_on, in_order, label
+from brainc.lowering.values import Value, between, in_order, label
 
 Affine = tuple[Value | None, Value | None]  # (a, b) of a * previous + b; None is an exact zero
 
@@ -52,7 +52,7 @@ def as_scan(loop: Value) -> list[Value] | None:
         return None
     tap, initial = op.taps[0], initials_and_operands(loop)[0][0]
     new, values = op.results[tap.result], in_order(op.results)
-    inside = depending_on(values, lambda value: value is tap.previous)
+    inside = between([tap.previous], op.results)
     forms: dict[Value, Affine] = {tap.previous: (b.constant(1, new.dtype), None)}
     for value in values:
         if value in inside and value is not tap.previous:

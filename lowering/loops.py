@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from brainc.dsl.diagnostics import error
@@ -16,7 +17,7 @@ from brainc.lowering.values import (
     DType,
     Type,
     Value,
-    depending_on,
+    between,
     in_order,
     label,
     substitute,
@@ -55,7 +56,7 @@ def recur(
     )
     open_ = dict(zip(previous, enumerate(states), strict=True))
     while True:  # a state whose new value needs no previous one is a plain delay
-        inside = depending_on(in_order(values), open_.__contains__)
+        inside = between(open_, values)
         plain = {x: delayed(values[i], s.delay, s.initial) for x, (i, s) in open_.items() if values[i] not in inside}
         if not plain:
             break
@@ -65,12 +66,13 @@ def recur(
 
 
 def _close(values: list[Value], open_: Mapping[Value, tuple[int, State]]) -> list[Value]:
-    inside = depending_on(in_order(values), open_.__contains__)
+    inside = between(open_, values)
     news = list(dict.fromkeys(values[i] for i, _ in open_.values()))
+    numbers = {new: number for number, new in enumerate(news)}
     core = set(in_order(news, lambda v: [x for x in v.inputs if x in inside]))
 
     def is_result(value: Value) -> bool:
-        return value in news or (value in core and value not in open_ and not _is_cheap(value))
+        return value in numbers or (value in core and value not in open_ and not _is_cheap(value))
 
     wanted = in_order(values, lambda v: () if is_result(v) else [x for x in v.inputs if x in inside])
     results = list(dict.fromkeys([*news, *filter(is_result, wanted), *_products(news, inside)]))
@@ -91,7 +93,7 @@ def _close(values: list[Value], open_: Mapping[Value, tuple[int, State]]) -> lis
     stand_ins |= {x: Value(x.op, (), x.type) for x in body if isinstance(x.op, p.Rows)}
     op = p.Loop(
         tuple(replace_all(results, stand_ins)),
-        tuple(p.Tap(x, news.index(values[i]), state.delay) for x, (i, state) in open_.items()),
+        tuple(p.Tap(x, numbers[values[i]], state.delay) for x, (i, state) in open_.items()),
         tuple(stand_ins[x] for x in operands),
     )
     initials = [state.initial for _, state in open_.values()]
@@ -143,6 +145,15 @@ def _keeps_to_its_row(value: Value) -> bool:
 def results_of(loop: Value) -> list[Value]:
     assert isinstance(loop.op, p.Loop)
     return [Value(p.Result(i), (loop,), y.type, y.origin) for i, y in enumerate(loop.op.results)]
+
+
+def used_results(values: Iterable[Value]) -> dict[Value, set[int]]:
+    """For each loop, the numbers of those of its results that are among the values."""
+    used: dict[Value, set[int]] = defaultdict(set)
+    for value in values:
+        if isinstance(value.op, p.Result):
+            used[value.inputs[0]].add(value.op.number)
+    return used
 
 
 def initials_and_operands(loop: Value) -> tuple[Sequence[Value], Sequence[Value]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -52,6 +52,11 @@ class Step:
         return [v.origin for v in values if v.origin and not isinstance(v.op, p.Constant)]
 
     @property
+    def is_wide(self) -> bool:
+        """Whether offsets within a sample, with a block added, may not fit 32 bits."""
+        return any(value.type.size >= 2**30 for value in (*self.values, *self.reads))
+
+    @property
     def nodes(self) -> list[str]:
         """The user's nodes that it computes, in whole or in part."""
         return list(dict.fromkeys(f"grad.{o.node}" if o.gradient else o.node for o in self.origins))
@@ -96,11 +101,12 @@ def schedule(
     for group in groups:
         needed.update(_sources(group))
     rank = {value: number for number, value in enumerate(values)}
+    results = {(v.inputs[0], v.op.number): v for v in values if isinstance(v.op, p.Result)}
     steps = [
         Step(
             group,
             reads=sorted(_sources(group), key=rank.__getitem__),
-            writes=_results(group, values) or [value for value in group.members if value in needed],
+            writes=_results(group, results) or [value for value in group.members if value in needed],
             values=sorted(
                 set(group.members).union(*(m.reads.inlined for m in group.members.values())), key=rank.__getitem__
             ),
@@ -109,8 +115,9 @@ def schedule(
         for group in groups
     ]
     last_use = {value: step for step in steps for value in (*step.writes, *step.reads)}
+    kept.update(value for step in steps if not step.cached for value in step.reads if value in cached)
     for value, step in last_use.items():
-        if value not in kept and not isinstance(value.op, p.Input) and (step.cached or value not in cached):
+        if value not in kept and not isinstance(value.op, p.Input):
             step.frees.append(value)
     inputs = {value.op.name: value for value in values if isinstance(value.op, p.Input)}
     return Plan(inputs, outputs, steps)
@@ -122,13 +129,12 @@ def _varies(value: Value) -> bool:
     return value.axis is not None or isinstance(value.op, p.Copy | p.Checked)
 
 
-def _results(group: Group, values: Sequence[Value]) -> list[Value]:
+def _results(group: Group, used: Mapping[tuple[Value, int], Value]) -> list[Value]:
     """A loop's buffers. It needs one for a state even if nothing else reads that."""
     loop = group.tasks[0].value
     if not isinstance(loop.op, Recurrence):
         return []
-    used = {v.op: v for v in values if isinstance(v.op, p.Result) and v.inputs[0] is loop}
-    return [used.get(p.Result(i)) or Value(p.Result(i), (loop,), y.type, y.origin) for i, y in loop.op.results.items()]
+    return [used.get((loop, i)) or Value(p.Result(i), (loop,), y.type, y.origin) for i, y in loop.op.results.items()]
 
 
 def _sources(group: Group) -> set[Value]:

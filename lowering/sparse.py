@@ -12,7 +12,7 @@ from brainc.lowering import build as b
 from brainc.lowering import primitives as p
 from brainc.lowering.gradients import differentiate
 from brainc.lowering.sequences import Runs, axis_of, where
-from brainc.lowering.values import Axis, DType, Shape, Type, Value, depending_on, in_order
+from brainc.lowering.values import Axis, DType, Shape, Type, Value, between
 
 Linear = Callable[[Value], Value]
 # Moves rows about. A move that brings in dense samples of its own passes them through the linear map first.
@@ -76,7 +76,7 @@ class Sparse:
         source = Value(p.Input("samples"), (), Type((), DType.DOUBLE, self._samples.low.axis))
         foreign = Value(p.Input("dense samples"), (), Type((), DType.DOUBLE))
         moved = self._finish(source, lambda _: foreign)
-        return None if _carrying(moved, foreign) else (source, moved, _carrying(moved, source))
+        return None if between([foreign], [moved]) else (source, moved, between([source], [moved]))
 
     def entries(self, name: str) -> Entries | None:
         """None if the moves bring dense samples, or both repeat samples and add them up. `name` is for a new axis."""
@@ -89,7 +89,7 @@ class Sparse:
         source, moved, steps = traced
         numbers = _row_numbers(axis_of(moved))
         back = differentiate([(moved, numbers)], {"": source})[""]
-        if back is not None and not _adds(_carrying(back, numbers)):
+        if back is not None and not _adds(between([numbers], [back])):
             return Entries(b.sub(b.cast(b.gather(back, row), DType.INDEX), 1), self.indices, self.weights, True)
         return None if _adds(steps) else self._listed_again(name)
 
@@ -127,11 +127,6 @@ class Sparse:
             into = Type((n, m), terms.dtype, samples.low.axis)
             product = b.scatter(terms, into, samples.index, b.apply("quotient", self.indices, k))
         return self._finish(product, dense_product)
-
-
-def _carrying(result: Value, *sources: Value) -> set[Value]:
-    """The values through which the sources reach `result`."""
-    return depending_on(in_order([result]), sources.__contains__)
 
 
 def _adds(steps: set[Value]) -> bool:

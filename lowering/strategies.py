@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
@@ -11,7 +10,7 @@ from brainc.dsl.diagnostics import error
 from brainc.lowering import primitives as p
 from brainc.lowering.groups import Form
 from brainc.lowering.linear import as_scan
-from brainc.lowering.loops import replace_all
+from brainc.lowering.loops import replace_all, used_results
 from brainc.lowering.stepping import input_name, step_graph
 from brainc.lowering.values import RUNNING, Graph, Value, in_order, label, substitute, with_inputs
 
@@ -42,10 +41,7 @@ class Recurrence(p.SeveralResults):
 
 def choose_strategies(graph: Graph, schedule: Callable[[Graph], Plan], forced: Strategy | None) -> dict[str, Value]:
     values = in_order(graph.values())
-    used: dict[Value, set[int]] = defaultdict(set)
-    for value in values:
-        if isinstance(value.op, p.Result):
-            used[value.inputs[0]].add(value.op.number)
+    used = used_results(values)
     new: dict[Value, Value] = {}
     scans: dict[Value, list[Value]] = {}
     for value in values:
@@ -116,6 +112,8 @@ def _obstacle(plan: Plan) -> str | None:
             return "the step calls a library"
         if step.group.form is not Form.TILES or step.group.axis != RUNNING:
             return "the step reduces rows that are too long for one program"
+        if step.is_wide:
+            return "the step has samples that are too large for one program"
         if any(isinstance(value.op, p.Scatter) and not value.op.overwrites for value in step.writes):
             return "the step scatters"
     return None

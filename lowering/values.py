@@ -7,9 +7,10 @@ broadcasting rule is BrainScript's. A value on an axis has one more, leading dim
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from itertools import count
 from typing import ClassVar
 
 from brainc.dsl.diagnostics import Span
@@ -45,21 +46,22 @@ PRECISIONS = {"float": DType.FLOAT, "double": DType.DOUBLE, "half": DType.HALF, 
 
 @dataclass(frozen=True)
 class Axis:
-    """A dynamic axis, and how its lengths follow from another's. Axes with one name are one axis."""
+    """A dynamic axis, and how its lengths follow from another's. Axes of one name and kind are one axis."""
 
     name: str
     parent: Axis | None = field(default=None, compare=False)
     window: tuple[int, int] | None = field(default=None, compare=False)  # a time slice of the parent
-    repeat: int = field(default=0, compare=False)  # this many rows for each of the parent's
-    entries: bool = field(default=False, compare=False)  # a sparse input's entries; its "sequences" are samples
+    repeat: int = 0  # this many rows for each of the parent's
+    entries: bool = False  # a sparse input's entries; its "sequences" are samples
     made_by: Value | None = field(default=None, compare=False, repr=False)  # the `Compact` that it waits for
+    running: bool = False  # only RUNNING is; a user may give an axis its name
 
     def __hash__(self) -> int:  # the generated one builds a tuple, at every look-up of a layout
         return hash(self.name)
 
 
 PER_SEQUENCE = Axis("per sequence")
-RUNNING = Axis("running sequences")  # inside a loop: those that have not ended yet, the longest first
+RUNNING = Axis("running sequences", running=True)  # inside a loop: those that have not ended, the longest first
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,7 @@ class Value:
     inputs: tuple[Value, ...]
     type: Type
     origin: Origin | None = None
+    serial: int = field(default_factory=count().__next__, init=False)  # larger than that of any of its inputs
 
     @property
     def shape(self) -> Shape:
@@ -145,6 +148,12 @@ def in_order(roots: Iterable[Value], inputs_of: Callable[[Value], Iterable[Value
     return ordered
 
 
+def since(sources: Collection[Value], roots: Iterable[Value]) -> list[Value]:
+    """`in_order`, but not past values that are too old to depend on the sources. It keeps many loops linear."""
+    oldest = min((source.serial for source in sources), default=math.inf)
+    return in_order(roots, lambda value: () if value.serial < oldest or value in sources else value.inputs)
+
+
 def label(value: Value, origin: Origin | None) -> Value:
     """Credits `value`, and the unlabelled values that lead to it, to `origin`."""
     if origin is not None and value.origin is None:
@@ -171,9 +180,9 @@ def rewrite(graph: Graph, rule: Callable[[Value], Value]) -> dict[str, Value]:
 
 def substitute(graph: Graph, replacements: Mapping[Value, Value]) -> dict[str, Value]:
     new = dict(replacements)
-    for value in in_order(graph.values(), lambda v: () if v in replacements else v.inputs):
+    for value in since(replacements, graph.values()):
         if value not in replacements:
-            new[value] = with_inputs(value, (new[i] for i in value.inputs))
+            new[value] = with_inputs(value, (new.get(x, x) for x in value.inputs))
     return {name: new[value] for name, value in graph.items()}
 
 
@@ -184,3 +193,8 @@ def depending_on(values: Iterable[Value], is_source: Callable[[Value], bool]) ->
         if is_source(value) or not found.isdisjoint(value.inputs):
             found.add(value)
     return found
+
+
+def between(sources: Collection[Value], roots: Iterable[Value]) -> set[Value]:
+    """The values through which the sources reach the roots, both included."""
+    return depending_on(since(sources, roots), sources.__contains__)

@@ -14,7 +14,7 @@ from brainc.lowering import primitives as p
 from brainc.lowering.cut import is_lookup
 from brainc.lowering.gradients import loop_gradients, operand_gradients
 from brainc.lowering.index import VIEWS
-from brainc.lowering.loops import results_of
+from brainc.lowering.loops import results_of, used_results
 from brainc.lowering.simplify import simplify
 from brainc.lowering.values import Graph, Value, in_order, substitute
 from brainc.runtime.layout import Layouts
@@ -55,6 +55,7 @@ class TorchProgram:
             return code[value][1] if value in code else ()
 
         order = in_order(graph.values(), needs)
+        self._used = used_results(order)
         slots = {value: i for i, value in enumerate(order)}
         self._inputs = [(slots[value], value.op.name) for value in order if isinstance(value.op, p.Input)]
         self._outputs = [(name, slots[value]) for name, value in graph.items()]
@@ -107,8 +108,7 @@ class TorchProgram:
         if not isinstance(value.op, p.Loop):
             return [inputs[0] if isinstance(value.op, p.Stated) else evaluate(value, inputs, layouts, self.device)]
         if (value, tracked) not in self._loops:
-            picks = (v.op for v in in_order(self.graph.values()) if v.inputs == (value,))
-            used = range(len(value.op.results)) if tracked else {op.number for op in picks if isinstance(op, p.Result)}
+            used = range(len(value.op.results)) if tracked else self._used[value]
             self._loops[value, tracked] = TorchLoop(value, used, self.device)
         return self._loops[value, tracked](inputs, layouts)
 

@@ -60,6 +60,7 @@ def code_of(folder):
         ("net.bs", "row", ""),
         ("net.bs", "ROWS", ""),
         ("net.bs", "sine", ""),
+        ("net.bs", "interpreter_semantic", ""),
         ("net.bs", "größe", ""),
         ("net.bs", "_" * 300, ""),
         ("net.bs", "h", '""" ; raise SystemExit \\'),
