@@ -15,3 +15,13 @@ def backend(request):
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("BRAINC_CACHE_DIR", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="session")
+def compiler():
+    pytest.importorskip("triton")
+    from compiling import Compiler
+
+    compiler = Compiler()
+    yield compiler
+    compiler.close()

@@ -1,0 +1,202 @@
+"""Moves along dynamic axes: reductions, selections, delays, recurrences, sparse values and criteria."""
+
+from programs import images, within_samples
+from programs.builder import SEQUENCE, Known, dims
+
+
+def dynamic_reduction(b, x):
+    over, shape, axis = b.choose(("sequence", x.shape, SEQUENCE), ("batch", x.shape, None), ("all", [1], None))
+    name, x, exact = within_samples.reduction(b, x, across_rows=True)
+    text = f"{name} ({x}, axis='{over}')"
+    b.define(f"Asinh ({text})" if name == "ReduceSum" else text, shape, axis, exact)
+
+
+def attention(b, x):
+    scores = b.reshaped(x, b.choose(x.shape, [1]))
+    weights = b.define(f"Exp ({scores} - ReduceLogSum ({scores}, axis='sequence'))", scores.shape, x.axis)
+    b.define(f"ReduceSum ({weights} .* {x}, axis='sequence')", x.shape, SEQUENCE)
+
+
+def _counts(b, x):
+    """Weights for `Where` on x's axis, which select or repeat samples, or take every other one."""
+    gate = b.leaf([1], "*") if x.axis == "*" and not b.one_in(3) else b.steady(b.reshaped(x, [1]))
+    form = b.choose("{0} > 0", "{0} > 0", "({0} > 0) + ({0} > 1)", "0.5 .* ({0} > -1)")
+    return b.aside(form.format(gate), [1], x.axis, True)
+
+
+def selection(b, x):
+    counts = _counts(b, x)
+    if b.one_in(6):
+        b.define(f"Where ({counts})", [1], counts.name, True)
+        return
+    y = b.define(f"BS.Sequences.Gather ({counts}, {x})", x.shape, counts.name, x.exact)
+    if b.one_in(2):
+        b.attempt(b.choose(*within_samples.MOVES), y)
+        y = b.pick(lambda known: known.axis == y.axis)
+        b.define(f"BS.Sequences.Scatter ({counts}, {y})", y.shape, x.axis)
+
+
+def computed_index(b, x):
+    """Some steps name themselves, and the others name the first."""
+    steps = f"(BS.Loop.Iteration ({x}) - 1) .* ({_counts(b, x)} > 0)"
+    index = b.aside(f"PackedIndex ({x}, {steps})", [1], x.axis, True)
+    if b.one_in(2):
+        b.like(x, f"GatherPacked ({index}, {x})", x.exact)
+    else:
+        b.like(x, f"ScatterPacked ({x}, {index}, {x})")
+
+
+def end(b, x):
+    b.define(f"BS.Sequences.{b.choose('First', 'Last')} ({x})", x.shape, SEQUENCE, x.exact)
+
+
+def time_slice(b, x):
+    begin, end = b.choose((1, 0), (0, -1), (-3, 0), (1, 3), (-4, 2))
+    b.define(f"Slice ({begin}, {end}, {x}, axis=-1)", x.shape, f"{x.axis}[{begin}:{end}]", x.exact)
+
+
+def reconciled(b, x):
+    y = b.pick(lambda known: known.axis in (None, SEQUENCE))
+    b.define(f"ReconcileDynamicAxis ({y}, {x})", y.shape, x.axis, y.exact)
+
+
+def other_axis(b, x):
+    axis = b.name("axis")
+    b.lines[axis] = "DynamicAxis ()"
+    b.known.append(b.leaf(x.shape, axis, options=f", dynamicAxis={axis}"))
+
+
+def _delayed(b, shape, axis, operand, direction):
+    options = b.choose("", ", defaultHiddenActivation=0", "of weights", "of each sequence")
+    if options == "of weights":
+        options = f", initialState={b.weights(*shape[: b.between(1, len(shape))])}"
+    elif options == "of each sequence":
+        options = f", initialState=BS.Sequences.Last ({b.leaf(shape, '*')})" * (axis != SEQUENCE)
+    return f"{direction} ({dims(shape)}, {operand}, timeStep={b.choose(1, 1, 1, 2, 3)}{options})"
+
+
+def delay(b, x):
+    b.like(x, _delayed(b, x.shape, x.axis, x, b.choose("PastValue", "FutureValue")), x.exact)
+
+
+def linear_recurrence(b, x):
+    state, direction = b.name("h"), b.choose("PastValue", "FutureValue")
+    text = _delayed(b, x.shape, x.axis, state, direction)
+    previous, other = b.aside(text, x.shape, x.axis), b.twin(x)
+    b.steps_through_time |= "timeStep=1" not in text
+    form = b.choose("Sigmoid ({y}) .* {p} + {x}", "{x} - 0.5 .* {p}", "({p} + {x}) / (2.5 + Sin ({y}))", None)
+    form = form or f"BS.Boolean.If ({b.steady(other)} > 0, {{x}}, 0.5 .* {{p}} - {{x}})"
+    b.define(form.format(x=x, y=other, p=previous), x.shape, x.axis, name=state)
+
+
+def recurrence(b, x):
+    """A cell of random moves, with one state or two."""
+    x = x if x.size <= 300 else b.reshaped(x, [b.size()])
+    direction, b.steps_through_time = b.choose("PastValue", "FutureValue"), True
+    states = [Known(b.name("h"), b.choose(x.shape, (b.size(),)), x.axis) for _ in range(b.choose(1, 1, 2))]
+    for state in states:
+        b.like(state, _delayed(b, state.shape, x.axis, state, direction))
+    for _ in range(b.between(0, 3)):
+        move = b.choose(*within_samples.MOVES, *images.MOVES[:3])
+        b.attempt(move, b.pick(lambda known: known.axis == x.axis))
+    for state in states:
+        inner = b.pick(lambda known: known.axis == x.axis)
+        if inner.size == inner.shape[0] and x.size == x.shape[0] and b.one_in(2):
+            both = b.aside(f"Splice ((NewReshape ({inner}, 0) : NewReshape ({x}, 0)))", [inner.size + x.size], x.axis)
+            text = f"Pass ({b.reshaped(both, state.shape)})"
+        else:
+            text = f"Tanh ({b.reshaped(inner, state.shape)} {b.choose('+', '-', '.*')} {b.reshaped(x, state.shape)})"
+        b.define(text, state.shape, x.axis, name=state.name)
+
+
+def recurrent_stack(b, x):
+    x = b.reshaped(x, [min(x.size, 17)])
+    hidden, layers, directions = b.choose(2, 1, 3, 5), b.choose(1, 1, 1, 2), b.choose(1, 1, 2)
+    cell, gates = b.choose(("rnnTanh", 1), ("lstm", 4), ("gru", 3))
+    columns = gates * directions * (x.size + (layers - 1) * directions * hidden + layers * (hidden + 2))
+    options = f"numLayers={layers}, bidirectional={str(directions == 2).lower()}, recurrentOp='{cell}'"
+    b.steps_through_time = True
+    b.define(
+        f"OptimizedRNNStack ({b.weights(hidden, columns)}, {x}, {hidden}, {options})", [hidden * directions], x.axis
+    )
+
+
+def _sparse(b, size, moves):
+    words = b.leaf([size], "*", options=", sparse=true")
+    before = len(b.known)
+    for _ in range(moves):
+        b.choose(delay, end, time_slice, computed_index, _sparse_selection)(b, words)
+        words = b.known[-1]
+    del b.known[before:]
+    return words
+
+
+def _sparse_selection(b, words):
+    counts = _counts(b, words)
+    b.define(f"BS.Sequences.Gather ({counts}, {words})", words.shape, counts.name, words.exact)
+
+
+def embedding(b, x):
+    words, size = _sparse(b, b.size(), b.between(0, 2)), b.choose(b.size(), x.shape[0])
+    form = b.choose("{0} * {2}", "{0} * {2}", "TransposeTimes ({1}, {2})")
+    b.define(form.format(b.weights(size, words.size), b.weights(words.size, size), words), [size], words.axis)
+
+
+def sparse_as_dense(b, x):
+    words = _sparse(b, x.shape[0], b.between(0, 1))
+    b.like(words, f"Sin ({words})")
+
+
+def _total(b, text):
+    b.define(f"Asinh ({text})", [1], None)
+
+
+def classification(b, x):
+    x = b.reshaped(x, [x.size])
+    sparse = x.axis == "*" and b.one_in(2)
+    labels = _sparse(b, x.size, 0) if sparse else f"Hardmax ({b.steady(b.twin(x))})"
+    labels = f"PastValue (0, {labels}, defaultHiddenActivation=0)" if sparse and b.one_in(3) else labels
+    form = b.choose("CrossEntropyWithSoftmax ({}, {})", "CrossEntropy ({}, 0.1 + Sigmoid ({}))", None)
+    if form is None:
+        form, x = f"ClassificationError ({{}}, {{}}, topN={b.between(1, min(x.size, 3))})", b.steady(x)
+    _total(b, form.format(labels, x))
+
+
+def criterion(b, x):
+    y, chance = b.twin(x), f"0.1 + 0.8 .* Sigmoid ({x})"
+    forms = (f"SquareError ({x}, {y})", f"SumElements ({x})", f"MatrixL2Reg (2 + Sin ({x}))", None)
+    logistic = f"Logistic (Sigmoid ({y}), {chance})", f"WeightedLogistic (Sigmoid ({y}), {chance}, 2 + Sin ({y}))"
+    _total(b, b.choose(*forms, *logistic) or f"MatrixL1Reg ({b.steady(x)})")
+
+
+def accumulator(b, x):
+    b.define(f"new ComputationNode {{ operation = 'EpochAccumulator'; inputs = {x} }}", x.shape, None)
+
+
+def negative_samples(b, x):
+    shift, negatives = b.between(0, 3), b.between(0, 3)
+    text = f"2 + Sin ({x}), 2 + Cosine ({x}), Constant ({shift}), Constant ({negatives})"
+    b.define(f"CosDistanceWithNegativeSamples ({text})", [negatives + 1], x.axis)
+
+
+def ranking(b, x):
+    if x.axis == "*":
+        scores, gains, queries = b.steady(b.reshaped(x, [1]), True), b.leaf([1], "*", "positive"), b.leaf([1], "*")
+        _total(b, f"{b.choose('LambdaRank', 'NDCG1Eval')} ({gains}, {scores}, {queries} > 0)")
+
+
+def batch_norm(b, x):
+    spatial = b.one_in(2)
+    size, fixed = x.shape[-1] if spatial else x.size, ", learningRateMultiplier=0"
+    state = [b.leaf([n, 1], None, role, fixed) for n, role in ((size, "w"), (size, "positive"), (1, "positive"))]
+    operands = ", ".join(map(str, (x, b.weights(size, 1), b.weights(size, 1), *state[:2]))) + f", runCount={state[2]}"
+    times = f"normalizationTimeConstant={b.choose(0, 50, -1)}, blendTimeConstant={b.choose(0, 0, 5)}"
+    b.like(x, f"BatchNormalization ({operands}, spatial={str(spatial).lower()}, {times}, epsilon=0.125)")
+
+
+MOVES = (
+    *(dynamic_reduction, selection) * 3,
+    *(recurrence, embedding) * 2,
+    *(attention, computed_index, end, time_slice, reconciled, other_axis, delay, linear_recurrence, recurrent_stack),
+    *(sparse_as_dense, classification, criterion, accumulator, negative_samples, ranking, batch_norm),
+)

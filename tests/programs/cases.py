@@ -1,0 +1,121 @@
+"""A case is a network, the data to run it on, and a way to run it. Its text form is a `.bs` file."""
+
+import json
+import zlib
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+from hypothesis import strategies as st
+from programs import across_samples, images, within_samples
+from programs.builder import Builder
+
+from brainc.dsl.reader import parse_network
+from brainc.lowering.lower import INPUTS, STATISTICS
+
+LENGTHS = (2, 0, 0, 1, 1, 3, 5)
+LONG_LENGTHS = (9, 33, 65, 129)
+MOST_ELEMENTS = 150_000  # of the largest value in a minibatch
+SPECIAL = (0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 1e-40, -1e-40, 800.0, -800.0)
+
+
+@dataclass(frozen=True)
+class Case:
+    text: str
+    outputs: list
+    lengths: list
+    values: str = "normal"  # or "ties", which are few distinct numbers, or "special"
+    seed: int = 0
+    precision: str = "double"
+    launches: str = "interpreter"  # or "gpu", for its small blocks and cooperating programs
+    route: str = "module"  # or "training", or "command", which schedules one joint graph and splits the data
+    deterministic: bool = False
+    loop_strategy: str | None = None
+    shapes: dict = field(default_factory=dict, compare=False)  # what each node's should be
+
+    def __repr__(self):
+        settings = {name: value for name, value in asdict(self).items() if name not in ("text", "shapes")}
+        return f"# {json.dumps(settings)}\n{self.text}"
+
+    @classmethod
+    def read(cls, path):
+        settings, text = path.read_text().split("\n", 1)
+        return cls(text, **json.loads(settings.removeprefix("#")))
+
+    def arrays(self):
+        """The inputs and the parameters, as in `.npz` files. Each leaf's values follow from its name alone."""
+        inputs, parameters = {}, {}
+        for node in parse_network(self.text).nodes:
+            random, shape = np.random.default_rng([self.seed, zlib.crc32(node.name.encode())]), node.type.shape[::-1]
+            if node.op.name in INPUTS:
+                lengths = np.array(self.lengths if node.type.axis.name == "*" else self.lengths[::-1], np.int64)
+                inputs[f"{node.name}.lengths"] = lengths
+                if node.type.sparse:
+                    inputs |= _sparse(random, node, lengths.sum())
+                else:
+                    inputs[node.name] = self._numbers(random, node.name, (lengths.sum(), *shape))
+            elif node.op.name in STATISTICS or node.attrs.get("init") == "uniform":
+                parameters[node.name] = self._numbers(random, node.name, shape) / 2 ** int(np.log2(shape[0]) // 2)
+        return inputs, parameters
+
+    def _numbers(self, random, name, shape):
+        values = random.standard_normal(shape)
+        if name.startswith("positive"):
+            return 0.5 + abs(values)
+        if name.startswith("noise") or self.values == "normal":
+            return values
+        if self.values == "ties":
+            return np.round(values * 1.5) / 2
+        if name.startswith("x") and values.size:  # only a few, or every result would be NaN
+            values.flat[random.integers(values.size, size=3)] = random.choice(SPECIAL, 3)
+        return values
+
+
+def _sparse(random, node, rows):
+    counts = np.minimum(random.choice((0, 1, 1, 1, 3), rows), node.type.size)
+    indices = [i for count in counts for i in sorted(random.choice(node.type.size, count, replace=False))]
+    return {
+        f"{node.name}.indptr": np.concatenate([[0], np.cumsum(counts)]).astype(np.int64),
+        f"{node.name}.indices": np.array(indices, np.int64),
+        f"{node.name}.values": random.choice((1.0, 1.0, 0.5, 2.0), len(indices)),
+    }
+
+
+def _grow(b, move):
+    b.attempt(move, b.pick(lambda x: x.axis or move not in across_samples.MOVES))
+
+
+def _lengths(b):
+    largest = max(x.size for x in b.types.values() if x.axis)
+    options = LENGTHS if b.steps_through_time else LENGTHS + LONG_LENGTHS
+    options = [n for n in options if n * largest <= MOST_ELEMENTS or n < 2]
+    return [b.choose(*options) for _ in range(b.choose(3, 3, 3, 1, 1, 2, 2, 2, 4, 4, 5, 0))]
+
+
+MOVES = (*within_samples.MOVES, *across_samples.MOVES, *images.MOVES)
+
+
+@st.composite
+def cases(draw, moves=None):
+    """By default the moves are random too."""
+    b = Builder(draw(st.randoms()))
+    ends = {}
+    for move in moves or [b.choose(*MOVES) for _ in range(b.between(3, 9))]:
+        _grow(b, move)
+        if b.one_in(4):
+            ends[b.known[-1].name] = None
+    ends |= {b.known[-1].name: None, b.pick(lambda x: x.axis).name: None}
+    lengths = _lengths(b)
+    largest = max(x.size * (sum(lengths) if x.axis else 1) for x in b.types.values())
+    return Case(
+        b.text,
+        list(ends),
+        lengths,
+        values=b.choose("normal", "normal", "ties", "special"),
+        seed=b.between(0, 999),
+        precision=b.precision,
+        launches=b.choose("interpreter", "gpu") if largest < 20_000 else "interpreter",
+        route=b.choose("module", "training", "command") if sum(lengths) else "training",
+        deterministic=b.one_in(5),
+        loop_strategy=b.choose(None, None, "steps") if b.steps_through_time else None,
+        shapes={name: x.shape for name, x in b.types.items() if name in b.lines},
+    )

@@ -1,0 +1,99 @@
+"""Runs a case three ways, and compares the values and the gradients."""
+
+import tempfile
+import warnings
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import torch
+from compiling import TARGETS
+from support import DEVICE, gpu_launch_shapes, module, plan, run_files, values_and_gradients
+
+import brainc
+from brainc.dsl.reader import parse_network
+from brainc.runtime import backends
+
+TOLERANCE = {
+    "double": 1e-9,
+    "float": 2e-4,
+    "half": 1e-2,
+    "bfloat16": 8e-2,
+}  # of the largest number in a result, or of 1
+
+
+@contextmanager
+def _deterministic():
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def _by_module(case, way):
+    training = case.route == "training"
+    options = {"precision": case.precision, "loop_strategy": case.loop_strategy, "dropout_rate": 0.25}
+    net = module(case.text, way, outputs=case.outputs, **options).train(training)
+    arrays, parameters = case.arrays()
+    net.load_state_dict({name: torch.from_numpy(x) for name, x in parameters.items()}, strict=False)
+    real, inputs = net._brainc_like.dtype, {}
+    for node in net._inputs:
+        if node.type.sparse:
+            parts = [torch.from_numpy(arrays[f"{node.name}.{part}"]) for part in ("indptr", "indices", "values")]
+            values = torch.sparse_csr_tensor(*parts, (len(parts[0]) - 1, node.type.size)).to(DEVICE, real)
+        else:
+            values = torch.from_numpy(arrays[node.name]).to(DEVICE, real).requires_grad_()
+        inputs[node.name] = brainc.Packed(values, arrays[f"{node.name}.lengths"])
+    torch.manual_seed(case.seed)
+    results = values_and_gradients(net, inputs) | dict(net.named_buffers())
+    return {name: x.cpu().double().numpy() for name, x in results.items()}
+
+
+def _by_command(case, way, split):
+    inputs, parameters = case.arrays()
+    flags = ["--backend", way, "--precision", case.precision, "--grad", case.outputs[0]]
+    flags += [word for name in case.outputs for word in ("--node", name)]
+    flags += ["--minibatch-size", max(sum(case.lengths) // 2, 1)] * split
+    with tempfile.TemporaryDirectory() as folder:
+        return run_files(Path(folder), case.text, inputs, *flags, params=parameters)
+
+
+def results(case, way):
+    """`way` is "fused", "unfused" or "torch"."""
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        if way == "unfused":
+            stack.enter_context(mock.patch.object(backends, "schedule", partial(backends.schedule, fused=False)))
+        if way == "fused" and case.launches == "gpu":
+            stack.enter_context(gpu_launch_shapes())
+        if way == "fused" and case.deterministic:
+            stack.enter_context(_deterministic())
+        backend = "torch" if way == "torch" else "triton"
+        return _by_command(case, backend, way == "fused") if case.route == "command" else _by_module(case, backend)
+
+
+def _assert_close(got, want, tolerance, what):
+    scale = np.abs(want[np.isfinite(want)]).max(initial=1)
+    np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * scale, err_msg=what, strict=True)
+
+
+def assert_agreement(case):
+    network = parse_network(case.text)
+    assert {name: network.find(name).type.shape for name in case.shapes} == case.shapes
+    reference = results(case, "torch")
+    for way in ("unfused", "fused"):
+        found = results(case, way)
+        assert found.keys() == reference.keys()
+        for name in sorted(reference, key=lambda name: name.startswith("grad.")):
+            _assert_close(found[name], reference[name], TOLERANCE[case.precision], f"{name}: {way} against torch")
+
+
+def assert_builds(case, compiler):
+    """The kernels of the outputs and their gradients, for each target."""
+    loss = " + ".join(f"SumElements (Sin ({name}))" for name in case.outputs)
+    whole = plan(f"{case.text}loss = {loss}\noutputNodes = ({' : '.join(case.outputs)})", "loss", case.precision)
+    for target in TARGETS:
+        compiler.assert_builds(whole, target)

@@ -1,0 +1,55 @@
+"""Random networks. BRAINC_PROGRAMS sets how many run; each hundred has a seed of its own."""
+
+import os
+import zlib
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, seed, settings
+from programs.cases import MOVES, Case, cases
+from programs.comparing import assert_agreement, assert_builds
+
+from brainc.dsl.reader import parse_network
+from brainc.lowering.context import RULES
+from brainc.lowering.lower import needed_nodes
+
+pytest.importorskip("triton")
+
+PROGRAMS = int(os.environ.get("BRAINC_PROGRAMS", 40))
+SHRUNK = sorted(Path(__file__).with_name("shrunk").glob("*.bs"))
+SEEDED = settings(database=None, deadline=None, suppress_health_check=list(HealthCheck), report_multiple_bugs=False)
+
+
+@pytest.mark.parametrize("first", range(0, PROGRAMS, 100))
+def test_plans_and_back_ends_agree_and_one_in_twenty_compiles(first, compiler):
+    @seed(first)
+    @settings(SEEDED, max_examples=min(PROGRAMS - first, 100))
+    @given(cases())
+    def check(case):
+        assert_agreement(case)
+        if zlib.crc32(case.text.encode()) % 20 == 0:
+            assert_builds(case, compiler)
+
+    check()
+
+
+@pytest.mark.parametrize("path", SHRUNK, ids=lambda path: path.stem)
+def test_a_case_that_once_failed(path, compiler):
+    case = Case.read(path)
+    assert_agreement(case)
+    assert_builds(case, compiler)
+
+
+def test_every_operation_is_among_the_moves():
+    unseen = set(RULES)
+    for move in dict.fromkeys(MOVES):
+
+        @seed(0)
+        @settings(SEEDED, max_examples=40)
+        @given(cases([move]))
+        def note(case):
+            network = parse_network(case.text)
+            unseen.difference_update(node.op.name for node in needed_nodes(network, map(network.find, case.outputs)))
+
+        note()
+    assert not unseen
