@@ -89,6 +89,10 @@ class _Parser:
         self._unclosed = unclosed
 
     def take(self, token: Token, head: Sequence[str] | None) -> None:
+        moves = STATES[self._states[-1]][0]
+        if not head and token.kind in moves and "NUMBER" in moves:  # a value where one is due
+            self._shift(token)
+            return
         if head:
             self._close_outdented(token)
             self.finish(*head)
@@ -155,8 +159,10 @@ class _Parser:
                 if kind in moves or not reduction:
                     break
                 symbol, length, _ = reduction
-                depth -= max(length - len(added), 0)
-                del added[max(len(added) - length, 0) :]
+                if length > len(added):
+                    depth, added = depth + len(added) - length, []
+                elif length:
+                    del added[-length:]
                 added.append(STATES[added[-1] if added else self._states[depth - 1]][0][symbol])
             if kind not in moves:
                 return kind == "END" and state == END_STATE
