@@ -25,6 +25,8 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 @pytest.mark.parametrize("page", [page for page in PAGES if page != GENERATED], ids=lambda page: page.stem)
 def test_the_blocks_run(page, tmp_path, monkeypatch):
+    if re.search(r"^brainc plot .*\.(svg|png)", page.read_text(), re.MULTILINE) and not shutil.which("dot"):
+        pytest.skip("Graphviz is not installed")
     shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("data", "out"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)  # the pages show what a CPU prints
