@@ -77,7 +77,10 @@ def read_checkpoint(path: str) -> Checkpoint:
                     f"{path} has checkpoint format {metadata['brainc checkpoint']}, and this brainc reads {FORMAT}"
                 )
                 raise error(message, Span(path), help="upgrade brainc")
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
+            names = file.keys()
+            if any(file.get_slice(name).get_dtype() not in ("F16", "F32", "F64") for name in names):
+                raise damaged(path, "it is damaged")
+            arrays = {name: file.get_tensor(name) for name in names}
         if _digest(metadata["progress"], arrays) != metadata["sha256"]:
             raise damaged(path, "it is damaged")
         progress = Progress(**json.loads(metadata["progress"]))
