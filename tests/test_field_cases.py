@@ -1,6 +1,8 @@
 """Faults that people have reported against CNTK and against GPU kernels. Data files' cases are in `formats/`."""
 
+import ast
 import math
+import re
 from contextlib import nullcontext
 
 import pytest
@@ -8,6 +10,7 @@ import torch
 from support import DEVICE, cli, evaluate, gpu_launch_shapes, module, packed, plan
 
 import brainc
+from brainc.formats.image_maps import read_labels
 from brainc.kernels.emit import emit_plan
 from brainc.kernels.shapes import gpu_shape, grid
 
@@ -47,6 +50,12 @@ def assert_mentions(message, *parts):
     assert not [part for part in parts if part not in message], message
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_vocabulary_from_a_windows_editor(tmp_path, encoding):
+    (tmp_path / "words.txt").write_bytes("café \r\n\r\n\tNew York\r\nlast".encode(encoding))
+    assert read_labels(str(tmp_path / "words.txt")) == ["café", "New York", "last"]
+
+
 def test_one_label_a_sequence(backend, tmp_path):
     (data := tmp_path / "data.ctf").write_text("0 |x 1 2 |y 1 0\n0 |x 3 4\n0 |x 5 6\n1 |x 7 9 |y 0 1\n")
     net = tmp_path / "net.bs"
@@ -59,6 +68,9 @@ def test_one_label_a_sequence(backend, tmp_path):
         "ce = CrossEntropyWithSoftmax (y, BS.Sequences.Last (x))"
     )
     assert float(cli(*command).stdout.split()[-1]) == pytest.approx(1.4401898)
+    for lines, want in (("0 |x 1 2 |y 1 0\n0 |x 3 4\n0 |x 5 6\n", 1.3132615), ("1 |x 7 9 |y 0 1\n", 0.1269283)):
+        data.write_text(lines)
+        assert float(cli(*command).stdout.split()[-1]) == pytest.approx(want, abs=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -100,9 +112,9 @@ def test_broadcasting_aligns_the_first_axes(backend):
     pair = "NewReshape (ConstantFromString ('100 200'), {})".format
     got = of_sample(f"x + {pair('(1:1:2)')}", backend, range(12), "(3:2:2)")
     assert got == [*range(100, 106), *range(206, 212)]
-    assert of_sample(f"x + {pair(2)}", backend, [1, 2, 3, 4], "(2:2)") == [101, 202, 103, 204]
+    assert of_sample("x + ConstantFromString ('10\n20')", backend, [1, 2, 3, 4], "(2:2)") == [11, 22, 13, 24]
     message = refusal("x = Input {(3:2:2)}\ny = x + ParameterTensor {2}")
-    assert_mentions(message, "[3 x 2 x 2]", "[2]", "axis 1", "(1:1:2)")
+    assert_mentions(message, "[3 x 2 x 2]", "[2]", "axis 1 is 3 against 2", "(1:1:2)")
 
 
 def test_crop(backend):
@@ -157,6 +169,27 @@ def test_awkward_values_in_each_form_of_reduction(backend, expression, samples, 
         else:
             got = evaluate(f"x = Input {{1}}; {rest}; y = {expression}", backend, x=packed(values))
         assert got == pytest.approx([one], nan_ok=True)
+
+
+@pytest.mark.parametrize("axis", ["None", "'sequence'", "'batch'"])
+@pytest.mark.parametrize("name", ["ReduceMax", "ReduceMin", "Argmax", "ReduceLogSum"])
+def test_kernels_use_nothing_that_the_interpreter_would_hide(name, axis):
+    """A masked load without `other` is undefined, and Triton's own extremes may drop a NaN."""
+    text = "".join(kernel.function for kernel in emit_plan(plan(f"y = {name} (Input {{3}}, axis={axis})")).values())
+    found = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call)]
+    loads = [{keyword.arg for keyword in call.keywords} for call in found if ast.unparse(call.func) == "tl.load"]
+    masked = [keywords for keywords in loads if "mask" in keywords]
+    assert masked and all("other" in keywords for keywords in masked)
+    extremes = re.findall(r"tl\.(?:arg)?(?:max|min)\((.*)", text)
+    assert all(operand.startswith(("end - start", "length")) for operand in extremes)  # whole numbers
+
+
+def test_products_in_a_kernel_are_not_left_to_tf32():
+    """The interpreter's `tl.dot` is exact, and a GPU's is not unless it is told to be."""
+    text = "x = Input {32}; y = Tanh (x + ParameterTensor {(32:32)} * PastValue (32, y))"
+    sources = [kernel.function for kernel in emit_plan(plan(text, "y")).values()]
+    assert any("for " in source and "tl.sum" in source for source in sources)
+    assert not [line for source in sources for line in source.splitlines() if "tl.dot" in line and "ieee" not in line]
 
 
 @pytest.mark.parametrize(
