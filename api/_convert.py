@@ -64,8 +64,7 @@ def convert(
 def _given(
     network: Network, params: Path, precision: str, report: Callable[[Diagnostic], None]
 ) -> dict[str, np.ndarray]:
-    holders = ("LearnableParameter", "Mean", "InvStdDev")
-    named = {name: node for name, node in (network.by_name | network.aliases).items() if node.op.name in holders}
+    named = network.named("LearnableParameter", "Mean", "InvStdDev")
     shapes = {name: node.type.shape[::-1] for name, node in named.items()}
     values = read_parameters(params, shapes, np.dtype("f8" if precision == "double" else "f4"), report)
     return {named[name].name: value for name, value in values.items()}

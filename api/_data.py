@@ -33,8 +33,7 @@ def open_source(
     selection: Selection, specs: Sequence[str], aliases: Mapping[str, str], report: Report
 ) -> tuple[Selection, Source]:
     """Inputs that would only get a gradient of zeros are dropped from the selection if the files lack them."""
-    network = selection.network
-    names = {name: node for name, node in (network.by_name | network.aliases).items() if node.op.name in INPUTS}
+    names = selection.network.named(*INPUTS)
     for name in aliases:
         if name not in names:
             raise error(f"--alias names `{name}`, which is no input of the network", help=suggest(name, names))

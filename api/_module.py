@@ -194,8 +194,7 @@ class Module(Holder):
 
     def _by_node_name(self, inputs: dict[str, Any]) -> dict[str, Any]:
         """Any of an input's names will do, and inputs that the outputs do not need are dropped."""
-        network = self._selection.network
-        known = {name: n.name for name, n in (network.by_name | network.aliases).items() if n.op.name in INPUTS}
+        known = {name: node.name for name, node in self._selection.network.named(*INPUTS).items()}
         for name in inputs:
             if name not in known:
                 help = suggest(name, list(known)) or f"its inputs are {', '.join(known)}"

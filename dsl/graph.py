@@ -79,6 +79,10 @@ class Network:
         used = {x for node in self.nodes for x in node.inputs} if self.groups["criterion"] else self.nodes
         return sum(node.type.size for node in used if node.attrs.get("learningRateMultiplier"))
 
+    def named(self, *operations: str) -> dict[str, Node]:
+        """The nodes of these operations, under each of their names."""
+        return {name: node for name, node in (self.by_name | self.aliases).items() if node.op.name in operations}
+
     def find(self, name: str) -> Node:
         node = self.by_name.get(name) or self.aliases.get(name)
         if node is None:

@@ -84,9 +84,7 @@ def stored_parameters(
     network: Network, path: str | PathLike[str], precision: DType, warn: Callable[[Diagnostic], None]
 ) -> dict[str, np.ndarray]:
     """A parameter file's values, by node name. The file may use any of a node's top-level names."""
-    named = {
-        name: n for name, n in (network.by_name | network.aliases).items() if n.op.name in (PARAMETER, *STATISTICS)
-    }
+    named = network.named(PARAMETER, *STATISTICS)
     values = read_parameters(path, {name: shape_of(n) for name, n in named.items()}, host_type(precision), warn)
     return {named[name].name: value for name, value in values.items()}
 
