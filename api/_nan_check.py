@@ -14,7 +14,7 @@ from brainc.dsl.graph import Node
 from brainc.formats.data import Minibatch
 from brainc.lowering.lower import INPUTS, PARAMETER
 from brainc.runtime.backends import Backend
-from brainc.training.nans import NAN, Data, Finding, Probe, to_host
+from brainc.training.nans import NAN, Data, Finding, Probe, to_numpy
 from brainc.training.nans_evidence import Evidence, evidence_for, titled
 from brainc.training.nans_gradients import first_in_gradient
 from brainc.training.selection import Graphs, Selection
@@ -51,7 +51,7 @@ class NanCheck:
 
     def results(self, results: Mapping[str, Tensor], graphs: Graphs, data: Data) -> None:
         """Once `nodes` has passed, only a gradient should be able to hold a NaN."""
-        if (name := next((name for name, x in results.items() if np.isnan(to_host(x)).any()), None)) is None:
+        if (name := next((name for name, x in results.items() if np.isnan(to_numpy(x)).any()), None)) is None:
             return
         if graphs.differentiated and name in graphs.wanted:
             network, probe = self._selection.network, self._probe(self._selection.nodes)
@@ -59,12 +59,12 @@ class NanCheck:
                 node, evidence = found
                 evidence = evidence._replace(notes=(*evidence.notes, f"no node's value is NaN, but `{name}` is"))
                 raise _error(node, f"the gradient through {titled(node)} makes the first NaN", evidence)
-        note = "the back end computes several nodes together, and infinite values can meet in another order there"
+        note = "the back end orders the arithmetic in its own way, which matters for infinite or very large values"
         raise self._in_result(name, "holds a NaN, though no node makes one when it is computed alone", note)
 
     def total(self, name: str, total: Tensor) -> None:
         """Of a gradient that was summed over the minibatches."""
-        if np.isnan(to_host(total)).any():
+        if np.isnan(to_numpy(total)).any():
             raise self._in_result(name, "holds a NaN", "it is inf for some minibatches, and -inf for others")
 
     def _in_result(self, name: str, fault: str, note: str) -> Error:

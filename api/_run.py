@@ -29,7 +29,7 @@ from brainc.lowering.lower import lower, needed_nodes
 from brainc.lowering.values import PER_SEQUENCE
 from brainc.runtime.backends import Backend, Function, default_device
 from brainc.runtime.frame import TORCH_TYPES
-from brainc.training.nans import Data, to_host
+from brainc.training.nans import Data, to_numpy
 from brainc.training.selection import Graphs, Selection, is_learnable
 
 
@@ -163,7 +163,7 @@ class _Run:
                     self.check.results(results, graphs, Data(tensors, layouts))
                 for name, value in values.items():
                     if value.axis:
-                        data = to_host(results[name])
+                        data = to_numpy(results[name])
                         lengths = None if value.axis.name in singles else layouts[value.axis].lengths
                         samples = Samples(to_csr(data) if name in sparse else data, lengths)
                         writer.append(name, samples, minibatch.ids)
@@ -176,7 +176,7 @@ class _Run:
                 tensor = totals[name].result() if name in totals else results[name]
                 if self.check:
                     self.check.total(name, tensor)
-                writer.put(name, to_host(tensor.to(TORCH_TYPES[value.dtype])))
+                writer.put(name, to_numpy(tensor.to(TORCH_TYPES[value.dtype])))
 
     def _axes_without_lengths(self, minibatch: Minibatch) -> set[str]:
         """Results on these are written without lengths too."""

@@ -40,7 +40,7 @@ class _Suspect(NamedTuple):
 def _suspects(measurer: Measurer, minibatch: Minibatch, size: int, phase: Phase, seed: int) -> list[_Suspect]:
     """One for each of this worker's parts of the minibatch that has a NaN."""
     model, found = measurer.model, []
-    running = {state for node in model.normalizations for state in node.inputs[3:]}  # the step has updated these
+    running = set(model.running)  # the step has updated these
     nodes = [node for node in measurer.needed if node not in running]
     with with_options(model.normalizations, dict(phase.normalization)):
         probe = Probe(model.network, nodes, model.precision, model.feeds(minibatch), model.backend, phase.mode)
@@ -59,6 +59,7 @@ def blame(measurer: Measurer, minibatch: Minibatch, size: int, phase: Phase, see
     if node.op.name == PARAMETER:
         return in_parameter(node, where)
     message = f"training has stopped {where}: `{criterion.name}` is NaN, which {titled(node)} produced first"
-    notes = (*[f"it is at {evidence.place}"] * bool(evidence.place), *evidence.notes)
+    counted = "; samples count from the start of this piece of the sequence" * phase.mode.streaming
+    notes = (*[f"it is at {evidence.place}{counted}"] * bool(evidence.place), *evidence.notes)
     help = "check the data" if node.op.name in INPUTS else ADVICE
     return NotANumber(Diagnostic(message, node.span, evidence.labels, notes, help))

@@ -56,7 +56,7 @@ def row_grades(value: Value) -> Value:
     return b.reduce("max", b.where(b.eq(x, x), infinite, NAN))
 
 
-def to_host(tensor: Tensor) -> np.ndarray:
+def to_numpy(tensor: Tensor) -> np.ndarray:
     """NumPy has no bfloat16, so half types become float32."""
     return (tensor.float() if tensor.element_size() == 2 else tensor).detach().cpu().contiguous().numpy()
 
@@ -65,7 +65,7 @@ def fetch(backend: Backend, values: Iterable[Value], data: Data) -> dict[Value, 
     """Each array has a leading dimension of rows, which is 1 for a value without an axis."""
     named = {str(number): value for number, value in enumerate(dict.fromkeys(values))}
     results = backend.function(named)(*data)
-    return {x: to_host(results[name]) if x.axis else to_host(results[name])[None] for name, x in named.items()}
+    return {x: to_numpy(results[name]) if x.axis else to_numpy(results[name])[None] for name, x in named.items()}
 
 
 def earliest(rows: np.ndarray, layout: Layout, *, forwards: bool) -> int:
@@ -116,7 +116,7 @@ class Probe:
         """The values of a sparse input, and how many each sample has."""
         assert node.type.axis is not None
         axis = entries_axis(node.name, Axis(node.type.axis.name))
-        return to_host(data.tensors[f"{node.name}.values"]), data.layouts[axis]
+        return to_numpy(data.tensors[f"{node.name}.values"]), data.layouts[axis]
 
     def _grades(self, data: Data, count: int) -> dict[Node, float]:
         """Of the nodes in the first `count` parts."""

@@ -11,7 +11,7 @@ from brainc.dsl.graph import Node
 from brainc.dsl.ops.elementwise import Elementwise
 from brainc.lowering.lower import INPUTS, PARAMETER
 from brainc.lowering.values import PER_SEQUENCE, Axis, DType
-from brainc.training.nans import Data, Finding, Probe, Spot, fetch, to_host
+from brainc.training.nans import Data, Finding, Probe, Spot, fetch, to_numpy
 
 LARGEST_HALF = 65504
 HALF_ADVICE = f"half precision ends at {LARGEST_HALF}; try bfloat16 or float"
@@ -36,7 +36,7 @@ def evidence_for(finding: Finding, probe: Probe, data: Data) -> Evidence:
     node, row = finding.spot
     if node in probe.sparse:
         values = probe.entries(node, data)[0]
-        element = int(to_host(data.tensors[f"{node.name}.indices"])[np.argmax(np.isnan(values))])
+        element = int(to_numpy(data.tensors[f"{node.name}.indices"])[np.argmax(np.isnan(values))])
         return Evidence(place(axis_of(node, probe), row, data, _element(node, element)))
     sample = fetch(probe.backend, [probe.values[node]], data)[probe.values[node]][row]
     element = int(np.argmax(np.isnan(sample)))
