@@ -93,6 +93,15 @@ def test_loops_have_their_strategy_and_delays_their_step(files):
     assert marked == {"ahead": "t-2", "back": "t+1"}
 
 
+@needs_graphviz
+def test_the_manuals_picture_is_current(files):
+    """To renew it, run the page's command and copy the result into docs/."""
+    page = (ROOT / "docs" / "seeing.md").read_text()
+    files(smooth_bs=re.search(r"file=smooth.bs\n(.*?)```", page, re.DOTALL)[1])
+    fresh, shown = plotted("smooth.bs"), (ROOT / "docs" / "smooth.svg").read_bytes()
+    assert all(groups(fresh, kind) == groups(shown, kind) for kind in ("node", "edge"))
+
+
 def test_a_loop_within_one_node_has_its_strategy_too(files):
     files(net_bs="x = Input {2}; y = OptimizedRNNStack (ParameterTensor {(0:0)}, x, 3); outputNodes = (y)")
     cli("plot", "net.bs", "-o", "out.dot")
