@@ -115,7 +115,7 @@ def protect(output: Path, arguments: Sequence[str | Path]) -> None:
     """Refuses to write over a file that the arguments name, as FILE or as NAME=FILE."""
     for path in (path for argument in map(str, arguments) for path in (argument, argument.partition("=")[2])):
         with suppress(OSError, ValueError):  # a file that is not there is nothing to lose
-            if output.samefile(os.path.expanduser(path)):
+            if path and output.samefile(os.path.expanduser(path)):
                 raise error(f"the results would replace {path}, which this run reads", help="choose another --output")
 
 

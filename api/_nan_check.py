@@ -17,7 +17,7 @@ from brainc.runtime.backends import Backend
 from brainc.training.nans import NAN, Data, Finding, Probe, to_numpy
 from brainc.training.nans_evidence import Evidence, evidence_for, titled
 from brainc.training.nans_gradients import first_in_gradient
-from brainc.training.selection import Graphs, Selection
+from brainc.training.selection import Graphs, Selection, is_learnable
 
 
 class NanCheck:
@@ -42,8 +42,9 @@ class NanCheck:
         if node.op.name in INPUTS:
             raise _error(node, f"the input `{node.name}` holds a NaN", evidence, "correct the data file")
         if node.op.name == PARAMETER:
-            kind = "parameter" if node.attrs["learningRateMultiplier"] else "constant"
-            raise _error(node, f"the {kind} `{node.name}` holds a NaN", evidence, "give it other values with --params")
+            kind = "parameter" if is_learnable(node) else "constant"
+            help = "" if node.options.get("literal") else "give it other values with --params"
+            raise _error(node, f"the {kind} `{node.name}` holds a NaN", evidence, help)
         outputs = self._selection.roots
         if set(nodes).issuperset(outputs) and spoilt.isdisjoint(outputs):
             evidence = evidence._replace(notes=(*evidence.notes, "it goes no further: a later node leaves it out"))

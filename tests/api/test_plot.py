@@ -243,3 +243,4 @@ def test_the_network_is_not_written_over(files):
     files(net_bs=BOTH_WAYS)
     assert "would replace net.bs" in cli("plot", "net.bs", "-o", "./net.bs", code=1).stderr
     assert Path("net.bs").read_text() == BOTH_WAYS
+    assert "it is a folder" in cli("plot", "net.bs", "-o", ".", code=1).stderr
