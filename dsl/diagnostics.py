@@ -54,7 +54,7 @@ class Error(Exception):
 
 
 class Exhausted(Error):
-    """Evaluation has reached a limit on its work. Going on with the next command would only reach it again."""
+    """Reading has reached a limit on its work. Going on with the next command would only reach it again."""
 
 
 def error(message: str, span: Span | None = None, *, help: str = "") -> Error:

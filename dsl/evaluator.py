@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping
+from itertools import islice
 from typing import Any
 
 from brainc.dsl import limits, objects, operators, stdlib, syntax
@@ -121,7 +123,7 @@ class Evaluator(Machine):
     def _name(self, name: syntax.Name, scope: Record, path: str) -> Any:
         if not name.place.source.library:
             self.latest = (name.name, name.place, scope.call)
-        self.steps += scope.depth >> 4
+        self.steps += scope.depth >> 4  # the search may pass every scope around this one
         thunk = scope.lookup(name.name)
         return self._unknown(name, scope, None) if thunk is None else self.force(thunk)
 
@@ -151,7 +153,8 @@ class Evaluator(Machine):
             settle(self, target)
         if not select.place.source.library:
             self.latest = (member.name, select.place, scope.call)
-        self.steps += target.depth >> 4
+        if member.name not in target.members:
+            self.steps += target.depth >> 4
         thunk = target.lookup(member.name)
         return (yield self._unknown(member, scope, target) if thunk is None else self.force(thunk))
 
@@ -194,7 +197,8 @@ class Evaluator(Machine):
         if apply.place.source.library and type(apply.callee) is not syntax.Name:
             call = _as_written(function, Call("_" + name, apply.place, scope.call, path) if name == _NAMELESS else call)
         if call.depth > limits.CALL_DEPTH:
-            message = f"calls of `{name}` are nested deeper than the limit of {limits.CALL_DEPTH:,}"
+            ((repeated, _),) = Counter(outer.function for outer in islice(call, 100)).most_common(1)
+            message = f"calls of `{repeated}` are nested deeper than the limit of {limits.CALL_DEPTH:,}"
             raise self.abort(message, self.at(apply, scope), "a recursion may be missing its end")
         return (yield self._enter(function, arguments, call, path))
 

@@ -106,6 +106,7 @@ class NodeFactory:
         inputs, tag, *options = yield self._evaluator.all([inputs_task, fields.read("tag", _TAG, ""), *reads])
         node = self._node(op, dict(zip(op.fields, options, strict=True)), fields.site, fields.path)
         node.inputs, node.tag = inputs, _TAGS[tag]
+        self._evaluator.steps += sum(len(x) for x in options if type(x) is str) >> 4  # a matrix may be parsed
         try:
             op.prepare(node)
         except Fault as fault:

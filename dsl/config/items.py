@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from brainc.dsl import limits
-from brainc.dsl.diagnostics import Diagnostic, Error, Label, error
+from brainc.dsl.diagnostics import Diagnostic, Error, Exhausted, Label, error
 from brainc.dsl.parser import Grammar, run
 from brainc.dsl.source import Place
 from brainc.dsl.tokens import Token
@@ -134,7 +134,7 @@ class ItemBuilder:
         items: list[Item] = children[0] if children else []
         items += (child for child in children[1:] if isinstance(child, Item))
         if len(items) > self._most:
-            raise error(f"{self._what} than the limit of {self._most:,}", items[-1].whole.span)
+            raise Exhausted(Diagnostic(f"{self._what} than the limit of {self._most:,}", items[-1].whole.span))
         return items
 
     start = items

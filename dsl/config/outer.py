@@ -16,7 +16,7 @@ from brainc.dsl.config.config import Command, Config
 from brainc.dsl.config.files import join
 from brainc.dsl.config.kinds import Nested, choice
 from brainc.dsl.config.settings import TextSetting, top_level
-from brainc.dsl.diagnostics import Diagnostic, Error, Span, error, suggest
+from brainc.dsl.diagnostics import Diagnostic, Error, Exhausted, Span, error, suggest
 from brainc.dsl.evaluator import Evaluator
 from brainc.dsl.graph import Network
 from brainc.dsl.models import Loader, no_loader
@@ -105,6 +105,8 @@ class OuterConfig(Config):
             raise named.error(f"the config has no block `{name[:100]}` to run", help)
         try:
             block = Nested((keys.command_section(),)).read(setting, self.top)
+        except Exhausted:
+            raise
         except Error as fault:  # nobody should define variables only to learn that the builder is refused
             raise Error(*_refusals(setting), *fault.diagnostics) from None
         written = block.find("action")

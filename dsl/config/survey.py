@@ -29,7 +29,8 @@ def survey(config: Config, *, first_only: bool = False) -> Findings:
     idle = []
     with validator.collecting():
         run = {name.lower() for name in names}
-        idle = [name for name in config.defined_commands() if name.lower() not in run]
+        if not validator.has_enough_errors:
+            idle = [name for name in config.defined_commands() if name.lower() not in run]
     validator.top_level([*names, *idle], complete=len(entries) == len(names))
 
     found = sorted(validator.found.values(), key=lambda diagnostic: diagnostic.severity)

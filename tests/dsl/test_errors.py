@@ -182,3 +182,17 @@ def test_a_line_that_runs_many_times_is_reported_once(fault, body):
 
 def test_a_file_with_no_nodes(fault):
     assert "no nodes" in fault("# nothing yet\nn = 3").message
+
+
+@pytest.mark.parametrize(
+    ("text", "help"),
+    [
+        ("y = Relu (1)", "did you mean `ReLU`?"),
+        ("y = DenseLayer {3, activation='relu'} (Input {1})", "with no quotes; did you mean `ReLU`?"),
+        ("y = Input {2, 3}", "written `(2:3)`"),
+        ("".join(f"name{i} = 1\n" for i in range(3000)) + "y = nmae2718", "did you mean `name2718`?"),
+    ],
+    ids=["case", "quotes", "shape", "among thousands"],
+)
+def test_help_for_a_slip(fault, text, help):
+    assert help in fault(text).help

@@ -1,5 +1,7 @@
 """Deep networks work, and what is beyond the limits is refused."""
 
+import re
+
 import pytest
 
 from brainc.dsl import limits
@@ -38,6 +40,11 @@ def test_runaway_recursion_shows_its_chain(fault):
     assert {found.span.line, *(label.span.line for label in found.labels)} >= {1, 2}
 
 
+def test_the_function_that_recurses_is_named_and_not_the_one_that_crosses_the_limit(fault, monkeypatch):
+    monkeypatch.setattr(limits, "CALL_DEPTH", 200)
+    assert fault("f (n) = if IsDouble (n) then f (n) else 0; y = f (1)").message.startswith("calls of `f`")
+
+
 @pytest.mark.parametrize(
     ("text", "says"),
     [
@@ -60,18 +67,31 @@ def test_sizes(fault, text, says):
     ("limit", "text", "says"),
     [
         ("EVALUATION_STEPS", "f(n) = if n < 2 then 1 else f (n - 1) + f (n - 2); y = f (99)", "takes more than"),
+        ("EVALUATION_STEPS", f"t = '{' ' * 9999}1'; y = Splice (array [1..9] (i => ConstantFromString (t)))", "steps"),
         ("PENDING_EVALUATIONS", "h[i:0..99999] = h[i - 1]; y = h[99999]", "more deeply than"),
         ("NODES", "f() = PastValue (0, f ()); y = f ()", "more nodes than"),
         ("ARRAY_LENGTH", "a = (1 : a); y = Input {a}", "flattened"),
         ("SOURCE_CHARACTERS", "y = 1" + " " * 2000, "text is over"),
     ],
+    ids=lambda value: value[:20],
 )
 def test_work(fault, monkeypatch, limit, text, says):
     monkeypatch.setattr(limits, limit, 2000)
     message = fault(text).message
-    assert says in message and "2,000" in message
+    assert says in message and re.search(r"limit of 2,\d00", message)  # each node earns further steps
 
 
 @pytest.mark.parametrize("body", ["unknown", "Input {2} + Input {3}"])
 def test_errors_are_limited(faults, body):
     assert len(faults("\n".join(f"y{i} = {body}" for i in range(200)))) == limits.ERRORS
+
+
+def test_warnings_are_limited_and_counted():
+    sums = "".join(f"y{i} = x + w\n" for i in range(150))
+    warnings = parse_network("x = Input {1}; w = Input {1, dynamicAxis='t'}\n" + sums).warnings
+    assert len(warnings) == limits.WARNINGS and "150 in all" in warnings[-1].notes[-1]
+
+
+def test_a_message_that_quotes_a_long_name_is_cut(fault):
+    text = render(fault("y = " + "a" * 9000 + "z"))
+    assert len(text) < limits.MESSAGE_CHARACTERS + 400 and "a ... a" in text and "az`" in text
