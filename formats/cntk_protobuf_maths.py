@@ -9,7 +9,7 @@ from brainc.formats.cntk_protobuf_draft import ALL, ALL_STATIC, DYNAMIC, Draft, 
 from brainc.formats.cntk_protobuf_file import Axis, Record, Refusal
 
 _UNARY = "Negate Sigmoid Tanh Exp Log Sqrt Floor Abs Reciprocal Softmax Hardmax LogSoftmax Dropout Pass StopGradient "
-_UNARY += "Sin Sinh Cosh Asin Acos Asinh Atanh"
+_UNARY += "Sin Sinh Cosh Asin Acos Atan Asinh Atanh"
 _BINARY = "Plus Minus ElementTimes LogPlus Equal NotEqual Less LessEqual Greater GreaterEqual"
 _RENAMED = {"ReLU": "RectifiedLinear", "StableSigmoid": "Sigmoid", "Cos": "Cosine", "NoOp": "Pass", "Cast": "Pass"}
 # brainc's operation, the order in which it takes the operands, how many may be left out, and whether it is a scalar.
@@ -54,15 +54,6 @@ def _elu(d: Draft, _: Record, x: Tensor) -> Tensor:
 @translates("Tan")
 def _tan(d: Draft, _: Record, x: Tensor) -> Tensor:
     return d("ElementTimes", d("Sin", x), d("Reciprocal", d("Cosine", x)))
-
-
-@translates("Atan")
-def _atan(d: Draft, _: Record, x: Tensor) -> Tensor:
-    """From the sine of half the angle, which stays well away from 1. Beyond 1e18 the square would overflow."""
-    x = d("Clip", -1e18, 1e18, x)
-    r = d("Sqrt", d("Plus", d("ElementTimes", x, x), 1))
-    chord = d("Sqrt", d("ElementTimes", d("Plus", r, r), d("Plus", r, 1)))
-    return d("ElementTimes", d("Asin", d("ElementTimes", x, d("Reciprocal", chord))), 2)
 
 
 @translates("Pow", operands=2)

@@ -13,7 +13,10 @@ from brainc.lowering import primitives as p
 from brainc.lowering.sequences import axis_of
 from brainc.lowering.values import PER_SEQUENCE, DType, Op, Value
 
-_SAME_NAME = "Add Sub Mul Div Neg Abs Relu Exp Log Sqrt Floor Sigmoid Sin Cos Tanh Sinh Cosh Asin Acos Asinh Atanh And"
+_SAME_NAME = """
+    Add Sub Mul Div Neg Abs Relu Exp Log Sqrt Floor Sigmoid And
+    Sin Cos Tanh Sinh Cosh Asin Acos Atan Asinh Atanh
+"""
 _FUNCTIONS = {name.lower(): name for name in _SAME_NAME.split()} | {
     "where": "Where",
     "eq": "Equal",
@@ -26,7 +29,6 @@ _FUNCTIONS = {name.lower(): name for name in _SAME_NAME.split()} | {
     "quotient": "Div",
     "remainder": "Mod",
 }
-_NEUTRAL = {"sum": 0, "prod": 1, "max": -math.inf, "min": math.inf}
 _NOWHERE = 2**31 - 1
 
 
@@ -146,7 +148,7 @@ def _reducers(
 
     def reduce(how: str, x: str, dtype: DType) -> str:
         wide = DType.DOUBLE if how == "sum" and dtype.is_real else dtype  # rows are added one after another
-        base = g.filled(_NEUTRAL[how] if dtype.is_real or how == "sum" else _NOWHERE, wide, sizes)
+        base = g.filled(p.NEUTRAL[how] if dtype.is_real or how == "sum" else _NOWHERE, wide, sizes)
         merge = {"sum": "add", "prod": "mul"}.get(how, how)
         return g.cast(g.scatter(base, sequence, g.cast(x, wide), len(source.shape), merge), dtype)
 
@@ -156,7 +158,7 @@ def _reducers(
 def _reduce(value: Value, op: p.Reduce | p.ReduceRows, inputs: Sequence[str], layouts: Layouts) -> str:
     g, x, real, how = layouts.graph, inputs[0], value.inputs[0].dtype, op.reduction
     reduce, back = _reducers(value, op, layouts)
-    if how in ("sum", "prod") or (how in _NEUTRAL and not real.is_real):
+    if how in ("sum", "prod") or (how in p.NEUTRAL and not real.is_real):
         return reduce(how, x, real)
     zero = g.constant(0, real)
     extreme = reduce("min" if how == "min" else "max", x, real)

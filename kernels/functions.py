@@ -28,6 +28,7 @@ OPERATORS = {
     "xor": "{} ^ {}",
     "where": "tl.where({}, {}, {})",
 }
+LIBDEVICE = ("tanh", "sinh", "cosh", "asin", "acos", "atan", "asinh", "atanh")
 CALLS = {
     "neg": "-{}",
     "relu": "tl.where({0} < 0, 0, {0})",
@@ -37,7 +38,7 @@ CALLS = {
     "sin": "sine({}, 0)",
     "cos": "sine({}, 1)",
     **{name: f"tl.{name}({{}})" for name in ("abs", "exp", "log", "sqrt", "floor", "sigmoid")},
-    **{name: f"libdevice.{name}({{}})" for name in ("tanh", "sinh", "cosh", "asin", "acos", "asinh", "atanh")},
+    **{name: f"libdevice.{name}({{}})" for name in LIBDEVICE},
 }
 
 

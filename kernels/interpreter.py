@@ -5,6 +5,7 @@ This is the only module that patches Triton. Every patch is undone after each la
 
 from __future__ import annotations
 
+import re
 import threading
 import types
 from collections.abc import Callable, Iterator, Sequence
@@ -21,21 +22,14 @@ from triton.runtime import interpreter as triton_interpreter
 from triton.runtime.jit import JITFunction
 
 from brainc.kernels.build import function_of
+from brainc.kernels.functions import LIBDEVICE
 from brainc.kernels.kernel import Kernel
 
 # (program, "load" | "store" | "atomic", argument number, byte addresses) for each access to memory
 Observer = Callable[[tuple[int, ...], str, int, np.ndarray], None]
 
-_LIBDEVICE = {
-    "tanh": np.tanh,
-    "sinh": np.sinh,
-    "cosh": np.cosh,
-    "asin": np.arcsin,
-    "acos": np.arccos,
-    "asinh": np.arcsinh,
-    "atanh": np.arctanh,
-    "log1p": np.log1p,
-}
+# The interpreter has none of these. NumPy spells `asin` as `arcsin`.
+_LIBDEVICE = {name: getattr(np, re.sub("^a", "arc", name)) for name in (*LIBDEVICE, "log1p")}
 _MOST_PROGRAMS = (2**31 - 1, 65535, 65535)
 _turn = threading.Lock()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -142,6 +143,12 @@ class Scatter(Op):
     overwrites: bool = False  # a loop's step storing its results, in the base's own buffer
 
 
+def index_pair(indices: Sequence[Value], by_row: bool) -> tuple[Value | None, Value | None]:
+    """The row and slot among the index inputs of a gather or scatter."""
+    padded = [*([] if by_row else [None]), *indices, None]
+    return padded[0], padded[1]
+
+
 @dataclass(frozen=True)
 class RangeSum(Op):
     """(x, low, high) -> the sum of x's rows from low up to high. The ranges follow each other without gaps."""
@@ -249,5 +256,14 @@ class Stated(Op):
     binding: bool = True
 
 
+STATIC_VIEWS = (Reshape, Broadcast, Transpose, Slice)
+NEUTRAL = {"sum": 0, "prod": 1, "max": -math.inf, "min": math.inf}  # what a reduction of nothing gives
 COMPACT_CEILING = 2**40  # `Compact` stops counting here, far past what the host accepts
 LIBRARY_CALLS = (MatMul, Sort, Convolution)
+
+
+def uncast(value: Value) -> Value:
+    """The value before any reshapes and casts."""
+    while isinstance(value.op, Reshape) or value.op == Map("cast"):
+        value = value.inputs[0]
+    return value

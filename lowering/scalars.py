@@ -43,6 +43,7 @@ FUNCTIONS: dict[str, GradientRule | None] = {
     "cosh": lambda dy, y, x: (mul(dy, apply("sinh", x)),),
     "asin": lambda dy, y, x: (div(dy, _sqrt(_one_less_square(x))),),
     "acos": lambda dy, y, x: (neg(div(dy, _sqrt(_one_less_square(x)))),),
+    "atan": lambda dy, y, x: (div(dy, add(1, mul(x, x))),),
     "asinh": lambda dy, y, x: (div(dy, _sqrt(add(1, mul(x, x)))),),
     "atanh": lambda dy, y, x: (div(dy, _one_less_square(x)),),
     **dict.fromkeys(("floor", "and", "quotient", "remainder", "xor", *COMPARISONS)),

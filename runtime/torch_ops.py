@@ -19,17 +19,15 @@ from brainc.runtime.layout import Layout, Layouts
 
 _SAME_NAME = (
     *("add", "sub", "mul", "div", "neg", "abs", "relu", "exp", "log", "sqrt", "floor", "sigmoid", "logaddexp"),
-    *("sin", "cos", "tanh", "sinh", "cosh", "asin", "acos", "asinh", "atanh", "where", "remainder", *COMPARISONS),
+    *("sin", "cos", "tanh", "sinh", "cosh", "asin", "acos", "atan", "asinh", "atanh"),
+    *("where", "remainder", "maximum", "minimum", *COMPARISONS),
 )
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     **{name: getattr(torch, name) for name in _SAME_NAME},
     "and": torch.logical_and,
     "xor": torch.bitwise_xor,
-    "maximum": torch.maximum,
-    "minimum": torch.minimum,
     "quotient": torch.floor_divide,
 }
-_NEUTRAL = {"sum": 0, "prod": 1, "max": -math.inf, "min": math.inf}
 _TORCH_NAMES = {"max": "amax", "min": "amin"}
 _NOWHERE = torch.iinfo(torch.int64).max
 
@@ -143,7 +141,7 @@ class _Segments:
         layout = self.layout
         if layout.sequences == 1 and layout.count:
             return _Dims([0]).reduce(reduction, x)[None]
-        neutral = _NEUTRAL[reduction] if x.is_floating_point() else _NOWHERE
+        neutral = p.NEUTRAL[reduction] if x.is_floating_point() else _NOWHERE
         result = x.new_full((layout.sequences, *x.shape[1:]), neutral)
         sequence = layout.table("sequence", x.device)
         if reduction == "sum":
@@ -158,7 +156,7 @@ class _Segments:
 
 def _reduce(reduction: p.Reduction, inputs: Sequence[Tensor], over: _Dims | _Segments) -> Tensor:
     x = inputs[0]
-    if reduction in _NEUTRAL:
+    if reduction in p.NEUTRAL:
         return over.reduce(reduction, x)
     peak = over.reduce("max", x.detach())
     if reduction == "argmax":

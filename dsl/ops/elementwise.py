@@ -84,7 +84,7 @@ class Trace(SameShape):
 
 
 _UNARY = (
-    "Abs Acos Asin Asinh Atanh Cosh Cosine Sin Sinh Exp Log Sqrt Reciprocal Negate Floor Sigmoid Tanh "
+    "Abs Acos Asin Asinh Atan Atanh Cosh Cosine Sin Sinh Exp Log Sqrt Reciprocal Negate Floor Sigmoid Tanh "
     "RectifiedLinear StopGradient"
 )
 _BINARY = "Plus Minus LogPlus Equal NotEqual Less LessEqual Greater GreaterEqual"

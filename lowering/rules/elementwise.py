@@ -42,7 +42,7 @@ def _compare(function: str, x: Value, y: Value) -> Value:
     return b.cast(b.apply(function, x, y), x.dtype)
 
 
-_PLAIN = ("Abs", "Acos", "Asin", "Asinh", "Atanh", "Cosh", "Exp", "Floor", "Sigmoid", "Sin", "Sinh", "Tanh")
+_PLAIN = ("Abs", "Acos", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Exp", "Floor", "Sigmoid", "Sin", "Sinh", "Tanh")
 COMPARISONS = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
 OPERATIONS: dict[str, Callable[..., Value]] = {
     **{name: partial(b.apply, name.lower()) for name in _PLAIN},

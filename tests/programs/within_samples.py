@@ -10,7 +10,7 @@ STEPPED = ("ReduceMax", "ReduceMin", "Argmax", "Argmin")
 
 def smooth_function(b, x):
     form = b.choose(
-        *(f"{name} ({{}})" for name in ("Tanh", "Sigmoid", "Sin", "Cosine", "Asinh")),
+        *(f"{name} ({{}})" for name in ("Tanh", "Sigmoid", "Sin", "Cosine", "Asinh", "Atan")),
         *(f"{name} (Sin ({{}}))" for name in ("Exp", "Sinh", "Cosh")),
         *(f"{name} (0.75 .* Tanh ({{}}))" for name in ("Asin", "Acos", "Atanh")),
         *(f"{name} (1.5 + Tanh ({{}}))" for name in ("Log", "Sqrt", "Reciprocal")),
