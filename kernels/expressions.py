@@ -11,7 +11,6 @@ from brainc.kernels.functions import CALLS, OPERATORS, is_plain, number, triton_
 from brainc.kernels.lanes import Coordinate, Extent, Lanes, Place, extent_of, masks_of, role_of
 from brainc.kernels.source import name_for
 from brainc.lowering import primitives as p
-from brainc.lowering.gradients import index_pair
 from brainc.lowering.index import VIEWS, Index, broadcast_from, flatten, largest, least, replaced, source_index
 from brainc.lowering.values import Axis, DType, Value
 
@@ -214,7 +213,9 @@ class Expressions:
         self, target: Value, op: p.Gather | p.Scatter, indices: tuple[Value, ...], place: Place
     ) -> tuple[Place, list[Coordinate]]:
         """The place in `target` that a gather's or scatter's indices name, and those indices."""
-        row, slot = (self.picked(index, place, op.holes) if index else None for index in index_pair(indices, op.by_row))
+        row, slot = (
+            self.picked(index, place, op.holes) if index else None for index in p.index_pair(indices, op.by_row)
+        )
         rest: Index = place.index[len(indices[-1].shape) :]
         index = (self.lanes.variable(slot, target.shape[0]), *rest) if slot else rest
         return Place(row, index), [c for c in (row, slot) if c]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from brainc.kernels.expressions import Expressions
-from brainc.kernels.kernel import Buffer, Geometry, Kernel, Lengths
+from brainc.kernels.kernel import PROGRAM_FIELDS, Buffer, Geometry, Kernel, Lengths
 from brainc.kernels.lanes import BLOCK_NAMES, Coordinate, Lanes, Place, stored_in
 from brainc.kernels.members import Members, mask_limit
 from brainc.kernels.reductions import Team, merged
@@ -14,8 +14,6 @@ from brainc.lowering.groups import Form
 from brainc.lowering.plan import Step
 from brainc.lowering.tiles import column, power_of_two
 from brainc.lowering.values import PER_SEQUENCE, Axis, Value
-
-PROGRAM_FIELDS = ("first_seq", "end_seq", "first_row", "end_row", "part", "parts")  # a row of the programs table
 
 
 def assemble(name: str, lanes: Lanes, writes: Sequence[Value], blocks: tuple[str, ...], geometry: Geometry) -> Kernel:

@@ -12,13 +12,14 @@ from platformdirs import user_cache_path
 
 from brainc.kernels.kernel import Kernel
 from brainc.kernels.shapes import Shape, gpu_shape
+from brainc.lowering.groups import Form
 
 
 def candidates(kernel: Kernel) -> list[Shape]:
     """The rule's own choice comes first."""
     shapes = [gpu_shape(kernel.geometry, scale) for scale in (1, 0.5, 2, 4)]
     shapes += [replace(shape, warps=min(2 * shape.warps, 16)) for shape in shapes[::2]]
-    if kernel.geometry.form in ("batch", "long rows"):
+    if kernel.geometry.form in (Form.BATCH, Form.LONG):
         shapes += [replace(shapes[0], programs=int(shapes[0].programs * factor)) for factor in (0.5, 2)]
     return list(dict.fromkeys(shapes))
 

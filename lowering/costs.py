@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 
 import sympy
@@ -19,10 +20,14 @@ def rows_symbol(axis: Axis) -> Expr:
     return sympy.Symbol(name)
 
 
-def _bytes(values: Iterable[Value]) -> Expr:
-    per_row: dict[Axis | None, int] = {}
+def bytes_per_row(values: Iterable[Value]) -> Counter[Axis | None]:
+    sizes: Counter[Axis | None] = Counter()
     for value in values:
-        per_row[value.axis] = per_row.get(value.axis, 0) + value.type.row_bytes
+        sizes[value.axis] += value.type.row_bytes
+    return sizes
+
+
+def _total(per_row: Counter[Axis | None]) -> Expr:
     return sympy.Add(*(n * rows_symbol(axis) if axis else n for axis, n in per_row.items()))
 
 
@@ -34,7 +39,7 @@ def _data_read(step: Step) -> list[Value]:
 
 def traffic(step: Step) -> Expr:
     """Every buffer that the step reads or writes, once. Layout tables and partial results are left out."""
-    total = _bytes([*_data_read(step), *step.writes])
+    total = _total(bytes_per_row([*_data_read(step), *step.writes]))
     if not step.loop:
         return total
     return total.subs(rows_symbol(RUNNING), rows_symbol(axis_of(step.loop.writes[0])))  # over all time steps
@@ -42,29 +47,20 @@ def traffic(step: Step) -> Expr:
 
 def least_traffic(plan: Plan) -> Expr:
     """Every input read once, and every output written once."""
-    return _bytes({*plan.inputs.values(), *map(storage, plan.outputs.values())})
+    return _total(bytes_per_row({*plan.inputs.values(), *map(storage, plan.outputs.values())}))
 
 
 def peak_memory(plan: Plan) -> list[Expr]:
     """The bytes held at those steps at which the peak can occur, not counting inputs and parameters."""
-    live: dict[Axis | None, int] = {}
-    peaks: list[dict[Axis | None, int]] = []
-
-    def covers(a: dict[Axis | None, int], b: dict[Axis | None, int]) -> bool:
-        return all(a.get(axis, 0) >= n for axis, n in b.items())
-
+    live: Counter[Axis | None] = Counter()
+    peaks: list[Counter[Axis | None]] = []
     for step in sorted(plan.stages, key=lambda step: not step.cached):
-        for value in step.writes:
-            live[value.axis] = live.get(value.axis, 0) + value.type.row_bytes
-        now = dict(live)
-        for value in step.writes:
-            if isinstance(value.op, p.Scatter):  # it takes over the buffer that it adds to
-                now[value.axis] -= value.type.row_bytes
-        if not any(covers(peak, now) for peak in peaks):
-            peaks = [*(peak for peak in peaks if not covers(now, peak)), now]
-        for value in step.frees:
-            live[value.axis] -= value.type.row_bytes
-    return [sympy.Add(*(n * rows_symbol(axis) if axis else n for axis, n in peak.items())) for peak in peaks]
+        live += bytes_per_row(step.writes)
+        now = live - bytes_per_row(y for y in step.writes if isinstance(y.op, p.Scatter))  # it adds in place
+        if not any(now <= peak for peak in peaks):
+            peaks = [*(peak for peak in peaks if not peak <= now), now]
+        live -= bytes_per_row(step.frees)
+    return list(map(_total, peaks))
 
 
 def show_peak(plan: Plan) -> str:

@@ -19,14 +19,6 @@ def seed_name(output: str) -> str:
     return f"gradient of {output}"
 
 
-def is_lookup(value: Value) -> bool:
-    """Whether a value picks whole rows of a parameter matrix, as an embedding does."""
-    if not isinstance(value.op, p.Gather) or value.op.by_row:
-        return False
-    table = value.inputs[0]
-    return isinstance(table.op, p.Input) and table.op.parameter and len(table.shape) == 2
-
-
 class Cut:
     """The backward pass recomputes from the forward pass's anchors, so only those that it reads are saved."""
 
@@ -40,6 +32,7 @@ class Cut:
         gradients = self._gradients(outputs)
         reached = set(in_order(gradients.values()))
         self.differentiable = tuple(name for name, seed in self._seeds.items() if seed in reached)
+        # The backward plan is made first, with an input in place of each forward value that could be saved.
         anchors = choose_anchors([*outputs.values(), *gradients.values()])
         forward = in_order(outputs.values())
         kept = [v for v in forward if v in anchors and not isinstance(v.op, p.Input | p.Constant | p.Loop)]
@@ -47,6 +40,7 @@ class Cut:
         kept = [v for v in kept if not isinstance(v.op, p.Result)] + [y for ys in self._loops.values() for y in ys]
         self._stand_ins = {v: Value(p.Input(f"saved {i}"), (), v.type, v.origin) for i, v in enumerate(kept)}
         self._backward = {self.differentiable: self._schedule(gradients)}
+        # The forward plan then also gives those that it did read.
         read = self._backward[self.differentiable].inputs
         saved = {f"saved {i}": value for i, value in enumerate(kept) if f"saved {i}" in read}
         self.saved = [name for name in read if name not in map(seed_name, outputs)]  # inputs among them

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from brainc.lowering import build as b
 from brainc.lowering import primitives as p
-from brainc.lowering.gradients import index_pair
 from brainc.lowering.sequences import axis_of
 from brainc.lowering.values import Axis, DType, Graph, Shape, Value, rewrite
 
@@ -28,7 +27,7 @@ def one_row_each(x: Value, count: int, shape: Shape) -> Value:
 def _by_sorting(scatter: Value) -> Value:
     assert isinstance(scatter.op, p.Scatter)
     base, x = scatter.inputs[:2]
-    row, slot = index_pair(scatter.inputs[2:], scatter.op.by_row)
+    row, slot = p.index_pair(scatter.inputs[2:], scatter.op.by_row)
     slots = scatter.shape[:1] if slot else ()
     key = slot or row
     destination = b.iota(slots) if slot else b.constant(0, DType.INDEX)

@@ -125,9 +125,9 @@ def _rule(y: Value, dy: Value) -> Sequence[Value | None]:
         case p.Reduce() | p.ReduceRows():
             return (_of_reduction(y, dy),)
         case p.Gather(by_row, _, holes):
-            return (b.scatter(dy, x.type, *index_pair(y.inputs[1:], by_row), holes=holes),)
+            return (b.scatter(dy, x.type, *p.index_pair(y.inputs[1:], by_row), holes=holes),)
         case p.Scatter(by_row, _, holes):
-            return (dy, b.gather(dy, *index_pair(y.inputs[2:], by_row), holes=holes))
+            return (dy, b.gather(dy, *p.index_pair(y.inputs[2:], by_row), holes=holes))
         case p.MatMul(ta, tb):
             left, right = y.inputs
             return (
@@ -142,12 +142,6 @@ def _rule(y: Value, dy: Value) -> Sequence[Value | None]:
                 for name in roles
             ]
     raise AssertionError(f"{y.op} must be given a stated gradient")
-
-
-def index_pair(indices: Sequence[Value], by_row: bool) -> tuple[Value | None, Value | None]:
-    """The row and slot among the index inputs of a gather or scatter."""
-    padded = [*([] if by_row else [None]), *indices, None]
-    return padded[0], padded[1]
 
 
 def _of_reduction(y: Value, dy: Value) -> Value:

@@ -81,10 +81,7 @@ class _Rewriter:
     def _product(self, value: Value) -> Value:
         """W * Splice (x : previous) is the sum of two products, each with a part of W."""
         assert isinstance(value.op, p.MatMul)
-        x, weights = value.inputs
-        transposed = value.op.transpose_b
-        while isinstance(x.op, p.Reshape) or x.op == p.Map("cast"):
-            x = x.inputs[0]
+        x, weights, transposed = p.uncast(value.inputs[0]), value.inputs[1], value.op.transpose_b
         if not isinstance(x.op, p.Concat) or math.prod(x.shape[: x.op.dim]) > 1 or value.shape[0] > 1:
             return value
         if weights in self._inside or value.op.transpose_a or not value.axis or self._inside.issuperset(x.inputs):

@@ -137,7 +137,7 @@ def replaced(index: Index, dim: int, expr: Expr) -> Index:
     return (*index[:dim], expr, *index[dim + 1 :])
 
 
-VIEWS = (p.Reshape, p.Broadcast, p.Transpose, p.Slice, p.Relabel, p.Copy, p.Agree)
+VIEWS = (*p.STATIC_VIEWS, p.Relabel, p.Copy, p.Agree)
 
 
 def source_index(view: Value, index: Index) -> Index:

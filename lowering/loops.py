@@ -24,8 +24,6 @@ from brainc.lowering.values import (
     with_inputs,
 )
 
-_STATIC_VIEWS = (p.Reshape, p.Broadcast, p.Transpose, p.Slice)
-
 
 @dataclass(frozen=True)
 class State:
@@ -129,7 +127,7 @@ def _only_adjusts(user: Value, value: Value, inside: set[Value]) -> bool:
 
 def _is_cheap(value: Value) -> bool:
     """Views and conditions are never stored: they are made again on whichever side of the loop needs them."""
-    return isinstance(value.op, _STATIC_VIEWS) or value.dtype is DType.BOOL
+    return isinstance(value.op, p.STATIC_VIEWS) or value.dtype is DType.BOOL
 
 
 def _keeps_to_its_row(value: Value) -> bool:
@@ -138,7 +136,7 @@ def _keeps_to_its_row(value: Value) -> bool:
         return not op.by_row or isinstance(value.inputs[1 + isinstance(op, p.Scatter)].op, p.Rows)
     if isinstance(op, p.Spread):
         return value.inputs[0].axis in (None, PER_SEQUENCE)
-    local = (p.Input, p.Map, p.Concat, p.Reduce, p.MatMul, p.Convolution, p.Checked, p.Stated, *_STATIC_VIEWS)
+    local = (p.Input, p.Map, p.Concat, p.Reduce, p.MatMul, p.Convolution, p.Checked, p.Stated, *p.STATIC_VIEWS)
     return isinstance(op, local) and value.axis is not None
 
 

@@ -19,7 +19,6 @@ _FOLDS: dict[str, Callable[..., float]] = {
     **{name: getattr(operator, name) for name in b.COMPARISONS},
 }
 _RIGHT_IDENTITY = {"add": 0, "sub": 0, "mul": 1, "div": 1}
-_STATIC_VIEWS = (p.Reshape, p.Broadcast, p.Transpose, p.Slice)
 
 
 def simplify(graph: Graph) -> dict[str, Value]:
@@ -50,7 +49,7 @@ def _improved(value: Value) -> Value | None:
         return value.inputs[0]
     if isinstance(op, p.Map):
         return _before_broadcast(value) or _of_map(op.function, value)
-    if isinstance(op, _STATIC_VIEWS):
+    if isinstance(op, p.STATIC_VIEWS):
         x = value.inputs[0]
         if isinstance(x.op, p.Constant):
             return Value(x.op, (), value.type)

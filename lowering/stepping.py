@@ -93,10 +93,7 @@ def _inline_product(value: Value, loaded: Sequence[Value]) -> Value:
         return value
     real = value.dtype.computed_in
     x, w = (b.cast(operand, real) for operand in value.inputs)
-    source = value.inputs[0]
-    while isinstance(source.op, p.Reshape) or source.op == p.Map("cast"):
-        source = source.inputs[0]
-    if x.axis and source not in loaded:  # else every tile of columns would compute it again
+    if x.axis and p.uncast(value.inputs[0]) not in loaded:  # else every tile of columns would compute it again
         x = b.copy(x)
     x = b.transpose(x, (1, 0)) if value.op.transpose_a else x
     n, k = x.shape

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 import numpy as np
 import torch
 
-from brainc.kernels.kernel import LayoutColumn
+from brainc.kernels.kernel import PROGRAM_FIELDS, LayoutColumn
 from brainc.lowering.tiles import power_of_two
 from brainc.lowering.values import PER_SEQUENCE, Axis, Value
 from brainc.runtime.capture import Action, Recorder
@@ -77,7 +77,7 @@ class Bucket(Frame):
 
     def _table_size(self, axis: Axis, column: str) -> int:
         if column == "programs":
-            return 6 * _programs(self.layouts[axis])
+            return len(PROGRAM_FIELDS) * _programs(self.layouts[axis])
         if column == "clock":
             return 2 * _time_steps(self.layouts[axis])
         rows, sequences = self.rows(axis), self.rows(_sequences_of(axis))

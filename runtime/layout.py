@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from brainc.dsl.diagnostics import Diagnostic, Error
-from brainc.kernels.kernel import LayoutColumn
+from brainc.kernels.kernel import PROGRAM_FIELDS, LayoutColumn
 from brainc.lowering import primitives as p
 from brainc.lowering.values import PER_SEQUENCE, RUNNING, Axis, Value
 
@@ -111,11 +111,11 @@ _recent: dict[tuple[int, bytes], Layout] = {}
 def _share_out(layout: Layout, programs: int) -> np.ndarray:
     """Divides the rows evenly: short sequences go to programs in runs, and long ones are cut into pieces.
 
-    A row of the result has `kernels.forms.PROGRAM_FIELDS`.
+    A row of the result has the `PROGRAM_FIELDS`.
     """
     lengths, offsets = layout.lengths, layout.offsets
     if not layout.sequences:
-        return np.zeros((0, 6), np.int64)
+        return np.zeros((0, len(PROGRAM_FIELDS)), np.int64)
     share = max(LEAST_SHARE, math.isqrt(int(lengths.max())), -(-(layout.count + layout.sequences) // programs))
     pieces = np.maximum(-(-lengths // share), 1)
     run = (offsets[:-1] + np.arange(layout.sequences)) // share  # each sequence also costs a store

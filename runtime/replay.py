@@ -8,12 +8,12 @@ A `Where` needs the host, so each segment of the plan has graphs of its own.
 from __future__ import annotations
 
 import threading
-from collections import Counter
 from collections.abc import Callable, Hashable
 
 import torch
 
 from brainc.lowering import primitives as p
+from brainc.lowering.costs import bytes_per_row
 from brainc.lowering.values import Axis, Value
 from brainc.runtime.bucket import Bucket, Needs, capacity
 from brainc.runtime.capture import CudaRecorder, Recorder
@@ -42,8 +42,8 @@ class Replayer:
         self._parameters = {value for value in plan.inputs.values() if _in_place(value)}
         copied = {x for step in steps for x in step.reads} - {y for step in steps for y in step.writes}
         copied = (copied | set(plan.inputs.values())) - self._parameters
-        self._copied_bytes = _bytes_per_row([*copied, *plan.outputs.values()])
-        self._written_bytes = _bytes_per_row([y for step in steps for y in step.writes])
+        self._copied_bytes = bytes_per_row([*copied, *plan.outputs.values()])
+        self._written_bytes = bytes_per_row([y for step in steps for y in step.writes])
         self._launches, self._repeated = len(steps), sum(step.loop is not None for step in plan.steps)
         on_gpu = executor.device.type == "cuda"
         self._room = MEMORY_SHARE * (
@@ -130,13 +130,6 @@ class Replayer:
 def _capturing(device: torch.device) -> bool:
     """Whether the caller is recording a graph of its own."""
     return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
-
-
-def _bytes_per_row(values: list[Value]) -> Counter[Axis | None]:
-    sizes: Counter[Axis | None] = Counter()
-    for value in values:
-        sizes[value.axis] += value.type.row_bytes
-    return sizes
 
 
 def _in_place(value: Value) -> bool:

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from brainc.dsl.diagnostics import error
 from brainc.lowering import primitives as p
-from brainc.lowering.cut import is_lookup
 from brainc.lowering.gradients import loop_gradients, operand_gradients
 from brainc.lowering.index import VIEWS
 from brainc.lowering.loops import results_of, used_results
@@ -34,6 +33,14 @@ def _states_its_gradient(value: Value) -> bool:
     if isinstance(op, p.Convolution | p.Loop):
         return True  # autograd would use TF32 for the one, and take a product for each step of the other
     return op.binding and len(value.inputs) > 1 if isinstance(op, p.Stated) else op == p.Map("logaddexp")
+
+
+def _is_lookup(value: Value) -> bool:
+    """Whether a value picks whole rows of a parameter matrix, as an embedding does."""
+    if not isinstance(value.op, p.Gather) or value.op.by_row:
+        return False
+    table = value.inputs[0]
+    return isinstance(table.op, p.Input) and table.op.parameter and len(table.shape) == 2
 
 
 def _viewed(value: Value) -> Sequence[Value]:
@@ -80,7 +87,7 @@ class TorchProgram:
             with torch.inference_mode(False):
                 constant = evaluate(value, (), Layouts({}, 0), device)
             return (lambda _: constant.clone()) if value in self._results else (lambda _: constant), ()
-        if self._sparse_gradients and is_lookup(value):
+        if self._sparse_gradients and _is_lookup(value):
             return (lambda _, table, index: torch.nn.functional.embedding(index, table, sparse=True)), inputs
         if call := self._direct.find(value):
             function = call.function

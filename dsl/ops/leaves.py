@@ -13,6 +13,7 @@ from brainc.dsl.includes import find_file
 from brainc.dsl.ops import kinds
 from brainc.dsl.ops.base import Fault, Op
 from brainc.dsl.ops.kinds import Field, signature
+from brainc.dsl.ops.windows import LAYOUT, channels_first
 from brainc.dsl.source import read_text
 from brainc.dsl.types import DEFAULT_AXIS, Shape, Type, show_shape
 
@@ -43,15 +44,14 @@ class Input(Op):
         imageWidth=Field(kinds.whole(1), None),
         imageHeight=Field(kinds.whole(1), None),
         imageChannels=Field(kinds.whole(1), None),
-        imageLayout=Field(kinds.choice("CHW", "cudnn", "HWC", "legacy"), "CHW"),
+        imageLayout=LAYOUT,
     )
 
     def prepare(self, node: Node) -> None:
         options = node.options
         if options["isImage"]:
             width, height, channels = (options[f"image{side}"] for side in ("Width", "Height", "Channels"))
-            planar = options["imageLayout"] in ("CHW", "cudnn")
-            options["shape"] = (width, height, channels) if planar else (channels, width, height)
+            options["shape"] = (channels, width, height) if channels_first(node) else (width, height, channels)
         if options["shape"] is None or not all(options["shape"]):
             raise Fault("needs all of its dimensions; those of an input cannot be inferred")
 
