@@ -18,6 +18,7 @@ from brainc.lowering.simplify import simplify
 from brainc.lowering.strategies import SCAN_REASON, Recurrence, Strategy, choose_strategies
 from brainc.lowering.tasks import Task
 from brainc.lowering.values import Graph, Origin, Value, depending_on, in_order, rewrite
+from brainc.lowering.waiting import rewritten
 
 
 @dataclass(eq=False)
@@ -86,9 +87,12 @@ def schedule(
     loop_strategy: Strategy | None = None,
 ) -> Plan:
     """`private` names outputs that nobody will change, which may therefore share a buffer with others."""
-    graph = choose_strategies(graph, partial(schedule, fused=fused), loop_strategy)
-    graph = simplify(without_atomics(graph) if deterministic else graph)
-    outputs = _with_own_buffers(pool_in_one_pass(graph), private)
+
+    def passes(graph: Graph) -> Graph:
+        graph = choose_strategies(graph, partial(schedule, fused=fused), loop_strategy)
+        return pool_in_one_pass(simplify(without_atomics(graph) if deterministic else graph))
+
+    outputs = _with_own_buffers(rewritten(graph, passes), private)
     values = in_order(outputs.values())
     anchors = choose_anchors(outputs.values())
     tasks = [Task(value, anchors) for value in values if value in anchors and not isinstance(value.op, p.Input)]

@@ -22,14 +22,14 @@ _RIGHT_IDENTITY = {"add": 0, "sub": 0, "mul": 1, "div": 1}
 
 
 def simplify(graph: Graph) -> dict[str, Value]:
-    """Drops stated gradients too, so differentiate first."""
+    """Drops stated gradients too, so differentiate first; and the inputs of `Rows`, for which see `waiting`."""
     known: dict[tuple[object, ...], Value] = {}
     finished: set[Value] = set()
 
     def canonical(value: Value) -> Value:
         if value in finished:
             return value
-        value = with_inputs(value, map(canonical, value.inputs))
+        value = with_inputs(value, () if isinstance(value.op, p.Rows) else map(canonical, value.inputs))
         if (better := _improved(value)) is not None:
             return canonical(label(better, value.origin))
         value = known.setdefault((value.op, value.inputs, value.type), value)
