@@ -26,8 +26,10 @@ def dumped(nodes: Iterable[Node], precision: str, values: bool, metadata: bool) 
             yield "\n" + printable(f"{node.name}={node.op.name}{inputs}{_details(node)}")
         if values and has_values(node):
             yield "\n" * metadata
-            for piece, ending in row_pieces(value_matrix(node, precision)):
-                yield number * len(piece) % tuple(piece.tolist()) + ending
+            for row in _value_matrix(node, precision):
+                for piece in np.split(row, range(_PIECE, len(row), _PIECE)):
+                    yield number * len(piece) % tuple(piece.tolist())
+                yield "\n"
             yield _RULE * metadata
 
 
@@ -49,17 +51,10 @@ def has_values(node: Node) -> bool:
     return node.op.name == "LearnableParameter" or "values" in node.attrs
 
 
-def value_matrix(node: Node, precision: str) -> np.ndarray:
+def _value_matrix(node: Node, precision: str) -> np.ndarray:
     """A row for each position on the parameter's first axis."""
     dtype = np.dtype(np.float64 if precision == "double" else np.float32)
     try:
         return initial_value(node.type.shape, node.attrs, dtype).reshape(_matrix_shape(node)[::-1]).T
     except Error as fault:
         raise Error(*(replace(d, span=d.span or node.span) for d in fault.diagnostics)) from None
-
-
-def row_pieces(matrix: np.ndarray) -> Iterator[tuple[np.ndarray, str]]:
-    """Short stretches of each row, with a line's end after the last of them."""
-    for row in matrix:
-        for start in range(0, len(row), _PIECE):
-            yield row[start : start + _PIECE], "\n" * (start + _PIECE >= len(row))

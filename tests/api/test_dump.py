@@ -30,37 +30,36 @@ def test_nodes_and_counts(files):
     files(net_bs=NET)
     lines = squeezed(cli("dump", "net.bs").stdout)
     for line in (
-        "x [3] per sample InputValue",
-        "y [2] per sample Plus (y.PlusArgs[0], 1)",
+        "x=InputValue [ 3 ]",
+        "last=PastValue(y)",
         "W [2 x 3] 6 learnable, stored values",
         "b [2] 2 learnable at 2 times the rate, all 0.5",
         "scale [2] 2 constant, all 3",
         "m [3] 3 statistic, not computed yet",
     ):
         assert line in lines
-    assert any(line.startswith("last [2] per sample PastValue (y, timeStep=2") for line in lines)
     assert lines[-1] == "12 nodes, 8 learnable values, 5 in constants and statistics"
 
 
 def test_values_come_in_rows_of_the_first_axis(files):
     files(net_bs=NET)
     text = cli("dump", "net.bs", "--values").stdout
-    assert "\nW [2 x 3], from -1 to 1\n    1.0    0.0    0.1\n    0.0   -1.0  1e-09\n" in text
-    assert "\nb [2], all 0.5\n  0.5  0.5\n" in text
+    assert "NeedsGradient=true \n 1 0 0.100000001\n 0 -1 9.99999972e-10\n####" in text
+    assert "\nb=LearnableParameter [2,1]   learningRateMultiplier=2.000000  NeedsGradient=true \n 0.5\n 0.5\n" in text
 
 
 def test_a_configs_precision_decides_the_digits(files):
     files(
         net_cntk=f"precision = double; command = t; t = {{ action = edit; BrainScriptNetworkBuilder = {{ {THIRD} }} }}"
     )
-    assert "0.3333333333333333\n" in cli("dump", "net.cntk", "--values", "outputModelPath=m").stdout
+    assert "0.33333333333333331\n" in cli("dump", "net.cntk", "--values", "outputModelPath=m").stdout
 
 
 def test_a_large_parameter_is_written_in_pieces_that_read_back_exactly():
     network = parse_network("w = ParameterTensor {(2:50000)}; outputNodes = (w)")
     pieces = list(dump_network(network, "float", values=True))
     assert max(map(len, pieces)) < 300_000
-    rows = [line.split() for line in "".join(pieces).splitlines()[-2:]]
+    rows = [line.split() for line in "".join(pieces).splitlines()[1:3]]
     node = network.find("w")
     assert np.array_equal(np.array(rows, np.float32).T, initial_value(node.type.shape, node.attrs, np.dtype("f4")))
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from support import cli
 
 from brainc import Error
 from brainc.dsl.reader import parse_network
@@ -140,6 +141,7 @@ def test_dump_node_writes_matrices_by_rows():
     run("dump")
     text = Path("out/model.__AllNodes__.txt").read_text()
     assert text.endswith(f"{entry}\nx=InputValue [ 3 ] \ny=Times(W,x)")
+    assert cli("dump", "out/model", "--values").stdout.startswith(text.lstrip("\n") + "\n")
     run("dump", "nodeName = W; printMetadata = false")
     assert Path("out/model.W.txt").read_text() == rows
     run("dump", 'nodeNameRegex = "W|y"; printValues = false; outputFile = some.txt')
