@@ -6,13 +6,14 @@ from random import Random
 import numpy as np
 import pytest
 import torch
-from exporting import run_onnx
 from support import DEVICE, ROOT, cli
 
 import brainc
 from brainc.formats.cntk_protobuf import read_protobuf_model
 from brainc.formats.cntk_protobuf_schema import dictionary_class
 from brainc.formats.models import read_model
+
+from .exporting import run_onnx
 
 with np.load(ROOT / "tests" / "formats" / "protobuf" / "models.npz") as archive:
     STORED = dict(archive)

@@ -4,13 +4,14 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from exporting import run_onnx, session
 from programs import Program
 from support import DATA, GOLDEN, golden_record, module, needs_data, random_inputs
 
 import brainc
 from brainc.dsl.reader import parse_network
 from brainc.formats.models import read_model
+
+from .exporting import run_onnx, session
 
 
 @pytest.mark.parametrize("case", GOLDEN, ids=lambda case: case.stem)

@@ -6,11 +6,12 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
-from cntk_files import HWC, File, pack, shape, text
 from numpy.lib.stride_tricks import sliding_window_view
 
 import brainc
 from brainc.formats.models import read_model
+
+from .cntk_files import HWC, File, pack, shape, text
 
 VERSIONS = range(1, 32)
 

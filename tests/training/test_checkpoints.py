@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from support import cli
-from training_jobs import TAGGER, assert_same, numbers, run, tagged, trained, values, write_config
 
 from brainc.training.checkpoints import Files
+
+from .jobs import TAGGER, assert_same, numbers, run, tagged, trained, values, write_config
 
 SGD = """minibatchSize = 8; epochSize = 15; learningRatesPerSample = 0.05; gradUpdateType = fsAdagrad
          dropoutRate = 0.25; maxEpochs = """

@@ -5,7 +5,8 @@ import re
 import numpy as np
 import pytest
 from support import cli
-from training_jobs import TAGGER, numbers, run, tagged, trained, values, write_config, write_data
+
+from .jobs import TAGGER, numbers, run, tagged, trained, values, write_config, write_data
 
 SGD = "maxEpochs = 3; minibatchSize = 10; learningRatesPerSample = 0.1; momentumPerMB = 0; "
 CE, ERRS = r"ce = \d\.\d{8} \* \d+", r"errs = \d+\.\d{3}% \* \d+"

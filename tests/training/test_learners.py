@@ -4,11 +4,12 @@ import re
 
 import numpy as np
 import pytest
-from training_jobs import TAGGER, assert_same, numbers, run, tagged, trained
 
 from brainc.runtime.backends import Backend, PlanFunction
 from brainc.runtime.replay import Replayer
 from brainc.training.readers_packing import columns
+
+from .jobs import TAGGER, assert_same, numbers, run, tagged, trained
 
 X = np.array([[1, 2, 0], [0, -1, 3], [2, 0, 1], [-1, 1, 0], [0, 3, 0], [1, 0, 0], [0, 0, 2], [0, 1, -2]])
 Y = np.array([[1, 0], [0, 2], [-1, 1], [0.5, 0], [2, -1], [0, 1], [1, 1], [-2, 0]])

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from reading import ids, reader, sequences
 from support import DATA, needs_data
 
 from brainc import Error
 from brainc.formats.data import Csr, Stream
 from brainc.formats.sequences import take
 from brainc.training import readers_order
+
+from .reader_blocks import ids, reader, sequences
 
 X, Y = Stream("x", (1,)), Stream("y", (500,), sparse=True)
 INPUT = "input = { x = { dim = 1; format = dense }; y = { alias = L; dim = 500; format = sparse } }"

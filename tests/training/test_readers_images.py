@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from reading import ids, reader, sequences
 
 from brainc import Error
 from brainc.formats.data import Stream
 from brainc.formats.images import resize
+
+from .reader_blocks import ids, reader, sequences
 
 Image = pytest.importorskip("PIL.Image")
 

@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 import torch
 from support import cli
-from training_jobs import TAGGER, assert_same, numbers, run, tagged, trained, values, write_config
 
 from brainc.formats.models import read_model
 from brainc.training import workers
+
+from .jobs import TAGGER, assert_same, numbers, run, tagged, trained, values, write_config
 
 SGD = "maxEpochs = 2; minibatchSize = 9; learningRatesPerSample = 0.05; dropoutRate = 0.25; L2RegWeight = 0.01; "
 PENALISED = TAGGER.replace("criterionNodes = (ce)", "loss = ce * 2 + MatrixL2Reg (V); criterionNodes = (loss)")
