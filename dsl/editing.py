@@ -6,7 +6,6 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import partial
-from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING
 
 from brainc.dsl import syntax
@@ -25,6 +24,7 @@ from brainc.dsl.graph import Node
 from brainc.dsl.machine import Task
 from brainc.dsl.models import settle
 from brainc.dsl.ops import kinds
+from brainc.dsl.ordering import depending_on_itself
 from brainc.dsl.source import Site
 from brainc.dsl.values import Function, Native, Record, Thunk, Value, kind_of, member_path
 
@@ -62,7 +62,9 @@ def edit(fields: Fields) -> Task:
     for node in (*copies.values(), *(node for node in fresh if node not in model.nodes)):
         relink(node, image, wrappers.get(node))
     nodes = yield walk(evaluator, roots)
-    _refuse_cycle(nodes, fields)
+    if circular := depending_on_itself(nodes):
+        help = "a recurrence goes through `PastValue` or `FutureValue`"
+        raise fields.fail(f"after the edits `{circular.name}` depends on itself", help)
     name_uniquely(nodes, {node.name: node for node in reversed(nodes) if node.top_level})
 
     present, groups = set(nodes), {}
@@ -128,14 +130,6 @@ def _wrappers(evaluator: Evaluator, edits: Mapping[Node, Node], model: Model) ->
     return found
 
 
-def _refuse_cycle(nodes: list[Node], fields: Fields) -> None:
-    try:
-        TopologicalSorter({node: () if node.op.late else node.inputs for node in nodes}).prepare()
-    except CycleError as cycle:
-        help = "a recurrence goes through `PastValue` or `FutureValue`"
-        raise fields.fail(f"after the edits `{cycle.args[1][0].name}` depends on itself", help) from None
-
-
 def clone_function(fields: Fields) -> Task:
     """A function that copies the part of a graph between some inputs and outputs."""
     evaluator = fields.evaluator
@@ -152,7 +146,7 @@ def clone_function(fields: Fields) -> Task:
         if not isinstance(value, Node):
             raise fields.fail(f"the output `{name}` of `{fields.title}` must be a node, not {kind_of(value)}")
     reached = yield walk(evaluator, outputs.values(), inputs)
-    listings, leading = Counter(inputs), set(reached)
+    listings, leading = Counter[Node](inputs), set(reached)
     for node in inputs:
         if node not in leading or listings[node] > 1:
             raise fields.fail(f"each input must be listed once and lead to an output, and `{node.name}` does not")

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Mapping
-from itertools import islice
 from typing import Any
 
-from brainc.dsl import limits, objects, operators, stdlib, syntax
+from brainc.dsl import calls, limits, objects, operators, stdlib, syntax
 from brainc.dsl.assembly import Model
 from brainc.dsl.diagnostics import Label, suggest
 from brainc.dsl.factory import NodeFactory
 from brainc.dsl.graph import Node
 from brainc.dsl.machine import Failed, Machine, Task
 from brainc.dsl.models import Loader, no_loader, settle
-from brainc.dsl.source import Call, Place, Site
+from brainc.dsl.source import Place, Site
 from brainc.dsl.values import (
     FAILED,
     RUNNING,
@@ -22,7 +20,6 @@ from brainc.dsl.values import (
     Array,
     Closure,
     Function,
-    Native,
     Record,
     Thunk,
     Value,
@@ -31,9 +28,6 @@ from brainc.dsl.values import (
     kind_of,
     member_path,
 )
-
-_NAMELESS = "the function"
-_MOST_CURRIED = 16  # in `f (a) (b) (c)`; naming each call of a longer chain would take quadratic time
 
 
 class Evaluator(Machine):
@@ -175,68 +169,6 @@ class Evaluator(Machine):
             raise self.fail(f"{role} must be a whole number, not {kind_of(value)}", self.at(expression, scope))
         return int(value)
 
-    def _apply(self, apply: syntax.Apply, scope: Record, path: str) -> Task:
-        function = yield self.evaluate(apply.callee, scope, path)
-        name = _name_of(apply.callee)
-        if not isinstance(function, Function):
-            help = "a bracket after a value is a call, even on the next line; a `;` ends the definition before it"
-            if isinstance(function, str) and apply.place.source.library:
-                meant = suggest(function, self.library.members) if function not in self.library.members else ""
-                help = f"give the function itself, with no quotes; {meant}".removesuffix("; ")
-            raise self.fail(f"{kind_of(function)} cannot be called", self.at(apply, scope), help=help)
-        required, defaults = function.head.definition.required, function.head.defaults
-        if len(apply.positional) != len(required) or any(named.name not in defaults for named in apply.named):
-            raise self._mismatch(name, function.head, apply, scope)
-        arguments = dict(defaults)
-        for parameter, value in zip(required, apply.positional, strict=True):
-            arguments[parameter] = Thunk(value, scope, member_path(path, parameter), parameter)
-        for parameter, value, _ in apply.named:
-            arguments[parameter] = Thunk(value, scope, member_path(path, parameter), parameter)
-        self.steps += len(arguments) >> 2
-        call = Call(name, apply.place, scope.call, path)
-        if apply.place.source.library and type(apply.callee) is not syntax.Name:
-            call = _as_written(function, Call("_" + name, apply.place, scope.call, path) if name == _NAMELESS else call)
-        if call.depth > limits.CALL_DEPTH:
-            ((repeated, _),) = Counter(outer.function for outer in islice(call, 100)).most_common(1)
-            message = f"calls of `{repeated}` are nested deeper than the limit of {limits.CALL_DEPTH:,}"
-            raise self.abort(message, self.at(apply, scope), "a recursion may be missing its end")
-        return (yield self._enter(function, arguments, call, path))
-
-    def _enter(self, function: Function, arguments: dict[str, Thunk], call: Call, path: str) -> Any:
-        if type(function) is Native:
-            return function.run(arguments, self.site(call.place, call.caller), path)
-        if isinstance(function, Closure):
-            return self.evaluate(function.definition.body, Record(arguments, function.scope, call), path)
-        return self._enter_composition(function.first, function.second, arguments, call, path)
-
-    def _enter_composition(
-        self, first: Function, second: Function, arguments: dict[str, Thunk], call: Call, path: str
-    ) -> Task:
-        inner_path = member_path(path, "arg")
-        first_call = _as_written(first, call)
-        inner = syntax.Deferred(lambda: self._enter(first, arguments, first_call, inner_path), call.place)
-        (parameter,) = second.head.definition.required
-        result = Thunk(inner, Record({}, None, call.caller), inner_path, parameter)
-        return (yield self._enter(second, {**second.head.defaults, parameter: result}, _as_written(second, call), path))
-
-    def _mismatch(self, name: str, function: Closure, apply: syntax.Apply, scope: Record) -> Failed:
-        required = function.definition.required
-        self.steps += (len(required) + len(function.defaults) + len(apply.named)) >> 2
-        usage = f"it is `{name} ({', '.join([*required, *(f'{option}=...' for option in function.defaults)])})`"
-        unknown = [named for named in apply.named if named.name not in function.defaults]
-        for named in unknown:
-            site = self.at(named, scope)
-            if named.name in required:
-                self.fail(f"`{name}` takes `{named.name}` by position, not by name", site, help=usage)
-            elif not self.has_failed(message := f"`{name}` has no optional parameter `{named.name}`", site):
-                self.fail(message, site, help=suggest(named.name, function.defaults) or usage)
-        if not unknown:
-            wanted = f"{len(required)} positional argument{'s' * (len(required) != 1)}"
-            if required[-1:] == ("dims",) and len(apply.positional) > len(required):
-                usage = f"a shape of several axes is written `(2:3)`; {usage}"
-            self.fail(f"`{name}` takes {wanted}, not {len(apply.positional)}", self.at(apply, scope), help=usage)
-        return Failed()
-
     def _lambda(self, definition: syntax.Lambda, scope: Record, path: str) -> Closure:
         self.steps += len(definition.optional)
         defaults = {name: Thunk(value, scope, member_path(path, name), name) for name, value, _ in definition.optional}
@@ -268,32 +200,13 @@ class Evaluator(Machine):
         return Array(range(first, last + 1), item)
 
 
-def _name_of(callee: syntax.Expression) -> str:
-    """`f` for `f`, `r.f` and the layer `f {10}`."""
-    for _ in range(_MOST_CURRIED):
-        if not isinstance(callee, syntax.Apply):
-            break
-        callee = callee.callee
-    written = callee.member if isinstance(callee, syntax.Select) else callee
-    return written.name if isinstance(written, syntax.Name) else _NAMELESS
-
-
-def _as_written(function: Function, call: Call) -> Call:
-    """A layer that `Sequential` or `>>` calls is called, as far as messages go, where the user wrote the layer."""
-    if isinstance(function, Closure) and function.definition.place.source.library:
-        maker = function.scope.call and function.scope.call.users
-        if maker and maker is not call.users:
-            return Call(maker.function, maker.place, call, call.path)
-    return call
-
-
 _RULES: dict[type, Callable[[Evaluator, Any, Record, str], Value]] = {
     syntax.Literal: lambda evaluator, literal, scope, path: literal.value,
     syntax.Deferred: lambda evaluator, deferred, scope, path: deferred.start(),
     syntax.Name: Evaluator._name,
     syntax.Select: Evaluator._select,
     syntax.Index: Evaluator._index,
-    syntax.Apply: Evaluator._apply,
+    syntax.Apply: calls.applied,
     syntax.Lambda: Evaluator._lambda,
     syntax.RecordLiteral: Evaluator._record,
     syntax.ArrayLiteral: Evaluator._array,

@@ -90,7 +90,7 @@ class Machine:
         """Ends all evaluation: after a limit, the other members would only run into it again."""
         site = site or Site(*self.latest[1:])
         found = site.diagnostic(message, help=help)
-        calls = [f"`{call.function}`" for call in site.user_calls()][::-1]
+        calls = [call.quoted for call in site.user_calls()][::-1]
         if len(calls) > 1:
             chain = f"the chain of {len(calls):,} calls is " + " -> ".join(abbreviated(calls))
             found = replace(found, notes=(*found.notes, chain))

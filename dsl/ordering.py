@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from graphlib import CycleError, TopologicalSorter
 
 from brainc.dsl.graph import Node
 
@@ -49,6 +50,16 @@ def components(roots: Iterable[Node]) -> list[list[Node]]:
 
 def is_cycle(component: list[Node]) -> bool:
     return len(component) > 1 or component[0] in component[0].inputs
+
+
+def depending_on_itself(nodes: Iterable[Node]) -> Node | None:
+    """A node of a cycle that passes through no delay. Evaluation makes none, but an edit or a model's file can."""
+    try:
+        TopologicalSorter({node: () if node.op.late else node.inputs for node in nodes}).prepare()
+    except CycleError as cycle:
+        first: Node = cycle.args[1][0]
+        return first
+    return None
 
 
 def _inputs_first(cycle: list[Node]) -> list[Node]:

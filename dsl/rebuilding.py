@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from graphlib import CycleError, TopologicalSorter
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from brainc.dsl.ops import OPS, kinds
 from brainc.dsl.ops.base import Fault, is_parameter
 from brainc.dsl.ops.leaves import Input, literal_options
 from brainc.dsl.ops.normalization import Statistic
+from brainc.dsl.ordering import depending_on_itself
 from brainc.dsl.source import Place, Site, Source
 from brainc.dsl.types import DEFAULT_AXIS, show_shape
 
@@ -78,7 +78,8 @@ def rebuild(
                 raise _faulty(node, f"brings the links between nodes beyond the limit of {limits.MODEL_LINKS:,}")
             for tag in record.tags:
                 listed[tag].append(node)
-        _refuse_cycle(nodes.values(), whole)
+        if circular := depending_on_itself(nodes.values()):
+            raise error(f"the node `{circular.name[:100]}` depends on itself, with no `PastValue` in between", whole)
         others = {alias: find(name, f"`{alias[:100]}`") for alias, name in aliases.items() if alias not in nodes}
         network = typed_network(Assembly(list(nodes.values()), listed, others, []), [], whole)
     for node, record in made:
@@ -108,7 +109,7 @@ def _node(record: NodeRecord, site: Site) -> Node:
         if (value := record.options.get(name)) is None and field.default is kinds.REQUIRED:
             raise _faulty(node, f"lacks the option `{name}`")
         try:
-            node.options[name] = field.default if value is None else field.kind(_as_in_script(value))
+            node.options[name] = field.default if value is None else field.kind(as_in_script(value))
         except kinds.Unsuitable as fault:
             raise _faulty(node, f"needs {fault.wanted} for `{name}`, not {str(value)[:60]}") from None
         except OverflowError:
@@ -116,7 +117,9 @@ def _node(record: NodeRecord, site: Site) -> Node:
     return node
 
 
-def _as_in_script(value: Any) -> Any:
+def as_in_script(value: Any) -> Any:
+    """An option as the evaluator would give it to its kind: numbers are floats, and arrays tuples."""
+
     def single(item: Any) -> Any:
         return float(item) if isinstance(item, int | float) and not isinstance(item, bool) else item
 
@@ -140,14 +143,6 @@ def _prepare(node: Node, record: NodeRecord) -> None:
         node.options |= {"init": "values", "values": record.values}
     elif record.options.get("literal") and math.prod(node.options["shape"]) == 1:
         node.options = literal_options(node.options["value"]) | {"shape": node.options["shape"]}
-
-
-def _refuse_cycle(nodes: Iterable[Node], whole: Span) -> None:
-    try:
-        TopologicalSorter({node: () if node.op.late else node.inputs for node in nodes}).prepare()
-    except CycleError as fault:
-        message = f"the node `{fault.args[1][0].name[:100]}` depends on itself, with no `PastValue` in between"
-        raise error(message, whole) from None
 
 
 def record_of(node: Node) -> NodeRecord:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from brainc.dsl.diagnostics import Diagnostic, Label, Span, error
 
+NAMELESS = "the function"  # in place of the name of one that is called without any
 _CALLS_SHOWN = 3
 
 # An editor's text of a file, or None to read the disk. It is asked with the path and the place that wants the file.
@@ -126,6 +127,10 @@ class Call:
         # The innermost call, this one included, that is written in a user's file.
         self.users: Call | None = (caller.users if caller else None) if place.source.library else self
 
+    @property
+    def quoted(self) -> str:
+        return self.function if self.function == NAMELESS else f"`{self.function}`"
+
     def __iter__(self) -> Iterator[Call]:
         call: Call | None = self
         while call:
@@ -159,9 +164,9 @@ class Site(NamedTuple):
     def diagnostic(self, message: str, labels: Sequence[Label] = (), help: str = "") -> Diagnostic:
         """An error at the user's line, followed by the user's calls that led there and the way into the library."""
         entry, notes = self.entry, []
-        calls = {call.place: call.function for call in islice(self.user_calls(), 100)}  # a recursion repeats places
+        calls = {call.place: call.quoted for call in islice(self.user_calls(), 100)}  # a recursion repeats places
         calls.pop((entry or self).place, None)
-        chain = [Label(place.span, f"in this call of `{name}`") for place, name in islice(calls.items(), _CALLS_SHOWN)]
+        chain = [Label(place.span, f"in this call of {name}") for place, name in islice(calls.items(), _CALLS_SHOWN)]
         if entry and self.call:
             inner = [call.function for call in islice(self.call, min(self.call.depth - entry.depth, _CALLS_SHOWN))]
             if names := [f"`{name}`" for name in reversed(inner) if name[0] != "_"]:

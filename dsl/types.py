@@ -1,8 +1,9 @@
-"""The type of a node."""
+"""The type of a node, and its shape."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 Shape = tuple[int, ...]
@@ -30,6 +31,15 @@ class Type:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+
+def swaps(order: Sequence[int]) -> Iterator[tuple[int, int]]:
+    """The pairs of axes to exchange in turn, so that axis i of the result is axis `order[i]` of the input."""
+    now = list(range(len(order)))
+    for place, axis in enumerate(order):
+        if (other := now.index(axis)) != place:
+            now[place], now[other] = now[other], now[place]
+            yield place, other
 
 
 def show_shape(shape: Shape) -> str:

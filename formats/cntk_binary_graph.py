@@ -13,6 +13,7 @@ import numpy as np
 from brainc.dsl.diagnostics import Span, error
 from brainc.dsl.graph import Network, Node
 from brainc.dsl.rebuilding import NodeRecord, rebuild
+from brainc.dsl.types import swaps
 from brainc.formats.cntk_binary_stream import shortest
 
 Step = tuple[str, Mapping[str, Any]]  # an operation and its options
@@ -103,7 +104,8 @@ class _Graph:
             case "Slice":
                 yield from self._chain(record, [("Slice", cut) for cut in extras["_cuts"]])
             case "TransposeDimensions" if "_order" in extras:
-                yield from self._chain(record, list(_swaps(extras["_order"])))
+                pairs = [{"axis1": a + 1, "axis2": b + 1} for a, b in swaps(extras["_order"])]
+                yield from self._chain(record, [("TransposeDimensions", pair) for pair in pairs])
             case "Times" if extras["_sum"]:
                 total = {"reductionOp": "Sum", "axis": extras["_sum"]}
                 yield from self._chain(record, [("Times", options), ("ReduceElements", total)])
@@ -167,12 +169,3 @@ class _Graph:
         yield view
         steps: list[Step] = [(record.operation, options), ("Reshape", {"shape": node.type.shape})]
         yield from self._chain(record._replace(inputs=[*(x.name for x in others), view.name]), steps)
-
-
-def _swaps(order: Sequence[int]) -> Iterator[Step]:
-    """Axis i of the result is axis `order[i]` of the input."""
-    now = list(range(len(order)))
-    for place, axis in enumerate(order):
-        if (other := now.index(axis)) != place:
-            now[place], now[other] = now[other], now[place]
-            yield "TransposeDimensions", {"axis1": place + 1, "axis2": other + 1}

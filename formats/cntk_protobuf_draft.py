@@ -13,6 +13,7 @@ from brainc.dsl.axes import Axes
 from brainc.dsl.graph import Node
 from brainc.dsl.ops import OPS, kinds
 from brainc.dsl.ops.base import Fault, padded
+from brainc.dsl.rebuilding import as_in_script
 from brainc.dsl.source import Place, Site, Source
 from brainc.dsl.types import Shape, Type, show_shape
 from brainc.formats.cntk_protobuf_file import Axis, Record, Refusal
@@ -59,7 +60,7 @@ class Draft:
             raise Refusal(f"cannot take {len(inputs)} inputs")
         for name, declared in node.op.fields.items():
             try:
-                node.options[name] = declared.kind(_scripted(options[name])) if name in options else declared.default
+                node.options[name] = declared.kind(as_in_script(options[name])) if name in options else declared.default
             except kinds.Unsuitable as fault:
                 raise Refusal(f"needs {fault.wanted} for `{name}`, not {str(options[name])[:60]}") from None
         try:
@@ -111,12 +112,6 @@ class Draft:
         result = self("RowStack", *pieces, axis=axis + 1)
         result.scalar = False
         return result
-
-
-def _scripted(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return tuple(map(_scripted, value))
-    return float(value) if type(value) is int else value
 
 
 def position(axis: Axis, rank: int, *, beyond: bool = False) -> int:

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from brainc.dsl import limits
 from brainc.formats.cntk_protobuf_file import Record, Refusal
 
 # In the order of their numbers in the file.
@@ -23,6 +22,7 @@ OPERATIONS = """
 """.split()  # noqa: SIM905
 INPUT, PARAMETER, CONSTANT, PLACEHOLDER = 0, 2, 3, 4  # kinds of variable
 _NAME_LENGTH = 200
+_DEEPEST_BLOCK = 50  # in a damaged file, a block can be its own body
 _OUTPUT = "_Output_"
 
 
@@ -116,7 +116,7 @@ class Model:
 
     def outputs_of(self, function: Function) -> list[str]:
         inner = function
-        for _ in range(limits.INCLUDE_DEPTH):
+        for _ in range(_DEEPEST_BLOCK):
             if inner.operation != "Block":
                 break
             inner = self._body(inner)

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from brainc.dsl import limits
+from brainc.dsl.types import swaps
 from brainc.formats.cntk_protobuf_draft import END, Draft, Tensor, axes_of, position, translates
 from brainc.formats.cntk_protobuf_file import Axis, Record, Refusal
 
@@ -35,13 +36,11 @@ def transpose(d: Draft, attributes: Record, x: Tensor) -> Tensor:
     if "axisVec" not in attributes:
         a, b = (position(attributes.one(key, Axis), rank, beyond=True) for key in ("axis1", "axis2"))
         return d("TransposeDimensions", x, axis1=a + 1, axis2=b + 1)
-    wanted, order = [position(axis, rank) for axis in axes_of(attributes)], list(range(rank))
-    if sorted(wanted) != order:
+    wanted = [position(axis, rank) for axis in axes_of(attributes)]
+    if sorted(wanted) != list(range(rank)):
         raise Refusal(f"cannot put {rank} axes in the order {wanted[: limits.RANK]}")
-    for here, source in enumerate(wanted):
-        if (there := order.index(source)) != here:
-            x = d("TransposeDimensions", x, axis1=here + 1, axis2=there + 1)
-            order[here], order[there] = order[there], order[here]
+    for a, b in swaps(wanted):
+        x = d("TransposeDimensions", x, axis1=a + 1, axis2=b + 1)
     return x
 
 
