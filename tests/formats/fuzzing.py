@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import re
 import zipfile
 import zlib
 from dataclasses import asdict
@@ -72,14 +73,15 @@ def edited(rng, text):
     return text.decode("latin-1").encode("utf-16")[: rng.choice([None, -1])] if rng.random() < 0.05 else text
 
 
-def patched(rng, data):
+def patched(rng, data, places=None):
     """Nothing moves, so that what follows the damage is still read."""
     if rng.random() < 0.05:
         return data[: rng.randrange(len(data))]
     data = bytearray(data)
     for _ in range(rng.randint(1, 3)):
         number = rng.choice(NUMBERS).to_bytes(8, "little", signed=True)[: rng.choice([1, 1, 2, 4, 8])]
-        at, patch = rng.randrange(len(data)), rng.choice([number, rng.randbytes(1), rng.choice(PIECES).encode()[:2]])
+        at = rng.choice(places or range(len(data)))
+        patch = rng.choice([number, rng.randbytes(1), rng.choice(PIECES).encode()[:2]])
         data[at : at + len(patch)] = patch
     return bytes(data)
 
@@ -234,7 +236,11 @@ def checkpoint(rng, folder):
 
 
 def binary_model(rng, folder):
-    _read_model(folder, patched(rng, rng.choice(BINARY_MODELS)))
+    """Most of a file is names and weights, so most damage is aimed at the options that follow a node's name."""
+    data = rng.choice(BINARY_MODELS)
+    names = re.finditer(rb"(?:[ -~]\0){2,}\0\0(?![ -~]\0[ -~]\0)([\0-\x1f\xff]{1,150})", data)
+    options = [at for name in names for at in range(*name.span(1))]
+    _read_model(folder, patched(rng, data, options if rng.random() < 0.8 else None))
 
 
 def _values_in(dictionary):

@@ -81,3 +81,13 @@ def test_bilinear():
 def test_bad_attributes(attrs, says):
     with pytest.raises(Error, match=says):
         initial_value((2, 3), attrs, FLOAT)
+
+
+@pytest.mark.parametrize("init", ["uniform", "heNormal", "TruncNormal"])
+def test_values_do_not_depend_on_how_many_are_drawn_at_once(init, monkeypatch):
+    def drawn():
+        return initial_value((20, 50), {"init": init, "seed": 3}, np.dtype(np.float32))
+
+    whole = drawn()
+    monkeypatch.setattr("brainc.formats.initial._DRAWN_AT_ONCE", 7)
+    np.testing.assert_array_equal(drawn(), whole)
