@@ -25,8 +25,11 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 @pytest.mark.parametrize("page", [page for page in PAGES if page != GENERATED], ids=lambda page: page.stem)
 def test_the_blocks_run(page, tmp_path, monkeypatch):
-    if re.search(r"^brainc plot .*\.(svg|png)", page.read_text(), re.MULTILINE) and not shutil.which("dot"):
+    shown = "".join(block.text for block in blocks(page) if block.language in ("sh", "console"))
+    if re.search(r"brainc plot .*\.(svg|png)", shown) and not shutil.which("dot"):
         pytest.skip("Graphviz is not installed")
+    if re.search("--backend triton|--target|brainc bench", shown):
+        pytest.importorskip("triton")
     shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("data", "out"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)  # the pages show what a CPU prints
