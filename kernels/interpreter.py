@@ -82,9 +82,11 @@ def _splat(builder: Any, type: Any, scalar: Any) -> Any:
 
 
 def _rounding(cast: Callable[..., Any]) -> Callable[..., Any]:
-    """Triton's own cast to bfloat16 truncates, where a GPU rounds to the nearest."""
+    """Triton's own cast to bfloat16 truncates, where a GPU rounds to the nearest; and from it, it loses subnormals."""
 
     def rounded(x: Any, type: Any) -> Any:
+        if x.dtype.scalar == tl.bfloat16:
+            x = triton_interpreter.TensorHandle((x.data.astype(np.uint32) << 16).view(np.float32), tl.float32)
         if type.scalar != tl.bfloat16:
             return cast(x, type)
         bits = x.data.astype(np.float32).view(np.uint32)

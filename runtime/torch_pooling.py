@@ -37,6 +37,7 @@ def pool(rule: Pooled, x: Tensor) -> Tensor:
     kernel, stride = [w.kernel for w in windows], [w.stride for w in windows]
     if rule.maximum:
         y = (functional.max_pool2d if len(windows) == 2 else functional.max_pool3d)(x, kernel, stride)
+        y = y.where(y == y, y.detach()) if y.requires_grad else y  # a NaN passes no gradient on
     else:
         y = (functional.avg_pool2d if len(windows) == 2 else functional.avg_pool3d)(
             x, kernel, stride, divisor_override=1

@@ -54,7 +54,10 @@ class Pooled:
     windows: tuple[Window, ...]
 
     def __call__(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
-        return (fold(dy, self.windows, _first_maximum(x, y, self.windows) if self.maximum else None),)
+        if not self.maximum:
+            return (fold(dy, self.windows),)
+        dy = b.where(b.eq(y, y), dy, 0)  # as in `ReduceMax`, no cell equals a maximum that is NaN
+        return (fold(dy, self.windows, _first_maximum(x, y, self.windows)),)
 
 
 def _cells_inside(windows: Sequence[Window], dtype: DType) -> Value:

@@ -94,12 +94,14 @@ def _lengths(b):
 MOVES = (*within_samples.MOVES, *across_samples.MOVES, *images.MOVES)
 
 
-@st.composite
-def cases(draw, moves=None):
-    """By default the moves are random too."""
-    b = Builder(draw(st.randoms()))
+def cases():
+    return st.randoms().map(made_with)
+
+
+def made_with(random):
+    b = Builder(random)
     ends = {}
-    for move in moves or [b.choose(*MOVES) for _ in range(b.between(3, 9))]:
+    for move in [b.choose(*MOVES) for _ in range(b.between(3, 9))]:
         _grow(b, move)
         if b.one_in(4):
             ends[b.known[-1].name] = None

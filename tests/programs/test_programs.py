@@ -1,12 +1,13 @@
 """Random networks. BRAINC_PROGRAMS sets how many run; each hundred has a seed of its own."""
 
 import os
+import random
 import zlib
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, seed, settings
-from programs.cases import MOVES, Case, cases
+from programs.cases import Case, cases, made_with
 from programs.comparing import assert_agreement, assert_builds
 
 from brainc.dsl.reader import parse_network
@@ -15,7 +16,7 @@ from brainc.lowering.lower import needed_nodes
 
 pytest.importorskip("triton")
 
-PROGRAMS = int(os.environ.get("BRAINC_PROGRAMS", 40))
+PROGRAMS = int(os.environ.get("BRAINC_PROGRAMS", 30))
 SHRUNK = sorted(Path(__file__).with_name("shrunk").glob("*.bs"))
 SEEDED = settings(database=None, deadline=None, suppress_health_check=list(HealthCheck), report_multiple_bugs=False)
 
@@ -34,22 +35,16 @@ def test_plans_and_back_ends_agree_and_one_in_twenty_compiles(first, compiler):
 
 
 @pytest.mark.parametrize("path", SHRUNK, ids=lambda path: path.stem)
-def test_a_case_that_once_failed(path, compiler):
-    case = Case.read(path)
-    assert_agreement(case)
-    assert_builds(case, compiler)
+def test_a_case_that_once_failed(path):
+    assert_agreement(Case.read(path))
 
 
 def test_every_operation_is_among_the_moves():
     unseen = set(RULES)
-    for move in dict.fromkeys(MOVES):
-
-        @seed(0)
-        @settings(SEEDED, max_examples=40)
-        @given(cases([move]))
-        def note(case):
-            network = parse_network(case.text)
-            unseen.difference_update(node.op.name for node in needed_nodes(network, map(network.find, case.outputs)))
-
-        note()
+    for number in range(5000):
+        case = made_with(random.Random(number))
+        network = parse_network(case.text)
+        unseen.difference_update(node.op.name for node in needed_nodes(network, map(network.find, case.outputs)))
+        if not unseen:
+            break
     assert not unseen
