@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 import click
 
+from benchmarks.options import SETTINGS
 from brainc._compile import plan_of
 from brainc.dsl.reader import parse_network
 from brainc.kernels.emit import emit_plan
@@ -78,7 +79,7 @@ def _seconds(text: str) -> list[float]:
     return [times[i + 1] - times[i] for i in range(3)]
 
 
-@click.command()
+@click.command(context_settings=SETTINGS)
 @click.option("--nodes", default=1000, type=click.IntRange(20), help="The smaller size; the larger is ten times that.")
 @click.argument("kinds", nargs=-1, type=click.Choice(list(NETWORKS)))
 def main(nodes: int, kinds: tuple[str, ...]) -> None:

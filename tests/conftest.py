@@ -1,8 +1,10 @@
+"""Fixtures for all tests."""
+
 import os
 
 import pytest
 
-os.environ["BRAINC_CHECK_BOUNDS"] = "1"
+os.environ["BRAINC_CHECK_BOUNDS"] = "1"  # set here, so that fixtures of any scope and child processes have it
 
 
 @pytest.fixture(params=["torch", "triton"])

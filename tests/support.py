@@ -63,13 +63,8 @@ def packed(*sequences, dtype=torch.float32):
 def as_lists(result):
     """The reverse of `packed`; a result that is not a sequence gives its samples."""
     values = result.values if isinstance(result, brainc.Packed) else result
-    rows = [
-        x[0] if len(x) == 1 else x
-        for x in values.detach()
-        .flatten(min(1, values.dim() - 1))
-        .reshape(len(values), -1 if len(values) else 0)
-        .tolist()
-    ]
+    samples = [sample.flatten().tolist() for sample in values.detach()]
+    rows = [x[0] if len(x) == 1 else x for x in samples]
     if not isinstance(result, brainc.Packed):
         return rows
     ends = np.cumsum(np.asarray(result.lengths))
@@ -133,7 +128,8 @@ def values_and_gradients(net, inputs):
 def assert_back_ends_agree(text, lengths, *, precision="float", inputs=None, **options):
     """The triton back end against the torch back end in double precision."""
     ours, reference = (
-        module(text, *pair[:1], precision=pair[1], **options) for pair in (("triton", precision), ("torch", "double"))
+        module(text, backend, precision=real, **options)
+        for backend, real in (("triton", precision), ("torch", "double"))
     )
     reference.load_state_dict(ours.state_dict())
     given = random_inputs(ours, lengths) | (inputs or {})
@@ -145,6 +141,7 @@ def assert_back_ends_agree(text, lengths, *, precision="float", inputs=None, **o
     }
     got, want = values_and_gradients(ours, given), values_and_gradients(reference, wide)
     assert got.keys() == want.keys()
+    # Some tens of roundings in the precision; in double, room for long sums too.
     tolerance = {"double": 1e-11, "float": 2e-5, "half": 4e-3, "bfloat16": 4e-2}[precision]
     for name, y in want.items():
         finite = y[y.isfinite()]
