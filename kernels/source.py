@@ -31,8 +31,8 @@ def name_for(origin: Origin | None, role: str) -> str:
 
 
 def _printable(text: str) -> str:
-    text = "".join(c if c.isprintable() else " " for c in " ".join(text.split()))
-    return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
+    text = " ".join(text[: 20 * _LONGEST_QUOTE].split())  # one very long line may be quoted by every kernel
+    return "".join(c if c.isprintable() else " " for c in text[:_LONGEST_QUOTE]) + "..." * (len(text) > _LONGEST_QUOTE)
 
 
 class Source:
