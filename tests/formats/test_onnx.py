@@ -1,10 +1,15 @@
+import itertools
+import random
+import re
 import sys
+from dataclasses import replace
 
 import numpy as np
 import onnx
 import pytest
 import torch
-from programs import Program
+from programs.cases import made_with
+from programs.comparing import assert_close, results
 from support import DATA, GOLDEN, golden_record, module, needs_data, random_inputs
 
 import brainc
@@ -80,12 +85,28 @@ def test_no_samples(name, tmp_path):
     assert_agrees_with_torch(tmp_path, NETWORKS[name], [0, 0])
 
 
-def test_random_networks(tmp_path):
-    programs = [Program(seed) for seed in range(30)]
-    programs = [x for x in programs if all(node.op.name != "Where" for node in parse_network(x.text).nodes)]
-    assert len(programs) > 10
-    for program in programs:
-        assert_agrees_with_torch(tmp_path, program.text, program.lengths, program.outputs)
+def exportable_cases():
+    for number in itertools.count():
+        case = made_with(random.Random(number))
+        if case.precision == "float" and not re.search("Where|Sequences.Gather|Iteration|LambdaRank|NDCG", case.text):
+            yield replace(case, route="module")
+
+
+@pytest.mark.parametrize(
+    "case",
+    list(itertools.islice(exportable_cases(), int(__import__("os").environ.get("N", 20)))),
+    ids=lambda case: str(case.seed),
+)
+def test_random_networks(case, tmp_path):
+    network, (arrays, parameters) = parse_network(case.text), case.arrays()
+    for node in network.nodes:
+        if node.op.name == "SparseInputValue":
+            starts, indices, values = (arrays[f"{node.name}.{part}"] for part in ("indptr", "indices", "values"))
+            arrays[node.name] = np.zeros((len(starts) - 1, node.type.size))
+            arrays[node.name][np.repeat(np.arange(len(starts) - 1), np.diff(starts)), indices] = values
+    got, want = run_onnx(tmp_path, network, case.outputs, arrays, parameters), results(case, "torch")
+    for name in case.outputs:
+        assert_close(got[name].astype(np.float64), want[name], 2e-5, f"{name} of\n{case}")
 
 
 @pytest.mark.parametrize(
