@@ -12,7 +12,7 @@ IDENTIFIER_LENGTH = 10_000
 
 # Evaluation
 CALL_DEPTH = 25_000
-PENDING_EVALUATIONS = 300_000  # expressions that wait for another's value
+PENDING_EVALUATIONS = 650_000  # expressions that wait for another's value
 EVALUATION_STEPS = 1_000_000
 STEPS_PER_NODE = 100  # further steps that each node earns, so that a computation that builds nothing is stopped soon
 ARRAY_LENGTH = 1_000_000

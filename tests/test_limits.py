@@ -55,7 +55,7 @@ BEYOND = {
     "name": ("a" * 10**6 + " = 1", "name is longer than the limit of 10,000"),
     "number": ("y = Input {" + "9" * 10**6 + "}", "needs a whole number"),
     "recursion": ("f (n) = g (n + 1); g (n) = f (n); y = f (0)", r"limit of 25,000.*`f` -> `g` -> \.\.\. -> `f`"),
-    "waiting values": ("h[i:0..999999] = -(-(-h[i - 1])); y = h[999999]", "more deeply than the limit of 300,000"),
+    "waiting values": ("h[i:0..999999] = -(-(-h[i - 1])); y = h[999999]", "more deeply than the limit of 650,000"),
     "an endless array": ("a = (1 : a); y = Input {a}", "longer than the limit of 1,000,000"),
     "strings that double": (
         "f (s) = if s == '' then 0 else f (s + s); y = f ('a')",

@@ -95,3 +95,9 @@ def test_warnings_are_limited_and_counted():
 def test_a_message_that_quotes_a_long_name_is_cut(fault):
     text = render(fault("y = " + "a" * 9000 + "z"))
     assert len(text) < limits.MESSAGE_CHARACTERS + 400 and "a ... a" in text and "az`" in text
+
+
+def test_the_limit_on_waiting_values_allows_a_chain_of_50_000_nodes(monkeypatch):
+    """At a hundredth of the scale."""
+    monkeypatch.setattr(limits, "PENDING_EVALUATIONS", limits.PENDING_EVALUATIONS // 100)
+    assert len(parse_network("h[i:0..500] = if i == 0 then Input {3} else Tanh (h[i - 1]); y = h[500]").nodes) == 501
