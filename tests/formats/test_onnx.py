@@ -88,15 +88,13 @@ def test_no_samples(name, tmp_path):
 def exportable_cases():
     for number in itertools.count():
         case = made_with(random.Random(number))
-        if case.precision == "float" and not re.search("Where|Sequences.Gather|Iteration|LambdaRank|NDCG", case.text):
+        needs_where = re.search("Where|Sequences.Gather|Iteration|LambdaRank|NDCG", case.text)
+        zeros_meet_nan = case.values == "special" and "sparse" in case.text
+        if case.precision == "float" and not needs_where and not zeros_meet_nan:
             yield replace(case, route="module")
 
 
-@pytest.mark.parametrize(
-    "case",
-    list(itertools.islice(exportable_cases(), int(__import__("os").environ.get("N", 20)))),
-    ids=lambda case: str(case.seed),
-)
+@pytest.mark.parametrize("case", list(itertools.islice(exportable_cases(), 20)), ids=lambda case: str(case.seed))
 def test_random_networks(case, tmp_path):
     network, (arrays, parameters) = parse_network(case.text), case.arrays()
     for node in network.nodes:

@@ -75,7 +75,7 @@ def results(case, way):
         return _by_command(case, backend, way == "fused") if case.route == "command" else _by_module(case, backend)
 
 
-def _assert_close(got, want, tolerance, what):
+def assert_close(got, want, tolerance, what):
     scale = np.abs(want[np.isfinite(want)]).max(initial=1)
     np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * scale, err_msg=what, strict=True)
 
@@ -88,7 +88,7 @@ def assert_agreement(case):
         found = results(case, way)
         assert found.keys() == reference.keys()
         for name in sorted(reference, key=lambda name: name.startswith("grad.")):
-            _assert_close(found[name], reference[name], TOLERANCE[case.precision], f"{name}: {way} against torch")
+            assert_close(found[name], reference[name], TOLERANCE[case.precision], f"{name}: {way} against torch")
 
 
 def assert_builds(case, compiler):
