@@ -25,7 +25,7 @@ def name_for(origin: Origin | None, role: str) -> str:
     """The user's name for a value; for a mere step towards a node, the nearest name and the step's role."""
     if origin is None:
         return role
-    stem, *made_up = re.split(r"\.(?:\w+Args\[|_|inputs\b)", origin.node, maxsplit=1)
+    stem, *made_up = re.split(r"\.(?:\w+Args\[|_|inputs\b|indexSequence\b)", origin.node, maxsplit=1)
     name = ("grad_" if origin.gradient else "") + identifier(stem)
     return name if origin.whole and not made_up else f"{name}_{role}"
 
