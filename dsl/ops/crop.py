@@ -56,7 +56,9 @@ class Crop(Op):
         from fractions import Fraction  # slow to import, and few networks need it
 
         if node.attrs:  # in a cycle it may have only an estimate so far
-            yield node.inputs[0], tuple((1, Fraction(*ratio)) for ratio in node.attrs["exactOffsets"])
+            # Whole numbers stay ints, with which the search is several times as fast.
+            shifts = (Fraction(top, bottom) if bottom > 1 else top for top, bottom in node.attrs["exactOffsets"])
+            yield node.inputs[0], tuple((1, shift) for shift in shifts)
 
 
 class _Ancestry(NamedTuple):
