@@ -20,7 +20,7 @@ OPERATIONS = """
     RandomDistribution Sinh Cosh UnpackBatch ToBatch Asin Acos Pad Crop Atanh Asinh TopK Squeeze ConstantOp
     LatticeSequenceWithSoftmax Cast EyeLike CustomProxy StraightThrough Tan Atan ConvolutionSequenceShape
 """.split()  # noqa: SIM905
-INPUT, PARAMETER, CONSTANT, PLACEHOLDER = 0, 2, 3, 4  # kinds of variable
+INPUT, PARAMETER, CONSTANT = 0, 2, 3  # kinds of variable
 _NAME_LENGTH = 200
 _DEEPEST_BLOCK = 50  # in a damaged file, a block can be its own body
 _OUTPUT = "_Output_"
