@@ -44,7 +44,7 @@ def run(folder, *args, code=0):
 
 
 @pytest.mark.parametrize("name", DISTINCT)
-def test_every_form_gives_the_reference_s_values(name):
+def test_every_form_gives_the_values_of_the_reference(name):
     forms = forms_of(TINY[name])
     if name.endswith(("64x16", "/atis", "-64", "128k")):  # another variant has the same kernels
         del forms["brainc"]
@@ -120,7 +120,10 @@ def test_a_worker_that_dies_costs_one_form():
     assert records == [("brainc", "its process died"), ("eager", None), ("eager", None)]
 
 
-def test_building_ahead_stops_at_its_deadline():
+def test_building_ahead_stops_at_its_deadline(monkeypatch):
+    records, run_job = [], Worker.run
+    monkeypatch.setattr(Worker, "run", lambda worker, job: records.extend(run_job(worker, job)) or [])
     before, job = set(multiprocessing.active_children()), partial(Job, "softmax", ["eager"], str(DEVICE), tiny=True)
     build_ahead([job() for _ in range(1000)], 2, time.monotonic() + 0.2)
+    assert "the deadline passed" in records[-1]["failure"]
     assert set(multiprocessing.active_children()) == before

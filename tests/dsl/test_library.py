@@ -18,7 +18,7 @@ REDUCTIONS = "ReduceSum ReduceMean ReduceLogSum ReduceMin ReduceMax ReduceProd A
 
 # An expression, then its node as "operation shape axis", with some of its attributes.
 NODES = {
-    **{f"{name} (x)": f"{name} 3 *" for name in f"{UNARY} Sqrt StopGradient Tanh".split()},
+    **{f"{name} (x)": f"{name} 3 *" for name in f"{UNARY} Atan Sqrt StopGradient Tanh".split()},
     **{f"{name} (c, x)": f"{name} 3 *" for name in BINARY.split()},
     **{f"{name} (c, x)": "ElementTimes 3 *" for name in ("Scale", "DiagTimes", "ColumnElementTimes", "ElementDivide")},
     **{f"{r} (im)": f"ReduceElements 1 * reduction='{r.removeprefix('Reduce').lower()}'" for r in REDUCTIONS.split()},

@@ -1,9 +1,9 @@
 """The work of checking grows no faster than the network or the config. It is counted in calls, which never vary."""
 
-import cProfile
 from contextlib import nullcontext, suppress
 
 import pytest
+from measuring import calls_of
 
 from brainc.dsl.diagnostics import Error
 from brainc.dsl.reader import parse_networks
@@ -59,10 +59,9 @@ FAULTY = {
 }
 
 
-def calls(text):
-    with cProfile.Profile() as profile, suppress(Error):
+def check(text):
+    with suppress(Error):
         parse_networks(text)
-    return sum(entry.callcount for entry in profile.getstats())
 
 
 @pytest.mark.parametrize("name", SOUND | FAULTY)
@@ -70,16 +69,16 @@ def test_work_is_linear(name):
     make = (SOUND | FAULTY)[name]
     with pytest.raises(Error) if name in FAULTY else nullcontext():
         parse_networks(make(20))  # which also fills the caches
-    small, middle, large = (calls(make(n)) for n in (60, 120, 240))
+    small, middle, large = (calls_of(check, make(n)) for n in (60, 120, 240))
     # Linear growth makes this ratio 2, and quadratic growth 4.
     assert (large - middle) / (middle - small) < 2.1
 
 
 def test_an_outer_block_does_not_parse_the_brackets_of_an_inner_one():
-    few, many = (calls(config("a = [ b = [" + "[]" * n + "] ]")) for n in (1000, 2000))
+    few, many = (calls_of(check, config("a = [ b = [" + "[]" * n + "] ]")) for n in (1000, 2000))
     assert many - few < 30 * 1000
 
 
 def test_each_unknown_name_is_compared_closely_with_few_others():
-    few, many = (calls(lines("name# = 1", n) + lines("y# = nomen#", 5)) for n in (1000, 2000))
+    few, many = (calls_of(check, lines("name# = 1", n) + lines("y# = nomen#", 5)) for n in (1000, 2000))
     assert many - few < 250 * 1000  # a line takes about 150 calls, and a close comparison hundreds

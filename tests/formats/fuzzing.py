@@ -24,7 +24,7 @@ from brainc.formats.models import read_model
 from brainc.formats.parameters import read_parameters
 from brainc.training.checkpoints import Progress, read_checkpoint
 
-from .reading import X, read, sequences, write
+from .reading import X, npy_bytes, read, sequences, values_in, write
 
 TESTS = Path(__file__).parent.parent
 S, FLOAT = Stream("s", (5,)), np.dtype(np.float32)
@@ -127,11 +127,6 @@ def table(rng, folder):
     _read_data(write(folder / "d.csv", edited(rng, rng.choice(TABLES))), rng.choice([X, X, X, Stream("x", (1,))]))
 
 
-def _npy(array):
-    np.save(buffer := io.BytesIO(), array)
-    return buffer.getvalue()
-
-
 def _odd_npy(rng, array):
     """Its header lies, or its values are of a kind that nobody expects."""
     shape = tuple(rng.choice([0, 1, 2, 3, 6, 2**47, -1, True]) for _ in range(rng.choice([0, 1, 1, 2, 2, 3, 40])))
@@ -143,16 +138,16 @@ def _odd_npy(rng, array):
     values.flat[rng.randrange(values.size)] = rng.choice([*NUMBERS, 0.5, np.nan, np.inf, 1e300])
     with np.errstate(all="ignore"):
         values = values.astype(rng.choice(["<f8", ">f2", "g", "?", "<u8", "<i1", "<i8"]))
-    return _npy(rng.choice([values, values, values.T, values[:0], values[None], values.flat[0]]))
+    return npy_bytes(rng.choice([values, values, values.T, values[:0], values[None], values.flat[0]]))
 
 
 def npy(rng, folder):
-    data = patched(rng, _npy(ARRAYS["x"])) if rng.random() < 0.4 else _odd_npy(rng, ARRAYS["x"])
+    data = patched(rng, npy_bytes(ARRAYS["x"])) if rng.random() < 0.4 else _odd_npy(rng, ARRAYS["x"])
     _read_data(write(folder / "d.npy", data), X)
 
 
 def npz(rng, folder):
-    members, odd = {name: _npy(array) for name, array in ARRAYS.items()}, rng.choice([*ARRAYS, None, None, None])
+    members, odd = {name: npy_bytes(array) for name, array in ARRAYS.items()}, rng.choice([*ARRAYS, None, None, None])
     method = rng.choice([zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2])
     with zipfile.ZipFile(buffer := io.BytesIO(), "w", method) as archive:
         for name, data in members.items():
@@ -243,26 +238,15 @@ def binary_model(rng, folder):
     _read_model(folder, patched(rng, data, options if rng.random() < 0.8 else None))
 
 
-def _values_in(dictionary):
-    pending = [entry.value for entry in dictionary.entries]
-    for value in pending:
-        pending += [*value.list.items, *(entry.value for entry in value.dictionary.entries)]
-    return pending
-
-
 def protobuf_model(rng, folder):
     """Mostly well formed, with an attribute or a link that is wrong."""
     data = rng.choice(PROTOBUF_MODELS)
     if rng.random() < 0.1:
         return _read_model(folder, patched(rng, data))
     message = dictionary_class().FromString(data)
-    values = _values_in(message)
+    values = [value for _, value in values_in(message)]
     attributes = [
-        x
-        for v in values
-        for e in v.dictionary.entries
-        if e.key == b"attributes"
-        for x in _values_in(e.value.dictionary)
+        x for key, value in values_in(message) if key == b"attributes" for _, x in values_in(value.dictionary)
     ]
     for _ in range(rng.randint(1, 2)):
         value, number = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from pathlib import Path
 
 import numpy as np
@@ -54,3 +55,18 @@ def write(path: Path, content: str | bytes) -> Path:
 def save(path: Path, arrays: dict, compressed: bool = False) -> Path:
     (np.savez_compressed if compressed else np.savez)(path, **arrays)
     return path
+
+
+def npy_bytes(array) -> bytes:
+    np.save(buffer := io.BytesIO(), array)
+    return buffer.getvalue()
+
+
+def values_in(dictionary):
+    """Each key and value of a protobuf model's dictionary, at any depth."""
+    stack = [(entry.key, entry.value) for entry in reversed(dictionary.entries)]
+    while stack:
+        key, value = stack.pop()
+        yield key, value
+        stack += [(key, item) for item in reversed(value.list.items)]
+        stack += [(entry.key, entry.value) for entry in reversed(value.dictionary.entries)]

@@ -7,15 +7,10 @@ import pytest
 from brainc.formats import npy, tables
 from brainc.formats.data import Stream
 
-from .reading import X, read, refusal, save, sequences, write
+from .reading import X, npy_bytes, read, refusal, save, sequences, write
 
 IMAGE = Stream("x", (1, 2, 3))
 SPARSE = {"x.indptr": [0, 2, 2, 3], "x.indices": [1, 1, 0], "x.values": [0.5, 2, 3]}
-
-
-def npy_bytes(array) -> bytes:
-    np.save(buffer := io.BytesIO(), array)
-    return buffer.getvalue()
 
 
 def header(shape) -> bytes:

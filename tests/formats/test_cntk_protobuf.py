@@ -1,11 +1,11 @@
 """`protobuf/make.py` made the models, and CNTK computed the expected values."""
 
-import tracemalloc
 from random import Random
 
 import numpy as np
 import pytest
 import torch
+from measuring import memory_below
 from support import DEVICE, ROOT, cli
 
 import brainc
@@ -14,6 +14,7 @@ from brainc.formats.cntk_protobuf_schema import dictionary_class
 from brainc.formats.models import read_model
 
 from .exporting import run_onnx
+from .reading import values_in
 
 with np.load(ROOT / "tests" / "formats" / "protobuf" / "models.npz") as archive:
     STORED = dict(archive)
@@ -108,16 +109,6 @@ def message_of(case):
     return dictionary_class().FromString(STORED[f"{case}/model"].tobytes())
 
 
-def values_in(dictionary):
-    """Each key and value, at any depth."""
-    stack = [(entry.key, entry.value) for entry in reversed(dictionary.entries)]
-    while stack:
-        key, value = stack.pop()
-        yield key, value
-        stack += [(key, item) for item in reversed(value.list.items)]
-        stack += [(entry.key, entry.value) for entry in reversed(value.dictionary.entries)]
-
-
 def opened(data, folder):
     (folder / "changed").write_bytes(data)
     return read_protobuf_model(str(folder / "changed"))
@@ -170,12 +161,8 @@ def test_absurd_sizes_are_refused_without_memory(case, key, complaint, tmp_path)
     for value in [value for name, value in values_in(message) if name == key]:
         value.size = 2**50
         value.array.shape.sizes[:] = [2**20, 2**20]
-    tracemalloc.start()
-    with pytest.raises(brainc.Error, match=complaint):
+    with memory_below(20e6), pytest.raises(brainc.Error, match=complaint):
         opened(message.SerializeToString(), tmp_path)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 20e6
 
 
 def test_a_user_function_is_refused(tmp_path):

@@ -1,7 +1,6 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
+from support import DATA, needs_data
 
 from brainc.formats import text
 from brainc.formats.data import Csr, Stream
@@ -9,8 +8,6 @@ from brainc.formats.data import Csr, Stream
 from .reading import X, Y, read, refusal, sequences, source, write
 
 S = Stream("s", (5,), sparse=True)
-PUBLIC = Path(__file__).resolve().parents[3] / "shared" / "data"
-public = pytest.mark.skipif(not PUBLIC.is_dir(), reason=f"the public data sets are not in {PUBLIC}")
 
 
 @pytest.fixture(params=[1, text.BLOCK_BYTES], ids=["a line a block", "one block"])
@@ -142,7 +139,7 @@ def test_a_file_that_is_not_text(ctf, content, says):
     assert says in refusal(ctf(content), X).message
 
 
-@public
+@needs_data
 @pytest.mark.parametrize(
     ("file", "count", "streams"),
     [
@@ -168,7 +165,7 @@ def test_a_file_that_is_not_text(ctf, content, says):
 )
 def test_the_inputs_of_cntks_reader_tests(file, count, streams):
     inputs = [Stream(name, (size,)) for name, _, size, _, _ in streams]
-    batch = read(PUBLIC / "ctf" / f"{file}.txt", *inputs, warnings=[])
+    batch = read(DATA / "ctf" / f"{file}.txt", *inputs, warnings=[])
     assert len(batch.ids) == count
     for name, sparse, _, samples, total in streams:
         data = batch.streams[name].data
@@ -177,12 +174,12 @@ def test_the_inputs_of_cntks_reader_tests(file, count, streams):
         assert np.abs(data.values if sparse else data).sum(dtype=np.float64) == pytest.approx(total, rel=1e-5)
 
 
-@public
+@needs_data
 def test_atis_and_mnist():
-    atis = read(PUBLIC / "atis" / "atis.test.ctf", Stream("S0", (943,)), Stream("S1", (26,)), Stream("S2", (129,)))
+    atis = read(DATA / "atis" / "atis.test.ctf", Stream("S0", (943,)), Stream("S1", (26,)), Stream("S2", (129,)))
     assert atis.streams["S1"].lengths.tolist() == [1] * 893
     assert atis.streams["S0"].lengths.tolist() == atis.streams["S2"].lengths.tolist()
-    path = PUBLIC / "mnist" / "test.ctf"
+    path = DATA / "mnist" / "test.ctf"
     pixels = [line.split("|features")[1].split() for line in path.read_text().splitlines()]
     digits = read(path, Stream("features", (28, 28))).streams["features"].data
     np.testing.assert_array_equal(digits, np.array(pixels, np.float32).reshape(1000, 28, 28))

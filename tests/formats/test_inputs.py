@@ -1,8 +1,8 @@
 import os
-import tracemalloc
 
 import numpy as np
 import pytest
+from measuring import memory_below
 
 from brainc.formats import tables, text
 from brainc.formats.data import Stream
@@ -130,11 +130,6 @@ def test_memory_is_bounded_by_the_minibatch(tmp_path, monkeypatch, name):
     save(tmp_path / "big.npz", {"x": array}, compressed=True)
     write(tmp_path / "big.ctf", f"|x{' 1' * 200}\n" * 4000)
     write(tmp_path / "big.csv", f"1{',1' * 199}\n" * 4000)
-    tracemalloc.start()
-    try:
+    with memory_below(array.nbytes / 4):
         total = sum(batch.streams["x"].data.sum() for batch in source(name, Stream("x", (200,))).minibatches(50))
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
     assert total == array.size
-    assert peak < array.nbytes / 4

@@ -1,10 +1,10 @@
 import errno
 import os
-import tracemalloc
 
 import numpy as np
 import pytest
 import safetensors.numpy
+from measuring import memory_below
 
 from brainc.dsl.diagnostics import Error
 from brainc.formats.atomic import write_atomically
@@ -148,15 +148,9 @@ def test_files_follow_the_umask_and_links(tmp_path):
 
 def test_an_npz_is_written_in_bounded_memory(tmp_path):
     part = Samples(np.ones((100, 1000), np.float32))
-    tracemalloc.start()
-    try:
-        with open_output(tmp_path / "out.npz") as output:
-            for _ in range(40):
-                output.append("x", part)
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert peak < 10 * part.data.nbytes
+    with memory_below(10 * part.data.nbytes), open_output(tmp_path / "out.npz") as output:
+        for _ in range(40):
+            output.append("x", part)
     assert np.load(tmp_path / "out.npz")["x"].shape == (4000, 1000)
 
 

@@ -38,10 +38,18 @@ def agree(text):
     return valid
 
 
-@pytest.mark.parametrize("text", ["", "{}", "a=1 b(x)=x c[i:0..1](x)=[||]", "a=if b then c else d:e f=new T{}.x(1)[2]"])
-def test_lark_and_the_tables_accept_these(text):
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("", ""),
+        ("{}", ""),
+        ("a=1 b(x)=x c[i:0..1](x)=[||]", "a b c"),
+        ("a=if b then c else d:e f=new T{}.x(1)[2]", "a f"),
+    ],
+)
+def test_lark_and_the_tables_accept_these(text, names):
     LARK.parse(text)
-    parse(Source("t", text))
+    assert [member.name for member in parse(Source("t", text))] == names.split()
 
 
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)

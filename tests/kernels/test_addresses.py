@@ -4,6 +4,9 @@ import re
 
 import pytest
 import torch
+
+pytest.importorskip("triton")
+
 from support import DEVICE, gpu_launch_shapes, module, plan
 
 import brainc

@@ -1,4 +1,4 @@
-"""Networks as values: loading, editing and cloning, and the objects of a config that is all BrainScript."""
+"""Networks as values: loading, editing and cloning."""
 
 import math
 from functools import partial
@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 import pytest
 
-from brainc.dsl.actions import actions, top_level
 from brainc.dsl.assembly import assemble_expression
 from brainc.dsl.building import build
 from brainc.dsl.diagnostics import Error, Span
@@ -159,41 +158,3 @@ def test_a_constant_clone_freezes_batch_normalization():
 def test_a_parameter_that_nothing_reads_is_not_counted_for_training():
     text = "x = Input {3}; spare = Parameter {5, 5}; loss = ReduceSum (Parameter {2, 3} * x)"
     assert [parse_network(text + more).learnable_count for more in ("", "; criterionNodes = loss")] == [31, 6]
-
-
-def configured(text):
-    source = Source("all.bs", text)
-    return actions(top_level(Evaluator(Place(source, 0, 1)), parse(source)))
-
-
-def test_actions_are_records_that_run_nothing():
-    (train,) = configured("""
-        modelPath = 'm'; size = 3; unused = oops
-        actions = new TrainAction {
-            createNetwork () = new ComputationNetwork { x = Input {size} }
-            optimizer = new SGDOptimizer { rates = 0.5 : (0.25 : 2 * 2) }
-            reader = new DataReaderPlugin { x = { dim = size } } }""")
-    optimizer, reader = train.get("optimizer"), train.get("reader")
-    assert [x.kind for x in (train, optimizer, reader)] == ["TrainAction", "SGDOptimizer", "DataReaderPlugin"]
-    assert (optimizer.names, optimizer.get("rates"), optimizer.span_of("rates").line) == (["rates"], (0.5, 0.25, 4), 5)
-    assert (reader.get("x").get("dim"), train.get("modelPath"), train.get("other"), train.get("Exp")) == (
-        3,
-        "m",
-        None,
-        None,
-    )
-    assert [(x.name, x.options["shape"]) for x in train.network().roots] == [("x", (3,))]
-
-
-@pytest.mark.parametrize(
-    ("text", "says"),
-    [
-        ("actions = 3", "not the number 3"),
-        ("other = 3", "not nothing"),
-        ("actions = new TrainAction {}", "needs a function `createNetwork`"),
-        ("actions = new TrainAction { createNetwork () = 1 }", "a network is needed here"),
-    ],
-)
-def test_faulty_actions(text, says):
-    with pytest.raises(Error, match=says):
-        configured(text)[0].network()

@@ -5,10 +5,7 @@ import torch
 from support import as_lists, module, packed, plan, random_inputs
 
 import brainc
-from brainc.kernels.functions import CALLS, OPERATORS
 from brainc.lowering import primitives as p
-from brainc.lowering.scalars import FUNCTIONS
-from brainc.runtime import torch_ops
 
 PRELUDE = """
 x = Input {(3:4)}; z = Input {(3:4)}; keep = Input {1}; word = Input {6, sparse=true}
@@ -68,11 +65,9 @@ def test_gradient_matches_finite_differences(expression, backend):
         y = y.values if isinstance(y, brainc.Packed) else y
         return (y * torch.arange(1, y.numel() + 1).to(y).view(y.shape).sin()).sum()
 
-    gradients = torch.autograd.grad(loss(), leaves, allow_unused=True)
-    assert any(gradient is not None and gradient.any() for gradient in gradients)
+    gradients = torch.autograd.grad(loss(), leaves, materialize_grads=True)  # a missing one must truly be 0
+    assert any(gradient.any() for gradient in gradients)
     for leaf, gradient in zip(leaves, gradients, strict=True):
-        if gradient is None:
-            continue
         step = 1e-6 * torch.randn(leaf.shape, generator=generator, dtype=torch.float64).to(leaf)
         with torch.no_grad():
             leaf += step
@@ -132,7 +127,3 @@ def test_a_sparse_product_and_its_gradient_have_no_dense_sample():
     steps = plan("w = Input {50000, sparse=true}; y = ParameterTensor {(8:50000)} * w", "y").steps
     assert max(value.type.size for step in steps for value in step.values if value.axis) == 8
     assert any(isinstance(value.op, p.Scatter) for value in steps[-1].writes)
-
-
-def test_every_scalar_function_exists_on_both_back_ends():
-    assert set(FUNCTIONS) - {"cast"} == set(torch_ops.FUNCTIONS) == {*CALLS, *OPERATORS}

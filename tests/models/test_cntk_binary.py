@@ -1,11 +1,11 @@
 """Files of every version, with values worked out in NumPy."""
 
 import random
-import tracemalloc
 
 import numpy as np
 import pytest
 import torch
+from measuring import memory_below
 from numpy.lib.stride_tricks import sliding_window_view
 
 import brainc
@@ -191,8 +191,7 @@ def test_damage_gives_an_error_or_a_network_in_little_memory(tmp_path, make):
     sizes = [pack("Q", 2**63), pack("q", -1), pack("I", 2**31 - 1), pack("I", 10**5), bytes(4), b"\x01", b"\x03"]
     files = [make(version)[0].bytes() for version in (2, 12, 30)]
     read_model(saved(tmp_path, files[0]))  # so that imports are not counted
-    tracemalloc.start()
-    try:
+    with memory_below(20e6):
         for _ in range(120):
             data = bytearray(generator.choice(files))
             at, patch = generator.randrange(8, len(data)), generator.choice([*sizes, generator.randbytes(1)])
@@ -201,8 +200,4 @@ def test_damage_gives_an_error_or_a_network_in_little_memory(tmp_path, make):
                 read_model(saved(tmp_path, bytes(data)))
             except brainc.Error:
                 refused += 1
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
     assert refused > 50
-    assert peak < 20e6

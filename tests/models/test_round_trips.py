@@ -12,6 +12,8 @@ from brainc.dsl.writing import write_script
 from brainc.formats.models import read_model, write_model
 from brainc.formats.models_own import stored_values
 
+from .comparing import same_graph
+
 GIVEN = "v = Input {3}; w = Input {3}; s = Input {1}; image = Input {(7:6:2)}; P = ParameterTensor {3}\n"
 UNARY = "Abs Acos Asin Asinh Atanh Cosh Cosine Sin Sinh Exp Log Sqrt Reciprocal Negate Floor Pass StopGradient Hardmax"
 EXPRESSIONS = [
@@ -65,7 +67,7 @@ def through_script(old):
 
 
 @pytest.mark.parametrize("text", TEXTS, ids=TEXTS.values())
-def test_the_graph_survives(text, tmp_path, same_graph):
+def test_the_graph_survives(text, tmp_path):
     old = parse_network(text)
     write_model(tmp_path / "m", old, {})
     new = read_model(tmp_path / "m")
@@ -119,7 +121,7 @@ def test_the_script_reads_as_a_person_would_write_it():
     ]
 
 
-def test_awkward_names(same_graph):
+def test_awkward_names():
     names = [
         "if",
         "Tanh",
@@ -149,7 +151,7 @@ def test_awkward_names(same_graph):
     assert {"x", "a_b", "r.s.t", "é", "last"} <= new.by_name.keys()
 
 
-def test_a_deep_network(same_graph):
+def test_a_deep_network():
     old = parse_network("x = Input {2}; h[i:0..1500] = if i == 0 then x else Tanh (h[i - 1]); y = h[1500]")
     new, pairs, text = through_script(old)
     same_graph(old, new, pairs.items())

@@ -4,11 +4,12 @@ import random
 
 import pytest
 import torch
-from ops.comparing import assert_computes, listed, randn
 from support import assert_back_ends_agree
 from torch.nn import functional
 
 from brainc.dsl.reader import parse_network
+
+from .comparing import assert_computes, listed, randn
 
 
 def geometry(seed):

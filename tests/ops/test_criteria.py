@@ -3,13 +3,15 @@ import math
 import numpy as np
 import pytest
 import torch
-from ops.comparing import assert_computes, randn, tensor
 from support import DEVICE, module, packed, plan, run_files
 from torch.nn import functional
 
 import brainc
+from brainc.dsl.reader import parse_network
 from brainc.lowering import primitives as p
 from brainc.lowering.values import in_order
+
+from .comparing import assert_computes, randn, tensor
 
 
 def negatives(a, b):
@@ -50,8 +52,10 @@ def test_splitting_the_data_changes_nothing(expression, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("expression", [*PAIRS, "ClassificationError (a, b)", "LambdaRank (c, c, c)"])
 def test_an_empty_minibatch(expression):
-    net = module(f"a = Input {{3}}; b = Input {{3}}; c = ReduceSum (a + b); y = {expression}", "torch")
-    assert not net(a=torch.zeros(0, 3, device=DEVICE), b=torch.zeros(0, 3, device=DEVICE))["y"].any()
+    text = f"a = Input {{3}}; b = Input {{3}}; c = ReduceSum (a + b); y = {expression}"
+    nothing, declared = torch.zeros(0, 3, device=DEVICE), parse_network(text).find("y").type
+    y = module(text, "torch")(a=nothing, b=nothing)["y"]
+    assert y.shape == (0,) * bool(declared.axis) + declared.shape[::-1] and not y.any()
 
 
 def test_the_gradient_of_cross_entropy_takes_labels_to_sum_to_one(backend):

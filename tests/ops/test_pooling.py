@@ -6,9 +6,10 @@ from itertools import product
 
 import pytest
 import torch
-from ops.comparing import assert_computes, listed, randn, tensor
 from support import module
 from torch.nn import functional
+
+from .comparing import assert_computes, listed, randn, tensor
 
 
 def geometry(seed):

@@ -4,11 +4,12 @@ from functools import partial
 
 import pytest
 import torch
-from ops.comparing import assert_computes, randn
 from support import DEVICE, assert_back_ends_agree
 from torch import nn
 
 from brainc.dsl.reader import parse_network
+
+from .comparing import assert_computes, randn
 
 CELLS = {"lstm": nn.LSTM, "gru": nn.GRU, "rnnTanh": nn.RNN, "rnnReLU": partial(nn.RNN, nonlinearity="relu")}
 

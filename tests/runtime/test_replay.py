@@ -232,7 +232,7 @@ def test_a_sort_is_never_replayed(graphs):
     assert graphs["replayed"] == 2  # the forward plan has no sort
 
 
-def test_the_fake_capture_has_a_real_one_s_hazards():
+def test_the_fake_capture_has_the_hazards_of_a_real_one():
     x, outside = torch.ones(3), [torch.ones(3)]
     again = fake_capture.record(lambda: None, lambda: x.add_(outside[0] * 2))
     assert x.tolist() == [1, 1, 1]

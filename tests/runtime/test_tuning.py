@@ -124,6 +124,6 @@ def test_a_damaged_record_counts_as_none(content):
 
 @pytest.mark.skipif(DEVICE.type != "cuda", reason="needs a GPU")
 def test_tuning_with_the_real_clock():
-    x = torch.randn(500, 200, device=DEVICE)
+    x = torch.randn(500, 200, generator=torch.Generator().manual_seed(0)).to(DEVICE)
     tuned, plain = (module(NETWORKS["tiles and batch"], "triton", tune=tune) for tune in (True, False))
-    torch.testing.assert_close(tuned(x=x)["y"].values(), plain(x=x)["y"].values())
+    torch.testing.assert_close(tuned(x=x)["y"], plain(x=x)["y"])

@@ -126,7 +126,8 @@ def test_an_undefined_variable_is_named_even_where_nothing_needs_it(survey):
 
 def test_variables_and_inherited_keys_draw_no_warning(survey):
     text = "size = 4; loadBestModel = false\n" + train("minibatchSize = $SIZE$; SGD = { continueReduce = true }")
-    assert not survey(text, "maxEpochs=2", "DataDir=.").warnings
+    findings = survey(text, "maxEpochs=2", "DataDir=.")
+    assert ([entry.name for entry in findings.entries], list(findings.warnings)) == (["train"], [])
 
 
 @pytest.mark.parametrize(

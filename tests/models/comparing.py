@@ -1,5 +1,6 @@
+"""Compares two graphs."""
+
 import numpy as np
-import pytest
 
 from brainc.formats.initial import initial_value
 
@@ -24,8 +25,3 @@ def same_graph(old, new, roots):
         count = 5 if a.op.name == "BatchNormalization" and len(a.inputs) == 5 else None  # the library adds a sixth
         pending += zip(a.inputs, b.inputs[:count], strict=True)
     assert old.learnable_count == new.learnable_count
-
-
-@pytest.fixture(name="same_graph")
-def same_graph_fixture():
-    return same_graph
