@@ -5,13 +5,23 @@ not keep alive what was allocated outside it. Its own memory holds garbage at th
 """
 
 import weakref
+from collections import Counter
+from contextlib import contextmanager
+from functools import partial
 
+import pytest
 import torch
+from support import DEVICE
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from brainc.kernels.launchers import Interpreted
+from brainc.runtime.backends import Backend, PlanFunction
+from brainc.runtime.bucket import Bucket
+from brainc.runtime.capture import CudaRecorder
+from brainc.runtime.frame import PoisonedFrame
+from brainc.runtime.replay import Replayer
 
 _HOST_READS = ("tolist", "numpy", "item", "cpu", "__bool__", "__int__", "__float__", "__index__")
 
@@ -106,3 +116,36 @@ class Capturable(Interpreted):
             assert self._loaded, "a kernel is built during a capture"
             run = super().launch
             _Graph.capturing.add(lambda tensors: run(shape, grid, tensors), list(buffers))
+
+
+@contextmanager
+def replaying(always=False):
+    """Makes every plan replay, on buffers whose spare rows hold NaN. Counts what is recorded and replayed.
+
+    On a GPU the graphs are real.
+    """
+    counts, initialise = Counter(), PlanFunction.__init__
+
+    def new_recorder():
+        recorder = CudaRecorder() if DEVICE.type == "cuda" else record
+
+        def counted(rehearse, launch):
+            counts["recorded"] += 1
+            return partial(run, recorder(rehearse, launch))
+
+        return counted
+
+    def run(graph):
+        counts["replayed"] += 1
+        graph()
+
+    def with_replayer(self, backend, *args, **kwargs):
+        initialise(self, backend, *args, **kwargs)
+        self._run = Replayer(self.executor, new_recorder, always=always or backend.cuda_graphs is True)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(PlanFunction, "__init__", with_replayer)
+        patch.setattr(Bucket, "empty", PoisonedFrame.empty)
+        if DEVICE.type != "cuda":
+            patch.setattr(Backend, "launcher", lambda _, kernel: Capturable(kernel))
+        yield counts

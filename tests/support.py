@@ -60,9 +60,13 @@ def packed(*sequences, dtype=torch.float32):
     return brainc.Packed(values, [len(sequence) for sequence in sequences])
 
 
+def samples_of(result):
+    return result.values if isinstance(result, brainc.Packed) else result
+
+
 def as_lists(result):
     """The reverse of `packed`; a result that is not a sequence gives its samples."""
-    values = result.values if isinstance(result, brainc.Packed) else result
+    values = samples_of(result)
     samples = [sample.flatten().tolist() for sample in values.detach()]
     rows = [x[0] if len(x) == 1 else x for x in samples]
     if not isinstance(result, brainc.Packed):
@@ -109,7 +113,7 @@ def random_inputs(net, lengths, seed=0):
 
 def values_and_gradients(net, inputs):
     """The outputs, and the gradients of a fixed random weighting of them."""
-    outputs = {name: y.values if isinstance(y, brainc.Packed) else y for name, y in net(**inputs).items()}
+    outputs = {name: samples_of(y) for name, y in net(**inputs).items()}
     leaves = {name: x.values for name, x in inputs.items() if x.values.requires_grad} | dict(net.named_parameters())
     flowing = [y for y in outputs.values() if y.requires_grad]
     weights = [torch.randn(y.shape, generator=torch.Generator().manual_seed(1)).to(y) for y in flowing]

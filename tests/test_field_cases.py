@@ -7,7 +7,7 @@ from contextlib import nullcontext
 
 import pytest
 import torch
-from support import DEVICE, cli, evaluate, gpu_launch_shapes, module, packed, plan
+from support import DEVICE, cli, evaluate, gpu_launch_shapes, module, packed, plan, samples_of
 
 import brainc
 from brainc.formats.image_maps import read_labels
@@ -36,7 +36,7 @@ def of_sample(expression, backend, values, dims=None, rest=""):
 def gradient(text, backend, x, **others):
     x.values.requires_grad_()
     y = module(text, backend)(x=x, **others)["y"]
-    (y.values if isinstance(y, brainc.Packed) else y).sum().backward()
+    samples_of(y).sum().backward()
     return x.values.grad.flatten().tolist()
 
 
@@ -223,7 +223,7 @@ def test_offsets_beyond_32_bits(y):
     x[-1], c = 7, torch.arange(rows, device=DEVICE) == rows - 1
     net = module(f"x = Input {{{width}}}; c = Input {{1}}; y = {y}", "triton", precision="half")
     got = net(x=brainc.Packed(x, [rows]), c=brainc.Packed(c, [rows]))["y"]
-    assert ((got.values if isinstance(got, brainc.Packed) else got)[-1] == 7).all()
+    assert (samples_of(got)[-1] == 7).all()
 
 
 @pytest.mark.parametrize("axis", ["None", "'sequence'"])
@@ -245,7 +245,7 @@ def test_sums_start_clean_on_every_call(backend, y, count):
     net, x = module(f"x = Input {{1}}; y = {y}", backend), packed([1] * count)
     for _ in range(3):
         got = net(x=x)["y"]
-        assert (got.values if isinstance(got, brainc.Packed) else got).sum() == count
+        assert samples_of(got).sum() == count
 
 
 @pytest.mark.parametrize("size", [2, 128])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from measuring import memory_below
-from support import DEVICE, ROOT, cli
+from support import DEVICE, ROOT, cli, samples_of
 
 import brainc
 from brainc.formats.cntk_protobuf import read_protobuf_model
@@ -47,7 +47,7 @@ def test_outputs_and_gradients_are_cntks(case, backend, tmp_path):
     rows = {name: torch.tensor(x, device=DEVICE, requires_grad=True) for name, x in given.items() if "." not in name}
     net = brainc.load(saved(case, tmp_path), backend=backend, device=DEVICE)
     results = net(**{name: brainc.Packed(x, given[f"{name}.lengths"].tolist()) for name, x in rows.items()})
-    results = {name: y.values if isinstance(y, brainc.Packed) else y for name, y in results.items()}
+    results = {name: samples_of(y) for name, y in results.items()}
     assert list(results) == list(arrays(case, "out"))
     for name, want in arrays(case, "out").items():
         assert_close(results[name].detach().cpu().numpy(), want, name)

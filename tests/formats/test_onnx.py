@@ -10,7 +10,7 @@ import pytest
 import torch
 from programs.cases import made_with
 from programs.comparing import assert_close, results
-from support import DATA, GOLDEN, golden_record, module, needs_data, random_inputs
+from support import DATA, GOLDEN, golden_record, module, needs_data, random_inputs, samples_of
 
 import brainc
 from brainc.dsl.reader import parse_network
@@ -48,7 +48,7 @@ def assert_agrees_with_torch(folder, text, lengths, outputs=("y",)):
     got = run_onnx(folder, network, outputs, arrays)
     with torch.no_grad():
         for name, y in net(**given).items():
-            want = (y.values if isinstance(y, brainc.Packed) else y).cpu().numpy()
+            want = samples_of(y).cpu().numpy()
             scale = np.abs(want[np.isfinite(want)]).max(initial=1)
             assert got[name].shape == want.shape
             np.testing.assert_allclose(got[name], want, rtol=2e-5, atol=2e-5 * scale, err_msg=name)

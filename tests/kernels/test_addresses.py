@@ -7,7 +7,7 @@ import torch
 
 pytest.importorskip("triton")
 
-from support import DEVICE, gpu_launch_shapes, module, plan
+from support import DEVICE, gpu_launch_shapes, module, plan, samples_of
 
 import brainc
 from brainc.kernels import interpreter
@@ -39,7 +39,7 @@ def last_values(text, shape, lengths=None, **others):
     x.view(-1)[-3:] = torch.tensor([1, 2, 3])
     inputs = {name: brainc.Packed(value, lengths or [len(x)]) for name, value in {"x": x, **others}.items()}
     y = module(text, "triton", precision="half")(**inputs)["y"]
-    return (y.values if isinstance(y, brainc.Packed) else y).view(-1)[-3:].tolist()
+    return samples_of(y).view(-1)[-3:].tolist()
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from support import (
     packed,
     plan,
     random_inputs,
+    samples_of,
     values_and_gradients,
 )
 
@@ -50,7 +51,7 @@ def test_each_strategy_gives_cntks_values_and_gradients(case, strategy):
         with pytest.raises(brainc.Error, match="not elementwise and linear"):
             net(**inputs)
         return
-    results = {name: y.values if isinstance(y, brainc.Packed) else y for name, y in net(**inputs).items()}
+    results = {name: samples_of(y) for name, y in net(**inputs).items()}
     results[record["grad"]].sum().backward()
     results |= {f"grad.{name}": x.grad for name, x in (*leaves.items(), *net.named_parameters())}
     for name, want in record["expected"].items():

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import as_lists, module, packed, plan, random_inputs
+from support import as_lists, module, packed, plan, random_inputs, samples_of
 
 import brainc
 from brainc.lowering import primitives as p
@@ -62,7 +62,7 @@ def test_gradient_matches_finite_differences(expression, backend):
 
     def loss():
         y = net(**inputs)["y"]
-        y = y.values if isinstance(y, brainc.Packed) else y
+        y = samples_of(y)
         return (y * torch.arange(1, y.numel() + 1).to(y).view(y.shape).sin()).sum()
 
     gradients = torch.autograd.grad(loss(), leaves, materialize_grads=True)  # a missing one must truly be 0

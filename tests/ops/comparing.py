@@ -1,7 +1,7 @@
 """Compares a network with a function in torch, by value and by gradient, in double precision."""
 
 import torch
-from support import DEVICE, module
+from support import DEVICE, module, samples_of
 
 import brainc
 
@@ -30,7 +30,7 @@ def assert_computes(expression, reference, backend="torch", *, inputs, params=No
         {name: x.clone().requires_grad_() for name, x in given.items()} for given in (inputs, inputs | params)
     )
     got = net(**{name: brainc.Packed(x, lengths) if lengths else x for name, x in ours.items()})["y"]
-    got, want = got.values if isinstance(got, brainc.Packed) else got, reference(**theirs)
+    got, want = samples_of(got), reference(**theirs)
     torch.testing.assert_close(got.squeeze(), want.squeeze(), equal_nan=True, msg=lambda m: f"{expression}: {m}")
     if not want.requires_grad:
         assert not got.requires_grad or not any(x.any() for x in _gradients(got, ours).values())

@@ -26,7 +26,7 @@ class Case:
     values: str = "normal"  # or "ties", which are few distinct numbers, or "special"
     seed: int = 0
     precision: str = "double"
-    launches: str = "interpreter"  # or "gpu", for its small blocks and cooperating programs
+    launches: str = "interpreter"  # or "gpu", for its small blocks and cooperating programs; or "graphs", replayed too
     route: str = "module"  # or "training", or "command", which schedules one joint graph and splits the data
     deterministic: bool = False
     loop_strategy: str | None = None
@@ -101,7 +101,7 @@ def cases():
 def made_with(random):
     b = Builder(random)
     ends = {}
-    for move in [b.choose(*MOVES) for _ in range(b.between(3, 9))]:
+    for move in [b.choose(*MOVES) for _ in range(b.between(3, b.choose(7, 7, 7, 7, 18)))]:
         _grow(b, move)
         if b.one_in(4):
             ends[b.known[-1].name] = None
@@ -115,7 +115,7 @@ def made_with(random):
         values=b.choose("normal", "normal", "ties", "special"),
         seed=b.between(0, 999),
         precision=b.precision,
-        launches=b.choose("interpreter", "gpu") if largest < 20_000 else "interpreter",
+        launches=b.choose("interpreter", "interpreter", "gpu", "graphs") if largest < 20_000 else "interpreter",
         route=b.choose("module", "training", "command") if sum(lengths) else "training",
         deterministic=b.one_in(5),
         loop_strategy=b.choose(None, None, "steps") if b.steps_through_time else None,

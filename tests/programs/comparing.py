@@ -3,6 +3,7 @@
 import tempfile
 import warnings
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -10,6 +11,7 @@ from unittest import mock
 import numpy as np
 import torch
 from compiling import TARGETS
+from fake_capture import replaying
 from support import DEVICE, gpu_launch_shapes, module, plan, run_files, values_and_gradients
 
 import brainc
@@ -37,9 +39,17 @@ def _by_module(case, way):
     training = case.route == "training"
     options = {"precision": case.precision, "loop_strategy": case.loop_strategy, "dropout_rate": 0.25}
     net = module(case.text, way, outputs=case.outputs, **options).train(training)
-    arrays, parameters = case.arrays()
-    net.load_state_dict({name: torch.from_numpy(x) for name, x in parameters.items()}, strict=False)
-    real, inputs = net._brainc_like.dtype, {}
+    net.load_state_dict({name: torch.from_numpy(x) for name, x in case.arrays()[1].items()}, strict=False)
+    torch.manual_seed(case.seed)
+    if case.launches == "graphs":  # one call launches plainly, and the next records graphs for other data
+        for lengths in ([2], [1, *case.lengths[::-1]]):
+            values_and_gradients(net, _inputs(net, replace(case, lengths=lengths)))
+    results = values_and_gradients(net, _inputs(net, case)) | dict(net.named_buffers())
+    return {name: x.cpu().double().numpy() for name, x in results.items()}
+
+
+def _inputs(net, case):
+    arrays, real, inputs = case.arrays()[0], net._brainc_like.dtype, {}
     for node in net._inputs:
         if node.type.sparse:
             parts = [torch.from_numpy(arrays[f"{node.name}.{part}"]) for part in ("indptr", "indices", "values")]
@@ -47,9 +57,7 @@ def _by_module(case, way):
         else:
             values = torch.from_numpy(arrays[node.name]).to(DEVICE, real).requires_grad_()
         inputs[node.name] = brainc.Packed(values, arrays[f"{node.name}.lengths"])
-    torch.manual_seed(case.seed)
-    results = values_and_gradients(net, inputs) | dict(net.named_buffers())
-    return {name: x.cpu().double().numpy() for name, x in results.items()}
+    return inputs
 
 
 def _by_command(case, way, split):
@@ -69,6 +77,8 @@ def results(case, way):
             stack.enter_context(mock.patch.object(backends, "schedule", partial(backends.schedule, fused=False)))
         if way == "fused" and case.launches == "gpu":
             stack.enter_context(gpu_launch_shapes())
+        if way == "fused" and case.launches == "graphs":
+            stack.enter_context(replaying(always=True))
         if way == "fused" and case.deterministic:
             stack.enter_context(_deterministic())
         backend = "torch" if way == "torch" else "triton"

@@ -15,7 +15,7 @@ import torch
 pytest.importorskip("triton")
 
 import benchmarking  # noqa: F401
-from support import ROOT, cli, plan
+from support import ROOT, cli, plan, samples_of
 
 import brainc
 from benchmarks.standin import stand_in_gpu
@@ -67,7 +67,7 @@ def test_ten_minibatches_build_nothing_after_the_first(text):
             results = []
             for net in (ours, reference):
                 y = net(x=brainc.Packed(x, lengths), keep=brainc.Packed(keep, lengths))["y"]
-                y = y.values if isinstance(y, brainc.Packed) else y
+                y = samples_of(y)
                 results.append([y, *torch.autograd.grad(y.sin().sum(), [x, *net.parameters()])])
             torch.testing.assert_close(*results, rtol=1e-4, atol=2e-5)
             counts.append(len(built))

@@ -1,8 +1,5 @@
 """Replayed plans against the torch back end: as real CUDA graphs on a GPU, and else as fake ones."""
 
-from collections import Counter
-from functools import partial
-
 import numpy as np
 import pytest
 import torch
@@ -14,10 +11,7 @@ from support import DEVICE, module, packed, random_inputs, values_and_gradients
 
 import brainc
 from brainc.runtime import replay
-from brainc.runtime.backends import Backend, PlanFunction
-from brainc.runtime.bucket import Bucket, capacity
-from brainc.runtime.capture import CudaRecorder
-from brainc.runtime.frame import PoisonedFrame
+from brainc.runtime.bucket import capacity
 
 # The first is launched one by one. Then a bucket's rows shrink and grow, and buckets are left and met again.
 MINIBATCHES = [[2, 3], [5, 1, 9], [1], [0, 4, 0], [40, 2, 0, 3], [3, 2, 1, 4], [1] * 17, [2, 38, 1], [0, 0], [7, 8]]
@@ -39,32 +33,9 @@ NETWORKS = {
 
 
 @pytest.fixture
-def graphs(monkeypatch):
-    """Makes every plan replay, on buffers whose spare rows hold NaN. Counts what is recorded and replayed."""
-    counts, initialise = Counter(), PlanFunction.__init__
-
-    def new_recorder():
-        recorder = CudaRecorder() if DEVICE.type == "cuda" else fake_capture.record
-
-        def record(rehearse, launch):
-            counts["recorded"] += 1
-            return partial(run, recorder(rehearse, launch))
-
-        return record
-
-    def run(graph):
-        counts["replayed"] += 1
-        graph()
-
-    def replaying(self, backend, *args, **kwargs):
-        initialise(self, backend, *args, **kwargs)
-        self._run = replay.Replayer(self.executor, new_recorder, always=backend.cuda_graphs is True)
-
-    monkeypatch.setattr(PlanFunction, "__init__", replaying)
-    monkeypatch.setattr(Bucket, "empty", PoisonedFrame.empty)
-    if DEVICE.type != "cuda":
-        monkeypatch.setattr(Backend, "launcher", lambda _, kernel: fake_capture.Capturable(kernel))
-    return counts
+def graphs():
+    with fake_capture.replaying() as counts:
+        yield counts
 
 
 def pair(text, **options):
