@@ -35,7 +35,7 @@ def hover(view: View, cursor: Cursor) -> Hover | None:
         if outline.config and (variable := outline.config.variable_at(outline.offset)):
             place, value = variable[0], outline.config.value_of(variable[0])
             text = "" if value is None else code(f"{place.text} = {shortened(value)}")
-        elif spot := outline.spot():
+        elif spot := outline.spot(operators=True):
             place = spot.part.place
             text = _library_entry(Probe(spot, thorough=False)) or _evaluated(Probe(spot, thorough=True))
         else:

@@ -17,6 +17,7 @@ from brainc.editor.view import Cursor, View, source_of
 
 Part = syntax.Expression | syntax.Binding
 _PARTS = frozenset(get_args(Part))
+_PUNCTUATION = frozenset([")", "]", "}", ",", ";", ".", "..", ":", "=", "=>"])
 
 
 class Spot(NamedTuple):
@@ -59,10 +60,15 @@ class Outline:
         if not self._networks:
             self._networks = self._read(self.source)
 
-    def spot(self) -> Spot | None:
-        """The smallest part that the token under the cursor belongs to. At a name's end, that name counts."""
+    def spot(self, *, operators: bool = False) -> Spot | None:
+        """The smallest part that the token under the cursor belongs to.
+
+        At a name's end that name counts; with `operators`, only if no operator or opening bracket stands there.
+        """
         for tokens, whole in self._networks:
             near = [token for token in tokens if self._holds(token.place, slack=1)]
+            if operators and any(self._holds(token.place) and token.place.text not in _PUNCTUATION for token in near):
+                near = [token for token in near if self._holds(token.place)]
             named = [token for token in near if token.kind == "NAME"]
             if found := [token for token in named or near if token.kind == "NAME" or self._holds(token.place)]:
                 return _smallest(whole, found[-1].place)
