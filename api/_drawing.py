@@ -16,7 +16,7 @@ from brainc.dsl.graph import Node
 from brainc.dsl.ordering import is_cycle
 from brainc.formats.dot import escaped, identifier, shortened
 from brainc.formats.files import counted
-from brainc.lowering.lower import INPUTS, PARAMETER
+from brainc.lowering.lower import INPUTS, PARAMETER, STATISTICS
 from brainc.lowering.rules.delays import delay_of
 from brainc.lowering.rules.sources import is_constant
 from brainc.training.selection import Selection, is_learnable
@@ -60,6 +60,11 @@ def boxless(nodes: Sequence[Node], roots: Collection[Node]) -> set[Node]:
     readers = Counter(x for node in nodes for x in set(node.inputs))
     unnamed = (x for x in readers if x.op.name == PARAMETER and not x.top_level and x not in roots)
     return {x for x in unnamed if readers[x] == 1 or _is_number(x)}
+
+
+def _is_operation(node: Node) -> bool:
+    """A statistic has an operand, but a plan only loads it."""
+    return bool(node.inputs) and node.op.name not in STATISTICS
 
 
 def _is_number(node: Node) -> bool:
@@ -152,6 +157,8 @@ class Drawing:
             texts = [_font(operation, look.ink, 11), _font(name, soft, 8)]
         texts.append(_font(shortened(show_type(node.type), 2 * LONGEST_NAME), look.ink))
         rows = [*self._parameter_rows([x for x in within if x not in numbers], look), *map(_cell, texts)]
+        if node.op.name in STATISTICS:
+            rows.append(_cell(_font("computed before training", soft, 9)))
         if node is self._selection.grad:
             rows.append(_cell(_font("gradients start here", OUTPUT.border, bold=True)))
         self._add_box(identifier(node, self._numbers[node]), [node], look, [*rows, *loop_rows])
@@ -170,13 +177,13 @@ class Drawing:
             return OUTPUT
         if node not in self._computed:
             return UNUSED
-        return INPUT if node.op.name in INPUTS else OPERATION if node.inputs else STORED
+        return INPUT if node.op.name in INPUTS else OPERATION if _is_operation(node) else STORED
 
     def _add_box(self, name: str, nodes: Sequence[Node], look: Look, rows: Sequence[str]) -> None:
         self._box |= dict.fromkeys(nodes, name)
         self._used.add(look)
         tags = list(self._tags(nodes))
-        if not tags and self._placement.launches and look is not UNUSED and any(node.inputs for node in nodes):
+        if not tags and self._placement.launches and look is not UNUSED and any(map(_is_operation, nodes)):
             self._used.add("folded")
             tags = [_cell(_font("folded away", FAINT, 9))]
         label = _table([*rows, *tags], f'{_filled(look)} CELLBORDER="0" CELLSPACING="0" CELLPADDING="2"')
@@ -269,8 +276,8 @@ def _launch_text(launch: Launch) -> str:
 def _operation(node: Node, numbers: Collection[Node]) -> str:
     """With the numbers among its operands, and a dot for each other operand."""
     name = node.op.name
-    if name == "ReduceElements":
-        name += f": {node.attrs['reduction']}"
+    if kind := node.attrs.get("reduction") if name == "ReduceElements" else node.attrs.get("pool"):
+        name += f": {kind}"
     if not numbers:
         return name
     operands = ", ".join(f"{x.attrs['value']:g}" if x in numbers else "\N{BULLET}" for x in node.inputs)

@@ -39,9 +39,8 @@ def runs(parts: Sequence[Part], count: int, alone: Collection[Node]) -> list[lis
 
     size = -(-len(parts) // count)
     cuts = [0]
-    while cuts[-1] + size + size // 2 < len(parts):
-        even = cuts[-1] + size
-        near = range(even - size // 2, even + size // 2 + 1)
+    for even in range(size, len(parts) - size // 2, size):  # each near its own place, so that short runs do not add up
+        near = range(max(even - size // 2, cuts[-1] + (size + 1) // 2), even + size // 2 + 1)
         cuts.append(min(near, key=lambda at: (needed[at], not parts[at - 1][0].inputs, abs(at - even))))
     cuts += [place[node] + side for node in alone if node.inputs for side in (0, 1)]
     sources = [[[node]] for node in alone if not node.inputs]  # these read nothing, so they can leave a run's middle

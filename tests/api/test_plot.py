@@ -190,6 +190,23 @@ def test_runs_hold_every_node_once_and_end_between_blocks():
     assert all(run[-1].top_level for run in found[:-2]) and [found[0], found[-1]] == [ends[:1], ends[1:]]
 
 
+def test_a_wide_network_gets_no_more_runs_than_a_deep_one():
+    network = parse_network("x = Input {2}; arms[i:1..500] = Tanh (Exp (x)); y = Splice (arms)")
+    assert 20 < len(runs(components(network.nodes), 24, [])) <= 24
+
+
+@needs_graphviz
+def test_a_statistic_is_stored_and_not_folded_away(files):
+    files(net_bs="x = Input {2}; centre = Mean (x); y = x - centre; outputNodes = (y)")
+    assert groups(plotted("net.bs"), "node")["centre"] == ["centre", "Mean", "[2]", "computed before training"]
+
+
+def test_a_pooling_says_its_kind(files):
+    files(net_bs="x = Input {(4:4:1)}; y = AveragePoolingLayer {(2:2)} (MaxPoolingLayer {(2:2)} (x))")
+    cli("plot", "net.bs", "-o", "out.dot")
+    assert re.findall(r"Pooling: (\w+)", Path("out.dot").read_text()) == ["max", "average"]
+
+
 @needs_graphviz
 def test_names_from_a_model_and_its_file_stay_text(files):
     names = [*ODD_NAMES, *SPELT_OUT, "long" * 20_000]
