@@ -33,6 +33,11 @@ from brainc.dsl.findings import Findings
 from brainc.dsl.render import printable
 
 _NET = "NET is a network's .bs file, a saved model, or a .cntk config, whose keys NAME=VALUE sets."
+_LESS_MEMORY = {  # by command
+    "run": "try a smaller --minibatch-size",
+    "bench": "try fewer --sequences, a shorter --length or less data",
+    "exec": "try a smaller `minibatchSize`",
+}
 
 
 class _Commands(click.Group):
@@ -48,7 +53,8 @@ class _Commands(click.Group):
                 s in str(fault) for s in ("out of memory", "allocate memory")
             ):
                 raise
-            click.echo(str(error("there is not enough memory", help="try a smaller --minibatch-size")), err=True)
+            help = _LESS_MEMORY.get(ctx.invoked_subcommand or "", "")
+            click.echo(str(error("there is not enough memory", help=help)), err=True)
         ctx.exit(1)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:

@@ -194,5 +194,15 @@ def test_what_needs_triton_says_so(files, monkeypatch, args):
     assert "Triton, which is not installed" in cli(*args.split(), code=1).stderr
 
 
+@pytest.mark.parametrize(("command", "hint"), [("run", "--minibatch-size"), ("bench", "--sequences"), ("dump", None)])
+def test_a_lack_of_memory_suggests_only_the_commands_own_options(command, hint, monkeypatch):
+    def exhausted(*arguments, **options):
+        raise MemoryError
+
+    monkeypatch.setattr("brainc._arguments.read", exhausted)
+    message = cli(command, "net.bs", code=1).stderr
+    assert "not enough memory" in message and (hint in message if hint else "help" not in message)
+
+
 def test_version():
     assert cli("--version").stdout.split()[-1][0].isdigit()
