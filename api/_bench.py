@@ -112,13 +112,13 @@ def _launches(
     traffic: Traffic, kernels: Mapping[int, Kernel], binaries: Mapping[int, Binary], times: Times
 ) -> Iterator[str]:
     rows: list[list[object]] = [
-        ["launch", "form", times.heading, "bytes moved", "load bits", "registers", "spills", ""]
+        ["launch", "form", "bytes moved", "load bits", "registers", "spills", times.heading, ""]
     ]
     for i, step in enumerate(traffic.plan.steps):
         kernel, binary = kernels.get(i), binaries.get(i)
         needs = [binary.widest_load, binary.registers, binary.spill_bytes] if binary else [""] * 3
         when = "only when parameters change" if step.cached else "at every time step" if step.loop else ""
-        rows.append([step_name(step, kernel), step.group.form, times.of(i), traffic.moved(step), *needs, when])
+        rows.append([step_name(step, kernel), step.group.form, traffic.moved(step), *needs, times.of(i), when])
     heading, *launches = table(rows).split("\n")
     yield heading
     for launch, step in zip(launches, traffic.plan.steps, strict=True):

@@ -55,7 +55,7 @@ def test_the_report_of_one_launch(bench):
     report = bench("x = Input {64}; y = Softmax (x); outputNodes = (y)", "--sequences", 5, "--length", 4)
     assert "random data: 5 sequences, 20 samples" in report
     assert re.search(
-        r"k0_y +tiles +[\d,]+\.\d +10,240 +128 +\d+ +0\n    net.bs:1  x = Input \{64\}; y = Softmax", report
+        r"k0_y +tiles +10,240 +128 +\d+ +0 +[\d,]+\.\d\n    net.bs:1  x = Input \{64\}; y = Softmax", report
     )
     assert "bytes moved: 10,240, 1.00 times the least possible (10,240)" in report
     assert "peak memory: 5,120 bytes" in report
@@ -74,8 +74,8 @@ def test_gradients_library_calls_and_a_where_that_follows_a_loop(bench):
     text = """w = Input {50, sparse=true}; E = ParameterTensor {(4:50)}; H = ParameterTensor {(4:4)}
     h = Tanh (E * w + H * PastValue (4, h)); y = BS.Sequences.Gather (ReduceSum (h) > 0, h)"""
     report = bench(text, "--grad", "y", "--sequences", 2, "--length", 3)
-    assert re.search(r"matmul +library +[\d,.]+ +[\d,]+\n", report) and re.search(
-        r" loop +[\d,.]+ +[\d,]+ +\d+", report
+    assert re.search(r"matmul +library +[\d,]+ +[\d,]+\.\d\n", report) and re.search(
+        r" loop +[\d,]+ +\d+ +\d+ +\d+ +[\d,]+\.\d\n", report
     )
     assert "\n    gradient of net.bs:2  h = Tanh (E * w" in report and "\n    net.bs:1" not in report
 
@@ -116,7 +116,7 @@ def test_a_saved_model_has_names_in_place_of_lines(tmp_path, uncompiled):
 def test_the_interpreter_gets_a_few_samples_of_what_is_too_much(spent, bench, uncompiled, monkeypatch):
     monkeypatch.setattr(_launch_times, *spent.copy().popitem())
     report = bench(LAYERS, "--length", 1000)
-    assert "it ran at most 2 samples" in report and re.search(r"k2_y +loop +[\d,]+\.\d ", report)
+    assert "it ran at most 2 samples" in report and re.search(r"k2_y +loop +[\d,]+ +[\d,]+\.\d\n", report)
 
 
 @on_the_cpu
@@ -124,7 +124,7 @@ def test_the_interpreter_gives_up_in_time(bench, uncompiled, monkeypatch):
     for name in ("WHOLE_SECONDS", "FEW_SECONDS"):
         monkeypatch.setattr(_launch_times, name, -1)
     report = bench(LAYERS)
-    assert "too long over the launches marked -" in report and re.search(r"k2_y +loop +- +[\d,]+", report)
+    assert "too long over the launches marked -" in report and re.search(r"k2_y +loop +[\d,]+ +-\n", report)
 
 
 @on_the_cpu
