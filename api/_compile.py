@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from brainc._listing import table
+from brainc.dsl.building import without_collection
 from brainc.dsl.findings import Findings
 from brainc.dsl.graph import Network, Node
 from brainc.formats.atomic import write_atomically
@@ -100,8 +101,9 @@ def _describe(step: Step, kernel: Kernel | None, binary: Binary | None) -> dict[
 
 def write_compiled(selection: Selection, folder: Path, target: str | None) -> str:
     """Gives a summary. Nothing is written until all has been built, and the plan, which names the rest, goes last."""
-    plan = plan_of(selection.graphs(selection.declared_feeds()))
-    kernels = emit_plan(plan)
+    with without_collection():  # whose searches would grow faster than the network
+        plan = plan_of(selection.graphs(selection.declared_feeds()))
+        kernels = emit_plan(plan)
     binaries = build_all(kernels, target) if target else {}
     steps = [_describe(step, kernels.get(i), binaries.get(i)) for i, step in enumerate(plan.steps)]
     files = {"kernels.py": module_source(kernels.values()).encode()}
