@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import torch
 
 from brainc._compile import build_all, plan_of, step_name
-from brainc._data import Report, Supplier, open_source
+from brainc._data import Report, Supplier, open_source, with_stand_ins
 from brainc._launch_times import Times, device_times, interpreter_times
 from brainc._listing import table
 from brainc._random_data import random_minibatch
@@ -49,16 +49,16 @@ def bench_network(
     length: int,
 ) -> str:
     require_triton()
-    device = default_device()
+    device, given = default_device(), with_stand_ins(selection, params, report)
     if inputs or aliases:
         selection, source = open_source(selection, inputs, aliases, report)
-        supplier = Supplier(selection, next(source.minibatches(1)), params, device, report)
+        supplier = Supplier(selection, next(source.minibatches(1)), given, device, report)
         graphs = selection.graphs(supplier.feeds)
         size = samples_for([*graphs.roots, *graphs.wanted.values()])
         minibatch, origin = next(source.minibatches(size)), "the first minibatch"
     else:
         minibatch, origin = random_minibatch(selection, sequences, length), "random data"
-        supplier = Supplier(selection, minibatch, params, device, report)
+        supplier = Supplier(selection, minibatch, given, device, report)
     tensors, layouts = supplier.supply(minibatch)
     samples = max((layout.count for axis, layout in layouts.items() if not axis.entries), default=0)
     lines = [f"{origin}: {layouts.sequences:,} sequences, {samples:,} samples"]

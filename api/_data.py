@@ -98,6 +98,13 @@ def given_values(
     return given
 
 
+def with_stand_ins(selection: Selection, params: Path | None, report: Report) -> Arrays:
+    """The values of the file `params`, and those of standardised data for the statistics that still lack one."""
+    given, dtype = _read(selection, params, report), host_type(selection.precision)
+    lacking = [node for nodes in rounds(selection.network, selection.nodes, given) for node in nodes]
+    return given | {node.name: np.full(shape_of(node), node.op.name == "InvStdDev", dtype) for node in lacking}
+
+
 class Supplier:
     """Holds the parameters, and adds a minibatch's inputs to them. `first` shows which inputs come sparse."""
 

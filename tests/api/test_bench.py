@@ -80,6 +80,11 @@ def test_gradients_library_calls_and_a_where_that_follows_a_loop(bench):
     assert "\n    gradient of net.bs:2  h = Tanh (E * w" in report and "\n    net.bs:1" not in report
 
 
+def test_statistics_need_no_values(bench, uncompiled):
+    text = "x = Input {4}; y = MeanVarNorm (Exp (MeanVarNorm (x))); outputNodes = (y)"
+    assert f"the least possible ({4 * 4 * (6 + 6 + 4)})" in bench(text, "--sequences", 2, "--length", 3)
+
+
 def test_too_much_random_data_is_refused(bench):
     assert "lower --sequences or --length" in bench(SELECT, "--sequences", 10**12, code=1)
 
