@@ -17,7 +17,7 @@ from brainc.lowering.groups import Form, Group
 from brainc.lowering.simplify import simplify
 from brainc.lowering.strategies import SCAN_REASON, Recurrence, Strategy, choose_strategies
 from brainc.lowering.tasks import Task
-from brainc.lowering.values import Graph, Origin, Value, depending_on, in_order, rewrite
+from brainc.lowering.values import DType, Graph, Origin, Value, depending_on, in_order, rewrite
 from brainc.lowering.waiting import rewritten
 
 
@@ -49,8 +49,15 @@ class Step:
 
     @property
     def origins(self) -> list[Origin]:
-        values = [v for step in self.recurrence.plan.steps for v in step.values] if self.recurrence else self.values
-        return [v.origin for v in values if v.origin and not isinstance(v.op, p.Constant)]
+        """Of what it computes, and not of what it only loads."""
+        if self.recurrence:
+            return [origin for step in self.recurrence.plan.steps for origin in step.origins]
+        loaded = set(self.reads)
+        for value in self.values:
+            addresses = value.dtype is DType.INDEX
+            if value not in self.group.members and (addresses or (_passes_on(value) and value.inputs[0] in loaded)):
+                loaded.add(value)
+        return [v.origin for v in self.values if v.origin and v not in loaded and not isinstance(v.op, p.Constant)]
 
     @property
     def is_wide(self) -> bool:
@@ -125,6 +132,13 @@ def schedule(
             step.frees.append(value)
     inputs = {value.op.name: value for value in values if isinstance(value.op, p.Input)}
     return Plan(inputs, outputs, steps)
+
+
+def _passes_on(value: Value) -> bool:
+    """Whether it is its first input in another form, which belongs to the same node."""
+    moves = isinstance(value.op, (*p.STATIC_VIEWS, p.Gather, p.Spread)) or value.op == p.Map("cast")
+    ours, theirs = value.origin, value.inputs[0].origin if moves else None
+    return bool(ours and theirs and (ours.node, ours.gradient) == (theirs.node, theirs.gradient))
 
 
 def _varies(value: Value) -> bool:

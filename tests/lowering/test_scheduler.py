@@ -108,3 +108,10 @@ def test_deterministic_mode_sorts_in_place_of_atomics():
     kinds = {type(value.op) for step in steps for value in step.writes}
     assert p.Sort in kinds
     assert p.Scatter not in kinds
+
+
+def test_a_node_is_credited_to_the_launches_that_compute_it():
+    text = """x = Input {3}; e = Tanh (x); W = ParameterTensor {(4:3)}; H = ParameterTensor {(4:4)}
+    fed = W * e; before = PastValue (4, y); mixed = H * before; sum = fed + mixed; y = Tanh (sum)"""
+    found = [set(step.nodes) for step in plan(text).steps]
+    assert found == [{"e"}, {"fed"}, {"before", "mixed", "sum", "y"}]
