@@ -122,7 +122,10 @@ class _Run:
         self._look_for_nan(needed_nodes(self.selection.network, operands.values()))
         values = lower(self.selection.network, results | operands, precision, supplier.feeds).exact
         function = self.backend.function({name: values[name] for name in results})
-        mergers = {node.name: Merger(node.attrs["reduction"]) for node in nodes}
+        mergers = {
+            node.name: Merger(node.attrs["reduction"], zero_if_empty=node.op.name == "EpochAccumulator")
+            for node in nodes
+        }
         with self._minibatches("reducing over the batch") as minibatches:
             for minibatch in minibatches:
                 tensors, layouts = supplier.supply(minibatch)

@@ -62,7 +62,8 @@ def passes(selection: Selection) -> list[list[Node]]:
 class Merger:
     """Combines a reduction's results for the minibatches, in double precision."""
 
-    def __init__(self, reduction: str) -> None:
+    def __init__(self, reduction: str, *, zero_if_empty: bool = False) -> None:
+        self._least_rows = int(zero_if_empty)
         self._mean = reduction == "mean"
         combiners = {"prod": torch.mul, "max": torch.maximum, "min": torch.minimum, "logsum": torch.logaddexp}
         self._combine = combiners.get(reduction, torch.add)
@@ -78,4 +79,4 @@ class Merger:
 
     def result(self) -> Tensor:
         assert self._state is not None
-        return self._state / self._rows if self._mean else self._state
+        return self._state / max(self._rows, self._least_rows) if self._mean else self._state

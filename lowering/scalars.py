@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from brainc.lowering.build import COMPARISONS, add, apply, cast, div, exp, gt, lt, mul, neg, sub, where
+from brainc.lowering.build import COMPARISONS, add, apply, cast, div, exp, gt, le, lt, mul, neg, sub, where
 from brainc.lowering.primitives import GradientRule
 from brainc.lowering.values import Value
 
@@ -30,8 +30,8 @@ FUNCTIONS: dict[str, GradientRule | None] = {
     "where": lambda dy, y, c, a, b: (None, where(c, dy, 0), where(c, 0, dy)),
     "cast": lambda dy, y, x: (cast(dy, x.dtype),),
     "neg": lambda dy, y, x: (neg(dy),),
-    "abs": lambda dy, y, x: (where(gt(x, 0), dy, where(lt(x, 0), neg(dy), 0)),),
-    "relu": lambda dy, y, x: (where(gt(y, 0), dy, 0),),
+    "abs": lambda dy, y, x: (mul(dy, sub(cast(gt(x, 0), x.dtype), cast(lt(x, 0), x.dtype))),),
+    "relu": lambda dy, y, x: (where(le(y, 0), 0, dy),),
     "exp": lambda dy, y, x: (mul(dy, y),),
     "log": lambda dy, y, x: (div(dy, x),),
     "sqrt": lambda dy, y, x: (div(dy, add(y, y)),),

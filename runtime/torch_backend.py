@@ -26,10 +26,13 @@ Function = Callable[..., Any]
 
 
 def _states_its_gradient(value: Value) -> bool:
-    """Autograd would split a maximum's gradient among ties, and make NaN of a log-sum of minus infinities."""
+    """Autograd would split a maximum's gradient among ties, and make NaN of a log-sum of minus infinities.
+
+    For a product it has two formulas, which differ at infinities, and a zero in any sample decides between them.
+    """
     op = value.op
     if isinstance(op, p.Reduce | p.ReduceRows):
-        return op.reduction in ("max", "min", "logsum")
+        return op.reduction in ("max", "min", "logsum", "prod")
     if isinstance(op, p.Convolution | p.Loop):
         return True  # autograd would use TF32 for the one, and take a product for each step of the other
     return op.binding and len(value.inputs) > 1 if isinstance(op, p.Stated) else op == p.Map("logaddexp")

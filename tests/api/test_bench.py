@@ -106,7 +106,7 @@ def test_both_back_ends_are_timed():
 def test_each_launch_has_its_own_lines_and_they_cannot_steer_a_terminal(bench, uncompiled):
     report = bench(LAYERS, "--sequences", 2, "--length", 2)
     launches = re.findall(r"^(k\d|matmul).*\n((?:    .*\n)+)", report, re.MULTILINE)
-    assert [re.findall(r"net.bs:(\d)", lines) for _, lines in launches] == [["2"], ["2"], ["2", "3"]]
+    assert [re.findall(r"net.bs:(\d)", lines) for _, lines in launches] == [["2"], ["2"], ["3"]]
     assert r"z = Exp (W) * x  # \x1b[2J [red]" in report and "\x1b" not in report
 
 
