@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import time
 from collections.abc import Callable, Iterator
 
@@ -9,6 +10,7 @@ import click
 
 from benchmarks.options import SETTINGS
 from brainc._compile import plan_of
+from brainc.dsl.building import without_collection
 from brainc.dsl.reader import parse_network
 from brainc.kernels.emit import emit_plan
 from brainc.lowering.plan import Plan
@@ -61,6 +63,7 @@ def text_of(kind: str, nodes: int) -> str:
     return text(nodes // each)
 
 
+@without_collection()  # as in `brainc compile`
 def planned(text: str, lap: Callable[[], None] = lambda: None) -> Plan:
     """Checks the network, plans it with its gradient, and writes the kernels; `lap` is called after each."""
     network = parse_network(text)
@@ -74,6 +77,7 @@ def planned(text: str, lap: Callable[[], None] = lambda: None) -> Plan:
 
 
 def _seconds(text: str) -> list[float]:
+    gc.collect()
     times = [time.process_time()]
     planned(text, lambda: times.append(time.process_time()))
     return [times[i + 1] - times[i] for i in range(3)]
