@@ -15,7 +15,8 @@ from brainc.dsl.graph import Network
 from brainc.dsl.source import Source, read_text, unsaved
 from brainc.formats.models import load_network
 
-LIBRARY = os.path.realpath(os.path.join(os.path.dirname(stdlib.__file__), "library"))
+# An installer may link each file by itself, so it is a file that is followed.
+LIBRARY = os.path.join(os.path.dirname(os.path.realpath(stdlib.__file__)), "library")
 
 
 class View(NamedTuple):

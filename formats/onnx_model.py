@@ -21,6 +21,7 @@ from brainc.lowering.rules.pooling import Pooled
 from brainc.lowering.rules.sources import is_constant
 from brainc.lowering.simplify import simplify
 from brainc.lowering.values import PER_SEQUENCE, Axis, DType, Shape, Value, rewrite
+from brainc.lowering.waiting import rewritten
 
 OPSET, IR_VERSION = 18, 8
 MOST_BYTES = 2**31 - 2**24  # protobuf's limit for one message, less room for the nodes
@@ -36,7 +37,7 @@ def onnx_model(network: Network, values: Mapping[str, np.ndarray], outputs: Mapp
     if (size := 4 * sum(node.type.size for node in stored)) > MOST_BYTES:
         raise error(f"the parameters take {size:,} bytes, and an ONNX file holds at most 2 GB")
     lowered = lower(network, outputs, _REAL, {node.name: Feed(_REAL) for node in (*inputs, *stored)}).outputs
-    results = simplify(rewrite(lowered, _native_pooling))
+    results = rewritten(lowered, lambda graph: simplify(rewrite(graph, _native_pooling)))
 
     names = [*outputs, *(node.name for node in nodes)]
     g = OnnxGraph([*names, *(f"{name}.lengths" for name in names)])

@@ -93,7 +93,9 @@ def _parse_options(command, arguments):
     context = click.Context(command, help_option_names=["-h", "--help"])
     values, _, given = command.make_parser(context).parse_args([*arguments, "VALUE"])  # for a last option
     for option in given:
-        if isinstance(option.type, click.Choice | click.IntRange | click.FloatRange):
+        if isinstance(option, click.Option) and isinstance(
+            option.type, click.Choice | click.IntRange | click.FloatRange
+        ):
             for value in values[option.name] if option.multiple else [values[option.name]]:
                 if not _PLACEHOLDER.fullmatch(value):
                     option.type.convert(value, option, context)

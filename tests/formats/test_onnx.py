@@ -88,7 +88,7 @@ def test_no_samples(name, tmp_path):
 def exportable_cases():
     for number in itertools.count():
         case = made_with(random.Random(number))
-        needs_where = re.search("Where|Sequences.Gather|Iteration|LambdaRank|NDCG", case.text)
+        needs_where = re.search("Where|Sequences.Gather|Iteration", case.text)
         zeros_meet_nan = case.values == "special" and "sparse" in case.text
         if case.precision == "float" and not needs_where and not zeros_meet_nan:
             yield replace(case, route="module")

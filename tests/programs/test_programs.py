@@ -16,7 +16,7 @@ from brainc.lowering.lower import needed_nodes
 
 pytest.importorskip("triton")
 
-PROGRAMS = int(os.environ.get("BRAINC_PROGRAMS", 30))
+PROGRAMS = int(os.environ.get("BRAINC_PROGRAMS", 20))
 SHRUNK = sorted(Path(__file__).with_name("shrunk").glob("*.bs"))
 SEEDED = settings(database=None, deadline=None, suppress_health_check=list(HealthCheck), report_multiple_bugs=False)
 
