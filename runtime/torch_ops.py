@@ -18,12 +18,13 @@ from brainc.runtime.frame import TORCH_TYPES
 from brainc.runtime.layout import Layout, Layouts
 
 _SAME_NAME = (
-    *("add", "sub", "mul", "div", "neg", "abs", "relu", "exp", "log", "sqrt", "floor", "sigmoid", "logaddexp"),
+    *("add", "sub", "mul", "div", "neg", "abs", "relu", "exp", "log", "sqrt", "sigmoid", "logaddexp"),
     *("sin", "cos", "tanh", "sinh", "cosh", "asin", "acos", "atan", "asinh", "atanh"),
     *("where", "remainder", "maximum", "minimum", *COMPARISONS),
 )
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     **{name: getattr(torch, name) for name in _SAME_NAME},
+    "floor": lambda x, out=None: torch.floor(x.detach(), out=out),  # autograd's zeros would turn NaN further back
     "and": torch.logical_and,
     "xor": torch.bitwise_xor,
     "quotient": torch.floor_divide,
