@@ -30,7 +30,7 @@ class Placement:
             self.launches.append(launch := Launch(number, step_name(step, kernels.get(number)), step.is_library))
             for origin in step.origins:
                 self._launches[origin.node, origin.gradient].add(launch)
-            # A loop's launches also name the nodes that they only load, which may belong to another loop.
+            # A loop's launches may also compute nodes from outside it, so only the loop's own value counts.
             for task in (step.loop or step).group.tasks if step.strategy else ():
                 if step.strategy and isinstance(task.value.op, p.SeveralResults | p.Scan) and (o := task.value.origin):
                     self._strategies[o.node, o.gradient].add(step.strategy[0])

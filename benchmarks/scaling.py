@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 import click
 
 from benchmarks.options import SETTINGS
+from benchmarks.report import markdown
 from brainc._compile import plan_of
 from brainc.dsl.building import without_collection
 from brainc.dsl.reader import parse_network
 from brainc.kernels.emit import emit_plan
-from brainc.lowering.plan import Plan
 from brainc.lowering.values import DType
 from brainc.training.selection import Selection
 
@@ -64,7 +64,7 @@ def text_of(kind: str, nodes: int) -> str:
 
 
 @without_collection()  # as in `brainc compile`
-def planned(text: str, lap: Callable[[], None] = lambda: None) -> Plan:
+def planned(text: str, lap: Callable[[], None] = lambda: None) -> None:
     """Checks the network, plans it with its gradient, and writes the kernels; `lap` is called after each."""
     network = parse_network(text)
     lap()
@@ -73,7 +73,6 @@ def planned(text: str, lap: Callable[[], None] = lambda: None) -> Plan:
     lap()
     emit_plan(plan)
     lap()
-    return plan
 
 
 def _seconds(text: str) -> list[float]:
@@ -88,14 +87,15 @@ def _seconds(text: str) -> list[float]:
 @click.argument("kinds", nargs=-1, type=click.Choice(list(NETWORKS)))
 def main(nodes: int, kinds: tuple[str, ...]) -> None:
     """Processor seconds for two sizes of each kind of network, as a Markdown table."""
-    click.echo(
-        "| Network | Check | Plan, with gradients | Write kernels | All, larger over smaller |\n" + "|---" * 5 + "|"
-    )
+    rows = []
     for kind in kinds or NETWORKS:
         planned(text_of(kind, 20))  # reads the library, and warms caches
         small, large = (_seconds(text_of(kind, n)) for n in (nodes, 10 * nodes))
         cells = [f"{a:.2f}, {b:.1f}" for a, b in zip(small, large, strict=True)]
-        click.echo(f"| {kind} | {' | '.join(cells)} | {sum(large) / sum(small):.1f} |")
+        rows.append([kind, *cells, f"{sum(large) / sum(small):.1f}"])
+    click.echo(
+        markdown(["Network", "Check", "Plan, with gradients", "Write kernels", "All, larger over smaller"], rows)
+    )
 
 
 if __name__ == "__main__":

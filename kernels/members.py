@@ -81,8 +81,8 @@ class Members:
                 earlier = (self.group.members[x] for x in member.reads.offsets if x in self.group.members)
                 needed.update(m.value for m in earlier if self.is_walked(m) and not self._needs_own_pass(m))
         # Triton takes a bare number from 2^31 on for a uint32, which a loop would then widen as a negative one.
-        end = constant(extent, DType.INDEX).text if extent >= 2**31 else extent
-        with self.expressions.scope(f"for {start} in range({begin}, {end}, {stride})"):
+        end = constant(extent, DType.INDEX)
+        with self.expressions.scope(f"for {start} in range({begin}, {end.plain or end.text}, {stride})"):
             arange = f"{start} + {self.lanes.arange('k', 'STEP')}{self._index_type}"
             self.lanes.bind(local(extent), self.lanes.coordinate("k", arange, "k", "STEP", mask_limit(extent)))
             for member in self.group.members.values():
