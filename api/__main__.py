@@ -1,3 +1,3 @@
-from brainc._cli import main
+from brainc.cli.main import main
 
 main()

@@ -15,26 +15,24 @@ from torch import Tensor
 from brainc._parameters import Holder, Parameters
 from brainc._streaming import Stream
 from brainc._tensors import Packed, accept, as_sequences
-from brainc.dsl.diagnostics import Diagnostic, error, suggest
-from brainc.dsl.findings import Findings
+from brainc.driver.feeding import bind, no_value, stored_parameters
+from brainc.driver.selection import Selection, choose_outputs
+from brainc.dsl.diagnostics.errors import Diagnostic, error, suggest
+from brainc.dsl.diagnostics.render import printable, render
+from brainc.dsl.network.findings import Findings
 from brainc.dsl.reader import parse_networks
-from brainc.dsl.render import printable, render
-from brainc.formats.models import is_model, load_network, open_networks, read_model
-from brainc.lowering.build import stop_gradient
-from brainc.lowering.context import RANDOM_KEY, Feed, Mode
+from brainc.formats.models.opening import is_model, load_network, open_networks, read_model
+from brainc.lowering.ir.build import stop_gradient
+from brainc.lowering.ir.graph import PER_SEQUENCE, PRECISIONS, Axis
 from brainc.lowering.lower import INPUTS, STATISTICS, lower
-from brainc.lowering.strategies import STRATEGIES
-from brainc.lowering.values import PER_SEQUENCE, PRECISIONS, Axis, DType
+from brainc.lowering.rules.context import RANDOM_KEY, Feed, Mode
+from brainc.lowering.schedule.strategies import STRATEGIES
 from brainc.runtime.autograd import Differentiable
 from brainc.runtime.backends import BACKENDS, Backend
-from brainc.runtime.frame import TORCH_TYPES
+from brainc.runtime.dtypes import DTYPES, TORCH_TYPES
 from brainc.runtime.layout import Layout
-from brainc.training.feeding import bind, no_value, stored_parameters
-from brainc.training.selection import Selection, choose_outputs
 
 __all__ = ["Module", "Packed", "Stream", "compile", "load"]
-
-_DTYPES = {TORCH_TYPES[dtype]: dtype for dtype in DType}
 
 
 def compile(
@@ -150,8 +148,8 @@ class Module(Holder):
         training, streaming = self.training and self._has_modes, stream is not None
         key = (like.device, like.dtype, training, streaming, *tensors, *(tensor.dtype for tensor in tensors.values()))
         if key not in self._functions:
-            feeds = {name: Feed(_DTYPES[tensor.dtype]) for name, tensor in parameters.items()}
-            feeds |= {name: Feed(_DTYPES[x.values.dtype], x.entries is not None) for name, x in fed.items()}
+            feeds = {name: Feed(DTYPES[tensor.dtype]) for name, tensor in parameters.items()}
+            feeds |= {name: Feed(DTYPES[x.values.dtype], x.entries is not None) for name, x in fed.items()}
             self._functions[key] = self._function(feeds, Mode(training, self._dropout_rate, streaming))
         function = self._functions[key]
         if stream:
@@ -186,7 +184,7 @@ class Module(Holder):
         for node in selection.nodes:
             if node.op.name in STATISTICS and self._stored.current(like.device)[node.name].isnan().any():
                 raise no_value(node, "give it in `params=`, or with `load_state_dict`")
-        lowering = lower(selection.network, selection.outputs, _DTYPES[like.dtype], feeds, mode)
+        lowering = lower(selection.network, selection.outputs, DTYPES[like.dtype], feeds, mode)
         updates = {_update_name(name): stop_gradient(value) for name, value in lowering.updates.items()}
         backend = Backend.choose(device=like.device, **self._backend_options)
         lowering = replace(lowering, outputs=lowering.outputs | updates)

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from brainc.dsl.diagnostics import error
-from brainc.dsl.graph import Network, Node
-from brainc.lowering.context import shape_of
+from brainc.driver.feeding import parameter_tensor
+from brainc.driver.selection import is_learnable
+from brainc.dsl.diagnostics.errors import error
+from brainc.dsl.network.graph import Network, Node
+from brainc.lowering.ir.graph import DType, Shape
 from brainc.lowering.lower import PARAMETER, STATISTICS
-from brainc.lowering.values import DType, Shape
-from brainc.runtime.frame import TORCH_TYPES
-from brainc.training.feeding import parameter_tensor
-from brainc.training.selection import is_learnable
+from brainc.lowering.rules.context import shape_of
+from brainc.runtime.dtypes import TORCH_TYPES
 
 
 def _is_the_librarys(node: Node) -> bool:

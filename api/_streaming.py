@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from brainc.dsl.diagnostics import error
+from brainc.driver.streams import check_streamable
+from brainc.dsl.diagnostics.errors import error
+from brainc.lowering.ir.graph import DType, Type
 from brainc.lowering.rules.delays import carried_types
-from brainc.lowering.values import DType, Type
-from brainc.runtime.frame import TORCH_TYPES
-from brainc.training.pieces import check_streamable
+from brainc.runtime.dtypes import TORCH_TYPES
 
 if TYPE_CHECKING:
     from brainc._module import Module

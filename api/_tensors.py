@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from brainc.dsl.diagnostics import Error, error
-from brainc.dsl.graph import Node
-from brainc.lowering.context import shape_of
+from brainc.driver.feeding import Fed
+from brainc.dsl.diagnostics.errors import Error, error
+from brainc.dsl.network.graph import Node
+from brainc.lowering.rules.context import shape_of
 from brainc.runtime.layout import Layout
-from brainc.training.feeding import Fed
 
 
 class Packed(NamedTuple):

@@ -44,11 +44,11 @@ def _measure(name: str, how: str, length: int) -> Record:
     given, record = workload.tensors(data), {}
     start = sum(os.times()[:4])
     if how == "brainc":
-        from brainc._compile import build_all, plan_of
+        from brainc.cli.compile import build_all, plan_of
+        from brainc.driver.selection import Selection
         from brainc.dsl.reader import parse_network
-        from brainc.kernels.emit import emit_plan
-        from brainc.lowering.values import DType
-        from brainc.training.selection import Selection
+        from brainc.kernels.triton.emit import emit_plan
+        from brainc.lowering.ir.graph import DType
 
         network = parse_network(workload.text)
         selection = Selection(network, {"y": network.find("y")}, DType.FLOAT)

@@ -11,7 +11,7 @@ from benchmarks.catalogue import brainc_form
 from benchmarks.report import Record
 from benchmarks.standin import stand_in_gpu
 from benchmarks.workload import PASSES, Data, Workload
-from brainc.runtime.timing import seconds_per_call
+from brainc.runtime.plans.timing import seconds_per_call
 
 
 def python_cost(workload: Workload) -> Iterator[Record]:

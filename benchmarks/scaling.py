@@ -10,12 +10,12 @@ import click
 
 from benchmarks.options import SETTINGS
 from benchmarks.report import markdown
-from brainc._compile import plan_of
-from brainc.dsl.building import without_collection
+from brainc.cli.compile import plan_of
+from brainc.driver.selection import Selection
+from brainc.dsl.evaluate.building import without_collection
 from brainc.dsl.reader import parse_network
-from brainc.kernels.emit import emit_plan
-from brainc.lowering.values import DType
-from brainc.training.selection import Selection
+from brainc.kernels.triton.emit import emit_plan
+from brainc.lowering.ir.graph import DType
 
 WEIGHTS = "ParameterTensor {(8:8)}"
 

@@ -10,7 +10,7 @@ from unittest import mock
 from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
-from brainc.kernels.launchers import Compiled, Grid
+from brainc.kernels.triton.launchers import Compiled, Grid
 from brainc.runtime.backends import Backend
 
 Launch = Callable[[Any, Grid, Sequence[Any]], None]  # (Triton's source object, the grid, the arguments)

@@ -11,18 +11,18 @@ from torch import Tensor
 
 from benchmarks.report import Record
 from benchmarks.workload import PASSES, Data, Tensors, Workload
-from brainc._compile import build_all, step_name
 from brainc._tensors import Packed, accept
+from brainc.cli.compile import build_all, step_name
+from brainc.driver.feeding import bind
+from brainc.driver.selection import Selection
 from brainc.dsl.reader import parse_network
-from brainc.kernels.emit import emit_plan
-from brainc.lowering.cut import Cut
+from brainc.kernels.triton.emit import emit_plan
+from brainc.lowering.ir.graph import DType
 from brainc.lowering.lower import lower
-from brainc.lowering.plan import Plan, schedule
-from brainc.lowering.values import DType
-from brainc.runtime.torch_backend import TorchProgram
+from brainc.lowering.schedule.autograd_plans import Cut
+from brainc.lowering.schedule.plan import Plan, schedule
+from brainc.runtime.eager.program import TorchProgram
 from brainc.runtime.traffic import Traffic
-from brainc.training.feeding import bind
-from brainc.training.selection import Selection
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from benchmarks.catalogue import brainc_form
 from benchmarks.report import Record
 from benchmarks.static import traffic_of
 from benchmarks.workload import PASSES, Data, Form, Peer, Tensors, Workload
-from brainc.runtime.timing import WARM_UPS, seconds_per_call, synchronize
+from brainc.runtime.plans.timing import WARM_UPS, seconds_per_call, synchronize
 
 TOLERANCE = 2e-4  # of the largest value of each result
 Step = Callable[[], Sequence[Tensor]]  # gives the result, then the gradients

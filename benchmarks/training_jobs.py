@@ -19,9 +19,9 @@ import numpy as np
 
 from benchmarks.report import Record
 from brainc.dsl.config.outer import OuterConfig
-from brainc.dsl.source import Source
+from brainc.dsl.diagnostics.source import Source
 from brainc.formats.data import Stream
-from brainc.training.readers import START, Reader, open_reader
+from brainc.training.readers.reader import START, Reader, open_reader
 
 TAGGER = Path(__file__).parent.parent / "examples" / "tagger.cntk"
 

@@ -10,15 +10,15 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from brainc.dsl import limits
-from brainc.dsl.assembly import assemble
-from brainc.dsl.building import build, without_collection
-from brainc.dsl.diagnostics import Error, Span, error
-from brainc.dsl.evaluator import Evaluator
-from brainc.dsl.findings import Entry, Findings
-from brainc.dsl.graph import Network
-from brainc.dsl.models import Loader, no_loader
-from brainc.dsl.parser import parse
-from brainc.dsl.source import Place, Source, read_text
+from brainc.dsl.diagnostics.errors import Error, Span, error
+from brainc.dsl.diagnostics.source import Place, Source, read_text
+from brainc.dsl.evaluate.assembly import assemble
+from brainc.dsl.evaluate.building import build, without_collection
+from brainc.dsl.evaluate.evaluator import Evaluator
+from brainc.dsl.evaluate.models import Loader, no_loader
+from brainc.dsl.network.findings import Entry, Findings
+from brainc.dsl.network.graph import Network
+from brainc.dsl.syntax.parser import parse
 
 if TYPE_CHECKING:
     from brainc.dsl.config.config import Config

@@ -6,9 +6,10 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from brainc.dsl import limits, syntax
-from brainc.dsl.graph import Node
-from brainc.dsl.source import Call, Place, Site
+from brainc.dsl import limits
+from brainc.dsl.diagnostics.source import Call, Place, Site
+from brainc.dsl.network.graph import Node
+from brainc.dsl.syntax import tree as syntax
 
 Value = Any
 

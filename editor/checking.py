@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from brainc.dsl.config.files import COMMAND_LINE
-from brainc.dsl.diagnostics import Diagnostic, Error, Label, Span
-from brainc.dsl.findings import Note
+from brainc.dsl.diagnostics.errors import Diagnostic, Error, Label, Span
+from brainc.dsl.network.findings import Note
 from brainc.dsl.reader import read_networks
 from brainc.editor.configs import stand_ins
 from brainc.editor.view import LIBRARY, View, load_model, located

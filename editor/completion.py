@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from brainc.dsl import syntax
-from brainc.dsl.assembly import GROUP_MEMBERS
-from brainc.dsl.graph import Node
+from brainc.dsl.evaluate.assembly import GROUP_MEMBERS
+from brainc.dsl.network.graph import Node
+from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.values import Record, Thunk
 from brainc.editor import signatures
 from brainc.editor.lenient_builder import HOLE

@@ -10,9 +10,9 @@ from brainc.dsl.config.blocks import Members
 from brainc.dsl.config.files import join
 from brainc.dsl.config.settings import top_level
 from brainc.dsl.config.variables import Variables, uses
-from brainc.dsl.diagnostics import Error, Span
-from brainc.dsl.includes import find_file
-from brainc.dsl.source import Place, Source
+from brainc.dsl.diagnostics.errors import Error, Span
+from brainc.dsl.diagnostics.includes import find_file
+from brainc.dsl.diagnostics.source import Place, Source
 from brainc.editor.lexing import scan
 from brainc.editor.recovery import CLOSER_OF, indentation
 

@@ -12,8 +12,8 @@ from lsprotocol import types
 from pygls.uris import to_fs_path
 from pygls.workspace import Workspace
 
-from brainc.dsl.diagnostics import Diagnostic, Span
-from brainc.dsl.findings import Note
+from brainc.dsl.diagnostics.errors import Diagnostic, Span
+from brainc.dsl.network.findings import Note
 from brainc.editor.view import Cursor, View
 
 _BOM = "\ufeff"

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from brainc.dsl import syntax
 from brainc.dsl.config.variables import shortened
-from brainc.dsl.diagnostics import Span
-from brainc.dsl.graph import UNTYPED, Node
-from brainc.dsl.ordering import components
-from brainc.dsl.types import show_type
+from brainc.dsl.diagnostics.errors import Span
+from brainc.dsl.network.graph import UNTYPED, Node
+from brainc.dsl.network.ordering import components
+from brainc.dsl.network.types import show_type
+from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.values import FAILED, Array, Function, Record, Value, show_number
 from brainc.editor import signatures
 from brainc.editor.lenient_builder import HOLE

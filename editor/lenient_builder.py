@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from brainc.dsl import syntax
-from brainc.dsl.diagnostics import Error
-from brainc.dsl.source import Place
-from brainc.dsl.tree_builder import TreeBuilder
+from brainc.dsl.diagnostics.errors import Error
+from brainc.dsl.diagnostics.source import Place
+from brainc.dsl.syntax import tree as syntax
+from brainc.dsl.syntax.tree_builder import TreeBuilder
 
 HOLE = "_?"  # a name that no text can spell. The made-up names of members start with it too
 

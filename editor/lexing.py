@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from brainc.dsl import limits
-from brainc.dsl.diagnostics import Error
-from brainc.dsl.includes import find_file
-from brainc.dsl.source import Place, Source
-from brainc.dsl.tokens import Token
+from brainc.dsl.diagnostics.errors import Error
+from brainc.dsl.diagnostics.includes import find_file
+from brainc.dsl.diagnostics.source import Place, Source
+from brainc.dsl.syntax.tokens import Token
 from brainc.editor.view import source_of
 from brainc.grammar.tables import IGNORED, KEYWORDS, TERMINALS
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from brainc.dsl import syntax
-from brainc.dsl.assembly import Model
-from brainc.dsl.diagnostics import Span
-from brainc.dsl.graph import Node
-from brainc.dsl.source import Place
+from brainc.dsl.diagnostics.errors import Span
+from brainc.dsl.diagnostics.source import Place
+from brainc.dsl.evaluate.assembly import Model
+from brainc.dsl.network.graph import Node
+from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.values import Function, Record
 from brainc.editor.outline import Outline
 from brainc.editor.probe import Probe

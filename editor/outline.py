@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple, get_args
 
-from brainc.dsl import syntax
-from brainc.dsl.diagnostics import Span
-from brainc.dsl.source import Place, Source
-from brainc.dsl.tokens import Token
+from brainc.dsl.diagnostics.errors import Span
+from brainc.dsl.diagnostics.source import Place, Source
+from brainc.dsl.syntax import tree as syntax
+from brainc.dsl.syntax.tokens import Token
 from brainc.editor.configs import Embedding, embedding_of
 from brainc.editor.lexing import Expansion
 from brainc.editor.recovery import parse_leniently

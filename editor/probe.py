@@ -7,15 +7,15 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from brainc.dsl import syntax
-from brainc.dsl.assembly import Model, from_record, walk
-from brainc.dsl.diagnostics import Diagnostic, Error
-from brainc.dsl.evaluator import Evaluator
-from brainc.dsl.graph import UNTYPED, Node
-from brainc.dsl.inference import infer_types
-from brainc.dsl.machine import Failed, Task
-from brainc.dsl.ordering import components
-from brainc.dsl.source import Site
+from brainc.dsl.diagnostics.errors import Diagnostic, Error
+from brainc.dsl.diagnostics.source import Site
+from brainc.dsl.evaluate.assembly import Model, from_record, walk
+from brainc.dsl.evaluate.evaluator import Evaluator
+from brainc.dsl.evaluate.machine import Failed, Task
+from brainc.dsl.inference.solver import infer_types
+from brainc.dsl.network.graph import UNTYPED, Node
+from brainc.dsl.network.ordering import components
+from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.values import FAILED, Record, Thunk, Value
 from brainc.editor.lenient_builder import HOLE
 from brainc.editor.outline import Part, Spot

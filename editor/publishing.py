@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
-from brainc.dsl.diagnostics import Diagnostic, Span
-from brainc.dsl.findings import Note
+from brainc.dsl.diagnostics.errors import Diagnostic, Span
+from brainc.dsl.network.findings import Note
 from brainc.editor.checking import Report, check
 from brainc.editor.documents import Documents
 from brainc.editor.workers import Unanswered, Workers

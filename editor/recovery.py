@@ -10,9 +10,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from brainc.dsl import syntax
-from brainc.dsl.source import Place
-from brainc.dsl.tokens import Token
+from brainc.dsl.diagnostics.source import Place
+from brainc.dsl.syntax import tree as syntax
+from brainc.dsl.syntax.tokens import Token
 from brainc.editor.lenient_builder import HOLE, LenientBuilder
 from brainc.grammar.tables import END_STATE, STATES
 

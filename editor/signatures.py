@@ -6,8 +6,10 @@ import re
 from functools import cache
 from typing import NamedTuple
 
-from brainc.dsl import reference, stdlib, syntax
-from brainc.dsl.source import Place
+from brainc.dsl.diagnostics.source import Place
+from brainc.dsl.evaluate import stdlib
+from brainc.dsl.export import reference
+from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.values import Closure, Composition, Record, Thunk
 
 _HEAD = re.compile(r"\w+\s*([({].{0,2000}?[)}])\s*=(?![=>])", re.DOTALL)

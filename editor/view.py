@@ -9,14 +9,14 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from brainc.dsl import limits, stdlib
-from brainc.dsl.diagnostics import Span
-from brainc.dsl.graph import Network
-from brainc.dsl.source import Source, read_text, unsaved
-from brainc.formats.models import load_network
+from brainc.dsl import limits
+from brainc.dsl.diagnostics.errors import Span
+from brainc.dsl.diagnostics.source import Source, read_text, unsaved
+from brainc.dsl.network.graph import Network
+from brainc.formats.models.opening import load_network
 
 # An installer may link each file by itself, so it is a file that is followed.
-LIBRARY = os.path.join(os.path.dirname(os.path.realpath(stdlib.__file__)), "library")
+LIBRARY = os.path.join(os.path.dirname(os.path.realpath(limits.__file__)), "library")
 
 
 class View(NamedTuple):

@@ -18,7 +18,7 @@ from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from typing import Any, TypeVar
 
-from brainc.dsl.building import without_collection
+from brainc.dsl.evaluate.building import without_collection
 
 T = TypeVar("T")
 

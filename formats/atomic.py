@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from brainc.dsl.diagnostics import Span, error
+from brainc.dsl.diagnostics.errors import Span, error
 
 _ADVICE = {
     errno.ENOENT: "create its folder first",

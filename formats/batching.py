@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from brainc.dsl.diagnostics import Diagnostic, Error, Span
+from brainc.dsl.diagnostics.errors import Diagnostic, Error, Span
 from brainc.formats.data import Minibatch, Samples
 from brainc.formats.files import counted, listing
 from brainc.formats.packing import join_samples, slice_rows

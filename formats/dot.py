@@ -6,9 +6,9 @@ import re
 import shutil
 import subprocess
 
-from brainc.dsl.diagnostics import error
-from brainc.dsl.graph import Network, Node
-from brainc.dsl.render import printable
+from brainc.dsl.diagnostics.errors import error
+from brainc.dsl.diagnostics.render import printable
+from brainc.dsl.network.graph import Network, Node
 
 PICTURES = ("svg", "png", "pdf", "jpg", "jpeg", "gif", "ps", "eps")
 _SECONDS = 120

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
-from brainc.dsl.diagnostics import Span, error, suggest
+from brainc.dsl.diagnostics.errors import Span, error, suggest
 
 _LISTED_NAMES = 12
 

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from brainc.dsl.diagnostics import Error, Span, error
+from brainc.dsl.diagnostics.errors import Error, Span, error
 
 Shape = tuple[int, ...]
 

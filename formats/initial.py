@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from brainc.dsl.diagnostics import error, suggest
-from brainc.dsl.types import show_shape
+from brainc.dsl.diagnostics.errors import error, suggest
+from brainc.dsl.network.types import show_shape
 from brainc.formats import memory
 from brainc.formats.files import listing
 from brainc.formats.fitting import Shape, narrow

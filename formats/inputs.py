@@ -8,15 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from brainc.dsl.diagnostics import Diagnostic, Error, Span, error, suggest
+from brainc.dsl.diagnostics.errors import Diagnostic, Error, Span, error, suggest
 from brainc.formats.batching import Reader, Source
-from brainc.formats.ctf import CtfFile
+from brainc.formats.ctf.reader import CtfFile
 from brainc.formats.data import Stream
-from brainc.formats.delimited import csv_table
 from brainc.formats.files import extension, listing
-from brainc.formats.npy import open_npy
 from brainc.formats.packing import flatten
-from brainc.formats.tables import Lengths, NpzFile, dense_table, table_reader
+from brainc.formats.tables.delimited import csv_table
+from brainc.formats.tables.npy import open_npy
+from brainc.formats.tables.readers import Lengths, NpzFile, dense_table, table_reader
 
 __all__ = ["Source", "open_inputs"]
 

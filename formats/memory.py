@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from brainc.dsl.diagnostics import Span, error
+from brainc.dsl.diagnostics.errors import Span, error
 
 _SMALL = 2**26  # less is not worth asking about
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import IO, AnyStr
 
 from brainc.dsl import limits
-from brainc.dsl.diagnostics import Error, Span, error
+from brainc.dsl.diagnostics.errors import Error, Span, error
 from brainc.formats.files import reading
 
 BLOCK_BYTES = 1 << 18  # a parser's arrays for one block stay in the processor's cache

@@ -9,9 +9,9 @@ from functools import cache
 from importlib.resources import files
 from typing import Literal
 
-from brainc.dsl.diagnostics import Diagnostic
-from brainc.lowering.groups import Form
-from brainc.lowering.values import Axis, DType, Value
+from brainc.dsl.diagnostics.errors import Diagnostic
+from brainc.lowering.ir.graph import Axis, DType, Value
+from brainc.lowering.schedule.groups import Form
 
 LayoutColumn = Literal["count", "offsets", "sequence", "programs", "order", "clock"]
 PROGRAM_FIELDS = ("first_seq", "end_seq", "first_row", "end_row", "part", "parts")  # a row of the programs table
@@ -102,7 +102,7 @@ class Kernel:
 
 @cache
 def helpers() -> dict[str, str]:
-    text = files("brainc.kernels").joinpath("helpers.triton").read_text(encoding="utf-8")
+    text = files("brainc.kernels.triton").joinpath("helpers.triton").read_text(encoding="utf-8")
     functions = ["@triton.jit" + part.rstrip() + "\n" for part in text.split("@triton.jit")[1:]]
     return {function.split("def ")[1].split("(")[0]: function for function in functions}
 

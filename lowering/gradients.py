@@ -6,12 +6,12 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from brainc.lowering import build as b
-from brainc.lowering import primitives as p
-from brainc.lowering.loops import State, delayed, initials_and_operands, recur, results_of, unrolled
-from brainc.lowering.scalars import FUNCTIONS, share
+from brainc.lowering.ir import build as b
+from brainc.lowering.ir import primitives as p
+from brainc.lowering.ir.graph import Graph, Type, Value, in_order, label, storage
+from brainc.lowering.ir.scalars import FUNCTIONS, share
+from brainc.lowering.loops.building import State, delayed, initials_and_operands, recur, results_of, unrolled
 from brainc.lowering.sequences import axis_of, has_step
-from brainc.lowering.values import Type, Value, in_order, label
 
 
 def differentiate(seeds: Iterable[tuple[Value, Value]], wanted: Mapping[str, Value]) -> dict[str, Value | None]:
@@ -171,3 +171,17 @@ def _of_reduction(y: Value, dy: Value) -> Value:
             elsewhere = b.sub(back(again("sum", b.cast(zero, x.dtype))), b.cast(zero, x.dtype))
             return b.where(b.gt(elsewhere, 0), 0, b.mul(back(dy), b.div(back(again("prod", others)), others)))
     raise AssertionError(f"{op.reduction} must be given a stated gradient")
+
+
+def gradients_of_sum(value: Value, wanted: Graph) -> dict[str, Value]:
+    """The gradients of the sum of all of `value`'s numbers; zeros where none flows."""
+    gradients = differentiate([(value, b.filled(1, value.type))], wanted)
+    return {name: named_gradient(gradients[name] or b.filled(0, x.type), x) for name, x in wanted.items()}
+
+
+def named_gradient(gradient: Value, of: Value) -> Value:
+    origin = of.origin and replace(of.origin, span=gradient.origin.span if gradient.origin else None, gradient=True)
+    held = storage(gradient)
+    if not isinstance(held.op, p.Result | p.Input) and (held.origin is None or held.origin.gradient):
+        return b.reshape(Value(held.op, held.inputs, held.type, origin), gradient.shape)
+    return gradient

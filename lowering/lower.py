@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from brainc.dsl.graph import Network, Node
-from brainc.dsl.ordering import components, is_cycle
-from brainc.lowering import build as b
-from brainc.lowering import primitives as p
+from brainc.dsl.network.graph import Network, Node
+from brainc.dsl.network.ordering import components, is_cycle
 from brainc.lowering import rules  # noqa: F401 (fills RULES)
-from brainc.lowering.anchors import storage
-from brainc.lowering.context import RULES, Context, Feed, Mode, shape_of
-from brainc.lowering.cycles import lower_cycle
-from brainc.lowering.gradients import differentiate
+from brainc.lowering.ir import build as b
+from brainc.lowering.ir import primitives as p
+from brainc.lowering.ir.graph import DType, Origin, Value, label, storage
+from brainc.lowering.rules.context import RULES, Context, Feed, Mode, shape_of
+from brainc.lowering.rules.cycles import lower_cycle
 from brainc.lowering.sparse import Sparse
-from brainc.lowering.values import DType, Graph, Origin, Value, label
 
 INPUTS = ("InputValue", "SparseInputValue")
 PARAMETER = "LearnableParameter"
@@ -81,17 +79,3 @@ def _result(context: Context, node: Node) -> Value:
     held = storage(value)
     counts = held.op == p.Map("cast") and held.inputs[0].dtype is DType.INDEX  # half types cannot count far
     return value if counts else label(b.cast(value, context.stored), Origin(node.name, node.span))
-
-
-def gradients_of_sum(value: Value, wanted: Graph) -> dict[str, Value]:
-    """The gradients of the sum of all of `value`'s numbers; zeros where none flows."""
-    gradients = differentiate([(value, b.filled(1, value.type))], wanted)
-    return {name: named_gradient(gradients[name] or b.filled(0, x.type), x) for name, x in wanted.items()}
-
-
-def named_gradient(gradient: Value, of: Value) -> Value:
-    origin = of.origin and replace(of.origin, span=gradient.origin.span if gradient.origin else None, gradient=True)
-    held = storage(gradient)
-    if not isinstance(held.op, p.Result | p.Input) and (held.origin is None or held.origin.gradient):
-        return b.reshape(Value(held.op, held.inputs, held.type, origin), gradient.shape)
-    return gradient

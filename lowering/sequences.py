@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from brainc.dsl.diagnostics import Diagnostic
-from brainc.lowering import build as b
-from brainc.lowering import primitives as p
-from brainc.lowering.anchors import storage
-from brainc.lowering.values import PER_SEQUENCE, Axis, DType, Type, Value
+from brainc.dsl.diagnostics.errors import Diagnostic
+from brainc.lowering.ir import build as b
+from brainc.lowering.ir import primitives as p
+from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType, Type, Value, storage
 
 EPSILON = {DType.FLOAT: 2.0**-23, DType.DOUBLE: 2.0**-52}
 

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from brainc.dsl.diagnostics import Diagnostic
-from brainc.lowering import build as b
-from brainc.lowering import primitives as p
+from brainc.dsl.diagnostics.errors import Diagnostic
 from brainc.lowering.gradients import differentiate
+from brainc.lowering.ir import build as b
+from brainc.lowering.ir import primitives as p
+from brainc.lowering.ir.graph import Axis, DType, Shape, Type, Value, between
 from brainc.lowering.sequences import Runs, axis_of, where
-from brainc.lowering.values import Axis, DType, Shape, Type, Value, between
 
 Linear = Callable[[Value], Value]
 # Moves rows about. A move that brings in dense samples of its own passes them through the linear map first.

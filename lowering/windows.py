@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 
 from brainc.dsl.ops.windows import Window
-from brainc.lowering import build as b
-from brainc.lowering.values import Value
+from brainc.lowering.ir import build as b
+from brainc.lowering.ir.graph import Value
 
 
 def stretch(x: Value, dim: int, begin: int, end: int, fill: float = 0) -> Value:

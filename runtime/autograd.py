@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from brainc.lowering.cut import Cut, part_name, seed_name
 from brainc.lowering.lower import Lowering
+from brainc.lowering.schedule.autograd_plans import Cut, part_name, seed_name
 from brainc.runtime.backends import Backend, PlanFunction
-from brainc.runtime.executor import Tensors
+from brainc.runtime.eager.program import TorchProgram, refuse_second_derivatives
 from brainc.runtime.layout import Layouts
-from brainc.runtime.torch_backend import TorchProgram, refuse_second_derivatives
+from brainc.runtime.plans.executor import Tensors
 
 
 class Differentiable:

@@ -9,20 +9,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from brainc.dsl.diagnostics import error
-from brainc.kernels.build import has_triton, require_triton
+from brainc.dsl.diagnostics.errors import error
 from brainc.kernels.kernel import Kernel
-from brainc.kernels.launchers import Compiled, Interpreted, Launcher
-from brainc.kernels.tuned import recorded_shape
-from brainc.lowering.lower import gradients_of_sum
-from brainc.lowering.plan import Plan, schedule
-from brainc.lowering.strategies import Strategy
-from brainc.lowering.values import Graph, Value
-from brainc.runtime.executor import Executor, Tensors
+from brainc.kernels.triton.build import has_triton, require_triton
+from brainc.kernels.triton.launchers import Compiled, Interpreted, Launcher
+from brainc.kernels.triton.tuned import recorded_shape
+from brainc.lowering.gradients import gradients_of_sum
+from brainc.lowering.ir.graph import Graph, Value
+from brainc.lowering.schedule.plan import Plan, schedule
+from brainc.lowering.schedule.strategies import Strategy
+from brainc.runtime.cuda_graphs.replay import Replayer
+from brainc.runtime.eager.program import TorchProgram
 from brainc.runtime.layout import Layouts
-from brainc.runtime.replay import Replayer
-from brainc.runtime.torch_backend import TorchProgram
-from brainc.runtime.tuning import tune
+from brainc.runtime.plans.executor import Executor, Tensors
+from brainc.runtime.plans.tuning import tune
 
 Function = Callable[[Tensors, Layouts], dict[str, Tensor]]
 BACKENDS = ("auto", "triton", "torch")

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from brainc.lowering import primitives as p
-from brainc.lowering.values import Shape, Value
+from brainc.lowering.ir import primitives as p
+from brainc.lowering.ir.graph import Shape, Value
 
 
 @contextmanager

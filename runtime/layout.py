@@ -10,10 +10,10 @@ from functools import cached_property, lru_cache
 import numpy as np
 import torch
 
-from brainc.dsl.diagnostics import Diagnostic, Error
+from brainc.dsl.diagnostics.errors import Diagnostic, Error
 from brainc.kernels.kernel import PROGRAM_FIELDS, LayoutColumn
-from brainc.lowering import primitives as p
-from brainc.lowering.values import PER_SEQUENCE, RUNNING, Axis, Value
+from brainc.lowering.ir import primitives as p
+from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, Axis, Value
 
 MOST_EMITTED = 2**31 - 1  # samples that a `Where` may make in one minibatch
 GPU_PROGRAMS, INTERPRETER_PROGRAMS = 2048, 2  # about how many share a sequence reduction, for each tile of columns

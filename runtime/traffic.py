@@ -11,14 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from brainc.lowering import primitives as p
-from brainc.lowering.anchors import storage
-from brainc.lowering.costs import peak_memory, rows_symbol
-from brainc.lowering.plan import Plan, Step
+from brainc.lowering.ir import primitives as p
+from brainc.lowering.ir.graph import PER_SEQUENCE, Value, depending_on, in_order, storage
+from brainc.lowering.schedule.costs import peak_memory, rows_symbol
+from brainc.lowering.schedule.plan import Plan, Step
 from brainc.lowering.sequences import axis_of
-from brainc.lowering.values import PER_SEQUENCE, Value, depending_on, in_order
+from brainc.runtime.eager.program import TorchProgram
 from brainc.runtime.layout import Layouts
-from brainc.runtime.torch_backend import TorchProgram
 
 
 @dataclass(frozen=True)

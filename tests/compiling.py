@@ -5,10 +5,10 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
-from brainc.kernels.build import compile_for
-from brainc.kernels.emit import emit_plan
 from brainc.kernels.kernel import dtype_of
-from brainc.kernels.shapes import gpu_shape
+from brainc.kernels.triton.build import compile_for
+from brainc.kernels.triton.emit import emit_plan
+from brainc.kernels.triton.shapes import gpu_shape
 
 TARGETS = ("sm_80", "sm_90", "gfx942")
 

@@ -16,12 +16,12 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from brainc.kernels.launchers import Interpreted
+from brainc.kernels.triton.launchers import Interpreted
 from brainc.runtime.backends import Backend, PlanFunction
-from brainc.runtime.bucket import Bucket
-from brainc.runtime.capture import CudaRecorder
-from brainc.runtime.frame import PoisonedFrame
-from brainc.runtime.replay import Replayer
+from brainc.runtime.cuda_graphs.bucket import Bucket
+from brainc.runtime.cuda_graphs.capture import CudaRecorder
+from brainc.runtime.cuda_graphs.replay import Replayer
+from brainc.runtime.plans.frame import PoisonedFrame
 
 _HOST_READS = ("tolist", "numpy", "item", "cpu", "__bool__", "__int__", "__float__", "__index__")
 

@@ -11,13 +11,13 @@ import torch
 from click.testing import CliRunner
 
 import brainc
-from brainc._cli import main
-from brainc._compile import plan_of
+from brainc.cli.compile import plan_of
+from brainc.cli.main import main
+from brainc.driver.selection import Selection, choose_outputs
 from brainc.dsl.reader import parse_network
-from brainc.kernels.launchers import Interpreted
-from brainc.lowering.values import PRECISIONS
+from brainc.kernels.triton.launchers import Interpreted
+from brainc.lowering.ir.graph import PRECISIONS
 from brainc.runtime.backends import Backend, default_device
-from brainc.training.selection import Selection, choose_outputs
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT.parent / "shared" / "data"

@@ -10,9 +10,9 @@ import torch
 from support import DEVICE, cli, evaluate, gpu_launch_shapes, module, packed, plan, samples_of
 
 import brainc
-from brainc.formats.image_maps import read_labels
-from brainc.kernels.emit import emit_plan
-from brainc.kernels.shapes import gpu_shape, grid
+from brainc.formats.images.maps import read_labels
+from brainc.kernels.triton.emit import emit_plan
+from brainc.kernels.triton.shapes import gpu_shape, grid
 
 NAN, INF = math.nan, math.inf
 GATED = "x = Input {1}\nc = Input {1}\nGather = BS.Sequences.Gather\nScatter = BS.Sequences.Scatter\n"

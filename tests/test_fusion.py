@@ -11,8 +11,8 @@ pytest.importorskip("triton")
 
 from support import FUSION, assert_back_ends_agree, cli, module, random_inputs
 
-from brainc.kernels.launchers import Compiled, Interpreted
-from brainc.runtime.steps import LibraryStep
+from brainc.kernels.triton.launchers import Compiled, Interpreted
+from brainc.runtime.plans.steps import LibraryStep
 
 each_network = pytest.mark.parametrize("net", FUSION, ids=lambda net: net.stem)
 each_pass = pytest.mark.parametrize("flags", [(), ("--grad", "loss")], ids=["forward", "gradients"])

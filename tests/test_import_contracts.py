@@ -15,15 +15,15 @@ TOOLS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]
 CONTRACTS = TOOLS["importlinter"]["contracts"]
 BREACHES = {
     "lowering/upward.py": "brainc.training.log",
-    "dsl/ops/to_api.py": "brainc._cli",
+    "dsl/ops/to_api.py": "brainc._module",
     "formats/to_api.py": "brainc",
     "runtime/first.py": "brainc.runtime.second",
     "runtime/second.py": "brainc.runtime.first",
     "editor/heavy.py": "torch",
     "dsl/heavy.py": "numpy",
     "training/direct.py": "triton",
-    "runtime/reading.py": "brainc.dsl.parser",
-    "kernels/nodes.py": "brainc.dsl.graph",
+    "runtime/reading.py": "brainc.dsl.syntax.parser",
+    "kernels/nodes.py": "brainc.dsl.network.graph",
 }
 
 

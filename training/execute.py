@@ -16,20 +16,20 @@ import torch
 from brainc.dsl.config.blocks import Block
 from brainc.dsl.config.config import Command, Config
 from brainc.dsl.config.survey import survey
-from brainc.dsl.diagnostics import Error, error
-from brainc.dsl.graph import Network
+from brainc.dsl.diagnostics.errors import Error, error
+from brainc.dsl.network.graph import Network
 from brainc.dsl.reader import read_config
 from brainc.formats.atomic import write_atomically, writing
-from brainc.formats.models import is_model, open_networks
+from brainc.formats.models.opening import is_model, open_networks
 from brainc.runtime.backends import Backend, default_device
-from brainc.training import inspection
-from brainc.training.estimation import bnstat
-from brainc.training.evaluation import cross_validate, test
+from brainc.training.actions import inspection
+from brainc.training.actions.estimation import bnstat
+from brainc.training.actions.evaluation import cross_validate, test
+from brainc.training.actions.train import train
+from brainc.training.actions.writing import write
 from brainc.training.job import Job, load_for
 from brainc.training.log import Log
-from brainc.training.train import train
 from brainc.training.workers import Workers
-from brainc.training.writing import write
 
 _ON_DATA: dict[str, Callable[[Job], None]] = {
     "train": train,

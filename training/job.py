@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from brainc.driver.feeding import host_type
+from brainc.driver.selection import is_learnable
 from brainc.dsl.config.blocks import Block
 from brainc.dsl.config.config import Command, Config
-from brainc.dsl.diagnostics import Span, suggest
-from brainc.dsl.graph import Network, Node
+from brainc.dsl.diagnostics.errors import Span, suggest
+from brainc.dsl.network.graph import Network, Node
 from brainc.formats.data import Stream
-from brainc.formats.models import load_network
-from brainc.lowering.context import shape_of
-from brainc.lowering.values import PRECISIONS, DType
+from brainc.formats.models.opening import load_network
+from brainc.lowering.ir.graph import PRECISIONS, DType
+from brainc.lowering.rules.context import shape_of
 from brainc.runtime.backends import Backend
-from brainc.training.feeding import host_type
 from brainc.training.log import Log
-from brainc.training.readers import Reader, open_reader
-from brainc.training.selection import is_learnable
+from brainc.training.readers.reader import Reader, open_reader
 from brainc.training.workers import Workers
 
 

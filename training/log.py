@@ -12,8 +12,8 @@ from typing import NamedTuple
 from rich.console import Console
 from rich.progress import Progress
 
-from brainc.dsl.diagnostics import Diagnostic, Span
-from brainc.dsl.render import printable, render
+from brainc.dsl.diagnostics.errors import Diagnostic, Span
+from brainc.dsl.diagnostics.render import printable, render
 
 
 class Score(NamedTuple):

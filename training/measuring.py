@@ -11,24 +11,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from brainc.driver.additivity import additivity
+from brainc.driver.bookkeeping import Adder, commit
+from brainc.driver.model import Model, sparse_streams, with_options
+from brainc.driver.streams import Carried
 from brainc.dsl.config.blocks import Block
-from brainc.dsl.graph import Node
-from brainc.dsl.types import DEFAULT_AXIS
+from brainc.dsl.network.graph import Node
+from brainc.dsl.network.types import DEFAULT_AXIS
 from brainc.formats.data import Minibatch
 from brainc.formats.sequences import take
-from brainc.lowering import build as b
-from brainc.lowering.context import RANDOM_KEY, Mode
 from brainc.lowering.gradients import differentiate
+from brainc.lowering.ir import build as b
+from brainc.lowering.ir.graph import Axis, DType, Value
 from brainc.lowering.lower import INFERENCE, lower, needed_nodes
-from brainc.lowering.values import Axis, DType, Value
+from brainc.lowering.rules.context import RANDOM_KEY, Mode
 from brainc.runtime.backends import Function
 from brainc.runtime.layout import Layouts
-from brainc.training.additivity import additivity
-from brainc.training.bookkeeping import Adder, commit
 from brainc.training.job import Job
 from brainc.training.log import Score
-from brainc.training.model import Model, sparse_streams, with_options
-from brainc.training.pieces import Carried
 from brainc.training.workers import Workers
 
 TOTALS, _COUNTS = "totals of the criteria", "counts of samples"

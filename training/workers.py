@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from brainc.dsl.diagnostics import error
+from brainc.dsl.diagnostics.errors import error
 
 T = TypeVar("T")
 BUCKET_BYTES = 25 * 2**20

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from brainc.dsl.config.files import Files
-from brainc.dsl.diagnostics import Diagnostic, Error, Span, error
+from brainc.dsl.diagnostics.errors import Diagnostic, Error, Span, error
 
 
 class Setting(ABC):

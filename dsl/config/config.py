@@ -9,8 +9,8 @@ from contextlib import chdir, contextmanager, nullcontext
 from typing import NamedTuple
 
 from brainc.dsl.config.blocks import Block
-from brainc.dsl.diagnostics import Diagnostic, Error
-from brainc.dsl.graph import Network
+from brainc.dsl.diagnostics.errors import Diagnostic, Error
+from brainc.dsl.network.graph import Network
 
 
 class Command(NamedTuple):

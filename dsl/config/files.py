@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from brainc.dsl import limits
-from brainc.dsl.diagnostics import Diagnostic, Error, error
-from brainc.dsl.includes import find_file, not_found, with_chain
-from brainc.dsl.source import Place, Replacement, Source, Spliced, read_text
+from brainc.dsl.diagnostics.errors import Diagnostic, Error, error
+from brainc.dsl.diagnostics.includes import find_file, not_found, with_chain
+from brainc.dsl.diagnostics.source import Place, Replacement, Source, Spliced, read_text
 
 COMMAND_LINE = "<command line>"
 

@@ -8,10 +8,10 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from brainc.dsl import limits
-from brainc.dsl.diagnostics import Diagnostic, Error, Exhausted, Label, error
-from brainc.dsl.parser import Grammar, run
-from brainc.dsl.source import Place
-from brainc.dsl.tokens import Token
+from brainc.dsl.diagnostics.errors import Diagnostic, Error, Exhausted, Label, error
+from brainc.dsl.diagnostics.source import Place
+from brainc.dsl.syntax.parser import Grammar, run
+from brainc.dsl.syntax.tokens import Token
 from brainc.grammar.config_tables import END_STATE, IGNORED, STATES, TERMINALS
 
 CLOSER_OF = {"[": "]", "{": "}", "(": ")"}

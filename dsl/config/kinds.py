@@ -10,7 +10,7 @@ from typing import Any
 
 from brainc.dsl.config.blocks import Block, Kind, Section, Setting
 from brainc.dsl.config.variables import shortened
-from brainc.dsl.diagnostics import suggest
+from brainc.dsl.diagnostics.errors import suggest
 
 _REAL = re.compile(r"[-+]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)", re.IGNORECASE)
 _INFINITY = re.compile(r"([-+]?)[0-9.]*#inf(\s+#.*)?", re.IGNORECASE)  # its `#` hides a comment after it

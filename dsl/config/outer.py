@@ -7,21 +7,22 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-from brainc.dsl import limits, syntax
-from brainc.dsl.assembly import assemble_expression
-from brainc.dsl.building import build
+from brainc.dsl import limits
 from brainc.dsl.config import keys
 from brainc.dsl.config.blocks import Block, Setting
 from brainc.dsl.config.config import Command, Config
 from brainc.dsl.config.files import join
 from brainc.dsl.config.kinds import Nested, choice
 from brainc.dsl.config.settings import TextSetting, top_level
-from brainc.dsl.diagnostics import Diagnostic, Error, Exhausted, Span, error, suggest
-from brainc.dsl.evaluator import Evaluator
-from brainc.dsl.graph import Network
-from brainc.dsl.models import Loader, no_loader
-from brainc.dsl.parser import parse_expression
-from brainc.dsl.source import Place, Source
+from brainc.dsl.diagnostics.errors import Diagnostic, Error, Exhausted, Span, error, suggest
+from brainc.dsl.diagnostics.source import Place, Source
+from brainc.dsl.evaluate.assembly import assemble_expression
+from brainc.dsl.evaluate.building import build
+from brainc.dsl.evaluate.evaluator import Evaluator
+from brainc.dsl.evaluate.models import Loader, no_loader
+from brainc.dsl.network.graph import Network
+from brainc.dsl.syntax import tree as syntax
+from brainc.dsl.syntax.parser import parse_expression
 
 NETWORK_ONLY = "network"  # the name of the one command of a config that has none
 

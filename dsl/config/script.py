@@ -8,19 +8,21 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from brainc.dsl import actions, limits, syntax
-from brainc.dsl.building import build
+from brainc.dsl import limits
 from brainc.dsl.config import keys
 from brainc.dsl.config.blocks import Block, Members, Setting
 from brainc.dsl.config.config import Command, Config
 from brainc.dsl.config.files import Files, join, split_arguments
-from brainc.dsl.diagnostics import Error, Span, error
-from brainc.dsl.evaluator import Evaluator
-from brainc.dsl.graph import Network
-from brainc.dsl.models import Loader, no_loader
-from brainc.dsl.parser import parse
-from brainc.dsl.source import Place, Source
-from brainc.dsl.tokens import Tokens
+from brainc.dsl.diagnostics.errors import Error, Span, error
+from brainc.dsl.diagnostics.source import Place, Source
+from brainc.dsl.evaluate import actions
+from brainc.dsl.evaluate.building import build
+from brainc.dsl.evaluate.evaluator import Evaluator
+from brainc.dsl.evaluate.models import Loader, no_loader
+from brainc.dsl.network.graph import Network
+from brainc.dsl.syntax import tree as syntax
+from brainc.dsl.syntax.parser import parse
+from brainc.dsl.syntax.tokens import Tokens
 from brainc.dsl.values import kind_of
 
 _OUTER_ONLY = {

@@ -10,8 +10,8 @@ from brainc.dsl import limits
 from brainc.dsl.config.blocks import Members, Setting
 from brainc.dsl.config.items import CLOSER_OF, Item, contents_of, items_of, unquoted
 from brainc.dsl.config.variables import Variables, shortened
-from brainc.dsl.diagnostics import Diagnostic, Span, error
-from brainc.dsl.source import Place, Replacement, Spliced
+from brainc.dsl.diagnostics.errors import Diagnostic, Span, error
+from brainc.dsl.diagnostics.source import Place, Replacement, Spliced
 
 _CONDITION = re.compile(r"if\b[^\n]*\s*\bthen\b")
 _REPEAT = re.compile(r"([^*]*?)\s*\*\s*([0-9]{1,18})")

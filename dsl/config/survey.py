@@ -7,11 +7,11 @@ from dataclasses import replace
 from brainc.dsl import limits
 from brainc.dsl.config.config import Command, Config
 from brainc.dsl.config.validation import Validator
-from brainc.dsl.diagnostics import Diagnostic, Error, suggest
-from brainc.dsl.findings import Entry, Findings, Note
-from brainc.dsl.graph import Network, Node
-from brainc.dsl.models import MissingModel
-from brainc.dsl.ordering import components
+from brainc.dsl.diagnostics.errors import Diagnostic, Error, suggest
+from brainc.dsl.evaluate.models import MissingModel
+from brainc.dsl.network.findings import Entry, Findings, Note
+from brainc.dsl.network.graph import Network, Node
+from brainc.dsl.network.ordering import components
 
 
 def survey(config: Config, *, first_only: bool = False) -> Findings:

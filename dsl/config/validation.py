@@ -14,8 +14,8 @@ from brainc.dsl.config.blocks import Block, Kind, Section, Setting
 from brainc.dsl.config.config import Config
 from brainc.dsl.config.files import COMMAND_LINE
 from brainc.dsl.config.settings import in_foreign_comment, stray
-from brainc.dsl.diagnostics import Diagnostic, Error, Exhausted, Label, Span, suggest
-from brainc.dsl.findings import Note
+from brainc.dsl.diagnostics.errors import Diagnostic, Error, Exhausted, Label, Span, suggest
+from brainc.dsl.network.findings import Note
 
 _ANY_COMMAND = keys.command_section(*keys.ACTIONS)
 _WORD = re.compile(r"\w")

@@ -8,8 +8,8 @@ from dataclasses import replace
 from functools import cached_property
 
 from brainc.dsl import limits
-from brainc.dsl.diagnostics import Diagnostic, Error, Label, Span, abbreviated, error, suggest
-from brainc.dsl.source import Place, Replacement, Spliced
+from brainc.dsl.diagnostics.errors import Diagnostic, Error, Label, Span, abbreviated, error, suggest
+from brainc.dsl.diagnostics.source import Place, Replacement, Spliced
 
 _ASSIGNED = re.compile(r"(?<![\w.-])([\w.-]++)[ \t]*=")
 _USE = re.compile(r"""\$([A-Za-z_][^$,/<>?;':"\[\]{}\\|!@#%^&*()+=~`\s]*)\$|\$\$""")

@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from brainc.dsl.axes import Axes
-from brainc.dsl.diagnostics import Diagnostic, Label
-from brainc.dsl.graph import Node
+from brainc.dsl.diagnostics.errors import Diagnostic, Label
+from brainc.dsl.network.axes import Axes
+from brainc.dsl.network.graph import Node
+from brainc.dsl.network.types import Shape, Type
 from brainc.dsl.ops.kinds import Field
-from brainc.dsl.types import Shape, Type
 
 if TYPE_CHECKING:
     from fractions import Fraction

@@ -6,8 +6,9 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from brainc.dsl.axes import Axes
-from brainc.dsl.graph import Node
+from brainc.dsl.network.axes import Axes
+from brainc.dsl.network.graph import Node
+from brainc.dsl.network.types import Shape, Type, show_shape
 from brainc.dsl.ops import kinds
 from brainc.dsl.ops.base import Coordinates, Fault, Op, is_known, require_static, sized
 from brainc.dsl.ops.kinds import Field, signature
@@ -22,7 +23,6 @@ from brainc.dsl.ops.windows import (
     settings,
     window_coordinates,
 )
-from brainc.dsl.types import Shape, Type, show_shape
 
 
 def sliding_axes(windows: Sequence[Window]) -> int:

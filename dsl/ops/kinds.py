@@ -10,9 +10,9 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from brainc.dsl import limits
-from brainc.dsl.diagnostics import suggest
-from brainc.dsl.graph import Node
-from brainc.dsl.types import Shape
+from brainc.dsl.diagnostics.errors import suggest
+from brainc.dsl.network.graph import Node
+from brainc.dsl.network.types import Shape
 from brainc.dsl.values import is_whole
 
 Kind = Callable[[Any], Any]

@@ -7,15 +7,15 @@ import os
 from typing import Any
 
 from brainc.dsl import limits
-from brainc.dsl.axes import Axes
-from brainc.dsl.graph import UNTYPED, Node
-from brainc.dsl.includes import find_file
+from brainc.dsl.diagnostics.includes import find_file
+from brainc.dsl.diagnostics.source import read_text
+from brainc.dsl.network.axes import Axes
+from brainc.dsl.network.graph import UNTYPED, Node
+from brainc.dsl.network.types import DEFAULT_AXIS, Shape, Type, show_shape
 from brainc.dsl.ops import kinds
 from brainc.dsl.ops.base import Fault, Op
 from brainc.dsl.ops.kinds import Field, signature
 from brainc.dsl.ops.windows import LAYOUT, channels_first
-from brainc.dsl.source import read_text
-from brainc.dsl.types import DEFAULT_AXIS, Shape, Type, show_shape
 
 _NORMAL = ("gaussian", "normal", "TruncNormal", "glorotNormal", "heNormal")
 _RANDOM = ("uniform", "uniform1", "xavier", "glorotUniform", "heUniform", *_NORMAL)

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from brainc.dsl import limits
-from brainc.dsl.axes import Axes
-from brainc.dsl.diagnostics import suggest
-from brainc.dsl.graph import Node
+from brainc.dsl.diagnostics.errors import suggest
+from brainc.dsl.network.axes import Axes
+from brainc.dsl.network.graph import Node
+from brainc.dsl.network.types import PER_SEQUENCE, Type
 from brainc.dsl.ops import kinds
 from brainc.dsl.ops.base import Coordinates, Op, SameShape, Synonym, aligned, require_dynamic, static_axis
 from brainc.dsl.ops.kinds import Field, signature
-from brainc.dsl.types import PER_SEQUENCE, Type
 
 _WORDS = {"all": -1.0, "sequence": -2.0, "batch": -3.0}
 _REDUCTIONS = ("Sum", "Mean", "LogSum", "Min", "Max", "Prod", "Argmin", "Argmax", "Plus")  # the last is an old Sum

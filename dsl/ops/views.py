@@ -7,14 +7,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from brainc.dsl import limits
-from brainc.dsl.axes import Axes
-from brainc.dsl.graph import Node
+from brainc.dsl.network.axes import Axes
+from brainc.dsl.network.graph import Node
+from brainc.dsl.network.types import Shape, Type, show_shape
 from brainc.dsl.ops import kinds
 from brainc.dsl.ops.base import Coordinates, Fault, Op, aligned, padded, static_axis
 from brainc.dsl.ops.elementwise import PASS, broadcast
 from brainc.dsl.ops.kinds import Field, signature
 from brainc.dsl.ops.sequences import TIME_SLICE
-from brainc.dsl.types import Shape, Type, show_shape
 
 
 class Reshape(Op):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
-from brainc.dsl.graph import Node
+from brainc.dsl.network.graph import Node
 from brainc.dsl.ops.convolution import sliding_axes
 from brainc.dsl.ops.windows import Window, windows_of
-from brainc.lowering import build as b
-from brainc.lowering import primitives as p
-from brainc.lowering.context import Context, lowers
-from brainc.lowering.values import Value
+from brainc.lowering.ir import build as b
+from brainc.lowering.ir import primitives as p
+from brainc.lowering.ir.graph import Value
+from brainc.lowering.rules.context import Context, lowers
 from brainc.lowering.windows import stretch
 
 _ONE_CELL = Window(1, 1, 1, 1, 0, 1)

@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from functools import partial
 
-from brainc.dsl.axes import widest
-from brainc.dsl.graph import Node
-from brainc.lowering import build as b
-from brainc.lowering import primitives as p
-from brainc.lowering.context import Context, lowers, shape_of
+from brainc.dsl.network.axes import widest
+from brainc.dsl.network.graph import Node
+from brainc.lowering.ir import build as b
+from brainc.lowering.ir import primitives as p
+from brainc.lowering.ir.graph import DType, Type, Value
+from brainc.lowering.rules.context import Context, lowers, shape_of
 from brainc.lowering.rules.elementwise import log, reciprocal, sqrt
 from brainc.lowering.rules.reductions import exponentials
 from brainc.lowering.sequences import axis_of, move, onto
 from brainc.lowering.sparse import Entries, Sparse
-from brainc.lowering.values import DType, Type, Value
 
 
 def _leader(node: Node) -> Node:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from brainc.dsl.diagnostics import Diagnostic
-from brainc.dsl.graph import Node
-from brainc.lowering import build as b
-from brainc.lowering import primitives as p
+from brainc.dsl.diagnostics.errors import Diagnostic
+from brainc.dsl.network.graph import Node
 from brainc.lowering import sequences
-from brainc.lowering.context import Context, Lowered, lowers, shape_of
+from brainc.lowering.ir import build as b
+from brainc.lowering.ir import primitives as p
+from brainc.lowering.ir.graph import PER_SEQUENCE, DType, Origin, Type, Value, label
+from brainc.lowering.rules.context import Context, Lowered, lowers, shape_of
 from brainc.lowering.sparse import Linear, Sparse
-from brainc.lowering.values import PER_SEQUENCE, DType, Origin, Type, Value, label
 
 DELAYS = ("PastValue", "FutureValue")
 

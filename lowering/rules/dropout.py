@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import zlib
 
-from brainc.dsl.graph import Node
-from brainc.lowering import build as b
-from brainc.lowering import primitives as p
-from brainc.lowering.context import RANDOM_KEY, Context, Lowered, lowers
-from brainc.lowering.values import DType, Origin, Type, Value
+from brainc.dsl.network.graph import Node
+from brainc.lowering.ir import build as b
+from brainc.lowering.ir import primitives as p
+from brainc.lowering.ir.graph import DType, Origin, Type, Value
+from brainc.lowering.rules.context import RANDOM_KEY, Context, Lowered, lowers
 
 # Words have 32 bits and multipliers 31, so no product overflows an index.
 WORD = 2**32

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from brainc.dsl.diagnostics import Diagnostic
-from brainc.dsl.graph import Node
-from brainc.lowering import build as b
+from brainc.dsl.diagnostics.errors import Diagnostic
+from brainc.dsl.network.graph import Node
 from brainc.lowering import sequences
-from brainc.lowering.context import Context, Lowered, lowers
+from brainc.lowering.ir import build as b
+from brainc.lowering.ir.graph import Axis, Value
+from brainc.lowering.rules.context import Context, Lowered, lowers
 from brainc.lowering.sequences import axis_of
 from brainc.lowering.sparse import Sparse
-from brainc.lowering.values import Axis, Value
 
 
 def _axis(context: Context, node: Node) -> Axis:

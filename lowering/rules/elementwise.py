@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from brainc.dsl.graph import Node
-from brainc.lowering import build as b
-from brainc.lowering.context import Context, lowers
-from brainc.lowering.values import Value
+from brainc.dsl.network.graph import Node
+from brainc.lowering.ir import build as b
+from brainc.lowering.ir.graph import Value
+from brainc.lowering.rules.context import Context, lowers
 
 LOG_FLOOR, LOG_OF_FLOOR = 1e-37, -85.1
 

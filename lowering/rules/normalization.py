@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from brainc.dsl.graph import Node
-from brainc.lowering import build as b
-from brainc.lowering.context import Context, lowers, shape_of
+from brainc.dsl.network.graph import Node
+from brainc.lowering.ir import build as b
+from brainc.lowering.ir.graph import DType, Origin, Value, label
+from brainc.lowering.rules.context import Context, lowers, shape_of
 from brainc.lowering.sequences import axis_of
-from brainc.lowering.values import DType, Origin, Value, label
 
 
 def _total(x: Value) -> Value:

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from brainc.dsl.graph import Node
+from brainc.dsl.network.graph import Node
 from brainc.dsl.ops.windows import Window, windows_of
-from brainc.lowering import build as b
-from brainc.lowering import primitives as p
-from brainc.lowering.context import Context, lowers
-from brainc.lowering.values import DType, Value
+from brainc.lowering.ir import build as b
+from brainc.lowering.ir import primitives as p
+from brainc.lowering.ir.graph import DType, Value
+from brainc.lowering.rules.context import Context, lowers
 from brainc.lowering.windows import fold, positions, taps, unfold
 
 MOST_TAPS = 9

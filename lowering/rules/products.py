@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from brainc.dsl.graph import Node
-from brainc.lowering import build as b
-from brainc.lowering.context import Context, Lowered, lowers
+from brainc.dsl.network.graph import Node
+from brainc.lowering.ir import build as b
+from brainc.lowering.ir.graph import DType, Value
+from brainc.lowering.rules.context import Context, Lowered, lowers
 from brainc.lowering.sparse import Sparse
-from brainc.lowering.values import DType, Value
 
 
 def _dense_product(x: Value, weights: Value, transposed: bool, stored: DType) -> Value:

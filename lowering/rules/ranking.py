@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from brainc.dsl.diagnostics import Diagnostic
-from brainc.dsl.graph import Node
-from brainc.lowering import build as b
+from brainc.dsl.diagnostics.errors import Diagnostic
+from brainc.dsl.network.graph import Node
 from brainc.lowering import sequences
-from brainc.lowering.context import Context, lowers
+from brainc.lowering.ir import build as b
+from brainc.lowering.ir.graph import DType, Value
+from brainc.lowering.rules.context import Context, lowers
 from brainc.lowering.rules.criteria import flat_operand, total
 from brainc.lowering.rules.elementwise import reciprocal
 from brainc.lowering.sequences import Runs, axis_of
-from brainc.lowering.values import DType, Value
 
 
 def _repeated(counts: Value, what: str, node: Node) -> Runs:

@@ -5,13 +5,11 @@ from __future__ import annotations
 import math
 from functools import partial
 
-from brainc.dsl.graph import Node
-from brainc.lowering import build as b
-from brainc.lowering import primitives as p
-from brainc.lowering.context import Context, lowers
+from brainc.dsl.network.graph import Node
+from brainc.lowering.ir import build as b
+from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, Value
+from brainc.lowering.rules.context import Context, lowers
 from brainc.lowering.sequences import axis_of
-from brainc.lowering.tiles import ON_CHIP_BYTES
-from brainc.lowering.values import PER_SEQUENCE, Axis, Value
 
 Dims = tuple[int, ...]
 
@@ -50,19 +48,13 @@ def _argmax(x: Value, dims: Dims, to: Axis | None) -> Value:
 def exponentials(x: Value, dims: Dims) -> tuple[Value, Value]:
     """The maximum, and the sum of the exponentials of x less that."""
     peak = b.stop_gradient(b.reduce("max", x, dims, keep=True))
-    return peak, _mass(x, b.sub(x, peak), dims)
-
-
-def _mass(x: Value, shifted: Value, dims: Dims) -> Value:
-    too_long = math.prod(x.shape[d] for d in dims) * x.dtype.bytes > ON_CHIP_BYTES
-    reduction: p.Reduction = "expsum" if too_long else "sum"  # a row that is read again each pass saves one
-    return b.reduce(reduction, x if too_long else b.exp(shifted), dims, keep=True)
+    return peak, b.reduce("sum", b.exp(b.sub(x, peak)), dims, keep=True)
 
 
 def _shifted(x: Value, dims: Dims) -> tuple[Value, Value]:
     """x less its maximum, and the sum of the exponentials of that."""
     shifted = b.sub(x, b.stop_gradient(b.reduce("max", x, dims, keep=True)))
-    return shifted, _mass(x, shifted, dims)
+    return shifted, b.reduce("sum", b.exp(shifted), dims, keep=True)
 
 
 def _softmax_gradient(dims: Dims, dy: Value, y: Value, x: Value) -> tuple[Value]:

@@ -6,11 +6,11 @@ maximum. Four by four such blocks, which may overlap, cover any bin. The work is
 
 from __future__ import annotations
 
-from brainc.dsl.graph import Node
-from brainc.lowering import build as b
-from brainc.lowering import primitives as p
-from brainc.lowering.context import Context, lowers, shape_of
-from brainc.lowering.values import DType, Type, Value
+from brainc.dsl.network.graph import Node
+from brainc.lowering.ir import build as b
+from brainc.lowering.ir import primitives as p
+from brainc.lowering.ir.graph import DType, Type, Value
+from brainc.lowering.rules.context import Context, lowers, shape_of
 from brainc.lowering.windows import positions
 
 FAN = 4

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from brainc.dsl.graph import Node
-from brainc.lowering import build as b
-from brainc.lowering import primitives as p
-from brainc.lowering.context import Context, Feed, Lowered, lowers, shape_of
+from brainc.dsl.network.graph import Node
+from brainc.lowering.ir import build as b
+from brainc.lowering.ir import primitives as p
+from brainc.lowering.ir.graph import Origin, Type, Value
+from brainc.lowering.rules.context import Context, Feed, Lowered, lowers, shape_of
 from brainc.lowering.sparse import Sparse
-from brainc.lowering.values import Origin, Type, Value
 
 
 def is_constant(node: Node) -> bool:

@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from brainc.dsl.graph import Node
+from brainc.dsl.network.graph import Node
 from brainc.dsl.ops.stacks import GATES
-from brainc.lowering import build as b
-from brainc.lowering.context import Context, Lowered, lowers
-from brainc.lowering.loops import State, recur
+from brainc.lowering.ir import build as b
+from brainc.lowering.ir.graph import Type, Value
+from brainc.lowering.loops.building import State, recur
+from brainc.lowering.rules.context import Context, Lowered, lowers
 from brainc.lowering.rules.products import product
-from brainc.lowering.values import Type, Value
 
 _sigmoid, _tanh = partial(b.apply, "sigmoid"), partial(b.apply, "tanh")
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from brainc.dsl.graph import Node
-from brainc.lowering import build as b
-from brainc.lowering.context import Context, Lowered, lowers, shape_of
-from brainc.lowering.values import Value
+from brainc.dsl.network.graph import Node
+from brainc.lowering.ir import build as b
+from brainc.lowering.ir.graph import Value
+from brainc.lowering.rules.context import Context, Lowered, lowers, shape_of
 
 
 @lowers("Reshape", "Pass", "Trace")

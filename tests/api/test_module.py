@@ -202,7 +202,7 @@ def test_overwriting_what_the_backward_pass_needs_is_noticed(backend):
 
 def test_values_of_parameters_are_recomputed_only_when_those_change(monkeypatch):
     pytest.importorskip("triton")
-    from brainc.runtime.steps import KernelStep
+    from brainc.runtime.plans.steps import KernelStep
 
     launched, run = [], KernelStep.run
     monkeypatch.setattr(KernelStep, "run", lambda self, frame: (launched.append(self.step.cached), run(self, frame)))

@@ -18,7 +18,7 @@ import click
 from click.testing import CliRunner
 from support import ROOT
 
-from brainc._cli import main
+from brainc.cli.main import main
 
 EXCEPTIONS = tomllib.loads((Path(__file__).parent / "exceptions.toml").read_text(encoding="utf-8"))
 PROGRAMS = ("brainc", "python", "pip", "torchrun", "scripts/brainc", "scripts/test")

@@ -14,7 +14,7 @@ import pytest
 from support import ROOT
 
 import brainc
-from brainc.formats.ctf import CtfFile
+from brainc.formats.ctf.reader import CtfFile
 
 from . import commands
 from .matching import GAP, assert_matches

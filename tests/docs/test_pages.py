@@ -11,8 +11,8 @@ import torch
 from support import ROOT
 
 import brainc
-from brainc._cli import main
-from brainc.dsl.stdlib import instead_of
+from brainc.cli.main import main
+from brainc.dsl.evaluate.stdlib import instead_of
 
 from . import commands
 from .pages import PAGES, anchors, blocks, inline_code, links

@@ -3,10 +3,11 @@
 import re
 from pathlib import Path
 
-from brainc.dsl import stdlib, syntax
 from brainc.dsl.config import keys, reader_keys
+from brainc.dsl.evaluate import stdlib
 from brainc.dsl.ops import OPS
-from brainc.dsl.parser import parse
+from brainc.dsl.syntax import tree as syntax
+from brainc.dsl.syntax.parser import parse
 
 TESTS = Path(__file__).parent.parent
 PRELUDE = """x = Input {3}; c = Input {1}; m = Input {(3:3), dynamicAxis='t'}; s = Input {3, sparse=true}

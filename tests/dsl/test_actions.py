@@ -2,11 +2,11 @@
 
 import pytest
 
-from brainc.dsl.actions import actions, top_level
-from brainc.dsl.diagnostics import Error
-from brainc.dsl.evaluator import Evaluator
-from brainc.dsl.parser import parse
-from brainc.dsl.source import Place, Source
+from brainc.dsl.diagnostics.errors import Error
+from brainc.dsl.diagnostics.source import Place, Source
+from brainc.dsl.evaluate.actions import actions, top_level
+from brainc.dsl.evaluate.evaluator import Evaluator
+from brainc.dsl.syntax.parser import parse
 
 
 def configured(text):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from brainc.dsl.render import render
+from brainc.dsl.diagnostics.render import render
 
 PRELUDE = "x = Input {3}; c = Input {1}; im = Input {(4:3:2)}; W = ParameterTensor {(2:5)}\n"
 

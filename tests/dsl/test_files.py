@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from brainc.dsl.diagnostics import Error
+from brainc.dsl.diagnostics.errors import Error
 from brainc.dsl.reader import read_network
 
 TEXT = "# größe\nx = Input {3}\n\ty = Tanh (x)  # last line"

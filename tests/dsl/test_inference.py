@@ -2,8 +2,8 @@
 
 import pytest
 
+from brainc.dsl.network.types import DEFAULT_AXIS, PER_SEQUENCE, Axis, Type
 from brainc.dsl.reader import parse_network
-from brainc.dsl.types import DEFAULT_AXIS, PER_SEQUENCE, Axis, Type
 
 PRELUDE = """x = Input {3}; c = Input {1}; im = Input {(4:3:2)}; t = DynamicAxis (); other = Input {3, dynamicAxis=t}
 P(dims) = ParameterTensor {dims}; Gather = BS.Sequences.Gather; Scatter = BS.Sequences.Scatter; Last = BS.Sequences.Last

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from brainc.dsl import stdlib
-from brainc.dsl.parser import parse
+from brainc.dsl.evaluate import stdlib
 from brainc.dsl.reader import parse_network
+from brainc.dsl.syntax.parser import parse
 
 PRELUDE = """
 x = Input {3}; c = Input {1}; im = Input {(4:3:2)}; s = Input {9, sparse=true}

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from brainc.dsl import limits
+from brainc.dsl.diagnostics.render import render
 from brainc.dsl.reader import parse_network
-from brainc.dsl.render import render
 
 N = 5000
 DEEP = {

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from brainc.dsl.diagnostics import Error
+from brainc.dsl.diagnostics.errors import Error
 from brainc.dsl.reader import parse_network, read_network
 
 X = "x = Input {3}\n"

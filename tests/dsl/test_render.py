@@ -4,8 +4,8 @@ import pickle
 
 import pytest
 
-from brainc.dsl.diagnostics import Diagnostic, Error, Label, Span, error, suggest
-from brainc.dsl.render import render
+from brainc.dsl.diagnostics.errors import Diagnostic, Error, Label, Span, error, suggest
+from brainc.dsl.diagnostics.render import render
 
 
 @pytest.mark.parametrize(

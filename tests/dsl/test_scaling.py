@@ -5,7 +5,7 @@ from contextlib import nullcontext, suppress
 import pytest
 from measuring import calls_of
 
-from brainc.dsl.diagnostics import Error
+from brainc.dsl.diagnostics.errors import Error
 from brainc.dsl.reader import parse_networks
 
 X = "x = Input {3}\n"

@@ -1,7 +1,7 @@
 import pytest
 
 from brainc.dsl.reader import parse_network
-from brainc.formats.models import write_model
+from brainc.formats.models.opening import write_model
 
 NET = """\
 x = Input {4}

@@ -3,8 +3,8 @@
 import random
 from pathlib import Path
 
-from brainc.dsl.parser import parse
-from brainc.dsl.source import Place, Source
+from brainc.dsl.diagnostics.source import Place, Source
+from brainc.dsl.syntax.parser import parse
 from brainc.editor.completion import complete
 from brainc.editor.hover import hover
 from brainc.editor.lexing import lex

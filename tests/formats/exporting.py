@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from brainc.formats.onnx_export import write_onnx
+from brainc.formats.onnx.export import write_onnx
 
 
 def session(folder, network, outputs, values=None):

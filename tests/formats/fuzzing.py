@@ -13,16 +13,16 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from brainc.formats.cntk_protobuf_schema import dictionary_class
-from brainc.formats.ctf_chunks import CtfChunks
-from brainc.formats.ctf_index import CtfIndex
-from brainc.formats.ctf_values import StreamParser
+from brainc.formats.ctf.chunks import CtfChunks
+from brainc.formats.ctf.index import CtfIndex
+from brainc.formats.ctf.values import StreamParser
 from brainc.formats.data import Stream
-from brainc.formats.image_maps import read_image_map, read_labels, read_matrices
-from brainc.formats.images import ImageFiles
-from brainc.formats.models import read_model
+from brainc.formats.images.maps import read_image_map, read_labels, read_matrices
+from brainc.formats.images.pixels import ImageFiles
+from brainc.formats.models.cntk_protobuf.schema import dictionary_class
+from brainc.formats.models.opening import read_model
 from brainc.formats.parameters import read_parameters
-from brainc.training.checkpoints import Progress, read_checkpoint
+from brainc.training.sgd.checkpoints import Progress, read_checkpoint
 
 from .reading import X, npy_bytes, read, sequences, values_in, write
 

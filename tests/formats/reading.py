@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from brainc.dsl.diagnostics import Diagnostic, Error
+from brainc.dsl.diagnostics.errors import Diagnostic, Error
 from brainc.formats.data import Csr, Minibatch, Samples, Stream
 from brainc.formats.inputs import Source, open_inputs
 

@@ -4,8 +4,9 @@ import zipfile
 import numpy as np
 import pytest
 
-from brainc.formats import npy, tables
 from brainc.formats.data import Stream
+from brainc.formats.tables import npy
+from brainc.formats.tables import readers as tables
 
 from .reading import X, npy_bytes, read, refusal, save, sequences, write
 

@@ -9,9 +9,9 @@ from measuring import memory_below
 from support import DEVICE, ROOT, cli, samples_of
 
 import brainc
-from brainc.formats.cntk_protobuf import read_protobuf_model
-from brainc.formats.cntk_protobuf_schema import dictionary_class
-from brainc.formats.models import read_model
+from brainc.formats.models.cntk_protobuf.reader import read_protobuf_model
+from brainc.formats.models.cntk_protobuf.schema import dictionary_class
+from brainc.formats.models.opening import read_model
 
 from .exporting import run_onnx
 from .reading import values_in

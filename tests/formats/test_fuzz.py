@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from brainc.dsl.diagnostics import Error
+from brainc.dsl.diagnostics.errors import Error
 from brainc.formats.decimals import BadWord, is_number, parse_reals
-from brainc.training.checkpoints import read_checkpoint
+from brainc.training.sgd.checkpoints import read_checkpoint
 
 from .fuzzing import CASES
 

@@ -3,7 +3,7 @@ from math import sqrt
 import numpy as np
 import pytest
 
-from brainc.dsl.diagnostics import Error
+from brainc.dsl.diagnostics.errors import Error
 from brainc.formats.initial import initial_value
 
 FLOAT, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)

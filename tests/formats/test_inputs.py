@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from measuring import memory_below
 
-from brainc.formats import tables, text
+from brainc.formats import text
 from brainc.formats.data import Stream
+from brainc.formats.tables import readers as tables
 
 from .reading import X, Y, read, refusal, save, sequences, source, write
 

@@ -14,7 +14,7 @@ from support import DATA, GOLDEN, golden_record, module, needs_data, random_inpu
 
 import brainc
 from brainc.dsl.reader import parse_network
-from brainc.formats.models import read_model
+from brainc.formats.models.opening import read_model
 
 from .exporting import run_onnx, session
 

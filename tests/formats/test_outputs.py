@@ -6,10 +6,10 @@ import pytest
 import safetensors.numpy
 from measuring import memory_below
 
-from brainc.dsl.diagnostics import Error
+from brainc.dsl.diagnostics.errors import Error
 from brainc.formats.atomic import write_atomically
 from brainc.formats.data import Csr, Samples, Stream
-from brainc.formats.outputs import open_output
+from brainc.formats.outputs.writer import open_output
 
 from .reading import X, read, sequences, write
 

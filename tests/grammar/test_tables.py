@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lark import UnexpectedInput
 
-from brainc.dsl.diagnostics import Error
-from brainc.dsl.parser import parse
-from brainc.dsl.source import Source
-from brainc.dsl.tree_builder import TreeBuilder
+from brainc.dsl.diagnostics.errors import Error
+from brainc.dsl.diagnostics.source import Source
+from brainc.dsl.syntax.parser import parse
+from brainc.dsl.syntax.tree_builder import TreeBuilder
 from brainc.grammar import generate, tables
 
 LARK = generate.load()

@@ -10,11 +10,11 @@ pytest.importorskip("triton")
 from support import DEVICE, gpu_launch_shapes, module, plan, samples_of
 
 import brainc
-from brainc.kernels import interpreter
-from brainc.kernels.build import compile_for
-from brainc.kernels.emit import emit_plan
-from brainc.kernels.shapes import gpu_shape
-from brainc.runtime.frame import Frame, PoisonedFrame
+from brainc.kernels.triton import interpreter
+from brainc.kernels.triton.build import compile_for
+from brainc.kernels.triton.emit import emit_plan
+from brainc.kernels.triton.shapes import gpu_shape
+from brainc.runtime.plans.frame import Frame, PoisonedFrame
 
 SAMPLE = 2**31 + 2**17 + 5
 ROWS, WIDTH = 2**15 + 3, 2**16

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import brainc
-from brainc.kernels.launchers import Interpreted
+from brainc.kernels.triton.launchers import Interpreted
 from brainc.runtime.backends import Backend
 from brainc.runtime.layout import Layout
 

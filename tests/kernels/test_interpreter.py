@@ -4,10 +4,10 @@ import pytest
 import torch
 from support import plan
 
-from brainc.kernels.emit import emit_plan
+from brainc.kernels.triton.emit import emit_plan
 
 tl = pytest.importorskip("triton.language")
-interpreter = pytest.importorskip("brainc.kernels.interpreter")
+interpreter = pytest.importorskip("brainc.kernels.triton.interpreter")
 KERNEL = emit_plan(plan("x = Input {4}; y = Tanh (x)"))[0]
 
 

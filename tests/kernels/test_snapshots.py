@@ -19,7 +19,7 @@ from brainc.kernels.kernel import HEADER
 CASES = sorted(Path(__file__).with_name("snapshots").glob("*.bs"))
 COMPILE_ALL = """
 import sys
-from brainc._cli import main
+from brainc.cli.main import main
 for number, net in enumerate(sys.argv[2:]):
     main(["compile", net, "--grad", "y", "-o", f"{sys.argv[1]}/{number}"], standalone_mode=False)
 """

@@ -2,9 +2,9 @@
 
 import pytest
 
-from brainc.dsl.diagnostics import Error
+from brainc.dsl.diagnostics.errors import Error
+from brainc.dsl.diagnostics.render import render
 from brainc.dsl.reader import parse_network
-from brainc.dsl.render import render
 
 PRELUDE = (
     "x = Input {3}; im = Input {(4:4:2)}; m = new ComputationNetwork { a = Input {3}; b = Exp (a); c = Tanh (b) }\n"

@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 import pytest
 
-from brainc.dsl.assembly import assemble_expression
-from brainc.dsl.building import build
-from brainc.dsl.diagnostics import Error, Span
-from brainc.dsl.evaluator import Evaluator
-from brainc.dsl.models import MissingModel, no_loader
-from brainc.dsl.parser import parse
+from brainc.dsl.diagnostics.errors import Error, Span
+from brainc.dsl.diagnostics.source import Place, Source
+from brainc.dsl.evaluate.assembly import assemble_expression
+from brainc.dsl.evaluate.building import build
+from brainc.dsl.evaluate.evaluator import Evaluator
+from brainc.dsl.evaluate.models import MissingModel, no_loader
 from brainc.dsl.reader import parse_network
-from brainc.dsl.source import Place, Source
+from brainc.dsl.syntax.parser import parse
 
 SAVED = """
     t = DynamicAxis (); x = Input {3, dynamicAxis=t}

@@ -6,14 +6,15 @@ import sys
 
 from support import ROOT
 
-from brainc.dsl import reference, stdlib
+from brainc.dsl.evaluate import stdlib
+from brainc.dsl.export import reference
 
 PUBLIC = [name for name in stdlib.definitions() if not name.rpartition(".")[2].startswith("_")]
 
 
 def test_the_page_is_current():
     written = (ROOT / "docs" / "library.md").read_text(encoding="utf-8")
-    assert written == reference.page(), "run `python -m brainc.dsl.reference docs/library.md`"
+    assert written == reference.page(), "run `python -m brainc.dsl.export.reference docs/library.md`"
 
 
 def test_the_module_writes_the_page(tmp_path, monkeypatch):

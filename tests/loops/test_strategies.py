@@ -17,7 +17,7 @@ from support import (
 )
 
 import brainc
-from brainc.lowering import primitives as p
+from brainc.lowering.ir import primitives as p
 
 pytest.importorskip("triton")
 LOOPS = [case for case in GOLDEN if case.stem.startswith("loop-")]

@@ -5,7 +5,7 @@ import torch
 from support import as_lists, module, packed, plan, random_inputs, samples_of
 
 import brainc
-from brainc.lowering import primitives as p
+from brainc.lowering.ir import primitives as p
 
 PRELUDE = """
 x = Input {(3:4)}; z = Input {(3:4)}; keep = Input {1}; word = Input {6, sparse=true}

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from brainc.lowering.index import Quotient, Remainder, Variable, flatten, largest, unflatten, variable
-from brainc.lowering.tiles import Split
+from brainc.lowering.ir.indices import Quotient, Remainder, Variable, flatten, largest, unflatten, variable
+from brainc.lowering.schedule.tiles import Split
 
 shapes = st.lists(st.integers(1, 6), min_size=1, max_size=4).map(tuple)
 seeded = settings(max_examples=80, derandomize=True, deadline=None)

@@ -4,10 +4,10 @@ import pytest
 
 from brainc.dsl.ops import OPS
 from brainc.dsl.ops.base import Synonym
-from brainc.kernels.functions import CALLS, OPERATORS
+from brainc.kernels.triton.functions import CALLS, OPERATORS
+from brainc.lowering.ir.scalars import FUNCTIONS
 from brainc.lowering.lower import RULES
-from brainc.lowering.scalars import FUNCTIONS
-from brainc.runtime import torch_ops
+from brainc.runtime.eager import primitives as torch_ops
 
 SCALAR_FUNCTIONS = FUNCTIONS.keys() - {"cast"}  # which takes its type from its result
 
@@ -24,7 +24,7 @@ def test_each_back_end_has_every_scalar_function(table):
 
 def test_onnx_has_every_scalar_function():
     pytest.importorskip("onnx")
-    from brainc.formats.onnx_ops import _FUNCTIONS
+    from brainc.formats.onnx.ops import _FUNCTIONS
 
     spelled_out, only_in_training = {"ne", "logaddexp"}, {"xor"}
     assert _FUNCTIONS.keys() == SCALAR_FUNCTIONS - spelled_out - only_in_training

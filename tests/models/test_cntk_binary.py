@@ -9,7 +9,7 @@ from measuring import memory_below
 from numpy.lib.stride_tricks import sliding_window_view
 
 import brainc
-from brainc.formats.models import read_model
+from brainc.formats.models.opening import read_model
 
 from .cntk_files import HWC, File, pack, shape, text
 

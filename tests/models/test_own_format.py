@@ -14,7 +14,7 @@ from support import cli
 
 import brainc
 from brainc.dsl.reader import parse_network, read_network
-from brainc.formats.models import read_model, write_model
+from brainc.formats.models.opening import read_model, write_model
 
 HERE = Path(__file__).parent
 MODEL, INPUT = HERE / "format1.model", HERE / "format1.input.npz"
@@ -117,9 +117,9 @@ def test_fine_tuning(tmp_path, treatment):
 
 
 def test_checking_a_text_imports_no_numpy():
-    code = "import sys; from brainc._cli import main; main(sys.argv[1:], standalone_mode=False); print(*sys.modules)"
+    code = "import sys, brainc.cli.main as cli; cli.main(sys.argv[1:], standalone_mode=False); print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", code, "check", HERE / "format1.bs"], capture_output=True, check=True)
-    assert b"brainc.formats.models" in done.stdout.split()
+    assert b"brainc.formats.models.opening" in done.stdout.split()
     assert b"numpy" not in done.stdout.split()
 
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from support import GOLDEN, ROOT, cli, golden_record
 
+from brainc.dsl.export.rebuilding import NodeRecord, rebuild
+from brainc.dsl.export.writing import write_script
 from brainc.dsl.ops import OPS
 from brainc.dsl.ops.base import Synonym
 from brainc.dsl.reader import parse_network, read_network
-from brainc.dsl.rebuilding import NodeRecord, rebuild
-from brainc.dsl.writing import write_script
-from brainc.formats.models import read_model, write_model
-from brainc.formats.models_own import stored_values
+from brainc.formats.models.opening import read_model, write_model
+from brainc.formats.models.own import stored_values
 
 from .comparing import same_graph
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import DATA, cli, needs_data
 
-from brainc.formats.models import read_model
+from brainc.formats.models.opening import read_model
 
 with np.load(Path(__file__).parent / "legacy.npz") as archive:
     LEGACY = dict(archive)

@@ -8,8 +8,8 @@ from torch.nn import functional
 
 import brainc
 from brainc.dsl.reader import parse_network
-from brainc.lowering import primitives as p
-from brainc.lowering.values import in_order
+from brainc.lowering.ir import primitives as p
+from brainc.lowering.ir.graph import in_order
 
 from .comparing import assert_computes, randn, tensor
 
@@ -45,7 +45,7 @@ def test_splitting_the_data_changes_nothing(expression, tmp_path, monkeypatch):
     inputs = {"a": randn(7, 3).cpu(), "b": randn(7, 3, seed=1).cpu()}
     flags = "--backend", "torch", "--precision", "double", "--grad", "y"
     whole = run_files(tmp_path, text, inputs, *flags)
-    monkeypatch.setattr("brainc._splitting.MOST_SAMPLES", 2)
+    monkeypatch.setattr("brainc.driver.splitting.MOST_SAMPLES", 2)
     for name, value in run_files(tmp_path, text, inputs, *flags).items():
         np.testing.assert_allclose(value, whole[name], atol=1e-12, err_msg=name)
 

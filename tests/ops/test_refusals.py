@@ -2,7 +2,7 @@
 
 import pytest
 
-from brainc.dsl.diagnostics import Error
+from brainc.dsl.diagnostics.errors import Error
 from brainc.dsl.reader import parse_network
 
 PRELUDE = """x = Input {(8:6:3)}; m = Input {(8:6:3)}; v = Input {5}; c = Input {1}; P (dims) = ParameterTensor {dims}

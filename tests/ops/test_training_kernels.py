@@ -5,13 +5,14 @@ import torch
 from support import gpu_launch_shapes, module, random_inputs, values_and_gradients
 
 from brainc.dsl.reader import parse_network
-from brainc.kernels.build import compile_for
-from brainc.kernels.emit import emit_plan
-from brainc.kernels.shapes import gpu_shape
-from brainc.lowering.context import Mode
-from brainc.lowering.lower import gradients_of_sum, lower
-from brainc.lowering.plan import schedule
-from brainc.lowering.values import DType
+from brainc.kernels.triton.build import compile_for
+from brainc.kernels.triton.emit import emit_plan
+from brainc.kernels.triton.shapes import gpu_shape
+from brainc.lowering.gradients import gradients_of_sum
+from brainc.lowering.ir.graph import DType
+from brainc.lowering.lower import lower
+from brainc.lowering.rules.context import Mode
+from brainc.lowering.schedule.plan import schedule
 
 pytest.importorskip("triton")
 

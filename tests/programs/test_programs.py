@@ -11,8 +11,8 @@ from programs.cases import Case, cases, made_with
 from programs.comparing import assert_agreement, assert_builds
 
 from brainc.dsl.reader import parse_network
-from brainc.lowering.context import RULES
 from brainc.lowering.lower import needed_nodes
+from brainc.lowering.rules.context import RULES
 
 pytest.importorskip("triton")
 

@@ -19,11 +19,11 @@ from support import ROOT, cli, plan, samples_of
 
 import brainc
 from benchmarks.standin import stand_in_gpu
-from brainc._compile import build_all
-from brainc.kernels.build import compile_for
-from brainc.kernels.emit import emit_plan
-from brainc.kernels.interpreter import interpret
-from brainc.kernels.shapes import gpu_shape
+from brainc.cli.compile import build_all
+from brainc.kernels.triton.build import compile_for
+from brainc.kernels.triton.emit import emit_plan
+from brainc.kernels.triton.interpreter import interpret
+from brainc.kernels.triton.shapes import gpu_shape
 
 POOL = """x = Input {12}; keep = Input {1}; w = ParameterTensor {(1:12)}
 kept = BS.Sequences.Gather (keep > 0, x)
@@ -143,7 +143,7 @@ def test_a_cache_that_cannot_be_written_is_a_clear_error(cache):
 
 # The process ends itself with SIGKILL, just before it would rename a file of that kind into place.
 COMPILE = """import os, sys
-from brainc._cli import main
+from brainc.cli.main import main
 rename, fatal = os.replace, sys.argv.pop(1)
 os.replace = lambda old, new: os.kill(os.getpid(), 9) if str(new).endswith(fatal) else rename(old, new)
 main()"""

@@ -8,7 +8,7 @@ import pytest
 import torch
 from support import DEVICE
 
-from brainc.runtime import capture
+from brainc.runtime.cuda_graphs import capture
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ import fake_capture
 from support import DEVICE, module, packed, random_inputs, values_and_gradients
 
 import brainc
-from brainc.runtime import replay
-from brainc.runtime.bucket import capacity
+from brainc.runtime.cuda_graphs import replay
+from brainc.runtime.cuda_graphs.bucket import capacity
 
 # The first is launched one by one. Then a bucket's rows shrink and grow, and buckets are left and met again.
 MINIBATCHES = [[2, 3], [5, 1, 9], [1], [0, 4, 0], [40, 2, 0, 3], [3, 2, 1, 4], [1] * 17, [2, 38, 1], [0, 0], [7, 8]]

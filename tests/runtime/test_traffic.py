@@ -8,8 +8,8 @@ import torch
 from support import module, plan
 
 from brainc._tensors import Packed, accept
+from brainc.driver.feeding import bind
 from brainc.runtime.traffic import Traffic
-from brainc.training.feeding import bind
 
 CPU = torch.device("cpu")
 X = Packed(torch.ones(6, 8), [4, 0, 2])
@@ -64,8 +64,8 @@ def test_launches_that_wait_for_a_parameter_to_change_are_left_out():
 def test_the_count_equals_what_the_kernels_touch(text):
     pytest.importorskip("triton")
     from brainc.kernels.kernel import Buffer
-    from brainc.kernels.launchers import Interpreted
-    from brainc.runtime.executor import Executor
+    from brainc.kernels.triton.launchers import Interpreted
+    from brainc.runtime.plans.executor import Executor
 
     touched = defaultdict(set)
 

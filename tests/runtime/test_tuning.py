@@ -9,13 +9,13 @@ from support import DEVICE, module, plan
 from triton.runtime.errors import OutOfResources
 
 from brainc._tensors import Packed, accept
-from brainc.kernels.emit import emit_plan
-from brainc.kernels.launchers import Compiled, Interpreted
-from brainc.kernels.tuned import candidates, record_path, recorded_shape
-from brainc.runtime import tuning
-from brainc.runtime.executor import Executor
-from brainc.runtime.steps import KernelStep
-from brainc.training.feeding import bind
+from brainc.driver.feeding import bind
+from brainc.kernels.triton.emit import emit_plan
+from brainc.kernels.triton.launchers import Compiled, Interpreted
+from brainc.kernels.triton.tuned import candidates, record_path, recorded_shape
+from brainc.runtime.plans import tuning
+from brainc.runtime.plans.executor import Executor
+from brainc.runtime.plans.steps import KernelStep
 
 GPU = "a test's GPU"
 NETWORKS = {

@@ -5,7 +5,7 @@ import re
 import numpy as np
 from support import cli
 
-from brainc.formats.models import read_model
+from brainc.formats.models.opening import read_model
 
 TAGGER = """
     x = Input {3}; y = Input {4}

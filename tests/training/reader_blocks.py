@@ -3,9 +3,9 @@
 import numpy as np
 
 from brainc.dsl.config.outer import OuterConfig
-from brainc.dsl.source import Source
+from brainc.dsl.diagnostics.source import Source
 from brainc.formats.data import Csr
-from brainc.training.readers import open_reader
+from brainc.training.readers.reader import open_reader
 
 
 def reader(keys, *streams, warnings=None, shuffled=False):

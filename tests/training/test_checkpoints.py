@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 from support import cli
 
-from brainc.training.checkpoints import Files
+from brainc.training.sgd.checkpoints import Files
 
 from .jobs import TAGGER, assert_same, numbers, run, tagged, trained, values, write_config
 

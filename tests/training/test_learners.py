@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from brainc.runtime.backends import Backend, PlanFunction
-from brainc.runtime.replay import Replayer
-from brainc.training.readers_packing import columns
+from brainc.runtime.cuda_graphs.replay import Replayer
+from brainc.training.readers.packing import columns
 
 from .jobs import TAGGER, assert_same, numbers, run, tagged, trained
 

@@ -13,7 +13,7 @@ from support import DATA, needs_data
 from brainc import Error
 from brainc.formats.data import Csr, Stream
 from brainc.formats.sequences import take
-from brainc.training import readers_order
+from brainc.training.readers import order as readers_order
 
 from .reader_blocks import ids, reader, sequences
 

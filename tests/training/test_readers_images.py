@@ -8,7 +8,7 @@ import pytest
 
 from brainc import Error
 from brainc.formats.data import Stream
-from brainc.formats.images import resize
+from brainc.formats.images.pixels import resize
 
 from .reader_blocks import ids, reader, sequences
 

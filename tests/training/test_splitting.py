@@ -11,7 +11,7 @@ import pytest
 import torch
 from support import cli
 
-from brainc.formats.models import read_model
+from brainc.formats.models.opening import read_model
 from brainc.training import workers
 
 from .jobs import TAGGER, assert_same, numbers, run, tagged, trained, values, write_config

@@ -11,7 +11,7 @@ from support import cli
 from brainc import Error
 from brainc.dsl.reader import parse_network
 from brainc.formats.dot import to_dot
-from brainc.formats.models import read_model
+from brainc.formats.models.opening import read_model
 from brainc.training.execute import execute
 
 CONFIG = """

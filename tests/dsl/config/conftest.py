@@ -1,6 +1,6 @@
 import pytest
 
-from brainc.dsl.diagnostics import Error
+from brainc.dsl.diagnostics.errors import Error
 from brainc.dsl.reader import read_config, read_networks
 
 

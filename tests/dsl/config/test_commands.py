@@ -6,9 +6,9 @@ import pytest
 
 from brainc.dsl.config.outer import OuterConfig
 from brainc.dsl.config.survey import survey as survey_config
-from brainc.dsl.diagnostics import Error
+from brainc.dsl.diagnostics.errors import Error
+from brainc.dsl.diagnostics.source import Source
 from brainc.dsl.reader import parse_network, read_config, read_network, read_networks
-from brainc.dsl.source import Source
 
 BODY = "x = Input {2}; W = ParameterTensor {($n$:2)}; y = W * x"
 TRAIN = f"n = 3\ntrain = {{ BrainScriptNetworkBuilder = {{ {BODY} }} }}\n"

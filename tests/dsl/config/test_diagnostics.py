@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from brainc.dsl.diagnostics import Error
-from brainc.dsl.render import render
+from brainc.dsl.diagnostics.errors import Error
+from brainc.dsl.diagnostics.render import render
 
 NET = "BrainScriptNetworkBuilder = { x = Input {2} }"
 

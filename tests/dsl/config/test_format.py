@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from lark import UnexpectedInput
 
 from brainc.dsl.config.items import ItemBuilder, items_of
-from brainc.dsl.diagnostics import Error
+from brainc.dsl.diagnostics.errors import Error
+from brainc.dsl.diagnostics.source import Place, Source
 from brainc.dsl.reader import read_config
-from brainc.dsl.source import Place, Source
 from brainc.grammar import config_tables, generate
 
 LARK = generate.load("config.lark")

@@ -1,0 +1,131 @@
+"""`brainc compile`: a plan and its kernels as files. Needs neither a GPU nor torch."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from brainc.cli.listing import table
+from brainc.driver.selection import Graphs, Selection
+from brainc.dsl.evaluate.building import without_collection
+from brainc.dsl.network.findings import Findings
+from brainc.dsl.network.graph import Network, Node
+from brainc.formats.atomic import write_atomically
+from brainc.kernels.kernel import Kernel, module_source
+from brainc.kernels.triton.build import compile_for, function_of, require_triton
+from brainc.kernels.triton.emit import emit_plan
+from brainc.kernels.triton.shapes import gpu_shape
+from brainc.kernels.triton.targets import Binary
+from brainc.lowering.gradients import gradients_of_sum
+from brainc.lowering.schedule.costs import show_peak, traffic
+from brainc.lowering.schedule.plan import Plan, Step, schedule
+
+
+class Job(NamedTuple):
+    network: Network
+    nodes: Sequence[str]
+    grad: str | None
+    folder: Path
+
+
+def jobs(
+    findings: Findings, nodes: Sequence[str], grad: str | None, folder: Path, note: Callable[[str], None]
+) -> Iterator[Job]:
+    """The first network in `folder`, and each different one below it, with those of the chosen nodes that it has."""
+    done: set[tuple[Node, tuple[str, ...]]] = set()
+    for name, _, network, _ in findings.entries:
+        if network is None:
+            continue
+        job = Job(network, nodes, grad, folder)
+        if done:
+            known = network.by_name.keys() | network.aliases.keys()
+            own_folder = folder / re.sub(r"[^\w-]", "_", name)
+            job = Job(network, [node for node in nodes if node in known], grad if grad in known else None, own_folder)
+        outputs = tuple(job.nodes or (node.name for node in network.groups["output"]))
+        if done and not outputs and not job.grad:
+            note(f"`{name}` is passed over: its network names no outputs")
+        elif (network.nodes[0], outputs) not in done:
+            done.add((network.nodes[0], outputs))
+            yield job
+
+
+def plan_of(graphs: Graphs) -> Plan:
+    gradients = gradients_of_sum(graphs.differentiated, graphs.wanted) if graphs.differentiated else {}
+    return schedule({**graphs.outputs, **gradients})
+
+
+def build_all(kernels: Mapping[int, Kernel], target: str) -> dict[int, Binary]:
+    require_triton()
+    for kernel in kernels.values():
+        function_of(kernel)  # imports Triton, which threads must not race to do
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        binaries = pool.map(lambda kernel: compile_for(kernel, gpu_shape(kernel.geometry), target), kernels.values())
+        return dict(zip(kernels, binaries, strict=True))
+
+
+def step_name(step: Step, kernel: Kernel | None) -> str:
+    return kernel.name if kernel else type(step.writes[0].op).__name__.lower()
+
+
+def _describe(step: Step, kernel: Kernel | None, binary: Binary | None) -> dict[str, Any]:
+    entry: dict[str, Any] = {
+        "kind": "kernel" if kernel else "library",
+        "name": step_name(step, kernel),
+        "nodes": step.nodes,
+        "bytes": str(traffic(step)),
+    }
+    if step.loop:
+        entry["per_time_step"] = True
+    if step.strategy:
+        entry["strategy"], entry["why"] = step.strategy
+    if step.cached:
+        entry["only_when_parameters_change"] = True
+    if kernel:
+        shape = gpu_shape(kernel.geometry)
+        entry |= {"form": kernel.geometry.form, "blocks": shape.blocks(kernel), "warps": shape.warps}
+    if binary:
+        entry |= {
+            "registers": binary.registers,
+            "spill_bytes": binary.spill_bytes,
+            "shared_bytes": binary.shared_bytes,
+            "widest_load_bits": binary.widest_load,
+        }
+    return entry
+
+
+def write_compiled(selection: Selection, folder: Path, target: str | None) -> str:
+    """Gives a summary. Nothing is written until all has been built, and the plan, which names the rest, goes last."""
+    with without_collection():  # whose searches would grow faster than the network
+        plan = plan_of(selection.graphs(selection.declared_feeds()))
+        kernels = emit_plan(plan)
+    binaries = build_all(kernels, target) if target else {}
+    steps = [_describe(step, kernels.get(i), binaries.get(i)) for i, step in enumerate(plan.steps)]
+    files = {"kernels.py": module_source(kernels.values()).encode()}
+    for i, binary in binaries.items():
+        files |= {f"{kernels[i].name}.{suffix}": data for suffix, data in binary.files.items()}
+    record = {"precision": selection.precision, "target": target, "peak_bytes": show_peak(plan), "steps": steps}
+    files["plan.json"] = json.dumps(record, indent=1).encode() + b"\n"
+    for name, data in files.items():
+        write_atomically(folder / name, data)
+
+    columns = {"name": "launch", "form": "form", "bytes": "bytes moved"}
+    if target:
+        columns |= {"registers": "registers", "spill_bytes": "spills", "shared_bytes": "shared memory"}
+    rows = [[step.get(key, "library" if key == "form" else "") for key in columns] for step in steps]
+    lines = [table([list(columns.values()), *rows]), *_loops(steps), f"peak memory: {record['peak_bytes']} bytes"]
+    return "\n".join([*lines, f"wrote {folder}"])
+
+
+def _loops(steps: list[dict[str, Any]]) -> Iterator[str]:
+    """A line for each run of launches that belong to loops of one strategy."""
+    for (strategy, why), run in groupby(steps, lambda step: (step.get("strategy"), step.get("why"))):
+        if strategy:
+            first, *others = run
+            names = first["name"] + (f" to {others[-1]['name']}" if others else "")
+            yield f"{names}{', once for each time step' * ('per_time_step' in first)}: strategy {strategy}; {why}"

@@ -1,0 +1,1 @@
+"""`brainc plot`."""

@@ -1,0 +1,1 @@
+"""Source texts, and messages about them."""

@@ -1,0 +1,1 @@
+"""Finds the type of every node."""

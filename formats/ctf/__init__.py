@@ -1,0 +1,1 @@
+"""CNTK Text Format."""

@@ -1,0 +1,122 @@
+"""Reads any chunk of a file of CNTK Text Format, and passes over as many faulty lines as it is allowed to."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from brainc.dsl.diagnostics.errors import Diagnostic, Error, Span, suggest
+from brainc.formats.ctf.index import Chunk, CtfIndex
+from brainc.formats.ctf.lines import NO_ID, Lines
+from brainc.formats.ctf.reader import Parsed, lines_a_block, no_sample, parse_block
+from brainc.formats.ctf.values import StreamParser
+from brainc.formats.data import Minibatch, Samples
+from brainc.formats.files import listing
+from brainc.formats.packing import join_rows
+from brainc.formats.sequences import Indexed
+from brainc.formats.text import Block
+
+_WARNINGS = 10
+_ID = re.compile(rb"[ \t]*[0-9]{1,18}(?=[ \t|])|")
+
+
+class CtfChunks:
+    def __init__(
+        self, index: CtfIndex, parsers: Sequence[StreamParser], max_errors: int, warn: Callable[[Diagnostic], None]
+    ) -> None:
+        self.path = index.path
+        self.chunk_samples = [chunk.filled for chunk in index.chunks]
+        self._index, self._parsers, self._max_errors, self._warn = index, parsers, max_errors, warn
+        self._max_lines = lines_a_block(parsers)
+        self._faulty: set[int] = set()  # so that a line counts once, however many passes meet it
+
+    def load(self, number: int) -> Minibatch:
+        chunk = self._index.chunks[number]
+        rows: list[list] = [[] for _ in self._parsers]
+        row_lines: list[list[np.ndarray]] = [[] for _ in self._parsers]
+        filled, line_ids = [], []
+        for block in self._index.blocks(chunk, self._max_lines):
+            for parsed in self._tolerantly(block):
+                first = parsed.lines.block.line
+                filled.append(parsed.lines.filled + first)
+                line_ids.append(parsed.lines.ids)
+                for k in range(len(self._parsers)):
+                    rows[k].append(parsed.rows[k])
+                    row_lines[k].append(parsed.row_lines[k] + first)
+        firsts, ids = self._beginnings(chunk, np.concatenate(filled), np.concatenate(line_ids))
+        bounds = np.append(firsts, np.iinfo(np.int64).max)
+        lengths = [np.diff(np.searchsorted(np.concatenate(each), bounds)) for each in row_lines]
+        whole = self._whole(chunk, lengths, bounds, ids)
+        streams = {p.stream.name: Samples(join_rows(rows[k]), lengths[k]) for k, p in enumerate(self._parsers)}
+        loaded = Minibatch(streams, ids, 0.0)
+        if not whole.all():
+            loaded = Indexed(loaded).gather(np.flatnonzero(whole))
+        if self._index.has_ids:
+            return loaded
+        return replace(loaded, streams={name: Samples(x.data) for name, x in loaded.streams.items()})
+
+    def _beginnings(self, chunk: Chunk, filled: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The lines at which a sequence begins, and its id."""
+        if not self._index.has_ids:
+            return filled, np.arange(len(filled), dtype=np.int64) + chunk.filled_before
+        filled, ids = filled[ids != NO_ID], ids[ids != NO_ID]
+        changes = np.diff(ids, prepend=NO_ID) != 0
+        return filled[changes], ids[changes]
+
+    def _whole(self, chunk: Chunk, lengths: list[np.ndarray], bounds: np.ndarray, ids: np.ndarray) -> np.ndarray:
+        """Which sequences have every stream. Only one that has lost a faulty line may lack any."""
+        whole = np.ones(len(ids), bool)
+        damaged = np.diff(np.searchsorted(sorted(self._faulty), bounds)) > 0
+        for parser, each in zip(self._parsers, lengths, strict=True):
+            if len(lacking := np.flatnonzero((each == 0) & ~damaged)):
+                raise self._lacking(chunk, parser, int(bounds[lacking[0]]), int(ids[lacking[0]]), bool(each.any()))
+            whole &= each > 0
+        return whole
+
+    def _lacking(self, chunk: Chunk, parser: StreamParser, line: int, id: int, occurs: bool) -> Error:
+        span, names, help = Span(self.path, line), [], ""
+        for block in self._index.blocks(chunk, self._max_lines):
+            if 0 <= line - block.line < block.data.count(b"\n"):
+                lines = Lines(replace(block, data=block.data.split(b"\n")[line - block.line] + b"\n", line=line))
+                span, names = lines.line_span(0), lines.stream_names()
+        if not occurs:
+            help = suggest(parser.name, names) or f"this line has {listing(names)}; `alias` gives the name in the file"
+        return no_sample(parser, id if self._index.has_ids else None, span, help)
+
+    def _tolerantly(self, block: Block) -> Iterator[Parsed]:
+        """Halves a faulty block, so that many faults do not each cost a whole block's parsing."""
+        try:
+            parsed = parse_block(block, self._parsers)
+        except Error as fault:
+            if not self._max_errors:
+                raise
+            middle = block.data.find(b"\n", len(block.data) // 2, -1) + 1 or block.data.rfind(b"\n", 0, -1) + 1
+            if middle:
+                above, below = block.data[:middle], block.data[middle:]
+                yield from self._tolerantly(replace(block, data=above))
+                yield from self._tolerantly(replace(block, data=below, line=block.line + above.count(b"\n")))
+                return
+            self._count(block.line, fault.diagnostics[0])
+            parsed = parse_block(replace(block, data=_emptied(block.data)), self._parsers)
+        yield parsed
+
+    def _count(self, line: int, fault: Diagnostic) -> None:
+        if line in self._faulty:
+            return
+        if len(self._faulty) == self._max_errors:
+            note = f"`maxErrors` is {self._max_errors}, and that many lines have been left out already"
+            raise Error(replace(fault, notes=(*fault.notes, note))) from None
+        self._faulty.add(line)
+        if len(self._faulty) <= _WARNINGS:
+            note = "the line is left out, as `maxErrors` allows"
+            note += "; later ones draw no warning" * (len(self._faulty) == _WARNINGS)
+            self._warn(replace(fault, severity="warning", notes=(*fault.notes, note)))
+
+
+def _emptied(line: bytes) -> bytes:
+    """The line with its id, and with a field that no stream reads, so that the others keep their sequences."""
+    found = _ID.match(line)
+    return found[0] + b" |\x7f\n" if found and re.search(rb"\|(?!#)", line) else b"\n"

@@ -1,0 +1,99 @@
+"""Cuts a file of CNTK Text Format into chunks of whole sequences, each of which can be read alone."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from brainc.dsl.diagnostics.errors import Span, error
+from brainc.formats.files import reading
+from brainc.formats.text import BLOCK_BYTES, Block, read_blocks, rest_of_line, split_lines, without_marks
+
+_FIELDS = re.compile(rb"\|(?!#)[^\n]*")  # matches once in each line that has more than comments
+_ID = re.compile(rb"(?:\xef\xbb\xbf)?[ \t]*([0-9]{1,40})[ \t]*\|")
+
+
+@dataclass(frozen=True)
+class Chunk:
+    start: int  # in bytes
+    stop: int
+    line: int  # the number of the first
+    filled_before: int  # lines with samples in earlier chunks
+    filled: int
+
+
+class CtfIndex:
+    """Its size depends only on the number of chunks. A file in UTF-16 is one chunk."""
+
+    def __init__(self, path: str, chunk_bytes: int, *, skip_ids: bool = False) -> None:
+        self.path = path
+        self.has_ids = _first_has_id(path) and not skip_ids
+        self.chunks: list[Chunk] = []
+        with reading(path) as file:
+            self._stamp = _stamp(file)
+            self._wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+            size, start, line, before = self._stamp[0], 0, 1, 0
+            while start < size:
+                stop = size if self._wide or start + chunk_bytes >= size else self._boundary(file, start + chunk_bytes)
+                lines = filled = 0
+                for data in self._texts(file, start, stop):
+                    lines += data.count(b"\n")
+                    filled += _FIELDS.subn(b"", data)[1]
+                self.chunks.append(Chunk(start, stop, line, before, filled))
+                start, line, before = stop, line + lines, before + filled
+
+    def blocks(self, chunk: Chunk, max_lines: int) -> Iterator[Block]:
+        with reading(self.path) as file:
+            if _stamp(file) != self._stamp:
+                message = f"{self.path} was changed while it was being read"
+                raise error(message, Span(self.path), help="run the command again")
+            line = chunk.line
+            for data in self._texts(file, chunk.start, chunk.stop):
+                if b"\0" in data:
+                    place = Span(self.path, line + data.count(b"\n", 0, data.index(b"\0")))
+                    raise error(f"{self.path} is not text: it holds a zero byte", place, help="it may be damaged")
+                for part, count in split_lines(data, max_lines):
+                    yield Block(self.path, part, line, 0.0)
+                    line += count
+
+    def _texts(self, file: BinaryIO, start: int, stop: int) -> Iterator[bytes]:
+        """Whole lines that each end in a line feed."""
+        if self._wide:
+            yield from (block.data for block in read_blocks(self.path))
+            return
+        file.seek(start)
+        while data := file.read(min(BLOCK_BYTES, stop - file.tell())):
+            if not data.endswith(b"\n"):
+                data += rest_of_line(file, self.path)  # a chunk ends with a line
+            if b"\r" in data:
+                data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            yield without_marks(data)
+
+    def _boundary(self, file: BinaryIO, least: int) -> int:
+        """Where a sequence surely begins, at `least` or later; else the file's end."""
+        file.seek(least - 1)
+        rest_of_line(file, self.path)
+        known = None
+        while self.has_ids and (line := rest_of_line(file, self.path)):
+            if (found := _ID.match(line)) and _FIELDS.search(line):
+                if known is not None and int(found[1]) != known:
+                    return file.tell() - len(line)
+                known = int(found[1])
+        return file.tell()
+
+
+def _stamp(file: BinaryIO) -> tuple[int, int]:
+    status = os.fstat(file.fileno())
+    return status.st_size, status.st_mtime_ns
+
+
+def _first_has_id(path: str) -> bool:
+    for block in read_blocks(path):
+        if field := _FIELDS.search(block.data):
+            return _ID.match(block.data, block.data.rfind(b"\n", 0, field.start()) + 1) is not None
+    help = "each line of CNTK Text Format needs a field such as `|x 0.5 1`"
+    raise error(f"{path} holds no samples", Span(path), help=help)

@@ -1,0 +1,1 @@
+"""Image files, and the maps that list them."""

@@ -1,0 +1,112 @@
+"""The text files around images: the map of paths and classes, and OpenCV's matrices in XML."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from xml.etree import ElementTree
+
+import numpy as np
+
+from brainc.dsl.diagnostics.errors import Span, error
+from brainc.formats.decimals import is_number
+from brainc.formats.files import counted, reading
+from brainc.formats.text import quote, read_blocks
+
+_NATURAL = re.compile(r"[0-9]{1,18}")
+_QUOTED = re.compile(r'"(.*)"')
+_LINE_FORM = "a line is an image's path, a tab and a class from 0; a sequence id and a tab may come first"
+
+
+@dataclass(frozen=True)
+class ImageMap:
+    path: str
+    images: list[str]
+    classes: np.ndarray
+    ids: np.ndarray
+    lines: np.ndarray
+
+    def span(self, row: int) -> Span:
+        return Span(self.path, int(self.lines[row]))
+
+
+def read_image_map(path: str, classes: int | None, *, numeric_keys: bool) -> ImageMap:
+    """Keys that are no numbers are errors if `numeric_keys`; else their images count from 0, as those without do."""
+    images: list[str] = []
+    numbers = []
+    for block in read_blocks(path):
+        for number, data in enumerate(block.data.split(b"\n"), block.line):
+            text = _decoded(data)
+            if not text.strip():
+                continue
+            span = Span(path, number, 1, len(text), text)
+            fields = [_unquoted(field.strip()) for field in text.strip().split("\t")]
+            if len(fields) not in (2, 3) or not all(fields):
+                found = counted(sum(map(bool, fields)), "column")
+                raise error(f"this line has {found}; 2 or 3 are needed, with one tab between", span, help=_LINE_FORM)
+            *key, image, label = fields
+            if not (is_number(label) and float(label).is_integer() and 0 <= float(label) < 2**53):
+                raise error(f"{quote(label)} is not the number of a class", span, help=_LINE_FORM)
+            if classes is not None and int(float(label)) >= classes:
+                message = f"the class {label} is not from 0 to {classes - 1}"
+                raise error(message, span, help=f"classes count from 0, and `labelDim` is {classes}")
+            has_id = bool(key and _NATURAL.fullmatch(key[0]))
+            if key and not has_id and numeric_keys:
+                raise error(f"{quote(key[0])} is not a sequence id", span, help="files are joined by whole numbers")
+            numbers.append((int(float(label)), int(key[0]) if has_id else len(images), number))
+            images.append(image.replace("\\", "/"))
+    if not images:
+        raise error(f"{path} lists no images", Span(path), help=_LINE_FORM)
+    return ImageMap(path, images, *np.array(numbers, np.int64).T)
+
+
+def _unquoted(field: str) -> str:
+    """As a spreadsheet quotes."""
+    return inner[1].replace('""', '"') if (inner := _QUOTED.fullmatch(field)) else field
+
+
+def _decoded(line: bytes) -> str:
+    try:
+        return line.decode()
+    except UnicodeDecodeError:
+        return line.decode("cp1252", "replace")
+
+
+def read_labels(path: str) -> list[str]:
+    """A label for each line that is not blank."""
+    lines = (_decoded(line).strip() for block in read_blocks(path) for line in block.data.split(b"\n"))
+    if not (labels := list(filter(None, lines))):
+        raise error(f"{path} holds no labels", Span(path), help="write the name of each class on a line")
+    return labels
+
+
+def locate(name: str, map_path: str) -> str:
+    """`...` is the map's folder. Another relative path starts at the working directory, or else in that folder."""
+    folder = os.path.dirname(map_path) or "."
+    if name.startswith("..."):
+        return folder + name[3:]
+    beside = os.path.join(folder, name)
+    return beside if not os.path.exists(name) and os.path.exists(beside) else name
+
+
+def read_matrices(path: str, *names: str) -> list[np.ndarray]:
+    """The numbers of these elements of an OpenCV storage file, flat."""
+    with reading(path) as file:
+        try:
+            root = ElementTree.fromstring(file.read().lstrip())
+        except (ElementTree.ParseError, LookupError, ValueError) as cause:
+            line = cause.position[0] if isinstance(cause, ElementTree.ParseError) else 0
+            raise error(f"{path} is not XML: {cause}", Span(path, line), help="write it with OpenCV") from None
+    found = []
+    for name in names:
+        if (element := root.find(name)) is None:
+            raise error(f"{path} has no element `{name}`", Span(path), help=f"it needs {', '.join(names)}")
+        try:
+            values = np.array(element.findtext("data", element.text or "").split(), np.float64)
+        except ValueError:
+            values = np.zeros(0)
+        if not values.size or not np.isfinite(values).all():
+            raise error(f"`{name}` of {path} must hold numbers, with blanks between", Span(path))
+        found.append(values)
+    return found

@@ -1,0 +1,1 @@
+"""Saved models: brainc's own, and CNTK's two formats."""

@@ -1,0 +1,1 @@
+"""The model format of CNTK's Python API."""

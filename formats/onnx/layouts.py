@@ -1,0 +1,44 @@
+"""Where the sequences of each axis lie in its packed tensors, worked out in the ONNX graph from their lengths."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from brainc.formats.onnx.graph import OnnxGraph
+from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType
+
+
+@dataclass
+class Layouts:
+    graph: OnnxGraph
+    given: dict[Axis, str] = field(default_factory=dict)  # lengths
+    samples: dict[Axis, str] = field(default_factory=dict)  # a tensor on the axis, to count rows without lengths
+
+    def lengths(self, axis: Axis) -> str:
+        g = self.graph
+        if axis in self.given:
+            return self.given[axis]
+        if axis.window is None or axis.parent is None:
+            return g.filled(1, DType.INDEX, self.count(axis))
+        whole, (begin, end), zero = self.lengths(axis.parent), axis.window, g.constant(0)
+        low = g("Max", g("Add", whole, g.constant(begin)), zero) if begin < 0 else g.constant(begin)
+        high = g("Min" if end > 0 else "Add", whole, g.constant(end))
+        return g("Max", g("Sub", high, low), zero)
+
+    def count(self, axis: Axis) -> str:
+        """The number of rows, as a vector of one."""
+        if axis in self.samples:
+            return self.graph.length(self.samples[axis])
+        if axis == PER_SEQUENCE:
+            return self.graph.length(next(iter(self.given.values())))
+        return self.graph("ReduceSum", self.lengths(axis))
+
+    def ends(self, axis: Axis) -> str:
+        return self.graph("CumSum", self.lengths(axis), self.graph.constant(0))
+
+    def starts(self, axis: Axis) -> str:
+        return self.graph("Sub", self.ends(axis), self.lengths(axis))
+
+    def sequence(self, axis: Axis) -> str:
+        """Each row's sequence."""
+        return self.graph.owners(self.ends(axis), self.count(axis))

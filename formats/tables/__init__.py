@@ -1,0 +1,1 @@
+"""Inputs whose samples are rows: NumPy arrays and CSV."""

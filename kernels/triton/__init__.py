@@ -1,0 +1,1 @@
+"""Kernels for a GPU, in Triton: their frames, their text, and how they are built and launched."""

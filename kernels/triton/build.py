@@ -1,0 +1,162 @@
+"""From a kernel's text to a Triton function, and on to machine code, which needs no GPU.
+
+Triton keeps what it compiles on disk, under a hash of the text and the options, and renames each file into place.
+It does not flush them, so a machine that loses power can leave an entry cut short. Such an entry is built again.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import linecache
+import struct
+import threading
+import types
+from collections.abc import Callable
+from functools import lru_cache
+from importlib.util import find_spec
+from typing import Any
+
+from brainc.dsl.diagnostics.errors import error
+from brainc.kernels.kernel import Kernel, dtype_of
+from brainc.kernels.triton.shapes import Shape
+from brainc.kernels.triton.targets import SHARED_MEMORY, Binary, binary_of, triton_target
+from brainc.lowering.schedule.groups import Form
+
+REGISTERS = 65536  # of one processor
+_rebuilding = threading.Lock()
+_parsing = threading.Lock()  # in some Pythons, 3.11.7 among them, `ast.parse` fails if two threads are in it at once
+
+
+def has_triton() -> bool:
+    return find_spec("triton") is not None
+
+
+def require_triton() -> None:
+    if not has_triton():
+        raise error(
+            "this needs Triton, which is not installed",
+            help="Triton exists for Linux only; elsewhere use the torch back end",
+        )
+
+
+def options(kernel: Kernel, shape: Shape, gpu: Any, *, all_registers: bool = False) -> dict[str, Any]:
+    """Unless given `all_registers`, ptxas may spill a little to fit more programs on a processor."""
+    # Contraction to FMA depends on a product's other uses. A value recomputed in a backward kernel could then
+    # differ from its forward self in the last bit, and the gradient of a maximum would find no equal element.
+    chosen = {"num_warps": shape.warps, "num_stages": 1, "enable_fp_fusion": False}
+    if _may_spill(chosen, gpu) and (all_registers or kernel.geometry.form is Form.LOOP):  # a loop has few programs
+        chosen["maxnreg"] = min(REGISTERS // (32 * shape.warps), 255)
+    return chosen
+
+
+def _may_spill(chosen: dict[str, Any], gpu: Any) -> bool:
+    """Whether registers may have been held back. AMD's compiler has no option for that."""
+    return gpu.backend == "cuda" and "maxnreg" not in chosen
+
+
+@lru_cache(maxsize=4096)
+def _module(text: str) -> types.ModuleType:
+    name = "brainc_kernel_" + hashlib.sha256(text.encode()).hexdigest()[:16]
+    file = f"<{name}>"
+    linecache.cache[file] = (len(text), None, text.splitlines(True), file)  # Triton reads the source back
+    module = types.ModuleType(name)
+    exec(compile(text, file, "exec"), module.__dict__)
+    return module
+
+
+def function_of(kernel: Kernel) -> Any:
+    return getattr(_module(kernel.module), kernel.name)
+
+
+def placeholders(kernel: Kernel) -> list[Any]:
+    """Stand-ins for a launch's pointers. Every real one is 16-byte aligned, so one build serves all launches."""
+    import triton.language as tl
+    from triton.runtime.jit import MockTensor
+
+    class AnySize(MockTensor):
+        @staticmethod
+        def ptr_range() -> int:  # for a buffer below 2 GiB, AMD's back end would use 32-bit offsets
+            return 2**63 - 1
+
+    return [AnySize(getattr(tl, dtype_of(argument))) for argument in kernel.arguments]
+
+
+def _is_whole(compiled: Any) -> bool:
+    """Machine code is an ELF file, which ends with its tables of segments and sections."""
+    asm = compiled.asm
+    code = asm["hsaco" if "hsaco" in asm else "cubin"]
+    has_end = ".end_amdgpu_metadata" in asm["amdgcn"] if "hsaco" in asm else asm.get("ptx", "}").rstrip().endswith("}")
+    if len(code) < 64 or not code.startswith(b"\x7fELF") or not has_end:
+        return False
+    segments, sections, segment_size, n_segments, section_size, n_sections = struct.unpack_from("<QQ6x4H", code, 32)
+    return len(code) >= max(segments + n_segments * segment_size, sections + n_sections * section_size)
+
+
+def _cached(function: Any, build: Callable[[], Any]) -> Any:
+    """What `build` gives, which is built afresh if the disk cache holds a damaged copy."""
+    from triton import knobs
+    from triton.runtime.cache import FileCacheManager
+
+    try:
+        try:
+            if _is_whole(compiled := build()):
+                return compiled
+        except (ValueError, KeyError, StopIteration, FileNotFoundError):  # the ways in which reading an entry fails
+            pass
+        with _rebuilding, knobs.cache.scope():  # `always_compile` would still read the entry's index
+            manager = knobs.cache.manager_class or FileCacheManager
+            knobs.cache.manager_class = type("Rewriting", (manager,), {"get_group": lambda *_: None})
+            function.device_caches.clear()
+            return build()
+    except OSError as cause:
+        raise error(
+            f"cannot build a kernel: {cause}",
+            help=f"builds are kept in {knobs.cache.dir}; set TRITON_CACHE_DIR to choose another folder",
+        ) from None
+
+
+def load(kernel: Kernel, shape: Shape, *, all_registers: bool = False) -> Any:
+    """Triton's compiled kernel for the current GPU. It is loaded here, which must not be left to a stream capture."""
+    from triton.runtime import driver
+
+    function, arguments = function_of(kernel), (*placeholders(kernel), *shape.blocks(kernel).values())
+    gpu = driver.active.get_current_target()
+    chosen = options(kernel, shape, gpu, all_registers=all_registers)
+    compiled = _cached(function, lambda: function.run(*arguments, grid=(1,), warmup=True, **chosen))
+    compiled[1, 1, 1]
+    return load(kernel, shape, all_registers=True) if compiled.n_spills and _may_spill(chosen, gpu) else compiled
+
+
+def _in_turn(function: Callable[..., Any]) -> Callable[..., Any]:
+    def locked(*args: Any) -> Any:
+        with _parsing:
+            return function(*args)
+
+    return locked
+
+
+def compile_for(kernel: Kernel, shape: Shape, target: str, *, all_registers: bool = False) -> Binary:
+    """Specialises the kernel with Triton's own binder, exactly as a launch would."""
+    import triton
+    from triton.compiler import ASTSource, make_backend
+    from triton.runtime.jit import create_function_from_signature
+
+    function, gpu = function_of(kernel), triton_target(target)
+    chosen = options(kernel, shape, gpu, all_registers=all_registers)
+    backend, keywords = make_backend(gpu), shape.blocks(kernel) | chosen
+    bind = create_function_from_signature(function.signature, function.params, backend)
+    parsed, *specialisation = function._pack_args(backend, keywords, *bind(*placeholders(kernel), **keywords))
+    source = ASTSource(function, *specialisation)
+    source.hash, source.make_ir = _in_turn(source.hash), _in_turn(source.make_ir)  # both parse the kernel
+    compiled = _cached(function, lambda: triton.compile(source, target=gpu, options=parsed.__dict__))
+    if compiled.metadata.shared > SHARED_MEMORY[target]:
+        raise error(
+            f"kernel {kernel.name} needs {compiled.metadata.shared} bytes of shared memory, "
+            f"and {target} has {SHARED_MEMORY[target]}"
+        )
+    binary = binary_of(compiled)
+    return (
+        compile_for(kernel, shape, target, all_registers=True)
+        if binary.spill_bytes and _may_spill(chosen, gpu)
+        else binary
+    )

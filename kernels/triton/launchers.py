@@ -1,0 +1,77 @@
+"""The two ways to launch a kernel: compiled, on the GPU, or in the interpreter, on the CPU."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from brainc.kernels.kernel import Kernel
+from brainc.kernels.triton.build import function_of, load
+from brainc.kernels.triton.shapes import Shape, gpu_shape, interpreter_shape
+
+if TYPE_CHECKING:
+    from brainc.kernels.triton.interpreter import Observer
+
+Grid = tuple[int, int, int]
+
+
+class Launcher(Protocol):
+    """Launches one kernel."""
+
+    large_blocks: bool  # few, large programs are cheaper than many small ones
+
+    def shape(self, rows: int, sequences: int) -> Shape: ...
+
+    def build(self) -> None: ...
+
+    def launch(self, shape: Shape, grid: Grid, buffers: Sequence[Any]) -> None: ...
+
+
+class Compiled:
+    """Builds on first use. Counts are read from memory and pointers are aligned, so that build is the only one."""
+
+    large_blocks = False
+
+    def __init__(self, kernel: Kernel, shape: Shape | None = None) -> None:
+        self._kernel = kernel
+        self._shape = shape or gpu_shape(kernel.geometry)
+        self._blocks = tuple(self._shape.blocks(kernel).values())
+        self._binary: Any = None
+
+    def shape(self, rows: int, sequences: int) -> Shape:
+        return self._shape
+
+    def build(self) -> None:
+        if self._binary is None:
+            self._binary = load(self._kernel, self._shape)
+
+    def launch(self, shape: Shape, grid: Grid, buffers: Sequence[Any]) -> None:
+        if self._binary is None:
+            self.build()
+        self._binary[grid](*buffers, *self._blocks)
+
+
+class Interpreted:
+    """With BRAINC_CHECK_BOUNDS=1, or an observer, every access is checked against the buffers."""
+
+    def __init__(self, kernel: Kernel, *, large_blocks: bool = True, observer: Observer | None = None) -> None:
+        self._kernel, self._observer = kernel, observer
+        self.large_blocks = large_blocks  # without them, the launch shapes are those of a GPU
+
+    def shape(self, rows: int, sequences: int) -> Shape:
+        geometry = self._kernel.geometry
+        return interpreter_shape(geometry, rows, sequences) if self.large_blocks else gpu_shape(geometry)
+
+    def build(self) -> None:
+        function_of(self._kernel)
+
+    def launch(self, shape: Shape, grid: Grid, buffers: Sequence[Any]) -> None:
+        from brainc.kernels.triton.interpreter import interpret
+
+        blocks = tuple(shape.blocks(self._kernel).values())
+        interpret(self._kernel, grid, buffers, blocks, checked=checks_bounds(), observer=self._observer)
+
+
+def checks_bounds() -> bool:
+    return os.environ.get("BRAINC_CHECK_BOUNDS") == "1"

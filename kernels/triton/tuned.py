@@ -1,0 +1,39 @@
+"""Launch shapes that tuning has found, kept on disk for each kernel and kind of GPU."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from brainc.kernels.kernel import Kernel
+from brainc.kernels.triton.shapes import Shape, gpu_shape
+from brainc.lowering.schedule.groups import Form
+
+
+def candidates(kernel: Kernel) -> list[Shape]:
+    """The rule's own choice comes first."""
+    shapes = [gpu_shape(kernel.geometry, scale) for scale in (1, 0.5, 2, 4)]
+    shapes += [replace(shape, warps=min(2 * shape.warps, 16)) for shape in shapes[::2]]
+    if kernel.geometry.form in (Form.BATCH, Form.LONG):
+        shapes += [replace(shapes[0], programs=int(shapes[0].programs * factor)) for factor in (0.5, 2)]
+    return list(dict.fromkeys(shapes))
+
+
+def record_path(kernel: Kernel, gpu: str) -> Path:
+    folder = Path(os.environ.get("BRAINC_CACHE_DIR") or user_cache_path("brainc"))
+    code = [line for line in kernel.function.splitlines() if not line.lstrip().startswith("#")]
+    return folder / "shapes" / f"{hashlib.sha256(json.dumps([gpu, code]).encode()).hexdigest()[:32]}.json"
+
+
+def recorded_shape(kernel: Kernel, gpu: str) -> Shape | None:
+    """A record that is missing, damaged or no longer among the candidates counts as none."""
+    try:
+        shape = Shape(**json.loads(record_path(kernel, gpu).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return None
+    return next((candidate for candidate in candidates(kernel) if candidate == shape), None)

@@ -1,0 +1,207 @@
+"""The primitive graph: typed, immutable values, and the traversals that every pass shares.
+
+Shapes here are in array order (the last axis varies fastest), the reverse of BrainScript's, so NumPy's
+broadcasting rule is BrainScript's. A value on an axis has one more, leading dimension: its rows.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from itertools import count
+from typing import ClassVar
+
+from brainc.dsl.diagnostics.errors import Span
+
+Shape = tuple[int, ...]
+
+
+class DType(StrEnum):
+    """An element type, under the name that NumPy, torch and Triton give it."""
+
+    HALF = "float16"
+    BFLOAT16 = "bfloat16"
+    FLOAT = "float32"
+    DOUBLE = "float64"
+    INDEX = "int64"
+    BOOL = "bool"
+
+    @property
+    def bytes(self) -> int:
+        return {"float16": 2, "bfloat16": 2, "float32": 4, "bool": 1}.get(self.value, 8)
+
+    @property
+    def is_real(self) -> bool:
+        return self not in (DType.INDEX, DType.BOOL)
+
+    @property
+    def computed_in(self) -> DType:
+        return DType.FLOAT if self in (DType.HALF, DType.BFLOAT16) else self
+
+
+PRECISIONS = {"float": DType.FLOAT, "double": DType.DOUBLE, "half": DType.HALF, "bfloat16": DType.BFLOAT16}
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A dynamic axis, and how its lengths follow from another's. Axes of one name and kind are one axis."""
+
+    name: str
+    parent: Axis | None = field(default=None, compare=False)
+    window: tuple[int, int] | None = field(default=None, compare=False)  # a time slice of the parent
+    repeat: int = 0  # this many rows for each of the parent's
+    entries: bool = False  # a sparse input's entries; its "sequences" are samples
+    made_by: Value | None = field(default=None, compare=False, repr=False)  # the `Compact` that it waits for
+    running: bool = False  # only RUNNING is; a user may give an axis its name
+
+    def __hash__(self) -> int:  # the generated one builds a tuple, at every look-up of a layout
+        return hash(self.name)
+
+
+PER_SEQUENCE = Axis("per sequence")
+RUNNING = Axis("running sequences", running=True)  # inside a loop: those that have not ended, the longest first
+
+
+@dataclass(frozen=True)
+class Type:
+    shape: Shape
+    dtype: DType
+    axis: Axis | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def row_bytes(self) -> int:
+        return self.size * self.dtype.bytes
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}" + (f" on {self.axis.name}" if self.axis else "")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The user's node that a value is, or helps to compute."""
+
+    node: str
+    span: Span | None = None
+    whole: bool = True  # the node's own value, as opposed to a step towards it
+    gradient: bool = False
+
+
+class Op:
+    """A primitive. Subclasses are frozen dataclasses, so equal operations compare equal."""
+
+    same_memory: ClassVar[bool] = False  # the result holds the first input's numbers, in the same order
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Value:
+    """The result of one primitive. Only `origin` is ever set after construction, and only once."""
+
+    op: Op
+    inputs: tuple[Value, ...]
+    type: Type
+    origin: Origin | None = None
+    serial: int = field(default_factory=count().__next__, init=False)  # larger than that of any of its inputs
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def axis(self) -> Axis | None:
+        return self.type.axis
+
+    def __repr__(self) -> str:
+        return f"<{self.op}: {self.type}>"
+
+
+Graph = Mapping[str, Value]  # the outputs, by name
+
+
+def in_order(roots: Iterable[Value], inputs_of: Callable[[Value], Iterable[Value]] | None = None) -> list[Value]:
+    """Every value that the roots depend on, inputs first."""
+    inputs_of = inputs_of or (lambda value: value.inputs)
+    ordered: list[Value] = []
+    seen: set[Value] = set()
+    for root in roots:
+        if root in seen:
+            continue
+        seen.add(root)
+        stack = [(root, iter(inputs_of(root)))]
+        while stack:
+            for child in stack[-1][1]:
+                if child not in seen:
+                    seen.add(child)
+                    stack.append((child, iter(inputs_of(child))))
+                    break
+            else:
+                ordered.append(stack.pop()[0])
+    return ordered
+
+
+def since(sources: Collection[Value], roots: Iterable[Value]) -> list[Value]:
+    """`in_order`, but not past values that are too old to depend on the sources. It keeps many loops linear."""
+    oldest = min((source.serial for source in sources), default=math.inf)
+    return in_order(roots, lambda value: () if value.serial < oldest or value in sources else value.inputs)
+
+
+def label(value: Value, origin: Origin | None) -> Value:
+    """Credits `value`, and the unlabelled values that lead to it, to `origin`."""
+    if origin is not None and value.origin is None:
+        part, whole = replace(origin, whole=False), [value]
+        while whole[-1].op.same_memory:
+            whole.append(whole[-1].inputs[0])
+        for step in in_order([value], lambda v: [i for i in v.inputs if i.origin is None]):
+            step.origin = origin if step in whole else part
+    return value
+
+
+def with_inputs(value: Value, inputs: Iterable[Value]) -> Value:
+    inputs = tuple(inputs)
+    return value if inputs == value.inputs else Value(value.op, inputs, value.type, value.origin)
+
+
+def rewrite(graph: Graph, rule: Callable[[Value], Value]) -> dict[str, Value]:
+    """Applies `rule` to each value, after its inputs have been rewritten."""
+    new: dict[Value, Value] = {}
+    for value in in_order(graph.values()):
+        new[value] = label(rule(with_inputs(value, (new[i] for i in value.inputs))), value.origin)
+    return {name: new[value] for name, value in graph.items()}
+
+
+def substitute(graph: Graph, replacements: Mapping[Value, Value]) -> dict[str, Value]:
+    new = dict(replacements)
+    for value in since(replacements, graph.values()):
+        if value not in replacements:
+            new[value] = with_inputs(value, (new.get(x, x) for x in value.inputs))
+    return {name: new[value] for name, value in graph.items()}
+
+
+def depending_on(values: Iterable[Value], is_source: Callable[[Value], bool]) -> set[Value]:
+    """Those of `values` (inputs first) that are sources or are computed from one."""
+    found: set[Value] = set()
+    for value in values:
+        if is_source(value) or not found.isdisjoint(value.inputs):
+            found.add(value)
+    return found
+
+
+def between(sources: Collection[Value], roots: Iterable[Value]) -> set[Value]:
+    """The values through which the sources reach the roots, both included."""
+    return depending_on(since(sources, roots), sources.__contains__)
+
+
+def storage(value: Value) -> Value:
+    """The value whose buffer holds this one."""
+    while value.op.same_memory:
+        value = value.inputs[0]
+    return value

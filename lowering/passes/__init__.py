@@ -1,0 +1,1 @@
+"""Rewrites from a graph of primitives to an equivalent one."""

@@ -1,0 +1,1 @@
+"""From a graph of primitives to a plan of kernels and library calls."""

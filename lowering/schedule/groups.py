@@ -1,0 +1,144 @@
+"""A set of tasks that one kernel can run, and the rules for when it can."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from sympy import Expr
+
+from brainc.lowering.ir import primitives as p
+from brainc.lowering.ir.graph import Axis, Value
+from brainc.lowering.schedule.tasks import Reads, Task
+from brainc.lowering.schedule.tiles import LONG_ROW, ON_CHIP_BYTES, Split, column, power_of_two
+
+MOST_WORK = 400  # operations in one kernel
+MOST_BUFFERS = 48
+MOST_ACCUMULATORS = 6
+
+
+class Form(StrEnum):
+    """How a kernel's programs divide the work."""
+
+    TILES = "tiles"  # each takes a tile of rows and columns, and reduces static axes by itself
+    LONG = "long rows"  # several share the reduction of one row
+    BATCH = "batch"  # several share the reduction of all rows
+    SEQUENCES = "sequences"  # each takes a run of short sequences, or a piece of a long one
+    WHERE = "where"  # each walks along whole sequences, and counts what `Where` emits
+    SCAN = "scan"  # each takes some columns of a sequence, and scans a block of steps at a time
+    LOOP = "loop"  # each runs every step for its own sequences
+    LIBRARY = "library"
+
+
+@dataclass(frozen=True)
+class Member:
+    value: Value
+    offset: Expr  # the element of its domain that is handled at (col, k)
+    local: int  # the extent of k
+    reads: Reads
+    merged: bool  # a reduction that several programs may contribute to
+    late: bool  # runs once those reductions are complete
+
+    @property
+    def result_offset(self) -> Expr:
+        return column(self.value.type.size) if isinstance(self.value.op, p.Reduce) else self.offset
+
+
+def form_of(task: Task) -> Form:
+    op = task.value.op
+    if isinstance(op, p.LIBRARY_CALLS):
+        return Form.LIBRARY
+    if isinstance(op, p.Compact):
+        return Form.WHERE
+    if isinstance(op, p.Scan):
+        return Form.SCAN
+    if isinstance(op, p.SeveralResults):
+        return Form.LOOP
+    if isinstance(op, p.ReduceRows):
+        return Form.SEQUENCES if task.value.axis else Form.BATCH
+    too_few_rows = task.domain.axis is None and not task.split.on_chip(task.split.local, task.domain.dtype.bytes)
+    return Form.LONG if task.split.local >= LONG_ROW or too_few_rows else Form.TILES
+
+
+@dataclass
+class Group:
+    form: Form
+    axis: Axis | None
+    split: Split
+    element_bytes: int
+    tasks: list[Task] = field(default_factory=list)
+    members: dict[Value, Member] = field(default_factory=dict)
+    buffers: set[Value] = field(default_factory=set)  # all that it reads or computes
+    work: int = 0
+
+    def on_chip(self, extent: int) -> bool:
+        return self.split.on_chip(extent, self.element_bytes)
+
+    def add(self, task: Task, member: Member) -> None:
+        self.tasks.append(task)
+        self.members[task.value] = member
+        self.buffers.update(member.reads.offsets, [task.value])
+        self.work += member.reads.work
+
+    def rebuilt(self, form: Form, split: Split, tasks: Iterable[Task]) -> Group | None:
+        """A group of these tasks in another form or split, if they all fit it."""
+        group = Group(form, self.axis, split, self.element_bytes)
+        for task in tasks:
+            if (member := group.fit(task)) is None:
+                return None
+            group.add(task, member)
+        return group
+
+    def fit(self, task: Task) -> Member | None:
+        """The task's place in this kernel, or None if it can have none."""
+        op, columns = task.value.op, self.split.columns
+        reduces = isinstance(op, p.Reduce)
+        offset = (task.split if reduces else self.split).offset(task.domain.size)
+        if (
+            offset is None
+            or (reduces and task.split.columns != columns)
+            or form_of(task) not in (Form.TILES, self.form)
+        ):
+            return None
+        extent = task.domain.size // columns
+        merged = form_of(task) in (Form.LONG, Form.BATCH, Form.SEQUENCES)
+        late = extent == 1 if self.form is Form.LONG else task.domain.axis != self.axis
+        member = Member(task.value, offset, extent, task.reads_at(offset), merged, late)
+        if self.members and not self._has_room(member):
+            return None
+        return member if self._shape_fits(task, member) and self._reads_fit(member) else None
+
+    def _has_room(self, member: Member) -> bool:
+        buffers = len(self.buffers) + len(member.reads.offsets.keys() - self.buffers)
+        if self.work + member.reads.work > MOST_WORK or buffers >= MOST_BUFFERS:
+            return False
+        members = [*self.members.values(), member]
+        sums = [power_of_two(m.local) for m in members if m.merged]
+        if len(sums) > MOST_ACCUMULATORS:
+            return False
+        # Running sums share the registers with the row that feeds them.
+        row = max(power_of_two(m.local) if self.on_chip(m.local) else 1 for m in members)
+        lane_bytes = self.split.least_columns * self.element_bytes
+        return self.form is Form.LONG or not sums or (sum(sums) + row) * lane_bytes <= 1.5 * ON_CHIP_BYTES
+
+    def _shape_fits(self, task: Task, member: Member) -> bool:
+        if self.form is Form.LONG:
+            return task.domain.axis == self.axis and member.local in (1, self.split.local)
+        if member.late:
+            results = {m.value.axis for m in self.members.values() if m.merged}
+            simple = not member.merged and not isinstance(task.value.op, p.Scatter)
+            return task.domain.axis in results and simple and self.on_chip(member.local)
+        if self.on_chip(member.local):
+            return True
+        # A row that does not fit is walked in a loop, which pays only beside a reduction that must walk it anyway.
+        return not member.merged and (isinstance(task.value.op, p.Reduce) or member.local == self.split.local)
+
+    def _reads_fit(self, member: Member) -> bool:
+        """A task may read of this kernel's values only the very elements that its program has computed."""
+        for value, offsets in member.reads.offsets.items():
+            if source := self.members.get(value):
+                ready = member.late == (source.late or source.merged) and not isinstance(value.op, p.Scatter)
+                if not ready or offsets != {source.result_offset}:
+                    return False
+        return self.members.keys().isdisjoint(member.reads.after)

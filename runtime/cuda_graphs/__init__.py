@@ -1,0 +1,1 @@
+"""Records launches as CUDA graphs, and replays them."""

@@ -1,0 +1,1 @@
+"""The torch back end: primitives in torch's own operators."""

@@ -1,0 +1,220 @@
+"""The primitives in torch's own operators. A tensor has a leading dimension of rows if its value has an axis."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from brainc.dsl.diagnostics.errors import Error
+from brainc.lowering.ir import primitives as p
+from brainc.lowering.ir.build import COMPARISONS
+from brainc.lowering.ir.graph import Value
+from brainc.runtime.convolution import convolve
+from brainc.runtime.dtypes import TORCH_TYPES
+from brainc.runtime.layout import Layout, Layouts
+
+_SAME_NAME = (
+    *("add", "sub", "mul", "div", "neg", "abs", "relu", "exp", "log", "sqrt", "sigmoid", "logaddexp"),
+    *("sin", "cos", "tanh", "sinh", "cosh", "asin", "acos", "atan", "asinh", "atanh"),
+    *("where", "remainder", "maximum", "minimum", *COMPARISONS),
+)
+FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+    **{name: getattr(torch, name) for name in _SAME_NAME},
+    "floor": lambda x, out=None: torch.floor(x.detach(), out=out),  # autograd's zeros would turn NaN further back
+    "and": torch.logical_and,
+    "xor": torch.bitwise_xor,
+    "quotient": torch.floor_divide,
+}
+_TORCH_NAMES = {"max": "amax", "min": "amin"}
+_NOWHERE = torch.iinfo(torch.int64).max
+
+
+def evaluate(value: Value, inputs: Sequence[Tensor], layouts: Layouts, device: torch.device) -> Tensor:
+    op, dtype = value.op, TORCH_TYPES[value.dtype]
+    lead = int(value.axis is not None)
+    shape = (layouts[value.axis].count, *value.shape) if value.axis else value.shape
+    x = inputs[0] if inputs else torch.empty(0)
+    match op:
+        case p.Map("cast"):
+            return x.to(dtype)
+        case p.Map(function):
+            return FUNCTIONS[function](*_aligned(value, inputs))
+        case p.Constant():
+            return torch.full((), op.value, dtype=dtype, device=device).expand(shape)
+        case p.Iota() | p.Rows():
+            return torch.arange(math.prod(shape), device=device).view(shape)
+        case p.Table(column):
+            layout = _layout(value.inputs[0], layouts)
+            if column in ("start", "end"):
+                return layout.table("offsets", device)[int(column == "end") :][: layout.sequences]
+            return layout.table("count" if column == "count" else "sequence", device).view(shape)
+        case p.Reshape():
+            return x.reshape(shape)
+        case p.Broadcast():
+            return _aligned(value, inputs)[0].expand(shape)
+        case p.Transpose(order):
+            return x.permute(*range(lead), *(d + lead for d in order))
+        case p.Slice(dim, begin):
+            return x.narrow(dim + lead, begin, value.shape[dim])
+        case p.Concat(dim):
+            return torch.cat(
+                [y.expand(*shape[:lead], *v.shape) for y, v in zip(inputs, value.inputs, strict=True)], dim + lead
+            )
+        case p.Spread():
+            spread = value.inputs[0].axis is not None
+            return x.index_select(0, _layout(value, layouts).table("sequence", device)) if spread else x.expand(shape)
+        case p.Agree():
+            layouts.check(value)
+            return x
+        case p.Checked(complaint):
+            if not inputs[1].all():
+                raise Error(complaint)
+            return x
+        case p.Relabel() | p.Copy():
+            return x
+        case p.Reduce(reduction, dims):
+            return _reduce(reduction, _aligned(value.inputs[0], inputs, value.inputs), _Dims([d + lead for d in dims]))
+        case p.ReduceRows(reduction):
+            layout = _layout(value.inputs[0], layouts) if value.axis else Layout.of(np.array([len(x)]))
+            return _reduce(reduction, _aligned(value.inputs[0], inputs, value.inputs), _Segments(layout)).reshape(shape)
+        case p.Gather():
+            return _gather(value, op, x, inputs[1:]).reshape(shape)
+        case p.Scatter():
+            return _scatter(value, op, x, inputs[1], inputs[2:])
+        case p.RangeSum():
+            low, high = inputs[1].flatten(), inputs[2].flatten()
+            owner = torch.repeat_interleave(high - low, output_size=len(x))
+            return x.new_zeros(len(low), *x.shape[1:]).index_add(0, owner, x).view(shape)
+        case p.Search():
+            return _search(*inputs)
+        case p.Compact():
+            return _compact(op, x, _layout(value, layouts), layouts)
+        case p.MatMul(transpose_a, transpose_b):
+            a, b = inputs
+            if value.axis is None and value.inputs[0].axis:
+                a, b = a.flatten(0, 1), b.flatten(0, 1)
+            return (a.mT if transpose_a else a) @ (b.mT if transpose_b else b)
+        case p.Convolution():
+            return convolve(value, inputs, shape)
+    raise AssertionError(f"the torch back end has no {op}")
+
+
+def _layout(value: Value, layouts: Layouts) -> Layout:
+    assert value.axis is not None
+    return layouts[value.axis]
+
+
+def _aligned(like: Value, tensors: Sequence[Tensor], values: Sequence[Value] | None = None) -> list[Tensor]:
+    """Puts missing static dimensions after the rows, where torch would put them before."""
+    rank = len(like.shape)
+    return [
+        x.view(len(x), *(1,) * (rank - len(v.shape)), *v.shape) if v.axis and len(v.shape) < rank else x
+        for x, v in zip(tensors, values or like.inputs, strict=True)
+    ]
+
+
+class _Dims:
+    def __init__(self, dims: list[int]) -> None:
+        self.dims = dims
+
+    def reduce(self, reduction: str, x: Tensor) -> Tensor:
+        if reduction == "prod":
+            return x.movedim(self.dims, list(range(-len(self.dims), 0))).flatten(-len(self.dims)).prod(-1)
+        return getattr(torch, _TORCH_NAMES.get(reduction, reduction))(x, self.dims)
+
+    def back(self, y: Tensor) -> Tensor:
+        for dim in self.dims:
+            y = y.unsqueeze(dim)
+        return y
+
+
+class _Segments:
+    LONG = 256  # `index_add` adds one row after another, so longer sums go through double precision
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+
+    def reduce(self, reduction: str, x: Tensor) -> Tensor:
+        layout = self.layout
+        if layout.sequences == 1 and layout.count:
+            return _Dims([0]).reduce(reduction, x)[None]
+        neutral = p.NEUTRAL[reduction] if x.is_floating_point() else _NOWHERE
+        result = x.new_full((layout.sequences, *x.shape[1:]), neutral)
+        sequence = layout.table("sequence", x.device)
+        if reduction == "sum":
+            wide = torch.float64 if layout.count and layout.lengths.max() > self.LONG else x.dtype
+            return result.to(wide).index_add(0, sequence, x.to(wide)).to(x.dtype)
+        index = sequence.view(-1, *(1,) * (x.dim() - 1)).expand_as(x)
+        return result.scatter_reduce(0, index, x, _TORCH_NAMES.get(reduction, reduction))
+
+    def back(self, y: Tensor) -> Tensor:
+        return y if self.layout.sequences == 1 else y.index_select(0, self.layout.table("sequence", y.device))
+
+
+def _reduce(reduction: p.Reduction, inputs: Sequence[Tensor], over: _Dims | _Segments) -> Tensor:
+    x = inputs[0]
+    if reduction in p.NEUTRAL:
+        return over.reduce(reduction, x)
+    peak = over.reduce("max", x.detach())
+    if reduction == "argmax":
+        first = over.reduce("min", torch.where((x == over.back(peak)) | x.isnan(), inputs[1], _NOWHERE))
+        return torch.where(first == _NOWHERE, -1, first)
+    peak = peak.nan_to_num(0, 0, 0)
+    total = over.reduce("sum", (x - over.back(peak)).exp())
+    return total if reduction == "expsum" else total.log() + peak
+
+
+def _flat_index(target: Value, op: p.Gather | p.Scatter, indices: Sequence[Tensor]) -> tuple[Tensor, tuple[int, ...]]:
+    """One index into the target's rows and slots together, negative at holes; and the shape that each one picks."""
+    index = indices[-1]
+    if op.by_row and op.by_slot:
+        row = indices[0].view(-1, *(1,) * (index.dim() - 1))
+        index = torch.where(index < 0, -1, row * target.shape[0] + index)
+    return index.flatten(), target.shape[op.by_slot :]
+
+
+def _gather(value: Value, op: p.Gather, x: Tensor, indices: Sequence[Tensor]) -> Tensor:
+    index, rest = _flat_index(value.inputs[0], op, indices)
+    x = x.reshape(-1, *rest)
+    if not op.holes:
+        return x.index_select(0, index)
+    if not len(x):
+        x = torch.cat([x, x.new_zeros(1, *rest)])
+    return torch.where((index >= 0).view(-1, *(1,) * len(rest)), x.index_select(0, index.clamp(min=0)), 0)
+
+
+def _scatter(value: Value, op: p.Scatter, base: Tensor, x: Tensor, indices: Sequence[Tensor]) -> Tensor:
+    index, rest = _flat_index(value, op, indices)
+    x = x.reshape(-1, *rest)
+    if op.holes:
+        index, x = index[index >= 0], x[index >= 0]
+    return base.reshape(-1, *rest).index_add(0, index, x).view(base.shape)
+
+
+def _search(ordered: Tensor, low: Tensor, high: Tensor, key: Tensor) -> Tensor:
+    while (open_ := low < high).any():
+        middle = (low + high) // 2
+        beyond = open_ & (ordered[middle.clamp(max=len(ordered) - 1)] <= key)
+        low, high = torch.where(beyond, middle + 1, low), torch.where(beyond, high, middle)
+    return low
+
+
+def _compact(op: p.Compact, weights: Tensor, layout: Layout, layouts: Layouts) -> Tensor:
+    """Each sequence has a running sum of its own, so sequences of like length are padded to one matrix."""
+    emitted = torch.zeros(layout.count, dtype=torch.int64, device=weights.device)
+    lengths = torch.zeros(layout.sequences, dtype=torch.int64, device=weights.device)
+    sizes = np.frexp(layout.lengths)[1]
+    for size in np.unique(sizes[layout.lengths > 0]):
+        chosen = np.flatnonzero(sizes == size)
+        steps = np.arange(layout.lengths[chosen].max())
+        host = layout.offsets[chosen, None] + steps, steps < layout.lengths[chosen, None], chosen
+        rows, live, sequences = (torch.from_numpy(x).to(weights.device) for x in host)
+        sums = torch.where(live, weights.detach()[rows * live].double(), 0).cumsum(1)
+        due = (sums * (1 - op.epsilon)).ceil().nan_to_num(0).clamp(0, p.COMPACT_CEILING).long().cummax(1).values
+        emitted[rows[live]], lengths[sequences] = due[live], due[:, -1]
+    layouts.define(op, lengths.cpu().numpy())
+    return emitted

@@ -1,0 +1,1 @@
+"""Runs plans of Triton kernels and library calls."""

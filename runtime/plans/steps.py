@@ -1,0 +1,114 @@
+"""A plan's steps, ready to run: all that can be worked out beforehand is, so that a launch costs little Python."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+from brainc.kernels import kernel as k
+from brainc.kernels.triton.launchers import Grid, Launcher
+from brainc.kernels.triton.shapes import BY_SEQUENCE, Shape, grid
+from brainc.lowering.ir import primitives as p
+from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, Value, storage
+from brainc.lowering.schedule.groups import Form
+from brainc.lowering.schedule.plan import Step
+from brainc.runtime.convolution import convolve
+from brainc.runtime.dtypes import TORCH_TYPES
+from brainc.runtime.plans.frame import Frame
+
+FLAG_STRIDE = 4  # int32s, which keeps every flag's address 16-byte aligned
+
+
+class KernelStep:
+    def __init__(
+        self, step: Step, kernel: k.Kernel, launcher: Launcher, flags: dict[k.Flag, int], writes: Sequence[Value] = ()
+    ) -> None:
+        self.step, self.kernel, self.launcher = step, kernel, launcher
+        arguments = kernel.arguments
+        writes = writes or step.writes
+        self._fresh = [value for value in writes if not isinstance(value.op, p.Scatter)]
+        self._in_place = [value for value in writes if isinstance(value.op, p.Scatter)]
+        self._buffers = [a.value for a in arguments if isinstance(a, k.Buffer)]
+        self._others = arguments[len(self._buffers) :]
+        self._flags = {a: flags.setdefault(a, len(flags)) * FLAG_STRIDE for a in arguments if isinstance(a, k.Flag)}
+        self.tables = [a for a in arguments if isinstance(a, k.LayoutTable)]
+
+    def size(self, frame: Frame) -> tuple[Shape, Grid]:
+        geometry, launcher = self.kernel.geometry, self.launcher
+        units = rows = frame.rows(geometry.axis) if geometry.axis else 1
+        sequences = 0
+        if geometry.axis and geometry.form in BY_SEQUENCE:
+            units = sequences = frame.rows(PER_SEQUENCE)
+            if geometry.form is Form.SEQUENCES:
+                units = frame.programs(geometry.axis, launcher.large_blocks)
+        shape = launcher.shape(rows, sequences)
+        return shape, grid(geometry, shape, units)
+
+    def slots(self, grid: Grid) -> int:
+        """How many partial results the launch may publish."""
+        return 2 * grid[0] * grid[1] if grid[1] > 1 or self.kernel.geometry.form is Form.SEQUENCES else 1
+
+    def run(self, frame: Frame) -> None:
+        buffers = frame.buffers
+        for value in self._fresh:
+            frame.allocate(value)
+        for value in self._in_place:
+            buffers[value] = buffers[value.inputs[0]]
+        shape, grid = self.size(frame)
+        arguments = [buffers[value] for value in self._buffers]
+        arguments += [self._other(argument, frame, shape, grid) for argument in self._others]
+        if grid[0]:
+            self.launcher.launch(shape, grid, arguments)
+
+    def _other(self, argument: k.Argument, frame: Frame, shape: Shape, grid: Grid) -> torch.Tensor:
+        if isinstance(argument, k.LayoutTable):
+            return frame.table(argument.axis, argument.column, self.launcher.large_blocks)
+        if isinstance(argument, k.Partials):
+            return frame.empty((self.slots(grid) * shape.elements(argument.tile),), TORCH_TYPES[argument.dtype])
+        if isinstance(argument, k.Tickets):
+            return frame.tickets.at_least(self.slots(grid))
+        if isinstance(argument, k.Flag):
+            assert frame.flags is not None
+            return frame.flags[self._flags[argument] :]
+        frame.lengths = frame.empty((frame.rows(PER_SEQUENCE),), torch.int64)
+        return frame.lengths
+
+
+def summed_axis(step: Step) -> Axis | None:
+    """The axis whose rows a library call adds up, if it does."""
+    result = step.writes[0]
+    return result.inputs[0].axis if step.is_library and result.axis is None else None
+
+
+class LibraryStep:
+    """One call of cuBLAS or cuDNN, or of a sort, through torch."""
+
+    def __init__(self, step: Step) -> None:
+        self.step = step
+        self._value = step.writes[0]
+        self._operands = [(x, storage(x)) for x in self._value.inputs]
+
+    def run(self, frame: Frame) -> None:
+        value = self._value
+        tensors = [frame.buffers[held].view(-1, *x.shape) for x, held in self._operands]
+        if summed := summed_axis(self.step):
+            for tensor in tensors:
+                frame.clear_spare_rows(summed, tensor)
+        if isinstance(value.op, p.Convolution):
+            shape = (frame.rows(value.axis), *value.shape) if value.axis else value.shape
+            frame.buffers[value] = convolve(value, tensors, shape).contiguous()
+            return
+        out = frame.allocate(value)
+        if not isinstance(value.op, p.MatMul):
+            torch.sort(tensors[0], stable=True, out=(torch.empty_like(out), out))
+            return
+        (a, b), (x, y) = tensors, value.inputs
+        if summed:
+            torch.mm(a.flatten(0, 1).mT, b.flatten(0, 1), out=out)
+            return
+        a, b = (a.mT if value.op.transpose_a else a), (b.mT if value.op.transpose_b else b)
+        if y.axis is None and (x.axis is None or not value.op.transpose_a):
+            torch.mm(a.flatten(0, 1), b[0], out=out.view(-1, out.shape[-1]))
+        else:
+            torch.bmm(a.expand(len(out), -1, -1), b.expand(len(out), -1, -1), out=out)

@@ -1,0 +1,187 @@
+"""`brainc bench`."""
+
+import re
+from itertools import count
+
+import numpy as np
+import pytest
+import torch
+
+pytest.importorskip("triton")
+
+from support import DEVICE, cli, module
+
+from brainc.cli.bench import command as _bench
+from brainc.cli.bench import launch_times as _launch_times
+from brainc.cli.bench.command import compare_times
+from brainc.cli.bench.random_data import random_minibatch
+from brainc.cli.compile import plan_of
+from brainc.driver.supplier import Supplier
+from brainc.kernels.triton.launchers import Interpreted
+from brainc.lowering.schedule.plan import schedule
+from brainc.runtime.plans.executor import Executor
+from brainc.runtime.plans.timing import ROUNDS, StepTimer
+
+SELECT = "x = Input {64}; keep = Input {1}; y = BS.Sequences.Gather (keep, Tanh (x)); outputNodes = (y)"
+LAYERS = """x = Input {4}; W = ParameterTensor {(4:4)}
+z = Exp (W) * x  # \x1b[2J [red]
+y = Tanh (z + W * PastValue (4, y))
+outputNodes = (y)"""
+on_the_cpu = pytest.mark.skipif(DEVICE.type != "cpu", reason="there is a GPU")
+
+
+@pytest.fixture
+def bench(tmp_path):
+    def run(text, *flags, code=0):
+        (tmp_path / "net.bs").write_text(text)
+        return cli("bench", tmp_path / "net.bs", *flags, code=code).output
+
+    return run
+
+
+@pytest.fixture
+def uncompiled(monkeypatch):
+    """Building for a GPU takes most of the command's time."""
+    monkeypatch.setattr(_bench, "build_all", lambda kernels, target: {})
+
+
+def prepared(text):
+    selection = module(text, "torch")._selection
+    minibatch = random_minibatch(selection, 2, 3)
+    supplier = Supplier(selection, minibatch, None, DEVICE, print)
+    return selection.graphs(supplier.feeds), *supplier.supply(minibatch)
+
+
+def test_the_report_of_one_launch(bench):
+    report = bench("x = Input {64}; y = Softmax (x); outputNodes = (y)", "--sequences", 5, "--length", 4)
+    assert "random data: 5 sequences, 20 samples" in report
+    assert re.search(
+        r"k0_y +tiles +10,240 +128 +\d+ +0 +[\d,]+\.\d\n    net.bs:1  x = Input \{64\}; y = Softmax", report
+    )
+    assert "bytes moved: 10,240, 1.00 times the least possible (10,240)" in report
+    assert "peak memory: 5,120 bytes" in report
+    assert re.search(r"cold compile for sm_\d+: \d+\.\d s", report)
+    assert ("us a minibatch" if DEVICE.type == "cuda" else "no guide to a GPU's") in report
+
+
+def test_given_data_decides_what_a_gather_touches(bench, uncompiled, tmp_path):
+    arrays = {"x": np.ones((10, 64)), "keep": np.arange(10)[:, None] < 3, "x.lengths": [10], "keep.lengths": [10]}
+    np.savez(tmp_path / "in.npz", **arrays)
+    report = bench(SELECT, "--input", tmp_path / "in.npz")
+    assert f"the least possible ({4 * (10 + 2 * 3 * 64):,})" in report
+
+
+def test_gradients_library_calls_and_a_where_that_follows_a_loop(bench):
+    text = """w = Input {50, sparse=true}; E = ParameterTensor {(4:50)}; H = ParameterTensor {(4:4)}
+    h = Tanh (E * w + H * PastValue (4, h)); y = BS.Sequences.Gather (ReduceSum (h) > 0, h)"""
+    report = bench(text, "--grad", "y", "--sequences", 2, "--length", 3)
+    assert re.search(r"matmul +library +[\d,]+ +[\d,]+\.\d\n", report) and re.search(
+        r" loop +[\d,]+ +\d+ +\d+ +\d+ +[\d,]+\.\d\n", report
+    )
+    assert "\n    gradient of net.bs:2  h = Tanh (E * w" in report and "\n    net.bs:1" not in report
+
+
+def test_statistics_need_no_values(bench, uncompiled):
+    text = "x = Input {4}; y = MeanVarNorm (Exp (MeanVarNorm (x))); outputNodes = (y)"
+    assert f"the least possible ({4 * 4 * (6 + 6 + 4)})" in bench(text, "--sequences", 2, "--length", 3)
+
+
+def test_too_much_random_data_is_refused(bench):
+    assert "lower --sequences or --length" in bench(SELECT, "--sequences", 10**12, code=1)
+
+
+def test_random_data_is_seeded_and_gives_a_where_something_to_choose():
+    selection = module(SELECT, "torch")._selection
+    first, again = (random_minibatch(selection, 7, 10).streams for _ in range(2))
+    assert np.array_equal(first["x"].data, again["x"].data)
+    assert first["x"].lengths.sum() == 70 and len(set(first["x"].lengths)) > 1
+    assert set(first["keep"].data.flat) == {0, 1}
+
+
+def test_both_back_ends_are_timed():
+    ours, theirs = compare_times(*prepared(SELECT), DEVICE, 1, tune=False)
+    assert re.fullmatch(r"triton.*: [\d,.]+ us a minibatch, [\d,.]+ GB/s", ours)
+    assert re.fullmatch(r"torch.*: [\d,.]+ us a minibatch, [\d.]+ times as long", theirs)
+
+
+def test_each_launch_has_its_own_lines_and_they_cannot_steer_a_terminal(bench, uncompiled):
+    report = bench(LAYERS, "--sequences", 2, "--length", 2)
+    launches = re.findall(r"^(k\d|matmul).*\n((?:    .*\n)+)", report, re.MULTILINE)
+    assert [re.findall(r"net.bs:(\d)", lines) for _, lines in launches] == [["2"], ["2"], ["3"]]
+    assert r"z = Exp (W) * x  # \x1b[2J [red]" in report and "\x1b" not in report
+
+
+def test_a_saved_model_has_names_in_place_of_lines(tmp_path, uncompiled):
+    (tmp_path / "net.bs").write_text("x = Input {4}; squashed = Tanh (x); outputNodes = (squashed)")
+    cli("convert", tmp_path / "net.bs", "-o", tmp_path / "net.model")
+    assert "\n    squashed\n" in cli("bench", tmp_path / "net.model").output
+
+
+@on_the_cpu
+@pytest.mark.parametrize("spent", [{"WHOLE_BYTES": 0}, {"WHOLE_SECONDS": -1}])
+def test_the_interpreter_gets_a_few_samples_of_what_is_too_much(spent, bench, uncompiled, monkeypatch):
+    monkeypatch.setattr(_launch_times, *spent.copy().popitem())
+    report = bench(LAYERS, "--length", 1000)
+    assert "it ran at most 2 samples" in report and re.search(r"k2_y +loop +[\d,]+ +[\d,]+\.\d\n", report)
+
+
+@on_the_cpu
+def test_the_interpreter_gives_up_in_time(bench, uncompiled, monkeypatch):
+    for name in ("WHOLE_SECONDS", "FEW_SECONDS"):
+        monkeypatch.setattr(_launch_times, name, -1)
+    report = bench(LAYERS)
+    assert "too long over the launches marked -" in report and re.search(r"k2_y +loop +[\d,]+ +-\n", report)
+
+
+@on_the_cpu
+def test_data_that_the_network_refuses_is_still_counted(bench, uncompiled):
+    text = "x = Input {1}; t = DynamicAxis (); s = Input {1, dynamicAxis=t}\n"
+    text += "y = x + PastValue (1, y, initialState=s); outputNodes = (y)"
+    report = bench(text, "--sequences", 2)
+    assert "has timed nothing, because the initial state" in report and "bytes moved: " in report
+
+
+@on_the_cpu
+def test_a_gpu_times_each_launch_between_events_of_its_own(monkeypatch):
+    """Stand-ins for CUDA's events, whose clock goes on by a millisecond at each call."""
+    clock, calls = count(), []
+
+    class Event:
+        def __init__(self, enable_timing):
+            self.at, self.reached = None if enable_timing else "untimed", False
+
+        def record(self):
+            calls.append("record")
+            self.at = self.at or next(clock)
+
+        def synchronize(self):
+            self.reached = True
+
+        def elapsed_time(self, end):
+            assert end.reached
+            return end.at - self.at
+
+    monkeypatch.setattr(torch.cuda, "Event", Event)
+    monkeypatch.setattr(torch.cuda, "_sleep", lambda cycles: calls.append("sleep") or next(clock))
+    graphs, tensors, layouts = prepared(LAYERS)
+    times = _launch_times.device_times(plan_of(graphs), tensors, layouts, DEVICE)
+    assert [times.of(number) for number in range(3)] == [1000] * 3 and times.heading == "device us"
+    assert "the launches take 2,000.0 us" in times.remark  # the first runs only when parameters change
+    assert calls == ["sleep", "record", "record"] * (len(calls) // 3)
+
+
+@on_the_cpu
+def test_a_repeated_launch_is_timed_over_all_steps_and_rounds_give_their_median():
+    graphs, tensors, layouts = prepared(LAYERS)
+    plan = schedule(graphs.outputs, loop_strategy="steps")
+    steps = int(max(layout.lengths.max() for layout in layouts.values()))
+    launches = [steps if step.loop else 1 for step in plan.steps]
+    rounds = iter(np.repeat([99, 7, 1, 50, 3, 2], sum(launches)).tolist())  # the first only warms up
+
+    def stopwatch(launch):
+        launch()
+        seconds = next(rounds)
+        return lambda: seconds
+
+    found = StepTimer(Executor(plan, DEVICE, Interpreted), stopwatch).medians(tensors, layouts, budget=float("inf"))
+    assert ROUNDS == 5 and steps > 1 and found == {number: 3 * n for number, n in enumerate(launches)}

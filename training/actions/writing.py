@@ -1,0 +1,149 @@
+"""The `write` action: the values of some nodes for a reader's data, as text."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, closing
+
+import numpy as np
+import torch
+
+from brainc.driver.model import Model, require_statistics
+from brainc.driver.selection import Selection
+from brainc.dsl.config.blocks import Block
+from brainc.dsl.diagnostics.errors import error
+from brainc.dsl.network.graph import Network, Node
+from brainc.formats import atomic
+from brainc.formats.data import Minibatch
+from brainc.formats.images.maps import read_labels
+from brainc.formats.outputs.write_action import PRECISION, Format, NodeText
+from brainc.formats.packing import flatten
+from brainc.runtime.backends import Backend, Function
+from brainc.training.actions.inspection import show
+from brainc.training.job import Job
+from brainc.training.readers.reader import START, Batch
+
+_TEXTS = {
+    "prologue": "prologue",
+    "epilogue": "epilogue",
+    "element_separator": "elementSeparator",
+    "sample_separator": "sampleSeparator",
+    "sequence_prologue": "sequencePrologue",
+    "sequence_epilogue": "sequenceEpilogue",
+    "sequence_separator": "sequenceSeparator",
+}
+Result = tuple[np.ndarray, list[int], list[int]]  # flat rows, and the sequences' lengths and ids
+
+
+def write(job: Job) -> None:
+    block = job.block
+    _refuse_unbuilt(block)
+    path, form, network = block.require("outputPath"), _format(block), job.network()
+    if os.path.isfile(block.get("modelPath", "")):
+        job.warn_if_untrained(network, "runs")
+    selection = Selection(network, _outputs(job, network), job.precision)
+    texts = [NodeText(form, name, node.type.shape) for name, node in selection.outputs.items()]
+    for text in texts:
+        if form.type == "category" and form.labels and not text.has_labels:
+            size = selection.outputs[text.name].type.size
+            message = f"`{text.name}` has {size} classes and `labelMappingFile` {len(form.labels)} labels"
+            job.log.warn(f"{message}, so numbers are written", block.get("format").span)
+
+    compute, total = _Computer(selection, job.backend), 0
+    with ExitStack() as stack:
+        batches, read = _batches(job, selection, stack)
+        sinks = [_sink(path, text.name, [*read, block.get("modelPath", "")], stack) for text in texts]
+        for sink in sinks:
+            sink(form.prologue)
+        for number, batch in enumerate(batches):
+            results = compute(batch.minibatch)
+            for text, sink in zip(texts, sinks, strict=True):
+                sink("".join(text.minibatch(number, *results[text.name])))
+            total += batch.samples
+            job.log.line(f"Minibatch[{number}]: ActualMBSize = {batch.samples}")
+            if path == "-":
+                show("\n")
+        for sink in sinks:
+            sink(form.epilogue)
+    job.log.line(f"Written to {path}*")
+    job.log.line(f"Total Samples Evaluated = {total}")
+
+
+class _Computer:
+    """Its function is built for the first minibatch, which shows the inputs that are fed sparsely."""
+
+    def __init__(self, selection: Selection, backend: Backend) -> None:
+        roots = list(selection.outputs.values())
+        require_statistics(selection.network, roots)
+        self._selection, self._model = selection, Model(selection.network, roots, selection.precision, backend)
+        self._function: Function | None = None
+
+    @torch.no_grad()
+    def __call__(self, minibatch: Minibatch) -> dict[str, Result]:
+        selection, model = self._selection, self._model
+        if self._function is None:
+            self._values = selection.graphs(model.feeds(minibatch)).outputs
+            self._function = model.backend.function(self._values)
+        tensors, layouts = model.supply(selection.inputs, minibatch)
+        results: dict[str, Result] = {}
+        for name, tensor in self._function(tensors, layouts).items():
+            array, axis = tensor.cpu().numpy(), self._values[name].axis
+            if axis:
+                results[name] = flatten(array), layouts[axis].lengths.tolist(), minibatch.ids.tolist()
+            else:  # as in CNTK, a matrix is one sequence of its columns
+                rows = array.reshape(-1, (*selection.outputs[name].type.shape, 1)[0])
+                results[name] = rows, [len(rows)], [0]
+        return results
+
+
+def _batches(job: Job, selection: Selection, stack: ExitStack) -> tuple[Iterable[Batch], list[str]]:
+    """And the files that they come from. Nodes that need no input are written once."""
+    if not selection.inputs:
+        return [Batch(Minibatch({}, np.zeros(0, np.int64), 1.0), 0, START)], []
+    block = job.block
+    reader = job.reader("reader", selection.network, selection.inputs, randomize=False, in_order=True)
+    batches = reader.minibatches(block.get("minibatchSize", (2048,))[0], samples=block.get("epochSize") or None)
+    return stack.enter_context(closing(batches)), [reader.path]
+
+
+def _sink(path: str, node: str, read: list[str], stack: ExitStack) -> Callable[[str], object]:
+    if path == "-":
+        return show
+    if {"/", "\\", "\0"} & set(node):
+        raise error(f"the name of the node `{node}` cannot be part of a file's name", help="write to `outputPath = -`")
+    path = f"{path}.{node}"
+    if os.path.realpath(path) in map(os.path.realpath, read):
+        raise error(f"the results would replace {path}, which this command reads", help="choose another `outputPath`")
+    with atomic.writing(path):
+        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+    file = stack.enter_context(atomic.replacing(path))
+    return lambda text: file.write(text.encode(errors="replace"))
+
+
+def _outputs(job: Job, network: Network) -> dict[str, Node]:
+    named = job.named_nodes("outputNodeNames", network)
+    if not (nodes := network.groups["output"] if named is None else named):
+        help = "name some in `outputNodeNames`, or in the network's `outputNodes`"
+        raise error(f"{job.block.title} has no nodes to write", job.block.span, help=help)
+    return {node.name: node for node in nodes}
+
+
+def _format(block: Block) -> Format:
+    keys = block.get("format")
+    if keys is None:
+        return Format()
+    kind, precision = keys.get("type", "real"), keys.get("precisionFormat", "")
+    if not PRECISION.fullmatch(precision):
+        raise keys.find("precisionFormat").error("`precisionFormat` must be a width, a precision or both, as in `8.3`")
+    path = keys.get("labelMappingFile") if kind != "real" else None
+    texts = {field: keys.find(key).text for field, key in _TEXTS.items() if keys.get(key) is not None}
+    labels = read_labels(path) if path else ()
+    return Format(kind, labels, keys.get("transpose", True), precision, keys=block.get("writeSequenceKey"), **texts)
+
+
+def _refuse_unbuilt(block: Block) -> None:
+    if setting := block.find("writer"):
+        raise error("`writer` is not supported", setting.key_span, help="write text with `outputPath` and `format`")
+    if setting := block.get("nodeUnitTest") and block.find("nodeUnitTest"):
+        raise error("`nodeUnitTest` is not supported", setting.key_span, help="`brainc run --grad` gives gradients")

@@ -1,0 +1,1 @@
+"""The `reader` block: minibatches from text and images."""

@@ -1,0 +1,194 @@
+"""A config's `reader` block, as an endless stream of minibatches that can be entered at any position."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from brainc.dsl.config import reader_keys
+from brainc.dsl.config.blocks import Block
+from brainc.dsl.diagnostics.errors import Diagnostic, Span, error, suggest
+from brainc.formats.data import Minibatch, Samples, Stream
+from brainc.formats.files import listing
+from brainc.formats.packing import to_csr
+from brainc.training.readers.images import Images
+from brainc.training.readers.joining import Joined
+from brainc.training.readers.order import Chunks, Order, Place, Shuffling
+from brainc.training.readers.packing import START, Batch, Cursor, Position, Truncation, whole
+from brainc.training.readers.prefetch import prefetched
+from brainc.training.readers.text import CHUNK_BYTES, open_text
+
+__all__ = ["START", "Batch", "Position", "Reader", "open_reader"]
+
+_WINDOW_BYTES = 4 << 30
+Decoder = Callable[[Minibatch, int], Minibatch]  # completes a minibatch of the pass with that number
+
+
+class Reader:
+    def __init__(
+        self,
+        block: Block,
+        path: str,
+        order: Order,
+        streams: Sequence[Stream],
+        counted: str | None,
+        decoders: Sequence[Decoder],
+    ) -> None:
+        self.path = path
+        self._block, self._order, self._streams = block, order, streams
+        self._counted, self._decoders = counted, decoders
+        self._frames, self._prefetch = block.get("frameMode", False), block.get("prefetch", True)
+        self._turn = threading.Lock()  # the thread of an abandoned iterator may still be reading
+
+    def minibatches(
+        self, size: int, position: Position = START, *, samples: int | None = None
+    ) -> Generator[Batch, None, None]:
+        """Whole sequences, until `samples` have been given, or else to the end of the pass."""
+        return self._delivered(lambda cursor, wanted: whole(cursor, size, wanted), position, samples)
+
+    def truncated(
+        self, size: int, position: Position = START, *, samples: int | None = None
+    ) -> Generator[Batch, None, None]:
+        """Minibatches of `size // truncationLength` slots, each with at most `truncationLength` samples."""
+        steps = self._block.get("truncationLength") or size
+
+        def pack(cursor: Cursor, wanted: int | None) -> Iterator[Batch]:
+            nonlocal position
+            truncation, position = Truncation(self._order, position, max(size // steps, 1), steps, self.path), START
+            yield from truncation.batches(cursor, wanted)
+
+        return self._delivered(pack, position, samples)
+
+    def _delivered(
+        self, pack: Callable[[Cursor, int | None], Iterator[Batch]], position: Position, samples: int | None
+    ) -> Generator[Batch, None, None]:
+        batches = self._in_turn(self._passes(pack, Place(*position[: len(START)]), samples))
+        return prefetched(batches) if self._prefetch else batches
+
+    def _in_turn(self, batches: Iterator[Batch]) -> Generator[Batch, None, None]:
+        while True:
+            with self._turn:
+                batch = next(batches, None)
+            if batch is None:
+                return
+            yield batch
+
+    def _passes(
+        self, pack: Callable[[Cursor, int | None], Iterator[Batch]], place: Place, wanted: int | None
+    ) -> Iterator[Batch]:
+        while True:
+            given = 0
+            for batch in pack(Cursor(self._order, place, self._counted), wanted):
+                given += batch.samples
+                yield replace(batch, minibatch=self._finished(batch.minibatch, place.sweep))
+            if not given and not place.window and not place.offset and (wanted is None or wanted > 0):
+                raise error(f"no sequence of {self.path} is left to read", Span(self.path), help="see the warnings")
+            if wanted is None or given >= wanted:
+                return
+            wanted, place = wanted - given, Place(place.sweep + 1, 0, 0)
+
+    def _finished(self, minibatch: Minibatch, sweep: int) -> Minibatch:
+        for decode in self._decoders:
+            minibatch = decode(minibatch, sweep)
+        streams = {}
+        for stream in self._streams:
+            x = minibatch.streams[stream.name]
+            if self._frames and x.lengths is not None:
+                self._require_frames(stream.name, x.lengths, minibatch.ids)
+                x = Samples(x.data)
+            streams[stream.name] = (
+                Samples(to_csr(x.data), x.lengths) if stream.sparse and isinstance(x.data, np.ndarray) else x
+            )
+        return Minibatch(streams, minibatch.ids, minibatch.progress)
+
+    def _require_frames(self, name: str, lengths: np.ndarray, ids: np.ndarray) -> None:
+        if len(long := np.flatnonzero(lengths > 1)):
+            found = f"the sequence with id {ids[long[0]]} of {self.path} has {lengths[long[0]]} samples of `{name}`"
+            help = "remove `frameMode`, or set `skipSequenceIds = true` to make each line a sequence"
+            raise error(f"`frameMode` is for single samples, but {found}", self._block.span_of("frameMode"), help=help)
+
+
+def open_reader(
+    block: Block,
+    streams: Sequence[Stream],
+    dtype: np.dtype,
+    *,
+    randomize_by_default: bool,
+    warn: Callable[[Diagnostic], None],
+    in_order: bool = False,
+) -> Reader:
+    """Only `streams` are read. `in_order` overrules `randomize`. `warn` may be called from another thread."""
+    parts = _deserializers(block)
+    declared = [_declared(part) for part in parts]
+    wanted, counted = _wanted(block, declared, streams)
+    sources: list[Chunks] = []
+    decoders: list[Decoder] = []
+    for part, keys in zip(parts, declared, strict=True):
+        own = {name: stream for name, stream in wanted.items() if name in keys}
+        if sources and not own:
+            continue
+        if part.section in (reader_keys.IMAGE_READER, reader_keys.IMAGE_DESERIALIZER):
+            seed = block.get("randomizationSeed", 0)
+            images = Images(part, keys, own, np.dtype(dtype), seed=seed, joined=len(parts) > 1)
+            sources.append(images)
+            decoders.append(images.decode)
+        else:
+            sources.append(open_text(part, keys, own, np.dtype(dtype), warn))
+    chunks = Joined(sources[0], sources[1:], warn) if sources[1:] else sources[0]
+    shuffling = _shuffling(block, parts[0]) if block.get("randomize", randomize_by_default) and not in_order else None
+    order = Order(chunks, shuffling, keep=bool(_optional(parts[0], "keepDataInMemory")))
+    return Reader(block, chunks.path, order, streams, counted, decoders)
+
+
+def _deserializers(block: Block) -> list[Block]:
+    parts = list(block.require("deserializers")) if block.section is reader_keys.COMPOSITE_READER else [block]
+    for part in parts:
+        if not part.section.built:
+            key = "readerType" if part is block else "type"
+            built = reader_keys.READERS if part is block else reader_keys.DESERIALIZERS
+            name = part.require(key)[:100]
+            help = suggest(name, built) or f"convert the data to CNTK Text Format, for `{next(iter(built))}`"
+            raise error(f"the {part.section.title} `{name}` is not supported", part.span_of(key), help=help)
+    return parts
+
+
+def _declared(part: Block) -> dict[str, Block]:
+    return (part if part.section is reader_keys.IMAGE_READER else part.require("input")).named_blocks()
+
+
+def _wanted(
+    block: Block, declared: Sequence[dict[str, Block]], streams: Sequence[Stream]
+) -> tuple[dict[str, Stream], str | None]:
+    """The streams to read by their declared names, and the one whose length is a sequence's."""
+    known: dict[str, Block] = {}
+    for name, keys in (item for each in declared for item in each.items()):
+        if known.setdefault(name, keys) is not keys:
+            raise error(f"two deserializers have a stream `{name}`", keys.span, help="rename one; `alias` may repeat")
+    wanted = {}
+    for stream in streams:
+        found = next((name for name in (stream.name, *stream.other_names) if name in known), None)
+        if found is None:
+            help = suggest(stream.name, known) or f"it has {listing(known)}; a stream needs the name of its input"
+            raise error(f"{block.title} has no stream for the input `{stream.name}`", block.span, help=help)
+        wanted[found] = stream
+    defining = [name for name, keys in known.items() if _optional(keys, "definesMBSize")]
+    if defining[1:]:
+        message = f"only one stream may have `definesMBSize`, but {listing(defining)} do"
+        raise error(message, known[defining[1]].span_of("definesMBSize"))
+    return wanted, wanted.setdefault(defining[0], Stream(defining[0], ())).name if defining else None
+
+
+def _shuffling(block: Block, leader: Block) -> Shuffling:
+    seed, window = block.get("randomizationSeed", 0), block.get("randomizationWindow", 0)
+    if not window:
+        return Shuffling(seed, max(_WINDOW_BYTES // (_optional(leader, "chunkSizeInBytes") or CHUNK_BYTES), 1), False)
+    return Shuffling(seed, window, block.get("sampleBasedRandomizationWindow", leader is not block))
+
+
+def _optional(block: Block, key: str) -> int | None:
+    """A key that only text readers have."""
+    value: int | None = block.get(key) if key in block.section.kinds else None
+    return value

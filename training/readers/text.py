@@ -1,0 +1,49 @@
+"""The keys of a text reader or deserializer, as chunks of CNTK Text Format."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from brainc.dsl.config.blocks import Block
+from brainc.dsl.diagnostics.errors import Diagnostic, error
+from brainc.formats.ctf.chunks import CtfChunks
+from brainc.formats.ctf.index import CtfIndex
+from brainc.formats.ctf.values import StreamParser
+from brainc.formats.data import Stream
+
+CHUNK_BYTES = 32 << 20
+
+
+def open_text(
+    block: Block,
+    declared: Mapping[str, Block],
+    wanted: Mapping[str, Stream],
+    dtype: np.dtype,
+    warn: Callable[[Diagnostic], None],
+) -> CtfChunks:
+    """`wanted` has the streams to read, by their names in `declared`."""
+    parsers = []
+    owners: dict[str, str] = {}
+    for name, keys in declared.items():
+        alias, dim, sparse = keys.get("alias", name), keys.require("dim"), keys.require("format") == "sparse"
+        if owners.setdefault(alias, name) != name:
+            help = "to feed one stream to two nodes, use one input in the network"
+            raise error(f"`{owners[alias]}` and `{name}` both read the stream `{alias}`", keys.span, help=help)
+        if name in wanted:
+            stream = wanted[name] if wanted[name].shape else replace(wanted[name], shape=(dim,))
+            require_size(stream, dim, keys, "dim")
+            parsers.append(StreamParser(stream, alias, sparse, dtype, warn))
+    index = CtfIndex(
+        block.require("file"), block.get("chunkSizeInBytes", CHUNK_BYTES), skip_ids=block.get("skipSequenceIds", False)
+    )
+    return CtfChunks(index, parsers, block.get("maxErrors", 0), warn)
+
+
+def require_size(stream: Stream, size: int, keys: Block, key: str) -> None:
+    if size != math.prod(stream.shape):
+        message = f"`{key}` is {size}, but a sample of the input `{stream.name}` has {math.prod(stream.shape)} values"
+        raise error(message, keys.span_of(key), help="make the reader and the network agree")

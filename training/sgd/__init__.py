@@ -1,0 +1,1 @@
+"""The `SGD` block: epochs, learners, rates and checkpoints."""

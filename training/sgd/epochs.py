@@ -1,0 +1,232 @@
+"""One epoch of training, and the state that it starts from."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Generator
+from contextlib import closing, suppress
+from copy import deepcopy
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from brainc.driver.bookkeeping import Adder
+from brainc.driver.feeding import Arrays
+from brainc.driver.model import Model, to_host
+from brainc.driver.selection import Selection, is_learnable
+from brainc.driver.statistics import rounds
+from brainc.driver.streams import check_streamable
+from brainc.dsl.config.blocks import Block
+from brainc.dsl.diagnostics.errors import Diagnostic, error
+from brainc.dsl.network.graph import Network, Node
+from brainc.formats.data import Minibatch
+from brainc.lowering.lower import needed_nodes
+from brainc.training.job import Job
+from brainc.training.log import Score, Scores, number, show_scores
+from brainc.training.measuring import TOTALS, Measured, Measurer, Phase, Tally, lengths_of
+from brainc.training.readers.packing import columns
+from brainc.training.readers.reader import Batch
+from brainc.training.sgd.checkpoints import Checkpoint, Progress
+from brainc.training.sgd.learners import Learner
+from brainc.training.sgd.nan_report import ADVICE, NotANumber, blame, in_parameter
+from brainc.training.sgd.schedule import Schedule
+from brainc.training.sgd.tensorboard import Board
+
+
+@dataclass
+class Snapshot:
+    """All of training's state between two epochs, on the host. Every worker has the same."""
+
+    values: Arrays
+    checkpoint: Checkpoint
+
+    def with_progress(self, progress: Progress) -> Snapshot:
+        return Snapshot(self.values, replace(self.checkpoint, progress=deepcopy(progress)))
+
+
+class _NoticedLate(Exception):
+    """A total is NaN, and the minibatch that made it so has gone by."""
+
+
+def _criteria(sgd: Block, network: Network) -> list[Node]:
+    """The node to train, and then those that are only reported."""
+    trained, reported = sgd.get("trainCriterionNodeName"), sgd.get("evalCriterionNodeName")
+    if not trained and not network.groups["criterion"]:
+        raise error(
+            "the network has no criterion to train", sgd.span, help="add a line such as `criterionNodes = (ce)`"
+        )
+    criterion = network.find(trained) if trained else network.groups["criterion"][0]
+    return list(dict.fromkeys([criterion, *([network.find(reported)] if reported else network.groups["evaluation"])]))
+
+
+class Trainer:
+    def __init__(self, job: Job, sgd: Block, schedule: Schedule, network: Network) -> None:
+        self._job, self._sgd, self._schedule = job, sgd, schedule
+        self.nodes = _criteria(sgd, network)
+        self.passes = rounds(network, network.nodes)
+        operands = [node.inputs[0] for nodes in self.passes for node in nodes]
+        self.model = Model(network, [*self.nodes, *operands], job.precision, job.backend)
+        self.trained = needed_nodes(network, self.nodes[:1])
+        running = set(self.model.running)
+        self.learned = [node for node in self.trained if is_learnable(node) and node not in running]
+        if not self.learned:
+            raise error(f"`{self.nodes[0].name}` depends on no learnable parameter", self.nodes[0].span)
+        if schedule.truncated:
+            check_streamable(Selection(network, {node.name: node for node in self.nodes}, job.precision))
+        self.measurer = Measurer(job, sgd, self.model, self.nodes, self.learned)
+        self.learner = Learner(sgd, self.model, self.learned, self.trained)
+        self.reader = job.reader("reader", network, self.measurer.inputs, randomize=True)
+        self._features = [n for n in self.measurer.inputs if n in network.groups["feature"]] or self.measurer.inputs
+        self._add = Adder(job.backend)
+        self._epoch_samples = schedule.epoch_size
+        self.progress = Progress()
+
+    def snapshot(self, before: Snapshot | None = None) -> Snapshot:
+        """Merges what the workers have kept apart since `before`."""
+        self.progress.steps, self.progress.smoothed_samples = self.learner.steps, self.learner.smoothed_samples
+        values = to_host(self.model.tensors)
+        if before and (workers := self.measurer.workers).count > 1:
+            running = {state.name: values[state.name] for state in self.model.running}
+            samples, statistics = zip(*workers.gather((self.measurer.own_samples, running)), strict=True)
+            counts = {state.name for node in self.model.normalizations for state in node.inputs[5:]}
+            for name in running if any(samples) else ():
+                shares, old = np.stack([share[name] for share in statistics]), before.values[name]
+                merged = old + (shares - old).sum(0) if name in counts else np.average(shares, 0, samples)
+                values[name] = merged.astype(old.dtype)
+            self.model.set({name: values[name] for name in running})
+        self.measurer.own_samples = 0
+        return Snapshot(values, Checkpoint(deepcopy(self.progress), to_host(self.learner.moments)))
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self.model.set(snapshot.values)
+        self.progress, learner = deepcopy(snapshot.checkpoint.progress), self.learner
+        learner.steps, learner.smoothed_samples = self.progress.steps, self.progress.smoothed_samples
+        for name, array in snapshot.checkpoint.moments.items():
+            like = learner.moments[name]
+            learner.moments[name] = torch.tensor(array, dtype=like.dtype, device=like.device)
+        self.measurer.own_samples = 0
+
+    def batches(self, epoch: int, size: int) -> closing[Generator[Batch]]:
+        """An epoch ends at a multiple of `epochSize`, however far the one before overshot."""
+        schedule, position = self._schedule, self.progress.position
+        samples = schedule.epoch_size - self.progress.read % schedule.epoch_size if schedule.epoch_size else None
+        if not schedule.truncated:
+            return closing(self.reader.minibatches(size, position, samples=samples))
+        self.measurer.carried.clear()
+        return closing(self.reader.truncated(size, position, samples=samples))
+
+    def trial(self, start: Snapshot, rate: float, size: int, samples: int) -> float:
+        """The criterion of the epoch's first samples. Training goes back to `start` afterwards."""
+        progress, tally = self.progress, Tally([node.name for node in self.nodes], self._add)
+        phase, momentum = self._schedule.phase(progress.epoch), self._schedule.momentum(progress.epoch)
+        with self.batches(progress.epoch, size) as batches:
+            for batch in batches:
+                self._update(batch, self._measure(batch, size, phase), tally, rate, momentum)
+                if (samples := samples - batch.samples) <= 0:
+                    break
+        self.restore(start)
+        self.progress = progress
+        return tally.scores()[self.nodes[0].name].average
+
+    def run_epoch(self, start: Snapshot, board: Board) -> tuple[Scores, Snapshot]:
+        """Looking for NaN after each step would wait for a GPU. There an epoch is run again if it has met one."""
+        start = start.with_progress(self.progress)
+        backend = self._job.backend
+        try:
+            scores = self._steps(board, careful=backend.name == "torch" and backend.device.type == "cpu")
+        except _NoticedLate:
+            self._job.log.line("The training criterion is not a number. Running the epoch again to find the cause.")
+            self.restore(start)
+            with suppress(_NoticedLate):
+                self._steps(Board(""), careful=True)
+            message = f"training has stopped in epoch {start.checkpoint.progress.epoch + 1}: the criterion was NaN"
+            notes = ("a second run of the epoch found no single minibatch with a NaN",)
+            raise NotANumber(Diagnostic(message, self.nodes[0].span, notes=notes, help=ADVICE)) from None
+        self.progress.epoch += 1
+        self.progress.seen += next(iter(scores.values())).samples
+        end = self.snapshot(start)
+        for node in self.learned:
+            if not np.isfinite(end.values[node.name]).all():
+                raise in_parameter(node, f"at the end of epoch {self.progress.epoch}")
+        for warning in self.model.unfit_statistics(end.values):
+            self._job.log.report(warning)
+        return scores, end
+
+    def _samples(self, minibatch: Minibatch, measured: Measured) -> int:
+        """What momentum, clipping and penalties are scaled by."""
+        if self.nodes[0].type.axis:
+            return int(measured.counts[0])
+        every = [lengths_of(minibatch, node.name) for node in self._features]
+        if self._schedule.truncated:
+            return max(int(lengths.max(initial=0)) * len(lengths) for lengths in every)
+        return max(map(columns, every))
+
+    def _measure(self, batch: Batch, size: int, phase: Phase) -> Measured:
+        if batch.starts is not None:
+            self.measurer.carried.advance(batch.starts)
+        return self.measurer(batch.minibatch, size, phase, self.learner.steps)
+
+    def _update(self, batch: Batch, measured: Measured, tally: Tally, rate: float, momentum: float) -> None:
+        tally.note(measured)
+        if samples := self._samples(batch.minibatch, measured):
+            self.learner.update(measured.tensors, rate, momentum, samples)
+
+    def _steps(self, board: Board, *, careful: bool) -> Scores:
+        job, progress, schedule, get = self._job, self.progress, self._schedule, self._sgd.get
+        epoch = progress.epoch
+        size, momentum, phase = progress.size, schedule.momentum(epoch), schedule.phase(epoch)
+        first, every = get("firstMBsToShowResult", 0), get("numMBsToShowResult", 10)
+        plotted, verbose = get("tensorBoardNumMBsToLogResult", 0), get("traceLevel", 0) > 0
+        tally = Tally([node.name for node in self.nodes], self._add)
+        lines, points = _Stretch(tally), _Stretch(tally)
+        read_before = progress.read
+        with job.log.bar(f"Epoch {epoch + 1} of {schedule.epochs}") as advance, self.batches(epoch, size) as batches:
+            for done, batch in enumerate(batches, 1):
+                minibatch, measured = batch.minibatch, self._measure(batch, size, phase)
+                if careful and math.isnan(measured.tensors[TOTALS].tolist()[0]):
+                    where = f"at minibatch {done} of epoch {epoch + 1}"
+                    raise blame(self.measurer, minibatch, size, phase, self.learner.steps, where)
+                self._update(batch, measured, tally, progress.rate, momentum)
+                progress.position, progress.read = batch.position, progress.read + batch.samples
+                share = (progress.read - read_before) / self._epoch_samples if self._epoch_samples else None
+                advance(minibatch.progress if share is None else share)
+                if (done <= first or (every and done % every == 0)) and (verbose or job.log.tracing):
+                    self._show(lines, done, share, verbose)
+                if plotted and self.learner.steps % plotted == 0:
+                    board.write("minibatch/", points.take(done)[0], self.learner.steps)
+        self._epoch_samples = schedule.epoch_size or progress.read - read_before
+        return _checked(tally.scores())
+
+    def _show(self, lines: _Stretch, done: int, share: float | None, verbose: bool) -> None:
+        epoch, epochs = self.progress.epoch, self._schedule.epochs
+        scores, first, seconds = lines.take(done)
+        criterion = next(iter(scores.values()))
+        self._job.log.trace((epoch + min(share or 0, 1)) / epochs, criterion.average)
+        if verbose:
+            percent = "" if share is None else f", {100 * share:.2f}%"
+            self._job.log.line(
+                f" Epoch[{epoch + 1:2} of {epochs}]-Minibatch[{first:4}-{done:4}{percent}]: {show_scores(scores)}; "
+                f"time = {number(seconds, 4)}s; samplesPerSecond = {criterion.samples / seconds:.1f}"
+            )
+
+
+def _checked(scores: dict[str, Score]) -> dict[str, Score]:
+    if math.isnan(next(iter(scores.values())).total):
+        raise _NoticedLate
+    return scores
+
+
+class _Stretch:
+    """The minibatches since the last report."""
+
+    def __init__(self, tally: Tally) -> None:
+        self._tally, self._scores, self._done, self._time = tally, tally.scores(), 0, time.perf_counter()
+
+    def take(self, done: int) -> tuple[Scores, int, float]:
+        """Their scores, the number of the first, and their seconds."""
+        scores, now = _checked(self._tally.scores()), time.perf_counter()
+        taken = {name: x.since(self._scores[name]) for name, x in scores.items()}, self._done + 1, now - self._time
+        self._scores, self._done, self._time = scores, done, now
+        return taken
