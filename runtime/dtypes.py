@@ -6,5 +6,5 @@ import torch
 
 from brainc.lowering.ir.graph import DType
 
-TORCH_TYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in (*DType, "int32")}
+TORCH_TYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in DType}
 DTYPES = {TORCH_TYPES[dtype]: dtype for dtype in DType}

@@ -26,15 +26,16 @@ class DType(StrEnum):
     FLOAT = "float32"
     DOUBLE = "float64"
     INDEX = "int64"
+    SMALL_INDEX = "int32"  # only inside kernels
     BOOL = "bool"
 
     @property
     def bytes(self) -> int:
-        return {"float16": 2, "bfloat16": 2, "float32": 4, "bool": 1}.get(self.value, 8)
+        return {"float16": 2, "bfloat16": 2, "float32": 4, "int32": 4, "bool": 1}.get(self.value, 8)
 
     @property
     def is_real(self) -> bool:
-        return self not in (DType.INDEX, DType.BOOL)
+        return self not in (DType.INDEX, DType.SMALL_INDEX, DType.BOOL)
 
     @property
     def computed_in(self) -> DType:

@@ -36,6 +36,12 @@ def variable(name: str, extent: int) -> Expr:
     return Variable(sympy.Symbol(name), extent) if extent > 1 else ZERO
 
 
+@lru_cache(maxsize=4096)
+def variables_in(expr: Expr) -> tuple[Expr, ...]:
+    return tuple(sorted(expr.atoms(Variable), key=lambda variable: variable.args[0].name))
+
+
+@lru_cache(maxsize=4096)
 def terms(expr: Expr) -> list[tuple[int, Expr]]:
     """(coefficient, factor) pairs, the largest first; a constant's factor is 1."""
     pairs = [(int(c), factor) for factor, c in expr.as_coefficients_dict().items() if c]
@@ -126,6 +132,19 @@ def flatten(index: Index, shape: Shape) -> Expr:
 @lru_cache(maxsize=4096)
 def unflatten(offset: Expr, shape: Shape) -> Index:
     return tuple(remainder(quotient(offset, math.prod(shape[d + 1 :])), size) for d, size in enumerate(shape))
+
+
+@lru_cache(maxsize=4096)
+def substituted(expr: Expr, old: Expr, new: Expr) -> Expr:
+    """With `new` in place of the variable `old`, and whatever division that resolves resolved."""
+    if expr == old:
+        return new
+    if old not in variables_in(expr):
+        return expr
+    if isinstance(expr, Quotient | Remainder):
+        divide = quotient if isinstance(expr, Quotient) else remainder
+        return divide(substituted(expr.args[0], old, new), int(expr.args[1]))
+    return _sum([(c, substituted(factor, old, new)) for c, factor in terms(expr)])
 
 
 def broadcast_from(index: Index, shape: Shape) -> Index:

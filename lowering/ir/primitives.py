@@ -224,6 +224,11 @@ class MatMul(Op):
 
 
 @dataclass(frozen=True)
+class TiledProduct(Op):
+    """(x, panels) -> each row's (n, k) matrix times weights that are packed as (panels, k, columns of a panel)."""
+
+
+@dataclass(frozen=True)
 class Convolution(Op):
     """One of y = x (*) w, given the other two in the order x, w, y; x and w are then the sums that gradients are.
 

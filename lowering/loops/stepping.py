@@ -9,6 +9,7 @@ from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, DType, Type, Value, in_order, label
 from brainc.lowering.loops.building import initials_and_operands
+from brainc.lowering.passes.products import is_by_weights, tiled
 from brainc.lowering.sequences import axis_of
 
 
@@ -42,10 +43,13 @@ def _adds_a_bias(x: Value) -> bool:
     return x.op == p.Map("add") and [y.axis for y in x.inputs] in ([x.axis, None], [None, x.axis])
 
 
-def step_graph(loop: Value, kept: Collection[int], *, inline_products: bool) -> tuple[dict[str, Value], list[Value]]:
+def step_graph(
+    loop: Value, kept: Collection[int], panel_columns: Callable[[int], int] | None, *, inline_products: bool
+) -> tuple[dict[str, Value], list[Value]]:
     """Reads earlier results in their packed buffers, and writes the `kept` results there.
 
-    Also gives the values outside the loop that the graph's inputs stand for, by number.
+    Also gives the values outside the loop that the graph's inputs stand for, by number. With `panel_columns`,
+    products with weights are tiled for a CPU.
     """
     op, axis = loop.op, axis_of(loop)
     assert isinstance(op, p.Loop)
@@ -78,7 +82,13 @@ def step_graph(loop: Value, kept: Collection[int], *, inline_products: bool) -> 
         earlier = b.gather(buffers[tap.result], b.where(started, b.sub(row, tap.delay), -1), holes=True)
         given[tap.previous] = label(b.where(started, earlier, current(initial)), tap.previous.origin)
     loaded = [*given.values()]
-    results = on_running_rows(op, given, (lambda x: _inline_product(x, loaded)) if inline_products else lambda x: x)
+
+    def generated(value: Value) -> Value:
+        if panel_columns and is_by_weights(value):
+            return tiled(value, panel_columns)
+        return _inline_product(value, loaded) if inline_products else value
+
+    results = on_running_rows(op, given, generated)
     put = p.Scatter(by_row=True, by_slot=False, overwrites=True)
     graph = {
         result_name(i): Value(put, (buffers[i], b.spread(results[i], RUNNING), row), buffers[i].type, buffers[i].origin)

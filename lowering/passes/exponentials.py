@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Graph, Value, rewrite, storage
@@ -27,3 +29,18 @@ def sum_beside_maximum(graph: Graph, on_chip_bytes: int) -> dict[str, Value]:
         return b.add(Value(p.Reduce("expsum", total.op.dims), (x,), total.type), b.sub(peak, peak))
 
     return rewrite(graph, in_one_pass)
+
+
+def sum_after_maximum(graph: Graph) -> dict[str, Value]:
+    """Spells a log-sum out as two passes, which is cheaper than rescaling a running sum if the row stays in cache."""
+
+    def in_two_passes(total: Value) -> Value:
+        if not isinstance(total.op, p.Reduce) or total.op.reduction != "logsum":
+            return total
+        x, dims = total.inputs[0], total.op.dims
+        peak = b.reduce("max", x, dims, keep=True)
+        shift = b.where(b.lt(b.apply("abs", peak), math.inf), peak, 0)
+        mass = b.reduce("sum", b.exp(b.sub(x, shift)), dims, keep=True)
+        return b.reshape(b.add(b.apply("log", mass), shift), total.shape)
+
+    return rewrite(graph, in_two_passes)

@@ -12,13 +12,15 @@ from dataclasses import dataclass
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, DType, Value, in_order, storage
 from brainc.lowering.ir.indices import VIEWS
+from brainc.lowering.schedule.target import GPU, Target
 
 ALWAYS = (p.Input, p.Reduce, p.ReduceRows, p.Scatter, p.Search, p.Compact, p.Checked, p.Copy)
-_FROM_MEMORY = (*p.LIBRARY_CALLS, p.SeveralResults)  # these read their operands from buffers
+_FROM_MEMORY = (*p.LIBRARY_CALLS, p.TiledProduct, p.SeveralResults)  # these read their operands from buffers
 MOST_OPERATIONS = 100  # between two anchors, counting each place at which a value is evaluated
 MOST_REPEATED = 24  # operations that are worth repeating for each of several consumers
 MOST_SPREAD = 8  # operations that are worth repeating for every row
 
+_COSTLY = {p.Map(name) for name in ("exp", "log", "tanh", "sigmoid")}  # on a CPU, dearer than a store and a load
 _FREE = (*VIEWS, p.Spread, p.Stated)
 
 
@@ -45,7 +47,7 @@ class _Cone:
         return sum(min(x.type.size, value.type.size) * x.dtype.bytes for x in self.leaves if x.axis not in shared)
 
 
-def choose_anchors(roots: Iterable[Value]) -> set[Value]:
+def choose_anchors(roots: Iterable[Value], target: Target = GPU) -> set[Value]:
     roots = list(roots)
     values = in_order(roots)
     anchors = {storage(root) for root in roots}
@@ -87,7 +89,8 @@ def choose_anchors(roots: Iterable[Value]) -> set[Value]:
             cones.update({x: cone_of(x) for x in in_order(value.inputs, _bool_inputs) if x.dtype is DType.BOOL})
             cone = cone_of(value)
         cones[value] = cone
-        if not isinstance(value.op, _FREE) and _worth_keeping(value, cone, uses[value], value in spread):
+        is_costly = target.has_vectors and uses[value] > 1.01 and value.op in _COSTLY and bool(cone.leaves)
+        if is_costly or (not isinstance(value.op, _FREE) and _worth_keeping(value, cone, uses[value], value in spread)):
             anchors.add(value)
     return anchors
 

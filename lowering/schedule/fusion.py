@@ -51,7 +51,7 @@ def fuse(tasks: Sequence[Task], cached: set[Value], *, enabled: bool = True) -> 
 
 
 def _alone(task: Task, element_bytes: int) -> Group:
-    group = Group(form_of(task), task.domain.axis, task.split, element_bytes)
+    group = Group(form_of(task), task.domain.axis, task.split, element_bytes, task.target)
     member = group.fit(task)
     assert isinstance(member, Member)
     group.add(task, member)
@@ -59,7 +59,7 @@ def _alone(task: Task, element_bytes: int) -> Group:
 
 
 def _may_share(first: Task, task: Task, cached: set[Value]) -> bool:
-    if any(form_of(t) in (Form.LIBRARY, Form.WHERE, Form.SCAN, Form.LOOP) for t in (first, task)):
+    if any(form_of(t) in (Form.LIBRARY, Form.PRODUCT, Form.WHERE, Form.SCAN, Form.LOOP) for t in (first, task)):
         return False
     # A search is a chain of dependent loads, which would hold up every wide load beside it.
     same_kind = isinstance(first.value.op, p.Search) == isinstance(task.value.op, p.Search)

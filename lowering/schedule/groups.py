@@ -10,8 +10,9 @@ from sympy import Expr
 
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Axis, Value
+from brainc.lowering.schedule.target import Target
 from brainc.lowering.schedule.tasks import Reads, Task
-from brainc.lowering.schedule.tiles import LONG_ROW, ON_CHIP_BYTES, Split, column, power_of_two
+from brainc.lowering.schedule.tiles import Split, column, power_of_two
 
 MOST_WORK = 400  # operations in one kernel
 MOST_BUFFERS = 48
@@ -28,6 +29,7 @@ class Form(StrEnum):
     WHERE = "where"  # each walks along whole sequences, and counts what `Where` emits
     SCAN = "scan"  # each takes some columns of a sequence, and scans a block of steps at a time
     LOOP = "loop"  # each runs every step for its own sequences
+    PRODUCT = "product"  # on a CPU: each takes some panels of packed weights, or some rows
     LIBRARY = "library"
 
 
@@ -49,6 +51,8 @@ def form_of(task: Task) -> Form:
     op = task.value.op
     if isinstance(op, p.LIBRARY_CALLS):
         return Form.LIBRARY
+    if isinstance(op, p.TiledProduct):
+        return Form.PRODUCT
     if isinstance(op, p.Compact):
         return Form.WHERE
     if isinstance(op, p.Scan):
@@ -57,8 +61,10 @@ def form_of(task: Task) -> Form:
         return Form.LOOP
     if isinstance(op, p.ReduceRows):
         return Form.SEQUENCES if task.value.axis else Form.BATCH
-    too_few_rows = task.domain.axis is None and not task.split.on_chip(task.split.local, task.domain.dtype.bytes)
-    return Form.LONG if task.split.local >= LONG_ROW or too_few_rows else Form.TILES
+    split, target = task.split, task.target
+    fits = target.has_vectors or split.on_chip(split.local, task.domain.dtype.bytes, target)
+    too_few_rows = task.domain.axis is None and not fits
+    return Form.LONG if split.local >= target.long_row or too_few_rows else Form.TILES
 
 
 @dataclass
@@ -67,13 +73,14 @@ class Group:
     axis: Axis | None
     split: Split
     element_bytes: int
+    target: Target
     tasks: list[Task] = field(default_factory=list)
     members: dict[Value, Member] = field(default_factory=dict)
     buffers: set[Value] = field(default_factory=set)  # all that it reads or computes
     work: int = 0
 
     def on_chip(self, extent: int) -> bool:
-        return self.split.on_chip(extent, self.element_bytes)
+        return self.split.on_chip(extent, self.element_bytes, self.target)
 
     def add(self, task: Task, member: Member) -> None:
         self.tasks.append(task)
@@ -83,7 +90,7 @@ class Group:
 
     def rebuilt(self, form: Form, split: Split, tasks: Iterable[Task]) -> Group | None:
         """A group of these tasks in another form or split, if they all fit it."""
-        group = Group(form, self.axis, split, self.element_bytes)
+        group = Group(form, self.axis, split, self.element_bytes, self.target)
         for task in tasks:
             if (member := group.fit(task)) is None:
                 return None
@@ -120,9 +127,11 @@ class Group:
         # Running sums share the registers with the row that feeds them.
         row = max(power_of_two(m.local) if self.on_chip(m.local) else 1 for m in members)
         lane_bytes = self.split.least_columns * self.element_bytes
-        return self.form is Form.LONG or not sums or (sum(sums) + row) * lane_bytes <= 1.5 * ON_CHIP_BYTES
+        return self.form is Form.LONG or not sums or (sum(sums) + row) * lane_bytes <= 1.5 * self.target.on_chip_bytes
 
     def _shape_fits(self, task: Task, member: Member) -> bool:
+        if self.target.has_vectors and self.split.local == 1 and self.split.columns > 1 and member.local > 1:
+            return False  # vectors run along the columns, where this task's elements would lie apart
         if self.form is Form.LONG:
             return task.domain.axis == self.axis and member.local in (1, self.split.local)
         if member.late:

@@ -12,15 +12,16 @@ from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import DType, Graph, Origin, Value, depending_on, in_order, rewrite, storage
 from brainc.lowering.passes.attention import pool_in_one_pass
 from brainc.lowering.passes.deterministic import without_atomics
-from brainc.lowering.passes.exponentials import sum_beside_maximum
+from brainc.lowering.passes.exponentials import sum_after_maximum, sum_beside_maximum
+from brainc.lowering.passes.products import tile_small_products
 from brainc.lowering.passes.simplify import simplify
 from brainc.lowering.passes.where_order import rewritten
 from brainc.lowering.schedule.anchors import choose_anchors, data_inputs
 from brainc.lowering.schedule.fusion import fuse
 from brainc.lowering.schedule.groups import Form, Group
 from brainc.lowering.schedule.strategies import SCAN_REASON, Recurrence, Strategy, choose_strategies
+from brainc.lowering.schedule.target import GPU, Target
 from brainc.lowering.schedule.tasks import Task
-from brainc.lowering.schedule.tiles import ON_CHIP_BYTES
 
 
 @dataclass(eq=False)
@@ -90,6 +91,7 @@ class Plan:
 def schedule(
     graph: Graph,
     *,
+    target: Target = GPU,
     deterministic: bool = False,
     fused: bool = True,
     private: Collection[str] = (),
@@ -98,17 +100,20 @@ def schedule(
     """`private` names outputs that nobody will change, which may therefore share a buffer with others."""
 
     def passes(graph: Graph) -> Graph:
-        graph = choose_strategies(graph, partial(schedule, fused=fused), loop_strategy)
+        graph = choose_strategies(graph, partial(schedule, target=target, fused=fused), loop_strategy, target)
+        if target.has_vectors:  # its scatters add in a fixed order as they are
+            graph = pool_in_one_pass(simplify(tile_small_products(graph, target.panel_columns)))
+            return simplify(sum_after_maximum(graph))
         graph = simplify(without_atomics(graph) if deterministic else graph)
-        return sum_beside_maximum(pool_in_one_pass(graph), ON_CHIP_BYTES)
+        return sum_beside_maximum(pool_in_one_pass(graph), target.on_chip_bytes)
 
     outputs = _with_own_buffers(rewritten(graph, passes), private)
     values = in_order(outputs.values())
-    anchors = choose_anchors(outputs.values())
-    tasks = [Task(value, anchors) for value in values if value in anchors and not isinstance(value.op, p.Input)]
+    anchors = choose_anchors(outputs.values(), target)
+    tasks = [Task(value, anchors, target) for value in values if value in anchors and not isinstance(value.op, p.Input)]
     kept = {storage(value) for value in outputs.values()}
     varying = depending_on(values, lambda v: v in kept or _varies(v))
-    cached = set(values) - varying
+    cached = set(values) - varying if target.caches_parameters else set()
     groups = fuse(tasks, cached, enabled=fused)
 
     needed = set(kept)
@@ -159,7 +164,7 @@ def _results(group: Group, used: Mapping[tuple[Value, int], Value]) -> list[Valu
 
 
 def _sources(group: Group) -> set[Value]:
-    if group.form in (Form.LIBRARY, Form.LOOP):
+    if group.form in (Form.LIBRARY, Form.PRODUCT, Form.LOOP):
         return {storage(x) for x in data_inputs(group.tasks[0].value)}
     reads = [member.reads for member in group.members.values()]
     return {x for r in reads for x in (*r.offsets, *r.after)} - group.members.keys()

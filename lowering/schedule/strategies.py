@@ -13,6 +13,7 @@ from brainc.lowering.loops.building import replace_all, used_results
 from brainc.lowering.loops.linear import as_scan
 from brainc.lowering.loops.stepping import input_name, step_graph
 from brainc.lowering.schedule.groups import Form
+from brainc.lowering.schedule.target import Target
 
 if TYPE_CHECKING:
     from brainc.lowering.schedule.plan import Plan
@@ -20,10 +21,6 @@ if TYPE_CHECKING:
 Strategy = Literal["scan", "persistent", "steps"]
 STRATEGIES: tuple[Strategy, ...] = ("scan", "persistent", "steps")
 SCAN_REASON = "the step is elementwise, and linear in one state"
-# One processor walks all of a step's weights for each sequence. Past this, spreading every step over the
-# whole GPU should win, even at a few launches a step.
-MOST_STEP_BYTES = 2 * 2**20
-MOST_PHASES = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +36,9 @@ class Recurrence(p.SeveralResults):
         return [i for i in range(len(value.inputs)) if input_name(i) in self.plan.inputs]
 
 
-def choose_strategies(graph: Graph, schedule: Callable[[Graph], Plan], forced: Strategy | None) -> dict[str, Value]:
+def choose_strategies(
+    graph: Graph, schedule: Callable[[Graph], Plan], forced: Strategy | None, target: Target
+) -> dict[str, Value]:
     values = in_order(graph.values())
     used = used_results(values)
     new: dict[Value, Value] = {}
@@ -55,7 +54,9 @@ def choose_strategies(graph: Graph, schedule: Callable[[Graph], Plan], forced: S
             elif forced == "scan":
                 raise _refusal(value, forced, "its step is not elementwise and linear in one state")
             else:
-                new[value] = _stepped(new[value], used[value] | {tap.result for tap in value.op.taps}, schedule, forced)
+                new[value] = _stepped(
+                    new[value], used[value] | {tap.result for tap in value.op.taps}, schedule, forced, target
+                )
     return {name: new[value] for name, value in graph.items()}
 
 
@@ -64,19 +65,22 @@ def _refusal(loop: Value, strategy: Strategy, why: str) -> Exception:
     return error(f"the recurrence through `{name}` cannot use the strategy `{strategy}`: {why}", span)
 
 
-def _stepped(loop: Value, kept: Collection[int], schedule: Callable[[Graph], Plan], forced: Strategy | None) -> Value:
+def _stepped(
+    loop: Value, kept: Collection[int], schedule: Callable[[Graph], Plan], forced: Strategy | None, target: Target
+) -> Value:
     assert isinstance(loop.op, p.Loop)
     strategy: Strategy = "steps"
     reason = "it was asked for"
+    tiles = target.panel_columns if target.has_vectors else None
     if forced != "steps":
-        plan, inputs = _scheduled(*step_graph(loop, kept, inline_products=True), schedule)
+        plan, inputs = _scheduled(*step_graph(loop, kept, tiles, inline_products=True), schedule)
         obstacle = _obstacle(plan)
         if obstacle and forced:
             raise _refusal(loop, forced, obstacle)
         work = sum(
             t.domain.row_bytes for step in plan.steps for t in step.group.tasks if isinstance(t.value.op, p.Reduce)
         )
-        if not forced and not obstacle and (work > MOST_STEP_BYTES or len(plan.steps) > MOST_PHASES):
+        if not forced and not obstacle and (work > target.most_step_bytes or len(plan.steps) > target.most_phases):
             obstacle = (
                 f"a step, with {work:,} bytes of products in {len(plan.steps)} phases, is too much for one program"
             )
@@ -86,7 +90,7 @@ def _stepped(loop: Value, kept: Collection[int], schedule: Callable[[Graph], Pla
             strategy = "persistent"
             reason = reason if forced else "the step has only maps, static reductions and products that fit one program"
     if strategy == "steps":
-        plan, inputs = _scheduled(*step_graph(loop, kept, inline_products=False), schedule)
+        plan, inputs = _scheduled(*step_graph(loop, kept, tiles, inline_products=False), schedule)
     op = Recurrence(strategy, reason, plan, {i: loop.op.results[i] for i in sorted(kept)})
     return Value(op, tuple(inputs), loop.type, loop.origin)
 
@@ -110,7 +114,7 @@ def _obstacle(plan: Plan) -> str | None:
     for step in plan.steps:
         if step.is_library:
             return "the step calls a library"
-        if step.group.form is not Form.TILES or step.group.axis != RUNNING:
+        if step.group.form not in (Form.TILES, Form.PRODUCT) or step.group.axis != RUNNING:
             return "the step reduces rows that are too long for one program"
         if step.is_wide:
             return "the step has samples that are too large for one program"

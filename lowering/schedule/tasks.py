@@ -20,6 +20,7 @@ from brainc.lowering.ir.indices import (
     variable,
 )
 from brainc.lowering.schedule.anchors import data_inputs
+from brainc.lowering.schedule.target import Target
 from brainc.lowering.schedule.tiles import Split
 
 Access = tuple[Value, bool, Index]  # a value, whether it is taken from the task's own row, and where in the sample
@@ -34,8 +35,8 @@ class Reads:
 
 
 class Task:
-    def __init__(self, value: Value, anchors: set[Value]) -> None:
-        self.value = value
+    def __init__(self, value: Value, anchors: set[Value], target: Target) -> None:
+        self.value, self.target = value, target
         self._anchors = anchors
         self._reads: dict[Expr, Reads] = {}
         op = value.op
@@ -111,7 +112,7 @@ def _accesses(value: Value, index: Index) -> Iterator[Access]:
         case p.Search():
             yield inputs[0], False, ()
             yield from ((x, True, broadcast_from(index, x.shape)) for x in inputs[1:])
-        case _ if isinstance(op, (*p.LIBRARY_CALLS, p.SeveralResults)):
+        case _ if isinstance(op, (*p.LIBRARY_CALLS, p.TiledProduct, p.SeveralResults)):
             yield from ((x, False, unflatten(_unknown(x.type.size), x.shape)) for x in data_inputs(value))
         case _:
             yield from ((x, True, broadcast_from(index, x.shape)) for x in inputs)

@@ -12,10 +12,9 @@ from sympy import Expr
 
 from brainc.lowering.ir.graph import Shape
 from brainc.lowering.ir.indices import flatten, unflatten, variable
+from brainc.lowering.schedule.target import Target
 
-ON_CHIP_BYTES = 32 * 1024  # the most that one program keeps of one value in registers
 SECTOR = 8  # neighbouring columns that a program must take for its loads not to be wasted
-LONG_ROW = 64 * 1024  # from here on, several programs share the reduction of one row
 
 
 def power_of_two(n: int) -> int:
@@ -53,8 +52,8 @@ class Split:
         size, is_local = self.runs[-1] if self.runs else (1, True)
         return 1 if is_local or self.local == 1 else min(SECTOR, power_of_two(size))
 
-    def on_chip(self, extent: int, element_bytes: int) -> bool:
-        return power_of_two(extent) * self.least_columns * element_bytes <= ON_CHIP_BYTES
+    def on_chip(self, extent: int, element_bytes: int, target: Target) -> bool:
+        return power_of_two(extent) * self.least_columns * element_bytes <= target.on_chip_bytes
 
     @cache  # noqa: B019 (splits are few, small and immutable)
     def offset(self, size: int) -> Expr | None:

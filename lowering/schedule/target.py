@@ -1,0 +1,40 @@
+"""What scheduling knows about a machine."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    """The limits within which work is fused, and the ways of working that pay on one kind of machine."""
+
+    on_chip_bytes: int  # the most that a program keeps of one value: in a GPU's registers, or in a CPU's cache
+    long_row: float  # from this many elements on, several programs share the reduction of one row
+    most_step_bytes: float  # of the products of one step, for a loop to be one kernel
+    most_phases: int  # of such a loop's step
+    caches_parameters: bool  # what depends only on parameters is kept from call to call
+    vector_bytes: int = 0  # of a CPU's widest register; a GPU has none
+    vector_registers: int = 0
+
+    @property
+    def has_vectors(self) -> bool:
+        """Whether a program is one thread, which walks along memory a vector at a time."""
+        return self.vector_bytes > 0
+
+    def panel_columns(self, element_bytes: int) -> int:
+        """Of packed weights. The sums for six rows of one panel take three quarters of the registers."""
+        return self.vector_bytes // element_bytes * self.vector_registers // 8
+
+
+# In a loop that is one kernel, one processor walks all of a step's weights for each sequence. Past 2 MB, spreading
+# every step over the whole GPU should win, even at a few launches a step.
+GPU = Target(
+    on_chip_bytes=32 * 1024, long_row=64 * 1024, most_step_bytes=2 * 2**20, most_phases=24, caches_parameters=True
+)
+
+
+def cpu_target(vector_bytes: int, vector_registers: int) -> Target:
+    """Nothing is cached: to see a change that was made through `.data` would cost as much as computing again."""
+    return Target(256 * 1024, math.inf, math.inf, 256, False, vector_bytes, vector_registers)
