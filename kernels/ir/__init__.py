@@ -1,0 +1,1 @@
+"""The kernel IR: typed statements, from which the code for every target is printed."""

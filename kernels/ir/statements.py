@@ -1,0 +1,167 @@
+"""The statements of a kernel, and `Code`, which collects them as they are made."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from brainc.kernels.ir.expressions import (
+    SCALAR,
+    Expression,
+    Number,
+    Operand,
+    Pointer,
+    Variable,
+    as_expression,
+    broadcast,
+)
+from brainc.kernels.kernel import Argument, dtype_of
+from brainc.lowering.ir.graph import DType, Origin
+
+
+@dataclass(eq=False)
+class Statement:
+    origin: Origin | None = field(default=None, kw_only=True)  # the user's node that it helps to compute
+
+
+@dataclass(eq=False)
+class Define(Statement):
+    """Gives a variable its first value. It is in scope to the end of the body that holds this statement."""
+
+    variable: Variable
+    value: Expression
+
+
+@dataclass(eq=False)
+class Assign(Statement):
+    """Gives a mutable variable another value of its type."""
+
+    variable: Variable
+    value: Expression
+
+
+@dataclass(eq=False)
+class Store(Statement):
+    """Where the mask holds. If it `adds`, several lanes or programs may name one element."""
+
+    pointer: Pointer
+    offset: Expression
+    value: Expression
+    mask: Expression | None = None
+    adds: bool = False
+
+
+@dataclass(eq=False)
+class For(Statement):
+    variable: Variable
+    begin: Expression
+    end: Expression
+    step: Expression
+    body: list[Statement] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class While(Statement):
+    condition: Expression
+    body: list[Statement] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class If(Statement):
+    condition: Expression
+    body: list[Statement] = field(default_factory=list)
+    otherwise: list[Statement] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Barrier(Statement):
+    """On a GPU: what any thread of the program has stored before this, all of them see after it."""
+
+
+@dataclass(eq=False)
+class Parallel(Statement):
+    """On a CPU: runs its body once for each worker, on torch's threads, and waits for all."""
+
+    worker: Variable
+    workers: Expression
+    body: list[Statement] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Comment(Statement):
+    text: str
+
+
+class Code:
+    """One kernel's statements and arguments, under construction."""
+
+    def __init__(self) -> None:
+        self.statements: list[Statement] = []
+        self.pointers: dict[Argument, Pointer] = {}
+        self._open = [self.statements]
+
+    def pointer(self, argument: Argument, name: str) -> Pointer:
+        if argument not in self.pointers:
+            self.pointers[argument] = Pointer(name, argument, DType(dtype_of(argument)))
+        return self.pointers[argument]
+
+    def add(self, statement: Statement) -> None:
+        self._open[-1].append(statement)
+
+    def define(self, name: str, value: Operand, origin: Origin | None = None) -> Expression:
+        """A name for a value. A constant needs none."""
+        value = as_expression(value)
+        if isinstance(value, Number):
+            return value
+        variable = Variable(value.dtype, value.lanes, name)
+        self.add(Define(variable, value, origin=origin))
+        return variable
+
+    def mutable(self, name: str, value: Operand, origin: Origin | None = None) -> Variable:
+        value = as_expression(value)
+        variable = Variable(value.dtype, value.lanes, name, mutable=True)
+        self.add(Define(variable, value, origin=origin))
+        return variable
+
+    def assign(self, variable: Variable, value: Operand, origin: Origin | None = None) -> None:
+        self.add(Assign(variable, broadcast(as_expression(value, variable.dtype), variable.lanes), origin=origin))
+
+    def store(
+        self,
+        pointer: Pointer,
+        offset: Operand,
+        value: Operand,
+        mask: Expression | None = None,
+        *,
+        adds: bool = False,
+        origin: Origin | None = None,
+    ) -> None:
+        self.add(Store(pointer, as_expression(offset), as_expression(value, pointer.dtype), mask, adds, origin=origin))
+
+    @contextmanager
+    def inside(self, body: list[Statement]) -> Iterator[None]:
+        self._open.append(body)
+        yield
+        self._open.pop()
+
+    @contextmanager
+    def loop(self, name: str, begin: Operand, end: Operand, step: Operand = 1) -> Iterator[Variable]:
+        bounds = [as_expression(x) for x in (begin, end, step)]
+        is_small = all(x.dtype is DType.SMALL_INDEX for x in bounds)
+        statement = For(Variable(DType.SMALL_INDEX if is_small else DType.INDEX, SCALAR, name), *bounds)
+        self.add(statement)
+        with self.inside(statement.body):
+            yield statement.variable
+
+    @contextmanager
+    def repeat_while(self, condition: Expression) -> Iterator[None]:
+        self.add(statement := While(condition))
+        with self.inside(statement.body):
+            yield
+
+    @contextmanager
+    def when(self, condition: Expression) -> Iterator[If]:
+        self.add(statement := If(condition))
+        with self.inside(statement.body):
+            yield statement
