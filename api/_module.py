@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +13,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from brainc._parameters import Holder, Parameters
+from brainc import _old_pickles, _pickling
+from brainc._parameters import Holder, Parameters, register_parameters
 from brainc._streaming import Stream
 from brainc._tensors import Packed, accept, as_sequences
 from brainc.driver.feeding import bind, no_value, stored_parameters
@@ -33,6 +35,11 @@ from brainc.runtime.dtypes import DTYPES, TORCH_TYPES
 from brainc.runtime.layout import Layout
 
 __all__ = ["Module", "Packed", "Stream", "compile", "load"]
+
+_OURS = (
+    *("_selection", "_backend_options", "_sparse_gradients", "_dropout_rate"),
+    *("_inputs", "_has_modes", "_functions", "_stored", "_input_names"),
+)
 
 
 def compile(
@@ -107,6 +114,7 @@ def _warn(diagnostic: Diagnostic) -> None:
 class Module(Holder):
     """Made by `compile` or `load`. Call it with each input by name; it gives a dict of outputs by node name."""
 
+    __module__ = "brainc"  # pickles name it so
     _brainc_like: Tensor
 
     def __init__(
@@ -118,14 +126,20 @@ class Module(Holder):
         dropout_rate: float,
     ) -> None:
         super().__init__()
+        # Follows `.to(...)`, so that a network without parameters has a device and a precision too.
+        self.register_buffer("_brainc_like", torch.empty(0, dtype=TORCH_TYPES[selection.precision]), persistent=False)
+        given = stored_parameters(selection.network, params, selection.precision, _warn) if params else {}
+        register_parameters(self, selection.network, given, selection.precision)
+        self._configure(selection, backend, sparse_gradients, dropout_rate)
+
+    def _configure(
+        self, selection: Selection, backend: dict[str, Any], sparse_gradients: bool, dropout_rate: float
+    ) -> None:
         self._selection, self._backend_options, self._sparse_gradients = selection, backend, sparse_gradients
         self._inputs, self._dropout_rate = selection.inputs, dropout_rate
         self._has_modes = any(node.op.name in ("BatchNormalization", "Dropout") for node in selection.nodes)
         self._functions: dict[tuple[object, ...], Differentiable] = {}
-        # Follows `.to(...)`, so that a network without parameters has a device and a precision too.
-        self.register_buffer("_brainc_like", torch.empty(0, dtype=TORCH_TYPES[selection.precision]), persistent=False)
-        given = stored_parameters(selection.network, params, selection.precision, _warn) if params else {}
-        self._stored = Parameters(self, selection.network, given, selection.precision)
+        self._stored = Parameters(self, selection.network)
         self._input_names = {node.name for node in self._inputs}
 
     def forward(self, /, *unnamed: Any, **inputs: Any) -> dict[str, Any]:
@@ -218,5 +232,22 @@ class Module(Holder):
         return "Module(\n" + "".join(f"  {printable(line)}\n" for line in lines) + ")"
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy builds its own kernels."""
-        return {**super().__getstate__(), "_functions": {}}
+        """Torch's own members, and plain data for ours. A copy builds its own kernels."""
+        settings = {"backend": self._backend_options, "sparse_gradients": self._sparse_gradients}
+        saved = _pickling.encode(self._selection, settings | {"dropout_rate": self._dropout_rate})
+        return {name: x for name, x in super().__getstate__().items() if name not in _OURS} | {_pickling.KEY: saved}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if _pickling.KEY not in state:
+            state = _old_pickles.upgraded(state)
+        super().__setstate__({name: x for name, x in state.items() if name != _pickling.KEY})
+        selection, settings = _pickling.decode(state[_pickling.KEY])
+        self._configure(selection, **settings)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """The copy shares the network, which never changes."""
+        twin = memo[id(self)] = type(self).__new__(type(self))
+        others = {name: x for name, x in super().__getstate__().items() if name not in _OURS}
+        Holder.__setstate__(twin, copy.deepcopy(others, memo))
+        twin._configure(self._selection, self._backend_options, self._sparse_gradients, self._dropout_rate)
+        return twin

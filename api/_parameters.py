@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from brainc.driver.feeding import parameter_tensor
+from brainc.driver.feeding import lacks_value, parameter_tensor
 from brainc.driver.selection import is_learnable
 from brainc.dsl.diagnostics.errors import error
 from brainc.dsl.network.graph import Network, Node
@@ -34,30 +34,47 @@ class Holder(nn.Module):
             super().__setattr__(name, value)
 
 
-class Parameters:
-    """A dotted name is nested in empty modules. Tensors are looked up at each call, since torch may swap them."""
+class _Branch(Holder):
+    """An empty module that stands for a part of a dotted name. Pickles hold it as a plain `nn.Module`."""
 
-    def __init__(self, root: Holder, network: Network, given: Mapping[str, np.ndarray], precision: DType) -> None:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return nn.Module, (), self.__getstate__()
+
+
+def _held_nodes(network: Network) -> list[Node]:
+    stored = (node for node in network.nodes if node.op.name in (PARAMETER, *STATISTICS))
+    return [node for node in stored if lacks_value(node) or not (node.attrs.get("literal") or _is_the_librarys(node))]
+
+
+def register_parameters(root: Holder, network: Network, given: Mapping[str, np.ndarray], precision: DType) -> None:
+    """Gives `root` its parameters and buffers. A statistic that has no value yet is NaN."""
+    for node in _held_nodes(network):
+        if lacks_value(node) and node.name not in given:
+            tensor = torch.full(shape_of(node), torch.nan, dtype=TORCH_TYPES[precision])
+        else:
+            tensor = parameter_tensor(node, given, precision, torch.get_default_device())
+        *path, leaf = node.name.split(".")
+        home: Any = root
+        for part in path:
+            home = home._modules.setdefault(part, _Branch())
+        if is_learnable(node):
+            home._parameters[leaf] = nn.Parameter(tensor)
+        else:
+            home._buffers[leaf] = tensor
+
+
+class Parameters:
+    """Where a module keeps each node's tensor. They are looked up at each call, since torch may swap them."""
+
+    def __init__(self, root: Holder, network: Network) -> None:
         self._homes: dict[str, tuple[Any, str, Shape]] = {}
-        for node in network.nodes:
-            if node.op.name in STATISTICS and node.name not in given and "values" not in node.attrs:
-                tensor = torch.full(shape_of(node), torch.nan, dtype=TORCH_TYPES[precision])
-            elif (
-                node.op.name in (PARAMETER, *STATISTICS)
-                and not node.attrs.get("literal")
-                and not _is_the_librarys(node)
-            ):
-                tensor = parameter_tensor(node, given, precision, torch.get_default_device())
-            else:
-                continue
+        for node in _held_nodes(network):
             *path, leaf = node.name.split(".")
             home: Any = root
             for part in path:
-                home = home._modules.setdefault(part, Holder())
-            if is_learnable(node):
-                home._parameters[leaf] = nn.Parameter(tensor)
-            else:
-                home._buffers[leaf] = tensor
+                home = home._modules[part]
+                if type(home) in (nn.Module, Holder):  # it comes from a pickle
+                    home.__class__ = _Branch
             self._homes[node.name] = home, leaf, shape_of(node)
 
     def __contains__(self, name: str) -> bool:

@@ -24,10 +24,11 @@ class Stream:
     Gradients stop at the start of a piece, which is truncated backpropagation.
     """
 
+    __module__ = "brainc"  # pickles name it so
+
     def __init__(self, module: Module) -> None:
         check_streamable(module._selection)
         self._module = module
-        self._delays = [node for node in module._selection.nodes if node.op.name == "PastValue"]
         self._state: dict[str, Tensor] = {}
 
     def __call__(self, /, **inputs: Any) -> dict[str, Any]:
@@ -35,7 +36,8 @@ class Stream:
 
     def _types(self) -> dict[str, Type]:
         real = DType.DOUBLE if self._module._brainc_like.dtype is torch.float64 else DType.FLOAT
-        return {name: type for node in self._delays for name, type in carried_types(node, real).items()}
+        delays = (node for node in self._module._selection.nodes if node.op.name == "PastValue")
+        return {name: type for node in delays for name, type in carried_types(node, real).items()}
 
     def _carried(self, sequences: int) -> dict[str, Tensor]:
         device, carried = self._module._brainc_like.device, {}
@@ -77,3 +79,9 @@ class Stream:
             if tensor.shape != shape:
                 raise error(f"the state's `{name}` has the shape {tuple(tensor.shape)}, and needs {shape}")
         self._state = {name: tensor.detach().clone() for name, tensor in state.items()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_module": self._module, "_state": self._state}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._module, self._state = state["_module"], state["_state"]

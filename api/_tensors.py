@@ -23,6 +23,7 @@ from brainc.runtime.layout import Layout
 class Packed(NamedTuple):
     """Sequences as their samples, one after another, and their lengths. Cheaper to make than a nested tensor."""
 
+    __module__ = "brainc"  # pickles name it so
     values: Tensor
     lengths: Tensor | Sequence[int] | np.ndarray
 

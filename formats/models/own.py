@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import zlib
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -43,17 +43,22 @@ def write_own_model(path: str, network: Network, values: Mapping[str, np.ndarray
         wide = any(value.dtype == np.float64 for value in values.values())
         precision = "double" if wide else "float" if values else network.precision
     tensors = stored_values(network, values, precision)
-    graph = {
-        "precision": precision,
-        "nodes": [_encoded(node, node.name in tensors) for node in network.nodes],
-        "groups": {group: [node.name for node in network.groups[group]] for group in GROUPS},
-        "aliases": {alias: node.name for alias, node in network.aliases.items()},
-    }
-    text = json.dumps(graph, allow_nan=False, separators=(",", ":"))
+    text = encode_graph(network, tensors, precision)
     if "__metadata__" in tensors:
         raise error("a parameter named `__metadata__` cannot be saved", Span(path), help="rename it")
     metadata = {_FORMAT_KEY: str(FORMAT), _GRAPH_KEY: text, _CHECKSUM_KEY: _checksum(text, tensors)}
     write_atomically(path, safetensors.numpy.save(tensors, metadata))
+
+
+def encode_graph(network: Network, with_tensors: Container[str], precision: str) -> str:
+    """A model without its tensors, as JSON. `with_tensors` names the nodes whose values are stored beside it."""
+    graph = {
+        "precision": precision,
+        "nodes": [_encoded(node, node.name in with_tensors) for node in network.nodes],
+        "groups": {group: [node.name for node in network.groups[group]] for group in GROUPS},
+        "aliases": {alias: node.name for alias, node in network.aliases.items()},
+    }
+    return json.dumps(graph, allow_nan=False, separators=(",", ":"))
 
 
 def _checksum(graph: str, tensors: Mapping[str, np.ndarray]) -> str:
@@ -87,6 +92,11 @@ def read_own_model(path: str) -> Network:
     text = metadata.get(_GRAPH_KEY, "")
     if metadata.get(_CHECKSUM_KEY) != _checksum(text, tensors):
         raise _damaged(path, "its content does not match its checksum")
+    return decode_graph(path, text, tensors)
+
+
+def decode_graph(path: str, text: str, tensors: Mapping[str, np.ndarray]) -> Network:
+    """The inverse of `encode_graph`. Errors are about `path`."""
     try:
         graph = _of(dict, json.loads(text))
         records = [_decoded(_of(dict, node), tensors) for node in _of(list, graph["nodes"])]

@@ -1,0 +1,68 @@
+"""What a pickled module holds of its network: the graph in brainc's model format, and other plain data.
+
+The tensors are not here, since torch pickles them as those of any module. What any release wrote must load for ever.
+"""
+
+from __future__ import annotations
+
+from dataclasses import astuple
+from typing import Any
+
+import numpy as np
+
+from brainc.driver.selection import Selection
+from brainc.dsl.diagnostics.errors import Span, error
+from brainc.dsl.diagnostics.source import Call, Place, Site, Source
+from brainc.dsl.network.graph import Node
+from brainc.dsl.ops.base import is_parameter
+from brainc.formats.models import own
+from brainc.lowering.ir.graph import PRECISIONS
+from brainc.lowering.rules.sources import is_constant
+
+KEY = "_brainc_saved"  # in the state of a module
+VERSION = 1
+
+
+def encode(selection: Selection, settings: dict[str, Any]) -> dict[str, Any]:
+    """`settings` must be plain data, and come back from `decode` as they are."""
+    network = selection.network
+    precision = next(name for name, dtype in PRECISIONS.items() if dtype is selection.precision)
+    sizes = {node.name: node.type.size for node in network.nodes if is_parameter(node) and not is_constant(node)}
+    return {
+        "version": VERSION,
+        "format": own.FORMAT,
+        "graph": own.encode_graph(network, sizes, precision),
+        "sizes": sizes,
+        "origins": {node.name: (astuple(node.span), node.title, node.symbol, node.top_level) for node in network.nodes},
+        "outputs": {name: node.name for name, node in selection.outputs.items()},
+        "settings": settings,
+    }
+
+
+def decode(saved: dict[str, Any]) -> tuple[Selection, dict[str, Any]]:
+    if saved["version"] > VERSION or saved["format"] > own.FORMAT:
+        raise error("the module was pickled by a newer brainc", help="upgrade")
+    unread = {name: np.broadcast_to(np.nan, size) for name, size in saved["sizes"].items()}
+    network = own.decode_graph("in the pickle", saved["graph"], unread)
+    for node in network.nodes:
+        span, title, node.symbol, node.top_level = saved["origins"][node.name]
+        place_node(node, Span(*span), title)
+    outputs = {name: network.by_name[node] for name, node in saved["outputs"].items()}
+    return Selection(network, outputs, PRECISIONS[network.precision]), saved["settings"]
+
+
+class _Excerpt(Source):
+    """A file of which only one span is remembered."""
+
+    def __init__(self, span: Span, *, library: bool) -> None:
+        super().__init__(span.file, "", library=library)
+        self._span = span
+
+    def span(self, start: int, end: int) -> Span:
+        return self._span
+
+
+def place_node(node: Node, span: Span, title: str) -> None:
+    """Makes errors about the node point at `span`, where the user called the function `title`."""
+    call = Call(title, Place(_Excerpt(span, library=False), 0, 0), None)
+    node.site = Site(Place(_Excerpt(span, library=True), 0, 0), call)
