@@ -13,8 +13,9 @@ from brainc.dsl.config.variables import Variables, uses
 from brainc.dsl.diagnostics.errors import Error, Span
 from brainc.dsl.diagnostics.includes import find_file
 from brainc.dsl.diagnostics.source import Place, Source
+from brainc.dsl.syntax.grammars import CLOSER_OF, OPENER_OF
 from brainc.editor.lexing import scan
-from brainc.editor.recovery import CLOSER_OF, indentation
+from brainc.editor.recovery import indentation
 
 _BUILDER = re.compile(r"^[^#\n]*?\b(?:BrainScript|Experimental)NetworkBuilder[ \t]*=?[ \t]*(?=[\[{(])", re.I | re.M)
 _INCLUDE = re.compile(r'[ \t]*include[ \t]*=[ \t]*"?([^"#]+)', re.IGNORECASE)
@@ -92,7 +93,10 @@ def _top_level(source: Source) -> tuple[Members, Variables] | None:
 def _bracketed(rest: Place) -> Place:
     depth = 0
     for token in scan(rest):
-        depth += (token.kind in CLOSER_OF) - (token.kind in CLOSER_OF.values())
+        if token.type in CLOSER_OF:
+            depth += 1
+        elif token.type in OPENER_OF:
+            depth -= 1
         if depth == 0:
             return rest._replace(end=token.place.end)
     return rest

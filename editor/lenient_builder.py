@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from brainc.dsl.diagnostics.errors import Error
 from brainc.dsl.diagnostics.source import Place
 from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.syntax.tree_builder import TreeBuilder
@@ -14,12 +13,6 @@ HOLE = "_?"  # a name that no text can spell. The made-up names of members start
 
 
 class LenientBuilder(TreeBuilder):
-    """It also notes where parameters are written, which the tree does not say."""
-
-    def __init__(self) -> None:
-        self.parameters: dict[int, list[syntax.Name]] = {}
-        self._noted: list[syntax.Lambda] = []  # kept alive, so that no other object takes their ids
-
     def start(self, children: list[Any]) -> tuple[syntax.Binding, ...]:
         return super().start(children if isinstance(children[0], syntax.RecordLiteral) else [_distinct(children[0])])
 
@@ -32,33 +25,16 @@ class LenientBuilder(TreeBuilder):
 
     def function_member(self, children: list[Any]) -> syntax.Binding:
         name, written, equals, body = children
-        parameters = _parameters(written)
-        member = super().function_member([name, parameters, equals, body])
-        self._note(member.value, parameters[0])
-        return member
+        return super().function_member([name, _parameters(written), equals, body])
 
     def array_member(self, children: list[Any]) -> syntax.Binding:
-        parameters = [_parameters(written) for written in children[6:-2]]
-        member = super().array_member([*children[:6], *parameters, *children[-2:]])
-        assert isinstance(member.value, syntax.Tabulate) and isinstance(member.value.function, syntax.Lambda)
-        self._note(member.value.function, [syntax.Name(children[2].text, children[2].place)])
-        if parameters:
-            self._note(member.value.function.body, parameters[0][0])
-        return member
+        return super().array_member([*children[:6], *map(_parameters, children[6:-2]), *children[-2:]])
 
-    def expression(self, children: list[Any]) -> syntax.Expression:
-        try:
-            return super().expression(children)
-        except Error:
-            operands = children[0][::2]
-            return syntax.Prefix(
-                "-", syntax.ArrayLiteral(operands, operands[0].place), operands[0].place
-            )  # which fails
-
-    def _note(self, function: syntax.Expression, parameters: Sequence[Any]) -> None:
-        assert isinstance(function, syntax.Lambda)
-        self._noted.append(function)
-        self.parameters[id(function)] = [name for name in parameters if isinstance(name, syntax.Name)]
+    def function(self, children: list[Any]) -> syntax.Expression:
+        left, _, body = children
+        if isinstance(left, syntax.Name):
+            return super().function(children)
+        return syntax.Prefix("-", syntax.ArrayLiteral([left, body], left.place), left.place)  # holds both, and fails
 
 
 def _parameters(written: tuple[list[Any], Place]) -> tuple[list[Any], Place]:

@@ -1,44 +1,38 @@
-"""The tokens of a text that is being typed. Nothing is refused: what is no token becomes one of the kind JUNK."""
+"""The tokens of a text that is being typed. Nothing is refused: what is no token becomes one of the type JUNK."""
 
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
+
+from lark import Lark
 
 from brainc.dsl import limits
 from brainc.dsl.diagnostics.errors import Error
 from brainc.dsl.diagnostics.includes import find_file
 from brainc.dsl.diagnostics.source import Place, Source
-from brainc.dsl.syntax.tokens import Token
+from brainc.dsl.syntax.grammars import Token, grammar_text
 from brainc.editor.view import source_of
-from brainc.grammar.tables import IGNORED, KEYWORDS, TERMINALS
 
-_VARIABLE = r"(?:\w*\$[A-Za-z_][\w.-]*\$)+\w*"
-_UNCLOSED = r"""["'][^\n]*|/\*[\s\S]*"""
+_STRINGS_IN_ONE_LINE = r"""%override STRING: /"[^"\n]*"|'[^'\n]*'/"""
 
 
-def _pattern(**changed: str) -> re.Pattern[str]:
-    kinds = {"VARIABLE": _VARIABLE, **dict(TERMINALS), "UNCLOSED": _UNCLOSED, "JUNK": r"[\s\S]"} | changed
-    return re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in kinds.items()))
-
-
-_TOKEN = _pattern()
-_TOKEN_IN_LINE = _pattern(STRING=r""""[^"\n]*"|'[^'\n]*'""")
+@cache
+def _lexer(overrides: str) -> Lark:
+    return Lark(grammar_text("brainscript") + grammar_text("unfinished") + overrides, parser=None, lexer="basic")
 
 
 def lex(text: Place) -> list[Token]:
     tokens = list(scan(text))
-    if any(token.kind == "UNCLOSED" for token in tokens):  # then quotes have paired up across lines by accident
-        return list(scan(text, _TOKEN_IN_LINE))
+    if any(token.type == "UNCLOSED" for token in tokens):  # then quotes have paired up across lines by accident
+        return list(scan(text, _STRINGS_IN_ONE_LINE))
     return tokens
 
 
-def scan(text: Place, pattern: re.Pattern[str] = _TOKEN) -> Iterator[Token]:
-    for match in pattern.finditer(text.source.text, text.start, text.end):
-        if match.lastgroup and match.lastgroup not in IGNORED:
-            yield Token(KEYWORDS.get(match[0], match.lastgroup), match[0], Place(text.source, *match.span()))
+def scan(text: Place, overrides: str = "") -> Iterator[Token]:
+    return (Token.within(text, found) for found in _lexer(overrides).lex(text.text))
 
 
 class Expansion:
@@ -54,20 +48,20 @@ class Expansion:
         files = [text.source.file, *includers]
         tokens = lex(text) if includers else [part for token in lex(text) for part in self._substituted(token)]
         for before, token in zip([None, *tokens], tokens, strict=False):
-            if before and before.text == "include" and token.kind == "STRING":
+            if before is not None and before.value == "include" and token.type == "STRING":
                 yield from self._included(token, files)
-            elif token.text != "include":
+            elif token.value != "include":
                 yield token
 
     def _substituted(self, token: Token) -> list[Token]:
-        value = self._substitute(token.place) if "$" in token.text and token.kind in ("VARIABLE", "STRING") else None
+        value = self._substitute(token.place) if "$" in token.value and token.type in ("VARIABLE", "STRING") else None
         if value is None:
             return [token]
         source = Source("", value)
-        return [part._replace(place=token.place) for part in lex(Place(source, 0, len(source.text)))]
+        return [Token.at(token.place, part.type, part.value) for part in lex(Place(source, 0, len(source.text)))]
 
     def _included(self, name: Token, files: Sequence[str]) -> Iterator[Token]:
-        path = find_file(name.text[1:-1], files)
+        path = find_file(name.value[1:-1], files)
         if path is None:
             return
         self.links.append((name.place, path))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, get_args
 from brainc.dsl.diagnostics.errors import Span
 from brainc.dsl.diagnostics.source import Place, Source
 from brainc.dsl.syntax import tree as syntax
-from brainc.dsl.syntax.tokens import Token
+from brainc.dsl.syntax.grammars import Token
 from brainc.editor.configs import Embedding, embedding_of
 from brainc.editor.lexing import Expansion
 from brainc.editor.recovery import parse_leniently
@@ -24,7 +24,6 @@ class Spot(NamedTuple):
     """A part of a tree."""
 
     path: list[Part]  # from the record of a whole network down to the part
-    parameters: dict[int, list[syntax.Name]]  # as in `Tree`
     names: dict[str, float | bool | str]  # that the config around the network defines for it
 
     @property
@@ -34,13 +33,6 @@ class Spot(NamedTuple):
     @property
     def parent(self) -> Part:
         return self.path[-2]
-
-    def required(self, function: syntax.Lambda) -> list[syntax.Name]:
-        """A function's positional parameters, with their places."""
-        if id(function) not in self.parameters:  # `x => ...`, whose place starts with its parameter
-            (name,), (source, start, end) = function.required, function.place
-            self.parameters[id(function)] = [syntax.Name(name, Place(source, start, min(start + len(name), end)))]
-        return self.parameters[id(function)]
 
     @property
     def is_parameter(self) -> bool:
@@ -69,8 +61,8 @@ class Outline:
             near = [token for token in tokens if self._holds(token.place, slack=1)]
             if operators and any(self._holds(token.place) and token.place.text not in _PUNCTUATION for token in near):
                 near = [token for token in near if self._holds(token.place)]
-            named = [token for token in near if token.kind == "NAME"]
-            if found := [token for token in named or near if token.kind == "NAME" or self._holds(token.place)]:
+            named = [token for token in near if token.type == "NAME"]
+            if found := [token for token in named or near if token.type == "NAME" or self._holds(token.place)]:
                 return _smallest(whole, found[-1].place)
         return None
 
@@ -97,10 +89,10 @@ class Outline:
 
 def _network(tokens: list[Token], text: Place, config: Embedding | None) -> Spot:
     nowhere = text._replace(end=text.start)
-    if config and tokens and tokens[0].kind == "LPAR":
-        tokens = [Token("NAME", "network", nowhere), Token("EQUALS", "=", nowhere), *tokens]
-    tree = parse_leniently(tokens, nowhere)
-    return Spot([syntax.RecordLiteral(tree.members, nowhere)], tree.parameters, config.names if config else {})
+    if config and tokens and tokens[0].type == "LPAR":
+        tokens = [Token.at(nowhere, "NAME", "network"), Token.at(nowhere, "EQUALS", "="), *tokens]
+    members = parse_leniently(tokens, nowhere)
+    return Spot([syntax.RecordLiteral(members, nowhere)], config.names if config else {})
 
 
 def _smallest(whole: Spot, token: Place) -> Spot | None:
@@ -115,13 +107,11 @@ def _smallest(whole: Spot, token: Place) -> Spot | None:
         holds = source is token.source and start <= token.start and token.end <= end
         if holds and (best is None or end - start < best[0]):
             best = end - start, path.copy()
-        pending += ((depth + 1, child) for child in _children(part, whole))
+        pending += ((depth + 1, child) for child in _children(part))
     return whole._replace(path=best[1]) if best else None
 
 
-def _children(part: Part, whole: Spot) -> Iterator[Part]:
-    if isinstance(part, syntax.Lambda):
-        yield from whole.required(part)
+def _children(part: Part) -> Iterator[Part]:
     for field in () if isinstance(part, syntax.Literal) else part:
         items: Any = field if type(field) in (tuple, list) else [field]  # a part is itself a kind of tuple
         yield from (item for item in items if type(item) in _PARTS)

@@ -123,7 +123,7 @@ class Probe(Evaluator):
 
     def _called(self, function: syntax.Lambda, scopes: list[Record]) -> list[Record]:
         hole = syntax.Name(HOLE, function.place)
-        required = (syntax.Binding(name, hole, place) for name, place in self.spot.required(function))
+        required = (syntax.Binding(name, hole, place) for name, place in function.required_as_written)
         parameters = (*required, *function.optional)
         calls = [outcome.scope for outcome in self._outcomes[id(function.body)]] or [
             Record({name: Thunk(value, scope, name, name) for name, value, _ in parameters}, scope, None)

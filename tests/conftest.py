@@ -1,6 +1,7 @@
 """Fixtures for all tests."""
 
 import os
+from contextlib import suppress
 
 import pytest
 
@@ -14,9 +15,20 @@ def backend(request):
     return request.param
 
 
+@pytest.fixture(scope="session")
+def analysed_grammars(tmp_path_factory):
+    return tmp_path_factory.mktemp("grammars")
+
+
 @pytest.fixture(autouse=True)
-def private_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("BRAINC_CACHE_DIR", str(tmp_path / "cache"))
+def private_cache(tmp_path, monkeypatch, analysed_grammars):
+    """Empty for each test, but for the grammars, which every child process would otherwise analyse again."""
+    folder = tmp_path.with_name(f"{tmp_path.name}-cache")
+    folder.mkdir()
+    with suppress(OSError):  # on Windows, links need a privilege
+        (folder / "grammars").symlink_to(analysed_grammars)
+    monkeypatch.setenv("BRAINC_CACHE_DIR", str(folder))
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -39,7 +39,7 @@ def lint(folder, planted):
 
 
 def test_every_folder_is_a_layer():
-    folders = set(TOOLS["setuptools"]["package-dir"].values()) - {"api"}
+    folders = set(TOOLS["setuptools"]["package-dir"].values()) - {"api", "grammar"}
     assert set(CONTRACTS[0]["layers"]) == folders
 
 

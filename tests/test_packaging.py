@@ -66,7 +66,8 @@ def test_the_wheel_holds_every_file_and_runs(checkout, tmp_path):
 
 
 def test_every_folder_of_source_is_packaged():
-    assert {path.parent.name for path in ROOT.glob("*/__init__.py")} - {"benchmarks"} == set(FOLDERS.values())
+    sources = [*ROOT.glob("*/__init__.py"), *ROOT.glob("*/*.lark")]
+    assert {path.parent.name for path in sources} - {"benchmarks"} == set(FOLDERS.values())
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")

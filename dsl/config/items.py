@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Set
-from functools import cache
 from typing import Any, NamedTuple
+
+from lark import UnexpectedCharacters
 
 from brainc.dsl import limits
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, Exhausted, Label, error
 from brainc.dsl.diagnostics.source import Place
-from brainc.dsl.syntax.parser import Grammar, run
-from brainc.dsl.syntax.tokens import Token
-from brainc.grammar.config_tables import END_STATE, IGNORED, STATES, TERMINALS
+from brainc.dsl.syntax.grammars import Token, parser_for
 
 CLOSER_OF = {"[": "]", "{": "}", "(": ")"}
 _BRACKET_OR_STRING = re.compile(r'"[^"]*"|["()\[\]{}]')
@@ -32,11 +30,19 @@ class Item(NamedTuple):
 
 
 def items_of(text: Place, separator: str = ";", *, array: bool = False) -> list[Item]:
-    if array:
-        builder = ItemBuilder(limits.ARRAY_LENGTH, "this array has more items")
-    else:
-        builder = ItemBuilder(limits.BLOCK_ENTRIES, "this block has more entries")
-    items: list[Item] = run(Grammar(STATES, END_STATE, builder, _unexpected), _lex(text, separator), text)
+    written = text.text if separator == ";" else text.text.translate(str.maketrans({";": "x", separator: ";"}))
+    parser = parser_for("config", ArrayBuilder if array else BlockBuilder).parse_interactive(written)
+    lexer = parser.lexer_thread
+    try:
+        for found in lexer.lex(None):  # once the brackets pair up, any token may follow any other
+            token = Token.within(text, found)
+            parser.feed_token(token)
+            if token.value in CLOSER_OF:  # passed over, or each level of blocks would parse all those inside it again
+                closer = _closer_position(text, token.place.start)
+                lexer.state.line_ctr.feed(text.source.text[token.place.end : closer])
+    except UnexpectedCharacters as fault:
+        raise _unclosed_quote(text, text.start + fault.pos_in_stream) from None
+    items: list[Item] = parser.feed_eof()
     return items
 
 
@@ -60,25 +66,6 @@ def unquoted(value: Place) -> Place:
     inner = source.text[start + 1 : end - 1]
     start += 1 + len(inner) - len(inner.lstrip(" \t"))
     return Place(source, start, start + len(inner.strip(" \t")))
-
-
-@cache
-def _token_pattern(separator: str) -> re.Pattern[str]:
-    terminals = (f"(?P<{kind}>{pattern.replace(';', re.escape(separator))})" for kind, pattern in TERMINALS)
-    return re.compile("|".join(terminals))
-
-
-def _lex(text: Place, separator: str) -> Iterator[Token]:
-    """What lies between a pair of brackets is passed over, or each level of blocks would parse it again."""
-    source, position, end = text
-    pattern = _token_pattern(separator)
-    while position < end:
-        match = pattern.match(source.text, position, end)
-        if match is None or match.lastgroup is None:
-            raise _unclosed_quote(text, position)
-        if match.lastgroup not in IGNORED:
-            yield Token(match.lastgroup, match[0], Place(source, position, match.end()))
-        position = _closer_position(text, position) if match[0] in CLOSER_OF else match.end()
 
 
 def _closer_position(text: Place, opener: int) -> int:
@@ -113,28 +100,25 @@ def _unclosed_quote(text: Place, last: int) -> Error:
     return error("this string has no closing quote", span, help=help)
 
 
-def _unexpected(token: Token, expected: Set[str], last: Token, opener: Token | None) -> Error:
-    raise AssertionError("once the brackets pair up, any token may follow any other")
-
-
 def _extent(children: list[Any]) -> Place:
     first, last = (child.place if isinstance(child, Token) else child for child in (children[0], children[-1]))
     return Place(first.source, first.start, last.end)
 
 
-class ItemBuilder:
+class BlockBuilder:
     """A method for each rule of the grammar."""
 
     key = plain = group = staticmethod(_extent)
 
-    def __init__(self, most: int, what: str) -> None:
-        self._most, self._what = most, what
+    def _limit(self) -> tuple[int, str]:
+        return limits.BLOCK_ENTRIES, "this block has more entries"
 
     def items(self, children: list[Any]) -> list[Item]:
         items: list[Item] = children[0] if children else []
         items += (child for child in children[1:] if isinstance(child, Item))
-        if len(items) > self._most:
-            raise Exhausted(Diagnostic(f"{self._what} than the limit of {self._most:,}", items[-1].whole.span))
+        most, excess = self._limit()
+        if len(items) > most:
+            raise Exhausted(Diagnostic(f"{excess} than the limit of {most:,}", items[-1].whole.span))
         return items
 
     start = items
@@ -150,5 +134,7 @@ class ItemBuilder:
     def headed(self, children: list[Place]) -> Item:
         return Item(_extent(children), children[0] if len(children) == 2 else None, children[-1], False)
 
-    def inside(self, children: list[Any]) -> None:
-        return None
+
+class ArrayBuilder(BlockBuilder):
+    def _limit(self) -> tuple[int, str]:
+        return limits.ARRAY_LENGTH, "this array has more items"

@@ -110,7 +110,7 @@ class ScriptConfig(Config):
         self._record = actions.top_level(self._evaluator, tuple(members.values()))
         self.top = Block("", Span(source.file), _members(self._record), keys.TOP_LEVEL, files)
         self.warnings = []
-        tokens = [token.text for token in Tokens().of(Place(source, 0, len(source.text)))]
+        tokens = [token.value for token in Tokens().of(Place(source, 0, len(source.text)))]
         self.variables_used = {name for name, after in pairwise([*tokens, ""]) if after != "="} | {"actions"}
 
     @cached_property

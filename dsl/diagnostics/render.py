@@ -5,7 +5,7 @@ from __future__ import annotations
 import unicodedata
 
 from brainc.dsl import limits
-from brainc.dsl.diagnostics.errors import Diagnostic, Span
+from brainc.dsl.diagnostics.diagnostic import Diagnostic, Span
 
 _WINDOW = 120  # characters quoted from one line
 _LEAD = 40  # of which this many come before the mark
@@ -33,7 +33,8 @@ def render(diagnostic: Diagnostic) -> str:
         if file != shown_file:
             lines.append(f"{margin}--> {_location(group[0][0])}")
             shown_file = file
-        before, after = "..." * (start > 0), "..." * (start + _WINDOW < len(text))
+        before = "..." if start > 0 else ""
+        after = "..." if start + _WINDOW < len(text) else ""
         lines.append(f"{line:>{len(margin)}} | {before}{printable(text[start : start + _WINDOW])}{after}")
         for span, symbol, remark in group:
             if underline := f"{_underline(span, symbol, start)} {_shown(remark)}".rstrip():

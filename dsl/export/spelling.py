@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from brainc.dsl.export.rebuilding import NodeRecord
 from brainc.dsl.ops import OPS
-from brainc.dsl.syntax.tree import BINDING
 
+# How tightly the operators that are written here bind, in the order of the grammar's rules.
+_BINDING = {":": 1, **dict.fromkeys(("==", "!=", "<", "<=", ">", ">="), 2), "+": 3, "-": 3, "*": 4, ".*": 4}
 ATOM = 100  # binds more tightly than any operator
 _SYMBOLS = {"Plus": "+", "Minus": "-", "Times": "*", "ElementTimes": ".*", "Equal": "==", "NotEqual": "!="} | {
     "Less": "<",
@@ -94,7 +95,7 @@ def spell(record: NodeRecord, operands: Sequence[Text]) -> Text:
     numbers = sum(x.is_number for x in operands)
     if operation in _SYMBOLS and not options and numbers < (1 if operation == "Times" else 2):
         symbol, (left, right) = _SYMBOLS[operation], operands
-        return Text(f"{left.within(BINDING[symbol])} {symbol} {right.within(BINDING[symbol] + 1)}", BINDING[symbol])
+        return Text(f"{left.within(_BINDING[symbol])} {symbol} {right.within(_BINDING[symbol] + 1)}", _BINDING[symbol])
     if operation == "ReduceElements":
         kind = options.pop("reductionOp").replace("Plus", "Sum")
         pattern = f"{'' if kind.startswith('Arg') else 'Reduce'}{kind} 0 axis= keepDimensions="
@@ -108,7 +109,7 @@ def spell(record: NodeRecord, operands: Sequence[Text]) -> Text:
 
 
 def _array(operands: Sequence[Text]) -> str:
-    return f"({' : '.join(x.within(BINDING[':'] + 1) for x in operands)})"
+    return f"({' : '.join(x.within(_BINDING[':'] + 1) for x in operands)})"
 
 
 def _call(

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+
+import lark
 
 from brainc.dsl import limits
 from brainc.dsl.diagnostics.errors import Error, error
 from brainc.dsl.diagnostics.includes import find_file, not_found, with_chain
 from brainc.dsl.diagnostics.source import Place, Source, read_text
-from brainc.grammar.tables import IGNORED, KEYWORDS, TERMINALS
+from brainc.dsl.syntax.grammars import Token, parser_for
+from brainc.dsl.syntax.tree_builder import TreeBuilder
 
-_TOKEN = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in TERMINALS))
 _STRAY_HELP = {
     "^": "the power of two numbers is `a ** b`",
     "$": "`$name$` is substituted only in a `.cntk` config, and not in the files that its network includes",
@@ -23,12 +23,6 @@ _STRAY_HELP = {
     **dict.fromkeys("\u2018\u2019\u201c\u201d", "strings need straight quotes: \" or '"),
     **dict.fromkeys("\u2013\u2014\u2212", "a minus sign is the plain `-`"),
 }
-
-
-class Token(NamedTuple):
-    kind: str
-    text: str
-    place: Place
 
 
 class Tokens:
@@ -47,11 +41,11 @@ class Tokens:
             raise error(f"the network's text is over the limit of {limits.SOURCE_CHARACTERS:,} characters", place.span)
         tokens = _lex(text)
         for token in tokens:
-            if token.text == "include":
+            if token.value == "include":
                 name = next(tokens, token)
-                if name.kind != "STRING":
+                if name.type != "STRING":
                     raise error("`include` needs a file name in quotes", name.place.span)
-                yield from self._include(name.text[1:-1], token.place.through(name.place))
+                yield from self._include(name[1:-1], token.place.through(name.place))
             else:
                 yield token
 
@@ -81,17 +75,16 @@ class Tokens:
 
 
 def _lex(text: Place) -> Iterator[Token]:
-    source, position, end = text
-    while position < end:
-        match = _TOKEN.match(source.text, position, end)
-        if match is None or match.lastgroup is None:
-            raise _stray(source, position)
-        if match.end() - position > limits.IDENTIFIER_LENGTH and match.lastgroup == "NAME":
-            message = f"this name is longer than the limit of {limits.IDENTIFIER_LENGTH:,} characters"
-            raise error(message, Place(source, position, match.end()).span)
-        if match.lastgroup not in IGNORED:
-            yield Token(KEYWORDS.get(match[0], match.lastgroup), match[0], Place(source, position, match.end()))
-        position = match.end()
+    lexer = parser_for("brainscript", TreeBuilder).parse_interactive(text.text).lexer_thread
+    try:
+        for found in lexer.lex(None):
+            token = Token.within(text, found)
+            if token.type == "NAME" and len(token) > limits.IDENTIFIER_LENGTH:
+                message = f"this name is longer than the limit of {limits.IDENTIFIER_LENGTH:,} characters"
+                raise error(message, token.place.span)
+            yield token
+    except lark.UnexpectedCharacters as fault:
+        raise _stray(text.source, text.start + fault.pos_in_stream) from None
 
 
 def _stray(source: Source, position: int) -> Error:

@@ -7,19 +7,6 @@ from typing import Any, NamedTuple
 
 from brainc.dsl.diagnostics.source import Place
 
-# How tightly each binary operator binds. All are left-associative, but `=>`; `:` joins any number of items.
-BINDING = {
-    **dict.fromkeys(("*", ".*", "/", "**", "%"), 10),
-    **dict.fromkeys(("+", "-", "with"), 9),
-    **dict.fromkeys(("==", "!=", "<", "<=", ">", ">="), 8),
-    "&&": 7,
-    "||": 6,
-    ">>": 5,
-    "<<": 5,
-    ":": 4,
-    "=>": 0,
-}
-
 
 class Binding(NamedTuple):
     """`name = value`: a record's member, a named argument, or an optional parameter."""
@@ -83,6 +70,7 @@ class Lambda(NamedTuple):
     optional: tuple[Binding, ...]
     body: Expression
     place: Place
+    required_as_written: tuple[Name, ...] = ()  # with their places, for the editor
 
 
 class RecordLiteral(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, Label, error
 from brainc.dsl.diagnostics.source import Place
 from brainc.dsl.syntax import tree as syntax
-from brainc.dsl.syntax.tokens import Token
+from brainc.dsl.syntax.grammars import Token
 from brainc.dsl.syntax.tree import Binding, Expression
 
 _Arguments = tuple[list[Expression | Binding], Place]
@@ -33,30 +33,13 @@ def _function(name: Token, parameters: _Arguments, body: Expression) -> syntax.L
             raise error("a parameter must be a name, or `name = default`", parameter.place.span)
         names.append(parameter)
     _distinct(names, "a parameter")
-    required = tuple(p.name for p in names if isinstance(p, syntax.Name))
-    return syntax.Lambda(required, tuple(p for p in names if isinstance(p, Binding)), body, name.place)
+    required = tuple(p for p in names if isinstance(p, syntax.Name))
+    optional = tuple(p for p in names if isinstance(p, Binding))
+    return syntax.Lambda(tuple(p.name for p in required), optional, body, name.place, required)
 
 
-def _reduce(operands: list[Expression], operators: list[Token]) -> None:
-    """Replaces the last operator and its operands with their expression."""
-    operator, right = operators.pop(), operands.pop()
-    if operator.text == ":":
-        items = [right]
-        while operators and operators[-1].text == ":":
-            operators.pop()
-            items.append(operands.pop())
-        left = operands.pop()
-        joined = left.items if isinstance(left, syntax.ArrayLiteral) else [left]
-        joined += reversed(items)
-        operands.append(syntax.ArrayLiteral(joined, left.place.through(right.place)))
-    elif operator.text == "=>":
-        left = operands.pop()
-        if not isinstance(left, syntax.Name):
-            help = "inside a `:` list or after an operator, put the function in parentheses: `(x => ...)`"
-            raise error("`=>` needs one parameter name on its left", operator.place.span, help=help)
-        operands.append(syntax.Lambda((left.name,), (), right, left.place.through(operator.place)))
-    else:
-        operands.append(syntax.Binary(operator.text, operands.pop(), right, operator.place))
+def _of_one(parameter: syntax.Name, body: Expression, place: Place) -> syntax.Lambda:
+    return syntax.Lambda((parameter.name,), (), body, place, (parameter,))
 
 
 def _extend(children: list[Any]) -> list[Any]:
@@ -86,42 +69,38 @@ class TreeBuilder:
 
     def value_member(self, children: list[Any]) -> Binding:
         name, _, value = children
-        return Binding(name.text, value, name.place)
+        return Binding(name.value, value, name.place)
 
     def function_member(self, children: list[Any]) -> Binding:
         name, parameters, _, body = children
-        return Binding(name.text, _function(name, parameters, body), name.place)
+        return Binding(name.value, _function(name, parameters, body), name.place)
 
     def array_member(self, children: list[Any]) -> Binding:
         name, _, counter, _, (first, last), _, *parameters, _, body = children
         item = _function(name, parameters[0], body) if parameters else body
-        function = syntax.Lambda((counter.text,), (), item, name.place)
-        return Binding(name.text, syntax.Tabulate(first, last, function, name.place), name.place)
+        function = _of_one(syntax.Name(counter.value, counter.place), item, name.place)
+        return Binding(name.value, syntax.Tabulate(first, last, function, name.place), name.place)
 
-    def chain(self, children: list[Any]) -> list[Any]:
-        if len(children) == 1:
-            return children
-        links: list[Any] = children[0]
-        links += children[1:]
-        return links
+    def function(self, children: list[Any]) -> Expression:
+        parameter, arrow, body = children
+        if not isinstance(parameter, syntax.Name):
+            help = "inside a `:` list or after an operator, put the function in parentheses: `(x => ...)`"
+            raise error("`=>` needs one parameter name on its left", arrow.place.span, help=help)
+        return _of_one(parameter, body, parameter.place.through(arrow.place))
 
-    def expression(self, children: list[Any]) -> Expression:
-        (chain,) = children
-        operands, operators = [chain[0]], list[Token]()
-        for operator, operand in zip(chain[1::2], chain[2::2], strict=True):
-            waits = operator.text in (":", "=>")  # for more of its kind
-            binding = syntax.BINDING[operator.text] + waits
-            while operators and syntax.BINDING[operators[-1].text] >= binding:
-                _reduce(operands, operators)
-            operators.append(operator)
-            operands.append(operand)
-        while operators:
-            _reduce(operands, operators)
-        return operands[0]
+    def join(self, children: list[Any]) -> Expression:
+        left, _, right = children
+        items = left.items if isinstance(left, syntax.ArrayLiteral) else [left]
+        items.append(right)
+        return syntax.ArrayLiteral(items, left.place.through(right.place))
+
+    def binary(self, children: list[Any]) -> Expression:
+        left, operator, right = children
+        return syntax.Binary(operator.value, left, right, operator.place)
 
     def prefix(self, children: list[Any]) -> Expression:
         operator, operand = children
-        return syntax.Prefix(operator.text, operand, operator.place.through(operand.place))
+        return syntax.Prefix(operator.value, operand, operator.place.through(operand.place))
 
     def conditional(self, children: list[Any]) -> Expression:
         keyword, condition, _, then, _, otherwise = children
@@ -129,7 +108,7 @@ class TreeBuilder:
 
     def select(self, children: list[Any]) -> Expression:
         target, _, name = children
-        return syntax.Select(target, syntax.Name(name.text, name.place), target.place.through(name.place))
+        return syntax.Select(target, syntax.Name(name.value, name.place), target.place.through(name.place))
 
     def index(self, children: list[Any]) -> Expression:
         target, _, position, closer = children
@@ -143,21 +122,21 @@ class TreeBuilder:
         return syntax.Apply(callee, positional, tuple(named), callee.place.through(closer))
 
     def number(self, children: list[Token]) -> Expression:
-        _, text, place = children[0]
+        text, place = children[0].value, children[0].place
         return syntax.Literal(float(int(text, 16) if text[1:2] in ("x", "X") else text), place)
 
     def string(self, children: list[Token]) -> Expression:
-        return syntax.Literal(children[0].text[1:-1], children[0].place)
+        return syntax.Literal(children[0].value[1:-1], children[0].place)
 
     def boolean(self, children: list[Token]) -> Expression:
-        return syntax.Literal(children[0].text == "true", children[0].place)
+        return syntax.Literal(children[0].value == "true", children[0].place)
 
     def name(self, children: list[Token]) -> Expression:
-        return syntax.Name(children[0].text, children[0].place)
+        return syntax.Name(children[0].value, children[0].place)
 
     def new(self, children: list[Any]) -> Expression:
         keyword, kind, record = children
-        return syntax.New(syntax.Name(kind.text, kind.place), record, keyword.place.through(kind.place))
+        return syntax.New(syntax.Name(kind.value, kind.place), record, keyword.place.through(kind.place))
 
     def tabulate(self, children: list[Any]) -> Expression:
         keyword, _, (first, last), closer, function = children
@@ -180,6 +159,3 @@ class TreeBuilder:
 
     def arguments(self, children: list[Any]) -> _Arguments:
         return children[1] if len(children) == 3 else [], children[-1].place
-
-    def argument(self, children: list[Any]) -> Any:
-        return children[0] if len(children) == 1 else self.value_member(children)

@@ -137,7 +137,7 @@ def test_the_module_is_the_first_network(source):
 def test_checking_a_config_imports_nothing_slow():
     code = (
         "import sys; from brainc.cli.main import main; main(['check', 'net.cntk'], standalone_mode=False);"
-        "print({'torch', 'triton', 'sympy', 'numpy', 'lark'} & set(sys.modules))"
+        "print({'torch', 'triton', 'sympy', 'numpy', 'llvmlite'} & set(sys.modules))"
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert result.stdout.splitlines()[-1] == "set()"

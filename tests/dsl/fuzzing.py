@@ -15,6 +15,7 @@ image = Input {(6:6:3)}; W = Parameter {3, 0}; V = Parameter {3, 3}; b = Paramet
 K = ParameterTensor {(3:3:3:2)}; net = new ComputationNetwork { p = Input {3}; q = Tanh (p); outputNodes = q }
 """
 NODES = ["x", "x", "c", "m", "s", "image", "image", "W", "V", "K", "b", "1", "PastValue (0, y)", "FutureValue (3, z)"]
+OPERATORS = "* .* / ** % + - with == != < <= > >= && || >> << : =>"
 NUMBERS = ["0", "1", "1", "2", "2", "3", "-1", "(0:3)", "(3:1)", "(2:2)", "(3:3:3)", "(1:1:3)"]
 FLAGS = ["true", "false", "(true:false)", "(true:true:false)"]
 WORDS = ["'all'", "'sequence'", "'batch'", "'max'", "'average'", "'HWC'", "'CHW'", "'Sum'", "'Argmax'", "'gru'"]
@@ -120,7 +121,7 @@ def expression(rng, depth):
         return rng.choice(ANY if rng.random() < 0.03 else NODES)
     kind = rng.random()
     if kind < 0.35:
-        operator = rng.choice([*syntax.BINDING, *["+", "*", ".*"] * 12])
+        operator = rng.choice([*OPERATORS.split(), *["+", "*", ".*"] * 12])
         return f"({expression(rng, depth - 1)} {operator} {expression(rng, depth - 1)})"
     return call(rng, depth, rng.choice(list(FUNCTIONS))) if kind < 0.8 else node(rng, depth, rng.choice(list(OPS)))
 

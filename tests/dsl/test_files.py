@@ -70,6 +70,6 @@ def test_files_that_cannot_be_read(tmp_path):
 def test_reading_a_network_imports_no_heavy_package():
     code = (
         "import sys; from brainc.dsl.reader import parse_network; parse_network('y = Tanh (Input {3})');"
-        "print(*{'lark', 'numpy', 'rich', 'sympy', 'torch'} & set(sys.modules))"
+        "print(*{'llvmlite', 'numpy', 'rich', 'sympy', 'torch'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"

@@ -79,6 +79,8 @@ def test_an_outer_block_does_not_parse_the_brackets_of_an_inner_one():
     assert many - few < 30 * 1000
 
 
-def test_each_unknown_name_is_compared_closely_with_few_others():
-    few, many = (calls_of(check, lines("name# = 1", n) + lines("y# = nomen#", 5)) for n in (1000, 2000))
-    assert many - few < 250 * 1000  # a line takes about 150 calls, and a close comparison hundreds
+def test_a_suggestion_costs_a_few_calls_for_each_known_name():
+    names = lines("name# = 1", 1000)
+    check("y = nomen")  # which imports all that is needed
+    sound, faulty = (calls_of(check, names + lines(f"y# = {name}#", 5)) for name in ("name", "nomen"))
+    assert faulty - sound < 5 * 1000 * 20

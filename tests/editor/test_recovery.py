@@ -33,7 +33,7 @@ PIECES = [
 
 def leniently(source):
     whole = Place(source, 0, len(source.text))
-    return parse_leniently(lex(whole), whole).members
+    return parse_leniently(lex(whole), whole)
 
 
 def test_a_correct_text_gives_the_real_parsers_tree():

@@ -2,19 +2,16 @@
 
 import math
 import os
+import re
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from lark import UnexpectedInput
 
-from brainc.dsl.config.items import ItemBuilder, items_of
+from brainc.dsl.config.items import items_of
 from brainc.dsl.diagnostics.errors import Error
 from brainc.dsl.diagnostics.source import Place, Source
 from brainc.dsl.reader import read_config
-from brainc.grammar import config_tables, generate
-
-LARK = generate.load("config.lark")
 
 
 def texts(block):
@@ -25,25 +22,15 @@ def sgd(config, text, *arguments):
     return config(f"command = t\nt = {{ SGD = {{ {text}\n }} }}", *arguments).command("t").block.get("SGD")
 
 
-def test_the_tables_are_those_of_the_grammar():
-    written = (generate.FOLDER / "config_tables.py").read_text(encoding="utf-8")
-    assert written == generate.tables("config.lark"), "run `python -m brainc.grammar.generate`"
-    used = {reduction[2] for _, reduction in config_tables.STATES if reduction} - {""}
-    assert used == {name for name in vars(ItemBuilder) if name[0] != "_"}
-
-
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(st.text('ab =;,\n"()[]{}', max_size=10))
-def test_lark_and_the_tables_agree_on_what_is_valid(text):
-    def accepts(parse, fault):
-        try:
-            parse()
-        except fault:
-            return False
-        return True
-
-    ours = accepts(lambda: items_of(Place(Source("t", text), 0, len(text))), Error)
-    assert ours == accepts(lambda: LARK.parse(text), UnexpectedInput)
+def test_any_text_whose_brackets_and_quotes_pair_up_has_items(text):
+    try:
+        items = items_of(Place(Source("t", text), 0, len(text)))
+    except Error as fault:
+        assert re.search("has no closing|expected `.`, found", str(fault))
+    else:
+        assert re.sub(r"[\s;,]", "", text) == re.sub(r"[\s;,]", "", "".join(item.whole.text for item in items))
 
 
 @pytest.mark.parametrize(
