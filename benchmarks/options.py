@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+ROOT = Path(__file__).parent.parent
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 
 

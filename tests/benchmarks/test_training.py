@@ -10,8 +10,8 @@ pytest.importorskip("resource")
 import benchmarking  # noqa: F401
 from support import ROOT
 
-from benchmarks import training
-from benchmarks import training_jobs as jobs
+from benchmarks.training import __main__ as training
+from benchmarks.training import jobs
 
 
 def test_both_sides_train_on_every_word_and_the_reader_gives_them_all(tmp_path):

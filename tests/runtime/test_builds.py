@@ -18,7 +18,7 @@ import benchmarking  # noqa: F401
 from support import ROOT, cli, plan, samples_of
 
 import brainc
-from benchmarks.standin import stand_in_gpu
+from benchmarks.gpu.standin import stand_in_gpu
 from brainc.cli.compile import build_all
 from brainc.kernels.triton.build import compile_for
 from brainc.kernels.triton.emit import emit_plan

@@ -3,15 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from benchmarks.workload import Data, Form, Tensors, Workload, compiled
+from benchmarks.workloads import onnx_forms
+from benchmarks.workloads.workload import Data, Form, Tensors, Workload, compiled
 
-ELEMENTS = 2**27  # of the largest input: 512 MB, ten times an H100's cache
+# Of the largest input.
+GPU_ELEMENTS = 2**27  # 512 MB, ten times an H100's cache
+CPU_ELEMENTS = 2_200_000  # about 8 MB
+
+_ONNX_CROSS_ENTROPY = 'y = SoftmaxCrossEntropyLoss <reduction = "none"> (z, label)'
+_ONNX_NODES = {
+    "gated-chain": "s = Sigmoid (x)  u = Mul (x, s)  v = Mul (u, g)  t = Tanh (x)  y = Add (v, t)",
+    "softmax": "y = Softmax (x)",
+    "cross-entropy-32k": _ONNX_CROSS_ENTROPY,
+    "cross-entropy-128k": _ONNX_CROSS_ENTROPY,
+    "layer-norm": "y = LayerNormalization (x, gain, bias)",
+    "column-moments": """m = ReduceMean <axes = [0]> (x)  xx = Mul (x, x)  s = ReduceMean <axes = [0]> (xx)
+        mm = Mul (m, m)  v = Sub (s, mm)  y = Concat <axis = 1> (m, v)""",
+    "crop-add": """starts = Constant <value_ints = [0, 0, 4, 4]> ()
+        ends = Constant <value_ints = [1000, 16, 124, 124]> ()
+        c = Slice (x, starts, ends)  s = Add (c, skip)  y = Relu (s)""",
+}
 
 
 def _mean_and_variance(x: Tensor) -> Tensor:
@@ -19,15 +38,25 @@ def _mean_and_variance(x: Tensor) -> Tensor:
     return torch.cat([mean, variance])
 
 
-def workloads(tiny: bool) -> Iterator[Workload]:
+def for_gpu(tiny: bool) -> Iterator[Workload]:
+    return _workloads(0 if tiny else GPU_ELEMENTS)
+
+
+def for_cpu(tiny: bool) -> Iterator[Workload]:
+    for workload in _workloads(0 if tiny else CPU_ELEMENTS):
+        onnxruntime = partial(onnx_forms.dense, _ONNX_NODES[workload.name])
+        yield replace(workload, peers={**workload.peers, "onnxruntime": onnxruntime})
+
+
+def _workloads(elements: int) -> Iterator[Workload]:
     def dense(
         name: str, width: int, text: str, tensors: Callable[[Data], Tensors], function: Callable[..., Tensor]
     ) -> Workload:
         def eager(data: Data, given: Tensors) -> Form:
             return Form(function, list(given.values()))
 
-        lengths = np.ones(3 if tiny else ELEMENTS // width, np.int64)
-        return Workload(name, text, lengths, tensors, {"eager": eager, "torch.compile": compiled(eager)}, "dense")
+        lengths = np.ones(max(elements // width, 3), np.int64)
+        return Workload(name, text, [lengths], tensors, {"eager": eager, "torch.compile": compiled(eager)}, "dense")
 
     def cross_entropy(classes: int) -> Workload:
         return dense(

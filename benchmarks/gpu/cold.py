@@ -16,9 +16,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import torch
 
-from benchmarks.catalogue import brainc_form, workloads
 from benchmarks.report import Record
-from benchmarks.workload import Data
+from benchmarks.workloads.catalogue import brainc_form, gpu_workloads
+from benchmarks.workloads.workload import Data
 
 FIRST_CALL = "brainc, first call"
 
@@ -28,8 +28,8 @@ def cold_compile(name: str, how: str, length: int = 8) -> Record:
     with TemporaryDirectory() as folder:
         caches = dict.fromkeys(("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR"), folder)
         done = subprocess.run(
-            [sys.executable, "-m", "benchmarks.cold", name, how, str(length)],
-            cwd=Path(__file__).parent.parent,
+            [sys.executable, "-m", "benchmarks.gpu.cold", name, how, str(length)],
+            cwd=Path(__file__).parents[2],
             env=os.environ | caches | {"TORCHINDUCTOR_COMPILE_THREADS": "1", "OMP_NUM_THREADS": "1"},
             capture_output=True,
             text=True,
@@ -39,7 +39,7 @@ def cold_compile(name: str, how: str, length: int = 8) -> Record:
 
 
 def _measure(name: str, how: str, length: int) -> Record:
-    workload = workloads()[name]
+    workload = gpu_workloads()[name]
     data = Data(np.ones(8, np.int64) if workload.family == "dense" else np.full(2, length), torch.device("cpu"))
     given, record = workload.tensors(data), {}
     start = sum(os.times()[:4])
@@ -54,7 +54,7 @@ def _measure(name: str, how: str, length: int) -> Record:
         selection = Selection(network, {"y": network.find("y")}, DType.FLOAT)
         record["kernels"] = len(build_all(emit_plan(plan_of(selection.graphs(selection.declared_feeds()))), "sm_90"))
     elif how == FIRST_CALL:
-        from benchmarks.standin import stand_in_gpu
+        from benchmarks.gpu.standin import stand_in_gpu
 
         with stand_in_gpu() as built, torch.no_grad():
             form = brainc_form(workload, data, given)

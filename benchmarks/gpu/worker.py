@@ -30,8 +30,8 @@ def _serve(connection: Connection) -> None:
     import torch
     from torch._inductor import config
 
-    from benchmarks.catalogue import workloads
-    from benchmarks.timed import forms_of, measure
+    from benchmarks.gpu.timed import forms_of, measure
+    from benchmarks.workloads.catalogue import gpu_workloads
 
     config.compile_threads = 1
     config.autotune_local_cache = False  # launch shapes that were timed while others shared the GPU must not be kept
@@ -39,7 +39,7 @@ def _serve(connection: Connection) -> None:
     warnings.simplefilter("ignore")
     while True:
         job: Job = connection.recv()
-        workload, device = workloads(job.tiny)[job.workload], torch.device(job.device)
+        workload, device = gpu_workloads(job.tiny)[job.workload], torch.device(job.device)
         forms = forms_of(workload, job.tune)
         for record in measure(workload, {name: forms[name] for name in job.forms}, device, job.budget):
             connection.send(record)

@@ -9,8 +9,9 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from benchmarks.report import Results, times_by_case
-from benchmarks.workload import PASSES
+from benchmarks.gpu.tables import times_by_case
+from benchmarks.report import Results
+from benchmarks.workloads.workload import PASSES
 from brainc.formats.atomic import write_atomically
 
 _MARKS = {  # the fastest of the forms of each kind is drawn

@@ -23,7 +23,7 @@ from brainc.dsl.diagnostics.source import Source
 from brainc.formats.data import Stream
 from brainc.training.readers.reader import START, Reader, open_reader
 
-TAGGER = Path(__file__).parent.parent / "examples" / "tagger.cntk"
+TAGGER = Path(__file__).parents[2] / "examples" / "tagger.cntk"
 
 
 def _reader(path: str, streams: dict[str, int], format: str, keys: str = "") -> Reader:
@@ -42,39 +42,39 @@ def reading(path: str, streams: dict[str, int], format: str, size: int, keys: st
     return {"seconds": time.process_time() - start, "samples": samples, "memory": memory}
 
 
-class _Clock:
+class _Setting:
+    """Where an epoch runs, and how many are needed to time one."""
+
     def __init__(self) -> None:
         import torch
 
         self.gpu = torch.cuda.is_available()
-        self.now = time.perf_counter if self.gpu else time.process_time
         self.epochs = 2 if self.gpu else 1
-        self.device = torch.cuda.get_device_name() if self.gpu else "one CPU core"
+        self.device = torch.cuda.get_device_name() if self.gpu else "the CPU"
 
 
 class _TimedLog(io.StringIO):
-    def __init__(self, clock: _Clock) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.clock = clock
         self.marks: list[tuple[float, str]] = []
 
     def write(self, text: str) -> int:
         if re.match(r"Training \d+ parameters|Finished Epoch", text):
-            self.marks.append((self.clock.now(), text))
+            self.marks.append((time.perf_counter(), text))
         return len(text)
 
 
-def epoch(folder: str, scratch: str) -> Record:
+def epoch(folder: str, scratch: str, backend: str = "auto") -> Record:
     """From one line of the log to the next, so a model's saving counts too."""
     from brainc.training.execute import execute
 
-    log = _TimedLog(clock := _Clock())
+    log, setting = _TimedLog(), _Setting()
     arguments = [f'DataDir="{folder}"', f'OutputDir="{scratch}"', "command=train", "makeMode=false"]
     with redirect_stderr(log):
-        execute(TAGGER, [*arguments, f"train=[SGD=[maxEpochs={clock.epochs}]]"], "auto")
+        execute(TAGGER, [*arguments, f"train=[SGD=[maxEpochs={setting.epochs}]]"], backend)
     (start, _), (end, line) = log.marks[-2:]
     loss, samples = re.findall(r"ce = (\S+) \* (\d+)", line)[0]
-    return {"seconds": end - start, "samples": int(samples), "loss": float(loss), "device": clock.device}
+    return {"seconds": end - start, "samples": int(samples), "loss": float(loss), "device": setting.device}
 
 
 def torch_epoch(folder: str, scratch: str, padded: bool) -> Record:
@@ -83,16 +83,16 @@ def torch_epoch(folder: str, scratch: str, padded: bool) -> Record:
     from torch import nn
     from torch.nn.utils import rnn
 
-    clock = _Clock()
-    device = torch.device("cuda" if clock.gpu else "cpu")
+    setting = _Setting()
+    device = torch.device("cuda" if setting.gpu else "cpu")
     torch.manual_seed(0)
     embed, lstm, dense = nn.Embedding(943, 150), nn.LSTM(150, 300), nn.Linear(300, 129)
     model = nn.ModuleList([embed, lstm, dense]).to(device)
     nn.init.xavier_uniform_(embed.weight)
     learner = torch.optim.SGD(model.parameters(), lr=0.06 * (1 - 0.9), momentum=0.9, fused=True)
     reader, position = _reader(f"{folder}/atis.train.ctf", {"S0": 943, "S2": 129}, "sparse"), START
-    for _ in range(clock.epochs):
-        start, total, wrong, samples = clock.now(), torch.zeros((), device=device), 0, 0
+    for _ in range(setting.epochs):
+        start, total, wrong, samples = time.perf_counter(), torch.zeros((), device=device), 0, 0
         for batch in reader.minibatches(70, position):
             streams = batch.minibatch.streams
             lengths = streams["S0"].lengths.tolist()
@@ -112,7 +112,7 @@ def torch_epoch(folder: str, scratch: str, padded: bool) -> Record:
             total, wrong = total + loss.detach(), wrong + ((scores.argmax(1) != slots) & (slots >= 0)).sum()
             samples, position = samples + batch.samples, batch.position
         mean = total.item() / samples
-    return {"seconds": clock.now() - start, "samples": samples, "loss": mean, "device": clock.device}
+    return {"seconds": time.perf_counter() - start, "samples": samples, "loss": mean, "device": setting.device}
 
 
 def _compute_as_brainc_does() -> None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.report import Record
-from benchmarks.workload import PASSES, Data, Tensors, Workload
+from benchmarks.workloads.workload import PASSES, Data, Tensors, Workload
 from brainc._tensors import Packed, accept
 from brainc.cli.compile import build_all, step_name
 from brainc.driver.feeding import bind

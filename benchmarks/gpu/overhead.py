@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from benchmarks.catalogue import brainc_form
+from benchmarks.gpu.standin import stand_in_gpu
 from benchmarks.report import Record
-from benchmarks.standin import stand_in_gpu
-from benchmarks.workload import PASSES, Data, Workload
+from benchmarks.workloads.catalogue import brainc_form
+from benchmarks.workloads.workload import PASSES, Data, Workload
 from brainc.runtime.plans.timing import seconds_per_call
 
 

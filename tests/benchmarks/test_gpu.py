@@ -19,12 +19,12 @@ import benchmarking  # noqa: F401
 from support import DEVICE, ROOT
 
 from benchmarks.__main__ import main
-from benchmarks.catalogue import workloads
-from benchmarks.timed import forms_of, measure, measure_in_turns
-from benchmarks.worker import Job, Worker, build_ahead
-from benchmarks.workload import PASSES
+from benchmarks.gpu.timed import forms_of, measure
+from benchmarks.gpu.worker import Job, Worker, build_ahead
+from benchmarks.workloads.catalogue import gpu_workloads
+from benchmarks.workloads.workload import PASSES
 
-TINY = workloads(tiny=True)
+TINY = gpu_workloads(tiny=True)
 # A recurrence's variants differ only in sizes, which are the same when tiny.
 DISTINCT = [name for name, w in TINY.items() if w.family != "recurrent" or name.endswith(("64x16", "ragged"))]
 
@@ -101,14 +101,6 @@ def test_an_output_that_cannot_be_made_is_refused_at_once(tmp_path):
 def test_a_failed_first_call_fails_the_run(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "executable", shutil.which("false"))
     assert "Failures" in run(tmp_path, "gru", "--section", "lengths", code=1)
-
-
-def test_the_torch_back_end_is_timed_beside_a_loop(tmp_path, monkeypatch):
-    monkeypatch.setattr("benchmarks.__main__.measure_in_turns", partial(measure_in_turns, budget=0))
-    assert "best peer / brainc" in run(tmp_path, "gru/64x16", "--section", "loops")
-    records = json.loads((tmp_path / "results.json").read_text())["loops"]
-    assert [record["pass"] for record in records] == [which for which in PASSES for _ in range(3)]
-    assert all(record["error"] < 1e-5 for record in records)
 
 
 def test_a_worker_that_dies_costs_one_form():

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+T = TypeVar("T")
 PASSES = ("forward", "forward+backward")
 Tensors = Mapping[str, Tensor]  # a network's inputs and parameters, by name
 
@@ -27,15 +28,23 @@ class Form:
     unpack: Callable[[Tensor], Tensor] = lambda y: y  # arranges the result as brainc does
     weights: Tensors = field(default_factory=dict)  # a module's own copies of the parameters
     graphed: bool = False  # whether all its launches are replayed as one CUDA graph
+    forward_only: bool = False
 
 
 class Data:
-    """Makes a workload's seeded data. Without `filled`, the normal values are left unwritten, and take no memory."""
+    """Makes a minibatch's seeded data. Without `filled`, the normal values are left unwritten, and take no memory."""
 
     def __init__(self, lengths: np.ndarray, device: torch.device, *, filled: bool = True) -> None:
         self.lengths, self.device, self._filled = lengths, device, filled
         self.rows, self.sequences, self.longest = int(lengths.sum()), len(lengths), int(lengths.max())
         self._generator, self.random = torch.Generator(device).manual_seed(0), np.random.default_rng(0)
+        self.built: dict[object, Any] = {}  # the minibatches of a workload share this
+
+    def once(self, key: object, build: Callable[[], T]) -> T:
+        """Gives every minibatch the same module, session or compiled function."""
+        if key not in self.built:
+            self.built[key] = build()
+        return self.built[key]
 
     def normal(self, *shape: int, scale: float = 1) -> Tensor:
         x = torch.empty(shape, device=self.device)
@@ -68,12 +77,18 @@ Peer = Callable[[Data, Tensors], Form]
 
 @dataclass(frozen=True)
 class Workload:
+    """A network, the lengths of its minibatches, and the peers that compute the same."""
+
     name: str  # the network, then after a slash the variant of its data
     text: str  # its output is `y`
-    lengths: np.ndarray
+    minibatches: Sequence[np.ndarray]  # a GPU gets the first, and the CPU each in turn
     tensors: Callable[[Data], Tensors]
     peers: Mapping[str, Peer]  # the first, in double precision, is also the reference
     family: str
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.minibatches[0]
 
 
 def compiled(peer: Peer) -> Peer:
@@ -86,21 +101,57 @@ def compiled(peer: Peer) -> Peer:
     return make
 
 
+def _for_these_threads() -> dict[str, Any]:
+    """Inductor writes the number of threads into its code. As an option, it is also part of the cache's key."""
+    return {"cpp.threads": torch.get_num_threads()}
+
+
 def compile_statically(function: Callable[..., Any]) -> Callable[..., Any]:
-    return torch.compile(function, dynamic=False)
+    return torch.compile(function, dynamic=False, options=_for_these_threads())
+
+
+def compiled_for_any_lengths(peer: Peer) -> Peer:
+    """One build serves all minibatches: the numbers of samples and of padded steps are dynamic, and all else static."""
+
+    def make(data: Data, tensors: Tensors) -> Form:
+        form = peer(data, tensors)
+        function = data.once(make, lambda: torch.compile(form.function, options=_for_these_threads()))
+        dynamic = [(i, 0) for i, x in enumerate(form.operands) if len(x) == data.rows]
+        dynamic += [(i, 1) for i, x in enumerate(form.operands) if x.shape[:2] == (data.sequences, data.longest)]
+
+        def run(*operands: Tensor) -> Tensor:
+            for operand, dimension in dynamic:
+                torch._dynamo.maybe_mark_dynamic(operands[operand], dimension)
+            return function(*operands)
+
+        return replace(form, function=run)
+
+    return make
 
 
 def graphed(peer: Peer) -> Peer:
     return lambda data, tensors: replace(peer(data, tensors), graphed=True)
 
 
-def atis_like(sequences: int) -> np.ndarray:
+def atis_like(sequences: int, seed: int = 1) -> np.ndarray:
     """About 13 steps, and at most 48, like the sentences of the ATIS corpus."""
-    return np.clip(np.random.default_rng(1).lognormal(2.5, 0.35, sequences).round(), 3, 48).astype(np.int64)
+    return np.clip(np.random.default_rng(seed).lognormal(2.5, 0.35, sequences).round(), 3, 48).astype(np.int64)
 
 
-def long_tailed(sequences: int, longest: int) -> np.ndarray:
+def long_tailed(sequences: int, longest: int, seed: int = 2) -> np.ndarray:
     """The median is a sixtieth of the longest."""
-    lengths = np.clip(np.random.default_rng(2).lognormal(np.log(longest / 60), 1.4, sequences).round(), 1, longest)
+    lengths = np.clip(np.random.default_rng(seed).lognormal(np.log(longest / 60), 1.4, sequences).round(), 1, longest)
     lengths[sequences // 2] = longest
     return lengths.astype(np.int64)
+
+
+def atis_minibatches(sequences: int) -> list[np.ndarray]:
+    return [atis_like(sequences, seed) for seed in (1, 2, 3)]
+
+
+def long_tailed_minibatches(sequences: int, longest: int) -> list[np.ndarray]:
+    return [long_tailed(sequences, longest - seed, seed) for seed in (0, 1, 2)]
+
+
+def single_sequences(length: int) -> list[np.ndarray]:
+    return [np.array([round(length * factor)]) for factor in (1, 0.6, 1.4)]

@@ -29,12 +29,12 @@ def epoch(folder: str, scratch: str) -> Any:
     criteria = cntk.cross_entropy_with_softmax(scores, slots), cntk.classification_error(scores, slots)
     rate, momentum = cntk.learning_parameter_schedule_per_sample(0.06), cntk.momentum_schedule(0.9, minibatch_size=70)
     trainer = cntk.Trainer(scores, criteria, [cntk.momentum_sgd(scores.parameters, rate, momentum)])
-    start, total, samples = time.process_time(), 0.0, 0
+    start, total, samples = time.perf_counter(), 0.0, 0
     for x, y in minibatches(folder + "/atis.train.ctf", {"S0": 943, "S2": 129}, "sparse", 70):
         trainer.train_minibatch({words: x, slots: y})
         total, samples = total + trainer.previous_minibatch_loss_average * x.num_samples, samples + x.num_samples
-    seconds = time.process_time() - start
-    return {"seconds": seconds, "samples": samples, "loss": total / samples, "device": "one CPU core"}
+    seconds = time.perf_counter() - start
+    return {"seconds": seconds, "samples": samples, "loss": total / samples, "device": "the CPU"}
 
 
 if __name__ == "__main__":

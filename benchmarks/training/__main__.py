@@ -1,11 +1,10 @@
 """`python -m benchmarks.training`: an epoch of the slot tagger and the reading of CNTK Text Format, beside peers.
 
-Each figure comes from a fresh process with one thread. It is processor time, except for an epoch on a GPU.
+Each figure comes from a fresh process with one thread. An epoch is timed by the clock, and reading in processor time.
 """
 
 from __future__ import annotations
 
-import json
 import os
 import shutil
 import subprocess
@@ -17,11 +16,11 @@ from typing import Any
 
 import click
 
-from benchmarks.options import SETTINGS, output_option
+from benchmarks.options import ROOT, SETTINGS, output_option
 from benchmarks.report import Record, markdown
+from benchmarks.training.launch import JOBS, launch, with_threads
 from brainc.formats.atomic import write_atomically
 
-ROOT = Path(__file__).parent.parent
 SECTIONS = ("epoch", "reading", "scaling")
 # The file within the data folder, its streams' sizes, their format, and the minibatch size of the example.
 FILES = {
@@ -32,13 +31,7 @@ WINDOW = "chunkSizeInBytes = 500000; randomizationWindow = 4"
 
 
 def _measure(python: Sequence[str], **job: Any) -> Record:
-    threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-    done = subprocess.run(
-        [*python, json.dumps(job)], cwd=ROOT, env=os.environ | threads, capture_output=True, text=True
-    )
-    if done.returncode:
-        raise click.ClickException(f"{' '.join(python)} failed on {job}:\n{done.stderr[-2000:]}")
-    return json.loads(done.stdout.splitlines()[-1])
+    return launch(python, with_threads(1), **job)
 
 
 class _Tables:
@@ -46,8 +39,8 @@ class _Tables:
 
     def __init__(self, data: Path, scratch: Path, cntk: str | None, repeats: int) -> None:
         self._data, self._scratch, self._repeats = data, scratch, repeats
-        self._ours = [sys.executable, "-m", "benchmarks.training_jobs"]
-        self._cntk = [cntk, str(ROOT / "benchmarks" / "training_cntk.py")] if cntk else []
+        self._ours = JOBS
+        self._cntk = [cntk, str(ROOT / "benchmarks" / "training" / "cntk_jobs.py")] if cntk else []
 
     def epoch(self) -> str:
         job = {"folder": str(self._data / "atis"), "scratch": str(self._scratch)}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +11,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from benchmarks.workload import Data, Form, Peer, Tensors, Workload, compile_statically, graphed, long_tailed
+from benchmarks.workloads import onnx_forms
+from benchmarks.workloads.workload import (
+    Data,
+    Form,
+    Peer,
+    Tensors,
+    Workload,
+    atis_minibatches,
+    compile_statically,
+    graphed,
+    long_tailed,
+    long_tailed_minibatches,
+    single_sequences,
+)
 
 State = tuple[Tensor, ...]  # the output first
 SIZES = ((64, 16), (256, 256), (1024, 64), (64, 4096))  # hidden size and length
@@ -42,12 +55,19 @@ def _peephole(u: Tensor, state: State, H: Tensor, pi: Tensor, pf: Tensor, po: Te
     return torch.addcmul(o, po, c).sigmoid() * c.tanh(), c
 
 
+def _one_gate(u: Tensor, state: State, H: Tensor) -> State:
+    z, n = torch.addmm(u, state[0], H).chunk(2, 1)
+    return (torch.lerp(n.tanh(), state[0], z.sigmoid()),)
+
+
 def _linear(a: Tensor, b: Tensor, state: State) -> State:
     return (torch.addcmul(b, a, state[0]),)
 
 
 @dataclass(frozen=True)
 class _Cell:
+    """A recurrence in BrainScript, and one step of it in torch."""
+
     text: str
     step: Callable[..., State]  # (each input of this step, the state, the recurrent weights)
     states: int = 1
@@ -104,6 +124,13 @@ CELLS = {
         gates=4,
         peepholes=("pi", "pf", "po"),
     ),
+    "one-gate": _Cell(
+        f"""G = 2; {_GATES}
+        h = past (y); s = W * x + b + H * h; z = Sigmoid (gate (0, s))
+        y = (1 - z) .* Tanh (gate (1, s)) + z .* h""",
+        _one_gate,
+        gates=2,
+    ),
     "gated-linear": _Cell("x = Input {N}; g = Input {N}; a = Sigmoid (g); y = a .* past (y) + (1 - a) .* x", _linear),
 }
 
@@ -120,9 +147,9 @@ def _arranged(x: Tensor, place: Tensor, rows: int) -> Tensor:
 
 
 def _loop(cell: _Cell, data: Data, given: Tensors, *, compiled: bool = False) -> Form:
-    """Steps over the sequences still running. A compiled cell needs one size, and so runs on padding too."""
+    """Steps over the sequences still running. A compiled cell is built for one size, and so runs on padding too."""
     place, running = _by_time(data, padded=compiled)
-    step = compile_statically(cell.step) if compiled else cell.step
+    step = data.once(cell.step, lambda: compile_statically(cell.step)) if compiled else cell.step
 
     def loop(*operands: Tensor) -> Tensor:
         inputs, weights = cell.hoisted(*operands)
@@ -154,29 +181,75 @@ def _loop_on_packed(cell: _Cell, data: Data, given: Tensors) -> Form:
     return Form(run, list(given.values()))
 
 
-def _library(cell: _Cell, data: Data, given: Tensors) -> Form:
-    """cuDNN on a GPU. Sequences of one length are not packed, which lets it use its fastest kernels."""
-    assert cell.library is not None
-    place, running = _by_time(data, padded=False)
+def _library(cell: _Cell, data: Data, given: Tensors, *, padded: bool = False) -> Form:
+    """Sequences of one length are not packed, which lets cuDNN and oneDNN use their fastest kernels."""
+    place, running = _by_time(data, padded=padded)
     size = given["x"].shape[1]
-    rnn = cell.library(size, size, device=data.device)  # type: ignore[call-arg, arg-type]
-    with torch.no_grad():
-        values = (given["W"].T, given["H"].T, given["b"], torch.zeros_like(given["b"]))
-        for parameter, value in zip(rnn.parameters(), values, strict=True):
-            parameter.copy_(value)
-    batch_sizes = torch.tensor(running)
+
+    def build() -> nn.RNNBase:
+        assert cell.library is not None
+        rnn = cell.library(size, size, device=data.device)  # type: ignore[call-arg, arg-type]
+        with torch.no_grad():
+            values = (given["W"].T, given["H"].T, given["b"], torch.zeros_like(given["b"]))
+            for parameter, value in zip(rnn.parameters(), values, strict=True):
+                parameter.copy_(value)
+        return rnn
+
+    rnn, batch_sizes = data.once(cell.library, build), torch.tensor(running)
 
     def run(x: Tensor) -> Tensor:
         if running[-1] == running[0]:
             return rnn(x.view(len(running), -1, size))[0].reshape(-1, size)
         return rnn(PackedSequence(x, batch_sizes))[0].data
 
-    return Form(run, [_arranged(given["x"], place, data.rows)], lambda y: y[place], dict(rnn.named_parameters()))
+    return Form(run, [_arranged(given["x"], place, sum(running))], lambda y: y[place], dict(rnn.named_parameters()))
 
 
-def workloads(tiny: bool) -> Iterator[Workload]:
+def _workload(name: str, size: int, minibatches: Sequence[np.ndarray], peers: dict[str, Peer], family: str) -> Workload:
+    cell = CELLS[name.partition("/")[0]]
+    return Workload(name, f"N = {size}; {_PAST}\n{cell.text}", minibatches, partial(cell.tensors, size), peers, family)
+
+
+def for_cpu(tiny: bool) -> Iterator[Workload]:
+    """The name gives the hidden size and the number of sequences."""
+    stock = [
+        (64, atis_minibatches(128)),
+        (128, long_tailed_minibatches(48, 200)),
+        (256, atis_minibatches(32)),
+        (512, atis_minibatches(12)),
+        (64, single_sequences(100)),
+        (256, single_sequences(60)),
+        (512, single_sequences(30)),
+    ]
+    cases = {
+        "peephole-ln": [(64, atis_minibatches(64)), (256, atis_minibatches(16)), (128, single_sequences(60))],
+        "one-gate": [(96, long_tailed_minibatches(48, 200)), (192, atis_minibatches(32))],
+        "gated-linear": [(192, atis_minibatches(256)), (256, long_tailed_minibatches(64, 400))],
+        "lstm": stock,
+        "gru": stock,
+    }
+    for name, sizes in cases.items():
+        cell = CELLS[name]
+        for size, minibatches in sizes:
+            sequences = len(minibatches[0])
+            peers: dict[str, Peer] = {"torch loop": partial(_loop, cell)}
+            if cell.library:
+                peers["torch.nn"] = partial(_library, cell)
+                if sequences > 1:
+                    peers["torch.nn, padded"] = partial(_library, cell, padded=True)
+                peers["onnxruntime"] = partial(onnx_forms.recurrent, cell.library.__name__)
+            else:
+                peers["torch.compile"] = partial(_loop, cell, compiled=True)
+            full_name = f"{name}/{size}-single" if sequences == 1 else f"{name}/{size}-ragged-{sequences}"
+            if tiny:
+                size, minibatches = 16, [np.array(lengths[:sequences]) for lengths in ([2, 5, 1], [4, 1, 2])]
+            yield _workload(full_name, size, minibatches, peers, "stock" if cell.library else "custom")
+
+
+def for_gpu(tiny: bool) -> Iterator[Workload]:
     """The name gives the hidden size and the length. There are 16 sequences, or 64 ragged ones."""
-    for name, cell in CELLS.items():
+    for name in ("lstm", "gru", "peephole-ln", "gated-linear"):
+        cell = CELLS[name]
         cases = {f"{size}x{length}": (size, np.full(16, length)) for size, length in SIZES}
         cases["256xragged"] = 256, long_tailed(64, 512)
         if not cell.gates:  # large enough to be bound by memory
@@ -191,5 +264,4 @@ def workloads(tiny: bool) -> Iterator[Workload]:
                 peers["torch.nn"] = partial(_library, cell)
             if tiny:
                 size, lengths = 16, np.array([2, 5, 1] if "ragged" in case else [3, 3])
-            text = f"N = {size}; {_PAST}\n{cell.text}"
-            yield Workload(f"{name}/{case}", text, lengths, partial(cell.tensors, size), peers, "recurrent")
+            yield _workload(f"{name}/{case}", size, [lengths], peers, "recurrent")

@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from benchmarks.workload import Data, Form, Tensors, Workload, atis_like, compiled, long_tailed
+from benchmarks.workloads.workload import (
+    Data,
+    Form,
+    Peer,
+    Tensors,
+    Workload,
+    atis_like,
+    atis_minibatches,
+    compiled,
+    compiled_for_any_lengths,
+    long_tailed,
+    long_tailed_minibatches,
+)
 
 WIDTH = 128
 
@@ -22,6 +35,10 @@ kept = BS.Sequences.Gather (keep, x)
 score = w * kept
 weight = Exp (score - ReduceLogSum (score, axis='sequence'))
 y = ReduceSum (weight .* kept, axis='sequence')"""
+
+NORM = f"""x = Input {{{WIDTH}}}
+d = x - ReduceMean (x, axis='sequence')
+y = d .* Reciprocal (Sqrt (ReduceMean (d .* d, axis='sequence') + 0.01))"""
 
 
 def _gated(data: Data) -> dict[str, Tensor]:
@@ -113,8 +130,53 @@ def _pool_nested(data: Data, given: Tensors) -> Form:
     return Form(pool, list(given.values()))
 
 
-def workloads(tiny: bool) -> Iterator[Workload]:
-    words = 50 if tiny else 50_000
+def _norm_by_index(data: Data, given: Tensors) -> Form:
+    def norm(x: Tensor, sequence: Tensor, lengths: Tensor) -> Tensor:
+        def mean(values: Tensor) -> Tensor:
+            return x.new_zeros(len(lengths), WIDTH).index_add(0, sequence, values) / lengths
+
+        d = x - mean(x).index_select(0, sequence)
+        return d * (mean(d * d) + 0.01).rsqrt().index_select(0, sequence)
+
+    return Form(norm, [given["x"], data.sequence, data.tensor(data.lengths[:, None])])
+
+
+def _norm_padded(data: Data, given: Tensors) -> Form:
+    def norm(x: Tensor, present: Tensor, lengths: Tensor) -> Tensor:
+        d = (x - x.sum(1, keepdim=True) / lengths) * present
+        return d * ((d * d).sum(1, keepdim=True) / lengths + 0.01).rsqrt()
+
+    present = data.padded(torch.ones(data.rows, 1, device=data.device))
+    operands = [data.padded(given["x"]), present, data.tensor(data.lengths[:, None, None])]
+    return Form(norm, operands, lambda y: y[data.sequence, data.step])
+
+
+def for_gpu(tiny: bool) -> Iterator[Workload]:
+    mixes = {
+        "atis": [atis_like(3 if tiny else 32768)],
+        "long-tail": [long_tailed(4, 40) if tiny else long_tailed(2048, 1024)],
+    }
+    for workload in _workloads(mixes, 50 if tiny else 50_000, compiled):
+        yield workload
+        if workload.name == "attention-pool/atis":
+            yield replace(workload, name="attention-pool/atis-64", minibatches=[atis_like(2 if tiny else 64)])
+
+
+def for_cpu(tiny: bool) -> Iterator[Workload]:
+    """A long tail would be padded to 25 times its size, so there the peers take only packed data."""
+    mixes = {
+        "atis": atis_minibatches(3 if tiny else 1000),
+        "long-tail": long_tailed_minibatches(4, 40) if tiny else long_tailed_minibatches(1000, 500),
+    }
+    for workload in _workloads(mixes, 50 if tiny else 10_000, compiled_for_any_lengths):
+        padding = ("padded", "nested") if workload.name.endswith("long-tail") else ()
+        peers = {name: peer for name, peer in workload.peers.items() if not name.endswith(padding)}
+        yield replace(workload, peers=peers)
+
+
+def _workloads(
+    mixes: Mapping[str, Sequence[np.ndarray]], words: int, compiled: Callable[[Peer], Peer]
+) -> Iterator[Workload]:
     bag = f"""word = Input {{{words}, sparse=true}}; E = ParameterTensor {{({WIDTH}:{words})}}
     y = ReduceMean (E * word, axis='sequence')"""
 
@@ -138,12 +200,16 @@ def workloads(tiny: bool) -> Iterator[Workload]:
         "torch.compile": compiled(_pool_by_index),
         "torch.compile, padded": compiled(_pool_padded),
     }
-    mixes = {"atis": atis_like(3 if tiny else 32768), "long-tail": long_tailed(*((4, 40) if tiny else (2048, 1024)))}
+    norms = {
+        "eager": _norm_by_index,
+        "torch.compile": compiled(_norm_by_index),
+        "torch.compile, padded": compiled(_norm_padded),
+    }
     for name, text, tensors, peers in (
         ("embedding-bag", bag, sentences, bags),
         ("gather-scatter", SELECT, _gated, selects),
         ("attention-pool", POOL, scored, pools),
+        ("sequence-norm", NORM, lambda data: {"x": data.normal(data.rows, WIDTH)}, norms),
     ):
-        for mix, lengths in mixes.items():
-            yield Workload(f"{name}/{mix}", text, lengths, tensors, peers, "ragged")
-    yield Workload("attention-pool/atis-64", POOL, atis_like(2 if tiny else 64), scored, pools, "ragged")
+        for mix, minibatches in mixes.items():
+            yield Workload(f"{name}/{mix}", text, minibatches, tensors, peers, "ragged")

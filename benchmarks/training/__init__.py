@@ -1,0 +1,1 @@
+"""Training and reading, from end to end."""
