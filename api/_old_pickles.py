@@ -17,7 +17,7 @@ from brainc.driver.selection import Selection
 from brainc.dsl.diagnostics.errors import Span
 from brainc.dsl.diagnostics.source import Place, Site, Source
 from brainc.dsl.network.graph import Network, Node
-from brainc.dsl.network.types import Axis, Type
+from brainc.dsl.network.types import NamedAxis, Type
 from brainc.dsl.ops import OPS
 from brainc.lowering.ir.graph import DType
 
@@ -101,7 +101,7 @@ def _nodes(olds: list[Any]) -> dict[Any, Node]:
     for old in olds:
         node = nodes[old] = Node(old.name, OPS.get(old.op.name, old.op), old.options, nowhere)
         node.attrs, node.symbol, node.top_level = old.attrs, old.symbol, old.top_level
-        node.type = Type(old.type.shape, old.type.axis and Axis(old.type.axis.name), old.type.sparse)
+        node.type = Type(old.type.shape, old.type.axis and NamedAxis(old.type.axis.name), old.type.sparse)
         place, call = old.site.items
         if call and call.users and place.items[0].library:
             _pickling.place_node(node, _span(*call.users.place.items, sources), call.users.function)

@@ -16,8 +16,8 @@ from brainc.driver.selection import Selection
 from brainc.driver.splitting import samples_for
 from brainc.driver.statistics import MomentFinder, Moments, rounds, statistic
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, error, suggest
-from brainc.formats.data import Csr, Minibatch, Stream
-from brainc.formats.inputs import Source, open_inputs
+from brainc.formats.data import Csr, Minibatch, StreamSpec
+from brainc.formats.inputs import JoinedInputs, open_inputs
 from brainc.lowering.ir.graph import DType
 from brainc.lowering.lower import INPUTS
 from brainc.lowering.rules.context import Feed, shape_of
@@ -30,7 +30,7 @@ _NOT_RANDOM = ("fixedValue", "values", "zero", "bilinear")
 
 def open_source(
     selection: Selection, specs: Sequence[str], aliases: Mapping[str, str], report: Report
-) -> tuple[Selection, Source]:
+) -> tuple[Selection, JoinedInputs]:
     """Inputs that would only get a gradient of zeros are dropped from the selection if the files lack them."""
     names = selection.network.named(*INPUTS)
     for name in aliases:
@@ -40,11 +40,13 @@ def open_source(
     aliases = {names[name].name: stream for name, stream in aliases.items()}
     warn = cache(report)  # a second attempt meets the same things to warn of
 
-    def opened(selection: Selection) -> Source:
+    def opened(selection: Selection) -> JoinedInputs:
         if selection.inputs and not specs:
             raise error(f"no data was given for `{selection.inputs[0].name}`", help="name a file with --input")
         streams = [
-            Stream(node.name, shape_of(node), node.type.sparse, tuple(name for name in names if names[name] is node))
+            StreamSpec(
+                node.name, shape_of(node), node.type.sparse, tuple(name for name in names if names[name] is node)
+            )
             for node in selection.inputs
         ]
         source = open_inputs(specs, streams, aliases=aliases, dtype=host_type(selection.precision), warn=warn)
@@ -69,7 +71,7 @@ def _read(selection: Selection, params: Path | Arrays | None, report: Report) ->
 def given_values(
     selection: Selection,
     params: Path | None,
-    opener: Callable[[Selection], tuple[Selection, Source]],
+    opener: Callable[[Selection], tuple[Selection, JoinedInputs]],
     backend: Backend,
     report: Report,
     note: Callable[[str], None],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from brainc.dsl.diagnostics.errors import Span
 from brainc.dsl.diagnostics.source import Place
-from brainc.dsl.evaluate.assembly import Model
+from brainc.dsl.evaluate.assembly import NetworkValue
 from brainc.dsl.network.graph import Node
 from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.values import Function, Record
@@ -66,7 +66,7 @@ def _defined(name: str, record: Record | None, probe: Probe) -> Span | None:
     if record is None or record is probe.outer:  # that one holds what the config passes in
         return None
     thunk = record.members[name]
-    if isinstance(record, Model) and isinstance(thunk.value, Node):
+    if isinstance(record, NetworkValue) and isinstance(thunk.value, Node):
         return thunk.value.span if thunk.value.span.line else None  # a saved model has no lines
     source, start, _ = place = record.place_of(name)
     if source.library and isinstance(thunk.value, Record) and isinstance(thunk.expression, syntax.Literal):

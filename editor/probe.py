@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from brainc.dsl.diagnostics.errors import Diagnostic, Error
 from brainc.dsl.diagnostics.source import Site
-from brainc.dsl.evaluate.assembly import Model, from_record, walk
+from brainc.dsl.evaluate.assembly import NetworkValue, from_record, walk
 from brainc.dsl.evaluate.evaluator import Evaluator
 from brainc.dsl.evaluate.machine import Failed, Task
 from brainc.dsl.inference.solver import infer_types
@@ -148,5 +148,5 @@ class Probe(Evaluator):
         for value in values:
             if isinstance(value, Node):
                 self._roots.append(value)
-            elif isinstance(value, Model):
+            elif isinstance(value, NetworkValue):
                 self._roots += value.assembly.roots

@@ -28,7 +28,7 @@ class Reader:
     advice: str = ""  # for when it has another number of sequences than the rest
 
 
-class Source:
+class JoinedInputs:
     """The inputs of a network, joined by the position of each sequence in its file."""
 
     def __init__(self, readers: Sequence[Reader]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Stream:
+class StreamSpec:
     """What the network expects of one input."""
 
     name: str

@@ -9,16 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, Span, error, suggest
-from brainc.formats.batching import Reader, Source
+from brainc.formats.batching import JoinedInputs, Reader
 from brainc.formats.ctf.reader import CtfFile
-from brainc.formats.data import Stream
+from brainc.formats.data import StreamSpec
 from brainc.formats.files import extension, listing
 from brainc.formats.packing import flatten
 from brainc.formats.tables.delimited import csv_table
 from brainc.formats.tables.npy import open_npy
 from brainc.formats.tables.readers import Lengths, NpzFile, dense_table, table_reader
 
-__all__ = ["Source", "open_inputs"]
+__all__ = ["JoinedInputs", "open_inputs"]
 
 _ONE_VALUE = (".npy", ".csv")
 _LENGTHS = ".lengths"
@@ -26,12 +26,12 @@ _LENGTHS = ".lengths"
 
 def open_inputs(
     specs: Sequence[str],
-    streams: Sequence[Stream],
+    streams: Sequence[StreamSpec],
     *,
     aliases: Mapping[str, str],
     dtype: np.dtype,
     warn: Callable[[Diagnostic], None],
-) -> Source:
+) -> JoinedInputs:
     """Finds each stream in exactly one of the files. `aliases` maps an input's name to its name in a file."""
     dtype = np.dtype(dtype)
     parsed = [_parse_spec(spec, streams) for spec in specs]
@@ -43,7 +43,7 @@ def open_inputs(
         elif name not in lengths:
             files.append(_OneValueFile(path, name, lengths.get(name + _LENGTHS), dtype, warn))
 
-    chosen: list[dict[Stream, str]] = [{} for _ in files]
+    chosen: list[dict[StreamSpec, str]] = [{} for _ in files]
     faults = []
     for stream in streams:
         present = (name for name in (stream.name, *stream.other_names) if any(name in file.names for file in files))
@@ -69,7 +69,7 @@ def open_inputs(
         else:
             message = f"{file.path} is not used: no input is read from {listing(file.names)}"
             warn(Diagnostic(message, Span(file.path), severity="warning"))
-    return Source(readers)
+    return JoinedInputs(readers)
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class _OneValueFile:
     def names(self) -> list[str]:
         return [self.name]
 
-    def readers(self, streams: Mapping[Stream, str]) -> list[Reader]:
+    def readers(self, streams: Mapping[StreamSpec, str]) -> list[Reader]:
         lengths = self._lengths(self.lengths_path) if self.lengths_path else None
         readers = []
         for stream in streams:
@@ -101,12 +101,12 @@ class _OneValueFile:
         name = self.name + _LENGTHS
         if extension(path) == ".npy":
             return Lengths.of(open_npy(path, name).read(), name, path)
-        table = csv_table(path, Stream(name, (1,)), np.dtype(np.float64), self.warn)
+        table = csv_table(path, StreamSpec(name, (1,)), np.dtype(np.float64), self.warn)
         parts = [flatten(rows) for rows, _ in table.stretches() if isinstance(rows, np.ndarray)]
         return Lengths.of(np.concatenate(parts), name, path)
 
 
-def _parse_spec(spec: str, streams: Sequence[Stream]) -> tuple[str | None, str]:
+def _parse_spec(spec: str, streams: Sequence[StreamSpec]) -> tuple[str | None, str]:
     """The name that the file's one value gets, or None if the file has names of its own; and the path."""
     name, equals, path = spec.partition("=")
     if not equals or os.path.exists(spec) or "/" in name or os.sep in name:
@@ -132,7 +132,7 @@ def _parse_spec(spec: str, streams: Sequence[Stream]) -> tuple[str | None, str]:
     return name, os.path.expanduser(path)  # not every shell expands ~ after an equals sign
 
 
-def _lengths_files(parsed: Sequence[tuple[str | None, str]], streams: Sequence[Stream]) -> dict[str, str]:
+def _lengths_files(parsed: Sequence[tuple[str | None, str]], streams: Sequence[StreamSpec]) -> dict[str, str]:
     """The paths that were given as `NAME.lengths=`, by that whole name."""
     names, inputs = [name for name, _ in parsed], {stream.name for stream in streams}
     found: dict[str, str] = {}
@@ -150,7 +150,7 @@ def _lengths_files(parsed: Sequence[tuple[str | None, str]], streams: Sequence[S
     return found
 
 
-def _given_twice(stream: Stream, paths: Sequence[str]) -> Diagnostic:
+def _given_twice(stream: StreamSpec, paths: Sequence[str]) -> Diagnostic:
     return Diagnostic(
         f"the input `{stream.name}` is given twice: in {paths[0]} and in {paths[1]}",
         Span(paths[1]),
@@ -158,7 +158,7 @@ def _given_twice(stream: Stream, paths: Sequence[str]) -> Diagnostic:
     )
 
 
-def _missing(stream: Stream, alias: str, files: Sequence[tuple[str, Sequence[str]]]) -> Diagnostic:
+def _missing(stream: StreamSpec, alias: str, files: Sequence[tuple[str, Sequence[str]]]) -> Diagnostic:
     name = stream.name
     if not files:
         return Diagnostic(f"the input `{name}` has no data", help=f"give `--input FILE` or `--input {name}=FILE.npy`")

@@ -23,7 +23,7 @@ _BINARY_FORMATS = {
 
 
 @dataclass(frozen=True)
-class Block:
+class TextBlock:
     """Whole lines, each ending in a line feed."""
 
     path: str
@@ -42,10 +42,10 @@ class Block:
             decode(self.data[line_start : self.data.index(b"\n", start)]),
         )
 
-    def above(self, line: int) -> Block:
+    def above(self, line: int) -> TextBlock:
         """The lines before the one with that number."""
         kept = self.data.split(b"\n")[: line - self.line]
-        return Block(self.path, b"\n".join([*kept, b""]), self.line, self.progress)
+        return TextBlock(self.path, b"\n".join([*kept, b""]), self.line, self.progress)
 
 
 def decode(data: bytes) -> str:
@@ -73,7 +73,7 @@ def without_marks(data: bytes) -> bytes:
     return data if data.endswith(b"\n") else data + b"\n"
 
 
-def read_blocks(path: str, max_lines: int | None = None) -> Iterator[Block]:
+def read_blocks(path: str, max_lines: int | None = None) -> Iterator[TextBlock]:
     """The file without byte order marks, with any line end as a line feed, and with UTF-16 turned into UTF-8."""
     with reading(path) as file:
         size = os.fstat(file.fileno()).st_size
@@ -93,7 +93,7 @@ def read_blocks(path: str, max_lines: int | None = None) -> Iterator[Block]:
                 step = (min(file.tell() / max(size, 1), 1.0) - done) / len(parts)
                 for part, count in parts:
                     done += step
-                    yield Block(path, part, line, done)
+                    yield TextBlock(path, part, line, done)
                     line += count
 
 

@@ -11,7 +11,7 @@ from brainc.dsl.config.blocks import Block
 from brainc.dsl.config.config import Command, Config
 from brainc.dsl.diagnostics.errors import Span, suggest
 from brainc.dsl.network.graph import Network, Node
-from brainc.formats.data import Stream
+from brainc.formats.data import StreamSpec
 from brainc.formats.models.opening import load_network
 from brainc.lowering.ir.graph import PRECISIONS, DType
 from brainc.lowering.rules.context import shape_of
@@ -72,7 +72,7 @@ class Job:
     ) -> Reader:
         """`randomize` is the default of that key, and `in_order` overrules it."""
         streams = [
-            Stream(n.name, shape_of(n), n.type.sparse, tuple(name for name, x in network.aliases.items() if x is n))
+            StreamSpec(n.name, shape_of(n), n.type.sparse, tuple(name for name, x in network.aliases.items() if x is n))
             for n in inputs
         ]
         block, dtype = self.block.require(key), host_type(self.precision)

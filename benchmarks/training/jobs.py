@@ -20,7 +20,7 @@ import numpy as np
 from benchmarks.report import Record
 from brainc.dsl.config.outer import OuterConfig
 from brainc.dsl.diagnostics.source import Source
-from brainc.formats.data import Stream
+from brainc.formats.data import StreamSpec
 from brainc.training.readers.reader import START, Reader, open_reader
 
 TAGGER = Path(__file__).parents[2] / "examples" / "tagger.cntk"
@@ -30,7 +30,7 @@ def _reader(path: str, streams: dict[str, int], format: str, keys: str = "") -> 
     inputs = "; ".join(f"{name} = {{ dim = {size}; format = {format} }}" for name, size in streams.items())
     text = f'train = {{ reader = {{ file = "{path}"; input = {{ {inputs} }}; {keys} }} }}'
     block = OuterConfig(Source("benchmark", text), []).command("train").block.get("reader")
-    wanted = [Stream(name, (size,), format == "sparse") for name, size in streams.items()]
+    wanted = [StreamSpec(name, (size,), format == "sparse") for name, size in streams.items()]
     return open_reader(block, wanted, np.dtype(np.float32), randomize_by_default=True, warn=print)
 
 

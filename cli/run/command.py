@@ -21,7 +21,7 @@ from brainc.driver.splitting import Merger, passes, samples_for, summand, why_wh
 from brainc.driver.supplier import Report, Supplier, given_values, open_source
 from brainc.dsl.network.graph import Node
 from brainc.formats.data import Minibatch, Samples
-from brainc.formats.inputs import Source
+from brainc.formats.inputs import JoinedInputs
 from brainc.formats.memory import within_available
 from brainc.formats.outputs.encoders import Value as Stored
 from brainc.formats.outputs.writer import Writer, open_output
@@ -81,7 +81,7 @@ class _Run:
     def __init__(
         self,
         selection: Selection,
-        source: Source,
+        source: JoinedInputs,
         supplier: Supplier,
         backend: Backend,
         size: int | None,

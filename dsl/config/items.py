@@ -33,6 +33,7 @@ def items_of(text: Place, separator: str = ";", *, array: bool = False) -> list[
     written = text.text if separator == ";" else text.text.translate(str.maketrans({";": "x", separator: ";"}))
     parser = parser_for("config", ArrayBuilder if array else BlockBuilder).parse_interactive(written)
     lexer = parser.lexer_thread
+    assert lexer.state
     try:
         for found in lexer.lex(None):  # once the brackets pair up, any token may follow any other
             token = Token.within(text, found)
@@ -41,7 +42,7 @@ def items_of(text: Place, separator: str = ";", *, array: bool = False) -> list[
                 closer = _closer_position(text, token.place.start)
                 lexer.state.line_ctr.feed(text.source.text[token.place.end : closer])
     except UnexpectedCharacters as fault:
-        raise _unclosed_quote(text, text.start + fault.pos_in_stream) from None
+        raise _unclosed_quote(text, text.start + (fault.pos_in_stream or 0)) from None
     items: list[Item] = parser.feed_eof()
     return items
 

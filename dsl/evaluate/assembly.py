@@ -32,7 +32,7 @@ class Assembly(NamedTuple):
     warnings: list[Diagnostic]
 
 
-class Model(Record):
+class NetworkValue(Record):
     """A network as a value: a record of its nodes, in whose names `_` stands for `.`, `[` and `]`."""
 
     __slots__ = ("assembly", "nodes", "typed")
@@ -63,14 +63,14 @@ def assemble_expression(evaluator: Evaluator, expression: syntax.Expression) -> 
 def assemble_thunk(evaluator: Evaluator, thunk: Thunk) -> Assembly:
     with suppress(Failed):
         value = evaluator.run(evaluator.force(thunk))
-        if isinstance(value, Model):
+        if isinstance(value, NetworkValue):
             return _untyped(value)
         help = "make one with `new ComputationNetwork {...}` or `BS.Network.Load (path)`"
         evaluator.fail(f"a network is needed here, not {kind_of(value)}", evaluator.origin(thunk)[1], help=help)
     raise Error(*evaluator.diagnostics.values())
 
 
-def _untyped(model: Model) -> Assembly:
+def _untyped(model: NetworkValue) -> Assembly:
     """Types that were inferred for an inner or a loaded network are inferred again, for the whole."""
     for node, name in model.nodes.items():
         node.name, node.type = name, UNTYPED
@@ -78,7 +78,7 @@ def _untyped(model: Model) -> Assembly:
 
 
 def from_record(evaluator: Evaluator, record: Record, site: Site, path: str) -> Task:
-    """A `Model` of all the members that could be evaluated."""
+    """A `NetworkValue` of all the members that could be evaluated."""
     groups: dict[str, list[Node]] = {group: [] for group in GROUPS}
     named: dict[str, Node] = {}
     for name, thunk in sorted(record.members.items()):  # CNTK's order, on which names and seeds depend
@@ -98,7 +98,7 @@ def from_record(evaluator: Evaluator, record: Record, site: Site, path: str) -> 
     aliases = {name: node for name, node in named.items() if node.name != name}
     misspelt = (_misspelt_group(thunk, record) for thunk in record.members.values())
     warnings = list(islice(filter(None, misspelt), limits.WARNINGS))
-    model = Model(Assembly([*roots, *listed], groups, aliases, warnings), nodes, site, path)
+    model = NetworkValue(Assembly([*roots, *listed], groups, aliases, warnings), nodes, site, path)
     model.members |= {name: thunk for name, thunk in record.members.items() if thunk.value is FAILED}
     return model
 

@@ -12,7 +12,7 @@ from brainc.dsl.diagnostics.source import Site
 from brainc.dsl.evaluate.assembly import (
     GROUP_MEMBERS,
     Assembly,
-    Model,
+    NetworkValue,
     links,
     name_uniquely,
     node_list,
@@ -37,7 +37,7 @@ _FROZEN = {"learningRateMultiplier": 0.0, "normalizationTimeConstant": math.inf,
 def edit(fields: Fields) -> Task:
     """A network in which every link to a node leads to what the first function that changes it returns."""
     evaluator, model = fields.evaluator, (yield fields.value("inputModel"))
-    if not isinstance(model, Model):
+    if not isinstance(model, NetworkValue):
         help = "one comes from `BS.Network.Load (path)` or `new ComputationNetwork {...}`"
         raise fields.fail(f"`{fields.title}` needs a network, not {kind_of(model)}", help)
     settle(evaluator, model)
@@ -77,14 +77,14 @@ def edit(fields: Fields) -> Task:
     aliases = {name: earlier[name] for name in wanted if name not in names and earlier.get(name) in present}
     short = {node.name.rpartition(".")[2]: node for node in added if node in present}  # `p.out` is also `out`
     aliases = {name: node for name, node in short.items() if name.isidentifier() and name not in names} | aliases
-    result = Model(Assembly(roots, groups, aliases, []), nodes, fields.site, fields.path)
+    result = NetworkValue(Assembly(roots, groups, aliases, []), nodes, fields.site, fields.path)
     for name, thunk in model.members.items():  # a replaced node's name means its replacement
         if thunk.value in edits and image[thunk.value] in present:
             result.members[name] = Thunk(syntax.Literal(image[thunk.value], fields.site.place), result, name, name)
     return result
 
 
-def _edits(fields: Fields, model: Model) -> Task:
+def _edits(fields: Fields, model: NetworkValue) -> Task:
     evaluator, edits = fields.evaluator, {}
     functions = yield evaluator.leaves(fields.thunk("editFunctions"))
     for function in functions:
@@ -115,7 +115,7 @@ def _last(node: Node, edits: Mapping[Node, Node], copies: Mapping[Node, Node], f
     raise fields.fail(f"the edits replace `{node.name}` by a node that they replace by `{node.name}`")
 
 
-def _wrappers(evaluator: Evaluator, edits: Mapping[Node, Node], model: Model) -> dict[Node, Node]:
+def _wrappers(evaluator: Evaluator, edits: Mapping[Node, Node], model: NetworkValue) -> dict[Node, Node]:
     """The new nodes that compute a replacement from the very node that it replaces, and so must still read that."""
     found = {}
     for node, replacement in edits.items():

@@ -9,7 +9,7 @@ from brainc.dsl import limits
 from brainc.dsl.diagnostics.errors import Label, suggest
 from brainc.dsl.diagnostics.source import Place, Site
 from brainc.dsl.evaluate import calls, objects, operators, stdlib
-from brainc.dsl.evaluate.assembly import Model
+from brainc.dsl.evaluate.assembly import NetworkValue
 from brainc.dsl.evaluate.factory import NodeFactory
 from brainc.dsl.evaluate.machine import Failed, Machine, Task
 from brainc.dsl.evaluate.models import Loader, no_loader, settle
@@ -145,7 +145,7 @@ class Evaluator(Machine):
             return (yield self.nodes.member(target, member, scope))
         if not isinstance(target, Record):
             raise self.fail(f"{kind_of(target)} has no member `{member.name}`", self.at(member, scope))
-        if type(target) is Model:
+        if type(target) is NetworkValue:
             settle(self, target)
         if not select.place.source.library:
             self.latest = (member.name, select.place, scope.call)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, error
-from brainc.dsl.evaluate.assembly import Assembly, Model, from_record, relink, walk
+from brainc.dsl.evaluate.assembly import Assembly, NetworkValue, from_record, relink, walk
 from brainc.dsl.evaluate.factory import Fields
 from brainc.dsl.evaluate.machine import Task
 from brainc.dsl.inference.solver import infer_types
@@ -63,12 +63,12 @@ def load(fields: Fields) -> Task:
     groups = {group: [copies[node] for node in nodes] for group, nodes in network.groups.items()}
     aliases = {name: copies[node] for name, node in network.aliases.items()}
     nodes = list(copies.values())
-    model = Model(Assembly(nodes, groups, aliases, []), nodes, fields.site, fields.path)
+    model = NetworkValue(Assembly(nodes, groups, aliases, []), nodes, fields.site, fields.path)
     _keep_types(evaluator, model)
     return model
 
 
-def settle(evaluator: Evaluator, model: Model) -> None:
+def settle(evaluator: Evaluator, model: NetworkValue) -> None:
     """Infers the types of a network that another is about to build on, so that its nodes have a `dim`."""
     if not model.typed:
         for node in model.nodes:
@@ -80,7 +80,7 @@ def settle(evaluator: Evaluator, model: Model) -> None:
         _keep_types(evaluator, model)
 
 
-def _keep_types(evaluator: Evaluator, model: Model) -> None:
+def _keep_types(evaluator: Evaluator, model: NetworkValue) -> None:
     """A finished network's parameters keep their shapes, and its nodes their groups, wherever they are used next."""
     model.typed = True
     for node in model.nodes:

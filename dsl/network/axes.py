@@ -8,21 +8,21 @@ from dataclasses import replace
 
 from brainc.dsl.diagnostics.errors import Diagnostic, Label
 from brainc.dsl.network.graph import Node
-from brainc.dsl.network.types import DEFAULT_AXIS, PER_SEQUENCE, Axis
+from brainc.dsl.network.types import DEFAULT_AXIS, PER_SEQUENCE, NamedAxis
 
 _NAME_LENGTH = 80
 
 
-def is_sequence(axis: Axis | None) -> bool:
+def is_sequence(axis: NamedAxis | None) -> bool:
     return axis is not None and axis != PER_SEQUENCE
 
 
-def widest(axes: Iterable[Axis | None]) -> Axis | None:
+def widest(axes: Iterable[NamedAxis | None]) -> NamedAxis | None:
     """The first sequence axis; else PER_SEQUENCE if that is among them; else None."""
     return max(axes, key=lambda axis: (axis is not None) + is_sequence(axis), default=None)
 
 
-def show_axis(axis: Axis | None) -> str:
+def show_axis(axis: NamedAxis | None) -> str:
     if axis is None:
         return "no dynamic axis"
     if axis == PER_SEQUENCE:
@@ -33,13 +33,13 @@ def show_axis(axis: Axis | None) -> str:
 class Axes:
     def __init__(self) -> None:
         self.warnings: dict[Node, Diagnostic] = {}
-        self._by_key: dict[Hashable, Axis] = {DEFAULT_AXIS.name: DEFAULT_AXIS}
-        self._makers: dict[Axis, Node] = {}
+        self._by_key: dict[Hashable, NamedAxis] = {DEFAULT_AXIS.name: DEFAULT_AXIS}
+        self._makers: dict[NamedAxis, Node] = {}
         self._names = Counter([DEFAULT_AXIS.name, PER_SEQUENCE.name])
         self._first_of_form: dict[Hashable, Node] = {}
         self._equal: dict[Node, Node] = {}
 
-    def axis(self, key: Hashable, name: str, maker: Node) -> Axis:
+    def axis(self, key: Hashable, name: str, maker: Node) -> NamedAxis:
         """The axis that `key` identifies. A new one is called `name`, or nearly so."""
         if key not in self._by_key:
             name = wanted = name if len(name) <= _NAME_LENGTH or key == name else name[:_NAME_LENGTH] + "..."
@@ -47,8 +47,8 @@ class Axes:
                 self._names[wanted] += 1
                 name = f"{wanted}#{self._names[wanted]}"
             self._names[name] += 1
-            self._by_key[key] = Axis(name)
-            self._makers[Axis(name)] = maker
+            self._by_key[key] = NamedAxis(name)
+            self._makers[NamedAxis(name)] = maker
         return self._by_key[key]
 
     def note(self, node: Node) -> None:
@@ -61,7 +61,7 @@ class Axes:
         """The first node that is computed in the same way from the same inputs, and so has the same values."""
         return self._equal.get(node, node)
 
-    def meet(self, node: Node, *operands: Node) -> Axis | None:
+    def meet(self, node: Node, *operands: Node) -> NamedAxis | None:
         """The axis of `node`, which combines `operands` sample by sample."""
         axis = widest(operand.type.axis for operand in operands)
         on_sequences = [operand for operand in operands if is_sequence(operand.type.axis)]

@@ -10,14 +10,14 @@ Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Axis:
+class NamedAxis:
     """A dynamic axis. Its name is unique in a network, and made of the user's own names."""
 
     name: str
 
 
-DEFAULT_AXIS = Axis("*")  # of inputs that name no `dynamicAxis`
-PER_SEQUENCE = Axis("per sequence")  # one sample for each sequence; broadcasts along any other axis
+DEFAULT_AXIS = NamedAxis("*")  # of inputs that name no `dynamicAxis`
+PER_SEQUENCE = NamedAxis("per sequence")  # one sample for each sequence; broadcasts along any other axis
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Type:
     """A sample's shape in BrainScript order (the first axis varies fastest), and where the samples lie."""
 
     shape: Shape
-    axis: Axis | None = None
+    axis: NamedAxis | None = None
     sparse: bool = False
 
     @property

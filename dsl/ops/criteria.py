@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from brainc.dsl import limits
 from brainc.dsl.network.axes import Axes
 from brainc.dsl.network.graph import Node
-from brainc.dsl.network.types import Axis, Shape, Type, show_shape
+from brainc.dsl.network.types import NamedAxis, Shape, Type, show_shape
 from brainc.dsl.ops import kinds
 from brainc.dsl.ops.base import Fault, Op, is_known, is_parameter, padded, require_dynamic, sized, static_axis
 from brainc.dsl.ops.kinds import Field, signature
@@ -24,7 +24,7 @@ def _whole_constant(operand: Node, role: str, least: int) -> int:
     return int(value)
 
 
-def _over_batch(axis: Axis | None, reduction: str) -> dict[str, object]:
+def _over_batch(axis: NamedAxis | None, reduction: str) -> dict[str, object]:
     return {"over": "batch" if axis else None, "reduction": reduction}
 
 
@@ -38,7 +38,7 @@ class Pairwise(Op):
             if is_known(other.type):
                 yield operand, sized(operand.type.shape, other.type.shape)
 
-    def paired(self, node: Node, axes: Axes, count: int = 2) -> Axis | None:
+    def paired(self, node: Node, axes: Axes, count: int = 2) -> NamedAxis | None:
         first, *others = node.inputs[:count]
         for other in others:
             a, b = (tuple(size for size in x.type.shape if size > 1) for x in (first, other))

@@ -84,7 +84,7 @@ def _lex(text: Place) -> Iterator[Token]:
                 raise error(message, token.place.span)
             yield token
     except lark.UnexpectedCharacters as fault:
-        raise _stray(text.source, text.start + fault.pos_in_stream) from None
+        raise _stray(text.source, text.start + (fault.pos_in_stream or 0)) from None
 
 
 def _stray(source: Source, position: int) -> Error:

@@ -17,7 +17,7 @@ from brainc.formats.data import Minibatch, Samples
 from brainc.formats.files import listing
 from brainc.formats.packing import join_rows
 from brainc.formats.sequences import Indexed
-from brainc.formats.text import Block
+from brainc.formats.text import TextBlock
 
 _WARNINGS = 10
 _ID = re.compile(rb"[ \t]*[0-9]{1,18}(?=[ \t|])|")
@@ -86,7 +86,7 @@ class CtfChunks:
             help = suggest(parser.name, names) or f"this line has {listing(names)}; `alias` gives the name in the file"
         return no_sample(parser, id if self._index.has_ids else None, span, help)
 
-    def _tolerantly(self, block: Block) -> Iterator[Parsed]:
+    def _tolerantly(self, block: TextBlock) -> Iterator[Parsed]:
         """Halves a faulty block, so that many faults do not each cost a whole block's parsing."""
         try:
             parsed = parse_block(block, self._parsers)

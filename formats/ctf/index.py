@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from brainc.dsl.diagnostics.errors import Span, error
 from brainc.formats.files import reading
-from brainc.formats.text import BLOCK_BYTES, Block, read_blocks, rest_of_line, split_lines, without_marks
+from brainc.formats.text import BLOCK_BYTES, TextBlock, read_blocks, rest_of_line, split_lines, without_marks
 
 _FIELDS = re.compile(rb"\|(?!#)[^\n]*")  # matches once in each line that has more than comments
 _ID = re.compile(rb"(?:\xef\xbb\xbf)?[ \t]*([0-9]{1,40})[ \t]*\|")
@@ -46,7 +46,7 @@ class CtfIndex:
                 self.chunks.append(Chunk(start, stop, line, before, filled))
                 start, line, before = stop, line + lines, before + filled
 
-    def blocks(self, chunk: Chunk, max_lines: int) -> Iterator[Block]:
+    def blocks(self, chunk: Chunk, max_lines: int) -> Iterator[TextBlock]:
         with reading(self.path) as file:
             if _stamp(file) != self._stamp:
                 message = f"{self.path} was changed while it was being read"
@@ -57,7 +57,7 @@ class CtfIndex:
                     place = Span(self.path, line + data.count(b"\n", 0, data.index(b"\0")))
                     raise error(f"{self.path} is not text: it holds a zero byte", place, help="it may be damaged")
                 for part, count in split_lines(data, max_lines):
-                    yield Block(self.path, part, line, 0.0)
+                    yield TextBlock(self.path, part, line, 0.0)
                     line += count
 
     def _texts(self, file: BinaryIO, start: int, stop: int) -> Iterator[bytes]:

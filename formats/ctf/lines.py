@@ -12,7 +12,7 @@ import numpy as np
 from brainc.dsl.diagnostics.errors import Error, Span, error
 from brainc.formats.decimals import BadWord, parse_naturals
 from brainc.formats.packing import offsets
-from brainc.formats.text import Block, decode, quote
+from brainc.formats.text import TextBlock, decode, quote
 
 NO_ID = -1
 _BAR, _NEWLINE, _BLANK, _HASH = b"|\n #"
@@ -35,7 +35,7 @@ class Fields:
 class Lines:
     """A block split into words, which blanks, bars and line ends separate."""
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: TextBlock) -> None:
         self.block = block
         self.text = text = np.frombuffer(block.data, np.uint8)
         is_bar = text == _BAR

@@ -11,9 +11,9 @@ from brainc.dsl.diagnostics.errors import Diagnostic, Error, Span, error
 from brainc.formats.batching import Pieces, Reader
 from brainc.formats.ctf.lines import NO_ID, Lines
 from brainc.formats.ctf.values import StreamParser
-from brainc.formats.data import Minibatch, Samples, Stream
+from brainc.formats.data import Minibatch, Samples, StreamSpec
 from brainc.formats.packing import Backlog, Rows
-from brainc.formats.text import Block, read_blocks
+from brainc.formats.text import TextBlock, read_blocks
 
 _DENSE_VALUES_A_BLOCK = 1 << 22
 
@@ -38,7 +38,7 @@ class CtfFile:
         self.names = list(names)
         self._has_ids = first_id != NO_ID
 
-    def readers(self, streams: Mapping[Stream, str]) -> list[Reader]:
+    def readers(self, streams: Mapping[StreamSpec, str]) -> list[Reader]:
         """For the given inputs, each with its stream's name in the file."""
         parsers = [
             StreamParser(stream, name, stream.sparse or self._is_sparse(name), self._dtype, self._warn)
@@ -102,7 +102,7 @@ class Parsed:
     row_lines: list[np.ndarray]  # by stream: the line of each row
 
 
-def parse_block(block: Block, parsers: Sequence[StreamParser]) -> Parsed:
+def parse_block(block: TextBlock, parsers: Sequence[StreamParser]) -> Parsed:
     try:
         return _parsed(block, parsers)
     except Error as fault:
@@ -117,7 +117,7 @@ def parse_block(block: Block, parsers: Sequence[StreamParser]) -> Parsed:
     raise earliest
 
 
-def _parsed(block: Block, parsers: Sequence[StreamParser]) -> Parsed:
+def _parsed(block: TextBlock, parsers: Sequence[StreamParser]) -> Parsed:
     lines = Lines(block)
     fields = [lines.fields(parser.name) for parser in parsers]
     rows = [parser.parse(lines, each) for parser, each in zip(parsers, fields, strict=True)]

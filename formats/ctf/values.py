@@ -11,7 +11,7 @@ import numpy as np
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, error
 from brainc.formats import memory
 from brainc.formats.ctf.lines import Fields, Lines
-from brainc.formats.data import Csr, Stream
+from brainc.formats.data import Csr, StreamSpec
 from brainc.formats.decimals import BadWord, number_advice, parse_naturals, parse_reals
 from brainc.formats.files import counted
 from brainc.formats.fitting import narrow, range_advice
@@ -21,7 +21,7 @@ from brainc.formats.text import decode, quote
 
 @dataclass
 class StreamParser:
-    stream: Stream
+    stream: StreamSpec
     name: str  # in the file
     sparse: bool  # as the file is read
     dtype: np.dtype

@@ -13,12 +13,12 @@ from itertools import islice
 import numpy as np
 
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, Span, error
-from brainc.formats.data import Stream
+from brainc.formats.data import StreamSpec
 from brainc.formats.decimals import is_number, number_advice
 from brainc.formats.files import counted
 from brainc.formats.fitting import narrow, range_advice
 from brainc.formats.tables.readers import Stretches, Table
-from brainc.formats.text import Block, decode, quote, read_blocks
+from brainc.formats.text import TextBlock, decode, quote, read_blocks
 
 _BLANKS = " "  # the separator that stands for any run of blanks and tabs
 _CELLS = {
@@ -48,14 +48,14 @@ class _Line:
         return Span(self.path, self.number, start + 1, max(end - start, 1), self.text)
 
 
-def csv_table(path: str, stream: Stream, dtype: np.dtype, warn: Callable[[Diagnostic], None]) -> Table:
+def csv_table(path: str, stream: StreamSpec, dtype: np.dtype, warn: Callable[[Diagnostic], None]) -> Table:
     return Table(path, _CsvFile(path, stream, dtype, warn).stretches)
 
 
 class _CsvFile:
     """Opening reads the first rows, to find the separator and the header."""
 
-    def __init__(self, path: str, stream: Stream, dtype: np.dtype, warn: Callable[[Diagnostic], None]) -> None:
+    def __init__(self, path: str, stream: StreamSpec, dtype: np.dtype, warn: Callable[[Diagnostic], None]) -> None:
         self._path, self._stream, self._dtype, self._warn = path, stream, dtype, warn
         self._size = math.prod(stream.shape)
         self._has_warned = False
@@ -76,13 +76,13 @@ class _CsvFile:
         for block in read_blocks(self._path):
             if (skipped := self._header_line - block.line + 1) > 0:
                 rest = b"".join(block.data.splitlines(keepends=True)[skipped:])
-                block = Block(block.path, rest, block.line + skipped, block.progress)
+                block = TextBlock(block.path, rest, block.line + skipped, block.progress)
             values = self._read_clean(block)
             if values is None:
                 values = np.array([row for line in _lines(block) if (row := self._read_line(line)) is not None])
             yield values.astype(self._dtype, copy=False).reshape(-1, *self._stream.shape), block.progress
 
-    def _read_clean(self, block: Block) -> np.ndarray | None:
+    def _read_clean(self, block: TextBlock) -> np.ndarray | None:
         """The block through NumPy's parser, or None if it needs a closer look."""
         if block.data.strip() and not block.data.translate(None, b"0123456789+-.eE,; \t\n"):
             with suppress(ValueError):
@@ -157,7 +157,7 @@ class _CsvFile:
         self._warn(Diagnostic(f"`{self._stream.name}`: {message}", span, help=advice, severity="warning"))
 
 
-def _lines(block: Block) -> Iterator[_Line]:
+def _lines(block: TextBlock) -> Iterator[_Line]:
     for number, text in enumerate(decode(block.data).split("\n"), block.line):
         if not _NOT_A_ROW.match(text):
             yield _Line(block.path, number, text)

@@ -11,7 +11,7 @@ import numpy as np
 
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, Span, error
 from brainc.formats.batching import Pieces, Reader
-from brainc.formats.data import Csr, Minibatch, Samples, Stream
+from brainc.formats.data import Csr, Minibatch, Samples, StreamSpec
 from brainc.formats.files import counted
 from brainc.formats.fitting import convert, count_samples, to_integers
 from brainc.formats.packing import Backlog, Rows, count_rows, to_csr
@@ -46,7 +46,7 @@ class Lengths:
         return cls(path, name, lengths)
 
 
-def table_reader(stream: Stream, table: Table, lengths: Lengths | None, advice: str) -> Reader:
+def table_reader(stream: StreamSpec, table: Table, lengths: Lengths | None, advice: str) -> Reader:
     """`advice` says how lengths would be given to a table that has none."""
     if lengths is None:
         advice = f"without lengths each sample of `{stream.name}` is a sequence; {advice}"
@@ -56,13 +56,13 @@ def table_reader(stream: Stream, table: Table, lengths: Lengths | None, advice: 
     return Reader(table.path, (stream.name,), lambda: _sequences(stream, table, lengths), len(lengths.values))
 
 
-def _rows(stream: Stream, table: Table) -> Stretches:
+def _rows(stream: StreamSpec, table: Table) -> Stretches:
     with closing(table.stretches()) as stretches:
         for rows, progress in stretches:
             yield to_csr(rows) if stream.sparse and isinstance(rows, np.ndarray) else rows, progress
 
 
-def _singles(stream: Stream, table: Table) -> Pieces:
+def _singles(stream: StreamSpec, table: Table) -> Pieces:
     done = 0
     for rows, progress in _rows(stream, table):
         ids = np.arange(done, done + count_rows(rows), dtype=np.int64)
@@ -70,7 +70,7 @@ def _singles(stream: Stream, table: Table) -> Pieces:
         yield Minibatch({stream.name: Samples(rows)}, ids, progress)
 
 
-def _sequences(stream: Stream, table: Table, lengths: Lengths) -> Pieces:
+def _sequences(stream: StreamSpec, table: Table, lengths: Lengths) -> Pieces:
     ends, total = np.cumsum(lengths.values), int(lengths.values.sum())
     backlog = Backlog()
     done = seen = 0
@@ -89,7 +89,7 @@ def _sequences(stream: Stream, table: Table, lengths: Lengths) -> Pieces:
         raise _wrong_total(stream, table.path, seen, lengths)
 
 
-def _wrong_total(stream: Stream, path: str, count: int, lengths: Lengths) -> Error:
+def _wrong_total(stream: StreamSpec, path: str, count: int, lengths: Lengths) -> Error:
     return error(
         f"`{lengths.name}` adds up to {lengths.values.sum()}, but {path} has {counted(count, 'sample')} "
         f"of `{stream.name}`",
@@ -98,7 +98,7 @@ def _wrong_total(stream: Stream, path: str, count: int, lengths: Lengths) -> Err
     )
 
 
-def dense_table(array: StoredArray, stream: Stream, dtype: np.dtype) -> Table:
+def dense_table(array: StoredArray, stream: StreamSpec, dtype: np.dtype) -> Table:
     count = count_samples(array.shape, stream.shape, array.name, array.path)
     size = math.prod(stream.shape)
     step = max(PIECE_VALUES // max(size, 1), 1)
@@ -114,7 +114,7 @@ def dense_table(array: StoredArray, stream: Stream, dtype: np.dtype) -> Table:
 
 
 def sparse_table(
-    indptr: StoredArray, indices: StoredArray, values: StoredArray, stream: Stream, dtype: np.dtype
+    indptr: StoredArray, indices: StoredArray, values: StoredArray, stream: StreamSpec, dtype: np.dtype
 ) -> Table:
     path, count, size = indptr.path, indptr.size - 1, math.prod(stream.shape)
     for part in (indptr, indices, values):
@@ -171,14 +171,14 @@ class NpzFile:
         sparse = [name.rpartition(".")[0] for name in self._npz.members if name.endswith((".indptr", ".indices"))]
         self.names = list(dict.fromkeys([*sparse, *self._npz.members]))
 
-    def readers(self, streams: Mapping[Stream, str]) -> list[Reader]:
+    def readers(self, streams: Mapping[StreamSpec, str]) -> list[Reader]:
         """For the given inputs, each with its name in the file."""
         return [
             table_reader(stream, self._table(stream, name), self._lengths(name), f"add the array `{name}.lengths`")
             for stream, name in streams.items()
         ]
 
-    def _table(self, stream: Stream, name: str) -> Table:
+    def _table(self, stream: StreamSpec, name: str) -> Table:
         parts = [f"{name}.{part}" for part in SPARSE_PARTS]
         missing = [part for part in parts if part not in self._npz.members]
         if name in self._npz.members:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from brainc.dsl.network.types import DEFAULT_AXIS, PER_SEQUENCE, Axis, Type
+from brainc.dsl.network.types import DEFAULT_AXIS, PER_SEQUENCE, NamedAxis, Type
 from brainc.dsl.reader import parse_network
 
 PRELUDE = """x = Input {3}; c = Input {1}; im = Input {(4:3:2)}; t = DynamicAxis (); other = Input {3, dynamicAxis=t}
@@ -51,7 +51,7 @@ def test_an_old_matrix_contracts_several_axes():
 def test_a_cycle_is_closed_and_lies_on_its_inputs_axis():
     network = parse_network(PRELUDE + "p = PastValue (0, h, initialState=Last (x)); h = Tanh (p + 1) + other")
     assert network.find("p").inputs[0] is network.find("h")
-    assert network.find("p").type == Type((3,), Axis("t"))
+    assert network.find("p").type == Type((3,), NamedAxis("t"))
 
 
 def test_the_input_of_a_delay_decides_its_shape():
@@ -65,22 +65,22 @@ def test_the_input_of_a_delay_decides_its_shape():
     [
         ("P (3) + 1", None, False),
         ("P (3) + Last (x)", PER_SEQUENCE, False),
-        ("Last (x) + other", Axis("t"), False),
-        ("Input {3, dynamicAxis='t'} + other", Axis("t"), False),
+        ("Last (x) + other", NamedAxis("t"), False),
+        ("Input {3, dynamicAxis='t'} + other", NamedAxis("t"), False),
         ("x + other", DEFAULT_AXIS, True),
-        ("Splice (Last (x) : other : x)", Axis("t"), True),
+        ("Splice (Last (x) : other : x)", NamedAxis("t"), True),
         ("x + ReconcileDynamicAxis (other, x)", DEFAULT_AXIS, False),
-        ("Gather (c, x) + Gather (c, 2 * x)", Axis("Where(c)"), False),
-        ("Gather (c > 0, x) + Gather (Greater (c, 0), x)", Axis("Where(c > 0)"), False),
-        ("Gather (c > 0, x) + Gather (c > 1, x)", Axis("Where(c > 0)"), True),
+        ("Gather (c, x) + Gather (c, 2 * x)", NamedAxis("Where(c)"), False),
+        ("Gather (c > 0, x) + Gather (Greater (c, 0), x)", NamedAxis("Where(c > 0)"), False),
+        ("Gather (c > 0, x) + Gather (c > 1, x)", NamedAxis("Where(c > 0)"), True),
         ("Last (Gather (BS.Loop.IsLast (x), x) + Gather (BS.Loop.IsLast (x), x))", PER_SEQUENCE, False),
         ("Scatter (c > 0, Gather (c > 0, x))", DEFAULT_AXIS, False),
         ("Scatter (c, Last (x))", DEFAULT_AXIS, False),
         ("Scatter (c, x)", DEFAULT_AXIS, True),
-        ("Gather (c, other)", Axis("Where(c)"), True),
-        ("GatherPacked (PackedIndex (x, Where (c)), other)", Axis("Where(c)"), True),
-        ("Slice (1, 0, x, axis=-1) + Slice (1, 0, c, axis=-1)", Axis("x[1:]"), False),
-        ("Slice (1, 0, x, axis=-1) + Slice (0, -1, x, axis=-1)", Axis("x[1:]"), True),
+        ("Gather (c, other)", NamedAxis("Where(c)"), True),
+        ("GatherPacked (PackedIndex (x, Where (c)), other)", NamedAxis("Where(c)"), True),
+        ("Slice (1, 0, x, axis=-1) + Slice (1, 0, c, axis=-1)", NamedAxis("x[1:]"), False),
+        ("Slice (1, 0, x, axis=-1) + Slice (0, -1, x, axis=-1)", NamedAxis("x[1:]"), True),
         ("PastValue (0, x, initialState=other)", DEFAULT_AXIS, False),
     ],
 )

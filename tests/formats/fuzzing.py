@@ -16,7 +16,7 @@ import safetensors.numpy
 from brainc.formats.ctf.chunks import CtfChunks
 from brainc.formats.ctf.index import CtfIndex
 from brainc.formats.ctf.values import StreamParser
-from brainc.formats.data import Stream
+from brainc.formats.data import StreamSpec
 from brainc.formats.images.maps import read_image_map, read_labels, read_matrices
 from brainc.formats.images.pixels import ImageFiles
 from brainc.formats.models.cntk_protobuf.schema import dictionary_class
@@ -27,7 +27,7 @@ from brainc.training.sgd.checkpoints import Progress, read_checkpoint
 from .reading import X, npy_bytes, read, sequences, values_in, write
 
 TESTS = Path(__file__).parent.parent
-S, FLOAT = Stream("s", (5,)), np.dtype(np.float32)
+S, FLOAT = StreamSpec("s", (5,)), np.dtype(np.float32)
 PIECES = [*'|#:,;"\n\r\t -+.e019xs_\0é\ufeff\x0b\x1c\x85\xa0\u2028<>/&', "|x ", "|s ", "1:1 ", "nan", "1e99", "9" * 20]
 NUMBERS = [-3, -1, 0, 1, 2, 3, 7, 33, 10**5, 2**31 - 1, 2**40, 2**63 - 1]
 JSON_VALUES = [
@@ -124,7 +124,7 @@ def ctf_in_chunks(rng, folder):
 
 
 def table(rng, folder):
-    _read_data(write(folder / "d.csv", edited(rng, rng.choice(TABLES))), rng.choice([X, X, X, Stream("x", (1,))]))
+    _read_data(write(folder / "d.csv", edited(rng, rng.choice(TABLES))), rng.choice([X, X, X, StreamSpec("x", (1,))]))
 
 
 def _odd_npy(rng, array):

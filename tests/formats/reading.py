@@ -9,25 +9,25 @@ import numpy as np
 import pytest
 
 from brainc.dsl.diagnostics.errors import Diagnostic, Error
-from brainc.formats.data import Csr, Minibatch, Samples, Stream
-from brainc.formats.inputs import Source, open_inputs
+from brainc.formats.data import Csr, Minibatch, Samples, StreamSpec
+from brainc.formats.inputs import JoinedInputs, open_inputs
 
-X, Y = Stream("x", (2,)), Stream("y", (1,))
+X, Y = StreamSpec("x", (2,)), StreamSpec("y", (1,))
 
 
-def source(specs, *streams: Stream, aliases=None, dtype=np.float32, warnings=None) -> Source:
+def source(specs, *streams: StreamSpec, aliases=None, dtype=np.float32, warnings=None) -> JoinedInputs:
     """Unless a list is given for them, warnings fail the test."""
     specs = specs if isinstance(specs, list) else [specs]
     warn = warnings.append if warnings is not None else lambda warning: pytest.fail(warning.message)
     return open_inputs([str(spec) for spec in specs], streams, aliases=aliases or {}, dtype=np.dtype(dtype), warn=warn)
 
 
-def read(specs, *streams: Stream, **options) -> Minibatch:
+def read(specs, *streams: StreamSpec, **options) -> Minibatch:
     (batch,) = source(specs, *streams, **options).minibatches(None)
     return batch
 
 
-def refusal(specs, *streams: Stream, **options) -> Diagnostic:
+def refusal(specs, *streams: StreamSpec, **options) -> Diagnostic:
     with pytest.raises(Error) as caught:
         read(specs, *streams, **{"warnings": []} | options)
     return caught.value.diagnostics[0]

@@ -4,13 +4,13 @@ import zipfile
 import numpy as np
 import pytest
 
-from brainc.formats.data import Stream
+from brainc.formats.data import StreamSpec
 from brainc.formats.tables import npy
 from brainc.formats.tables import readers as tables
 
 from .reading import X, npy_bytes, read, refusal, save, sequences, write
 
-IMAGE = Stream("x", (1, 2, 3))
+IMAGE = StreamSpec("x", (1, 2, 3))
 SPARSE = {"x.indptr": [0, 2, 2, 3], "x.indices": [1, 1, 0], "x.values": [0.5, 2, 3]}
 
 
@@ -74,7 +74,7 @@ def test_empty_and_sparse_sequences(tmp_path, arrays, expected):
 
 
 def test_a_dense_array_for_a_sparse_input_is_converted(tmp_path):
-    batch = read(save(tmp_path / "d.npz", {"x": [[0, 4], [0, 0], [5, 6]]}), Stream("x", (2,), sparse=True))
+    batch = read(save(tmp_path / "d.npz", {"x": [[0, 4], [0, 0], [5, 6]]}), StreamSpec("x", (2,), sparse=True))
     assert sequences(batch.streams["x"]) == [[[(1, 4)]], [[]], [[(0, 5), (1, 6)]]]
 
 

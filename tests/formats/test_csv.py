@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from brainc.formats import text
-from brainc.formats.data import Stream
+from brainc.formats.data import StreamSpec
 
 from .reading import X, Y, read, refusal, sequences, source, write
 
@@ -81,7 +81,7 @@ def test_a_refusal_gives_its_place_and_reason(csv, content, line, column, says):
 
 
 def test_column_numbers_above_fractions_are_ambiguous(csv):
-    three = Stream("x", (3,))
+    three = StreamSpec("x", (3,))
     assert "header=False" in refusal(csv("0,1,2\n0.5,1.5,2.5\n"), three).help
     assert len(read(csv("0.0,1,2\n0.5,1.5,2.5\n"), three).ids) == 2
     assert len(read(csv("0,1,2\n3,4,5\n"), three).ids) == 2

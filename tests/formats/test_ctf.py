@@ -3,11 +3,11 @@ import pytest
 from support import DATA, needs_data
 
 from brainc.formats import text
-from brainc.formats.data import Csr, Stream
+from brainc.formats.data import Csr, StreamSpec
 
 from .reading import X, Y, read, refusal, sequences, source, write
 
-S = Stream("s", (5,), sparse=True)
+S = StreamSpec("s", (5,), sparse=True)
 
 
 @pytest.fixture(params=[1, text.BLOCK_BYTES], ids=["a line a block", "one block"])
@@ -63,18 +63,18 @@ def test_short_samples_are_padded_with_one_warning_in_all_passes(ctf):
 
 @pytest.mark.parametrize("declared", [True, False])
 def test_a_stream_is_sparse_throughout_if_its_first_value_is(ctf, declared):
-    data = source(ctf("|s\n|s 4:1 0:-2.5 4:3\n|s\n"), Stream("s", (5,), declared))
+    data = source(ctf("|s\n|s 4:1 0:-2.5 4:3\n|s\n"), StreamSpec("s", (5,), declared))
     found = [sequences(batch.streams["s"]) for batch in data.minibatches(1)]
     assert found == [[[[]]], [[[(4, 1), (0, -2.5), (4, 3)]]], [[[]]]]
 
 
 def test_sparse_data_is_never_made_dense(ctf):
-    data = read(ctf("|w 999999999999:2\n"), Stream("w", (10**12,))).streams["w"].data
+    data = read(ctf("|w 999999999999:2\n"), StreamSpec("w", (10**12,))).streams["w"].data
     assert data.indices.tolist() == [999999999999]
 
 
 def test_a_flat_sample_fills_a_tensor_in_memory_order(ctf):
-    batch = read(ctf("|F 0 1 2 3 4 5\n"), Stream("image", (2, 3)), aliases={"image": "F"}, dtype=np.float64)
+    batch = read(ctf("|F 0 1 2 3 4 5\n"), StreamSpec("image", (2, 3)), aliases={"image": "F"}, dtype=np.float64)
     data = batch.streams["image"].data
     assert data.tolist() == [[[0, 1, 2], [3, 4, 5]]]
     assert data.dtype == np.float64 and data.flags.writeable and data.flags.c_contiguous
@@ -164,7 +164,7 @@ def test_a_file_that_is_not_text(ctf, content, says):
     ],
 )
 def test_the_inputs_of_cntks_reader_tests(file, count, streams):
-    inputs = [Stream(name, (size,)) for name, _, size, _, _ in streams]
+    inputs = [StreamSpec(name, (size,)) for name, _, size, _, _ in streams]
     batch = read(DATA / "ctf" / f"{file}.txt", *inputs, warnings=[])
     assert len(batch.ids) == count
     for name, sparse, _, samples, total in streams:
@@ -176,10 +176,12 @@ def test_the_inputs_of_cntks_reader_tests(file, count, streams):
 
 @needs_data
 def test_atis_and_mnist():
-    atis = read(DATA / "atis" / "atis.test.ctf", Stream("S0", (943,)), Stream("S1", (26,)), Stream("S2", (129,)))
+    atis = read(
+        DATA / "atis" / "atis.test.ctf", StreamSpec("S0", (943,)), StreamSpec("S1", (26,)), StreamSpec("S2", (129,))
+    )
     assert atis.streams["S1"].lengths.tolist() == [1] * 893
     assert atis.streams["S0"].lengths.tolist() == atis.streams["S2"].lengths.tolist()
     path = DATA / "mnist" / "test.ctf"
     pixels = [line.split("|features")[1].split() for line in path.read_text().splitlines()]
-    digits = read(path, Stream("features", (28, 28))).streams["features"].data
+    digits = read(path, StreamSpec("features", (28, 28))).streams["features"].data
     np.testing.assert_array_equal(digits, np.array(pixels, np.float32).reshape(1000, 28, 28))

@@ -5,7 +5,7 @@ import pytest
 from measuring import memory_below
 
 from brainc.formats import text
-from brainc.formats.data import Stream
+from brainc.formats.data import StreamSpec
 from brainc.formats.tables import readers as tables
 
 from .reading import X, Y, read, refusal, save, sequences, source, write
@@ -45,7 +45,7 @@ def test_files_are_joined_by_position_and_keep_their_ids():
 
 
 def test_two_inputs_may_share_a_stream():
-    batch = read("d.ctf", Y, Stream("z", (1,)), aliases={"z": "y"})
+    batch = read("d.ctf", Y, StreamSpec("z", (1,)), aliases={"z": "y"})
     assert sequences(batch.streams["y"]) == sequences(batch.streams["z"]) == [[[0]], [[1]]]
 
 
@@ -64,7 +64,7 @@ def test_an_unused_file_draws_a_warning():
 
 
 def test_a_missing_input_lists_what_there_is():
-    fault = refusal("d.ctf", Stream("feature", (2,)))
+    fault = refusal("d.ctf", StreamSpec("feature", (2,)))
     assert fault.message == "no data for the input `feature`: d.ctf has `features`, `y`"
     assert "did you mean `features`?" in fault.help and "--alias feature=STREAM" in fault.help
 
@@ -106,7 +106,7 @@ def test_results_do_not_depend_on_how_the_input_is_split(tmp_path, monkeypatch, 
     parts = {"indptr": np.arange(len(entries) + 1), "indices": entries, "values": entries, "lengths": lengths[2]}
     save(tmp_path / "d.npz", {f"s.{part}": array for part, array in parts.items()})
 
-    data = source(["d.ctf", "y=y.csv", "y.lengths=n.npy", "d.npz"], X, Y, Stream("s", (9,)))
+    data = source(["d.ctf", "y=y.csv", "y.lengths=n.npy", "d.npz"], X, Y, StreamSpec("s", (9,)))
     for _ in range(2):
         batches = list(data.minibatches(max_samples))
         found = {name: [each for batch in batches for each in sequences(batch.streams[name])] for name in "xys"}
@@ -132,5 +132,5 @@ def test_memory_is_bounded_by_the_minibatch(tmp_path, monkeypatch, name):
     write(tmp_path / "big.ctf", f"|x{' 1' * 200}\n" * 4000)
     write(tmp_path / "big.csv", f"1{',1' * 199}\n" * 4000)
     with memory_below(array.nbytes / 4):
-        total = sum(batch.streams["x"].data.sum() for batch in source(name, Stream("x", (200,))).minibatches(50))
+        total = sum(batch.streams["x"].data.sum() for batch in source(name, StreamSpec("x", (200,))).minibatches(50))
     assert total == array.size

@@ -8,7 +8,7 @@ from measuring import memory_below
 
 from brainc.dsl.diagnostics.errors import Error
 from brainc.formats.atomic import write_atomically
-from brainc.formats.data import Csr, Samples, Stream
+from brainc.formats.data import Csr, Samples, StreamSpec
 from brainc.formats.outputs.writer import open_output
 
 from .reading import X, read, sequences, write
@@ -54,7 +54,7 @@ def test_sequences_read_back(tmp_path, extension):
     with open_output(path := tmp_path / f"out.{extension}") as output:
         for name in [*values, *values]:
             output.append(name, values[name])
-    batch = read(path, X, Stream("s", (5,)), Stream("one", (2,)))
+    batch = read(path, X, StreamSpec("s", (5,)), StreamSpec("one", (2,)))
     for name, samples in values.items():
         assert sequences(batch.streams[name]) == sequences(samples) * 2
 
@@ -67,7 +67,7 @@ def test_every_bit_of_a_value_reads_back(tmp_path, extension, dtype):
     values = np.concatenate([special, np.nextafter(special, dtype(0)), np.nan_to_num(noise)]).reshape(-1, 2, 3)
     with open_output(path := tmp_path / f"out.{extension}") as output:
         output.append("x", Samples(values))
-    np.testing.assert_array_equal(read(path, Stream("x", (2, 3)), dtype=dtype).streams["x"].data, values)
+    np.testing.assert_array_equal(read(path, StreamSpec("x", (2, 3)), dtype=dtype).streams["x"].data, values)
 
 
 @pytest.mark.parametrize(("array", "text"), [([0.1, 2], "0.1,2.0\n"), ([[1], [2]], "1.0\n2.0\n"), (3, "3.0\n")])

@@ -11,13 +11,13 @@ import pytest
 from support import DATA, needs_data
 
 from brainc import Error
-from brainc.formats.data import Csr, Stream
+from brainc.formats.data import Csr, StreamSpec
 from brainc.formats.sequences import take
 from brainc.training.readers import order as readers_order
 
 from .reader_blocks import ids, reader, sequences
 
-X, Y = Stream("x", (1,)), Stream("y", (500,), sparse=True)
+X, Y = StreamSpec("x", (1,)), StreamSpec("y", (500,), sparse=True)
 INPUT = "input = { x = { dim = 1; format = dense }; y = { alias = L; dim = 500; format = sparse } }"
 LENGTHS = [k * 7 % 5 + 1 for k in range(60)]
 EXPECTED = [[10 * k + t for t in range(n)] for k, n in enumerate(LENGTHS)]
@@ -115,7 +115,7 @@ def test_defines_mb_size_counts_even_a_stream_that_no_node_reads():
 
 def test_a_flat_dim_fills_a_tensor_and_a_sparse_input_takes_dense_text():
     input = "input = { a = { dim = 4; format = dense }; b = { dim = 2; format = dense } }"
-    streams = [Stream("first", (2, 2), other_names=("a",)), Stream("b", (2,), sparse=True)]
+    streams = [StreamSpec("first", (2, 2), other_names=("a",)), StreamSpec("b", (2,), sparse=True)]
     (batch,) = text_reader("|a 1 2 3 4 |b 0 5\n", streams=streams, input=input).minibatches(9)
     assert batch.minibatch.streams["first"].data.tolist() == [[[1, 2], [3, 4]]]
     b = batch.minibatch.streams["b"].data
@@ -166,8 +166,8 @@ def test_deserializers_are_joined_by_id():
         ({"keys": "readerType = HTKMLFReader"}, "the reader `HTKMLFReader` is not supported"),
         ({"keys": "readerType = Kaldi2Reader"}, "the reader `Kaldi2Reader` is not supported"),
         ({"keys": "deserializers = ({ type = HTKFeatureDeserializer })"}, "`HTKFeatureDeserializer` is not supported"),
-        ({"streams": [Stream("X", (1,))]}, "no stream for the input `X`"),
-        ({"streams": [Stream("x", (2,))]}, "`dim` is 1, but a sample of the input `x` has 2 values"),
+        ({"streams": [StreamSpec("X", (1,))]}, "no stream for the input `X`"),
+        ({"streams": [StreamSpec("x", (2,))]}, "`dim` is 1, but a sample of the input `x` has 2 values"),
         ({"input": INPUT.replace("= L", "= x")}, "both read the stream `x`"),
         ({"input": INPUT.replace("= L", "= M")}, r"stream `M` \(input `y`\) has no sample"),
         ({"keys": "definesMBSize = true"}, "only one stream may have"),
@@ -209,7 +209,9 @@ def test_closing_ends_the_thread():
 def test_memory_does_not_grow_with_the_file():
     def peak(lines):
         keys = "randomize = true; chunkSizeInBytes = 2000; randomizationWindow = 2"
-        opened = text_reader("|x 1\n" * lines, keys, [Stream("x", (500,))], INPUT.replace("1;", "500;"), warnings=[])
+        opened = text_reader(
+            "|x 1\n" * lines, keys, [StreamSpec("x", (500,))], INPUT.replace("1;", "500;"), warnings=[]
+        )
         tracemalloc.start()
         try:
             assert sum(batch.samples for batch in opened.minibatches(100)) == lines
@@ -226,6 +228,6 @@ def test_atis_has_cntks_counts():
     keys = f'file = "{DATA}/atis/atis.train.ctf"; chunkSizeInBytes = 500000'
     input = "input = { S0 = { dim = 943; format = sparse } }"
     readers_order._PIECE_BYTES = 100_000
-    batches = list(reader(f"{keys}\n{input}", Stream("S0", (943,), True), shuffled=True).minibatches(5000))
+    batches = list(reader(f"{keys}\n{input}", StreamSpec("S0", (943,), True), shuffled=True).minibatches(5000))
     assert sum(batch.samples for batch in batches) == 66547
     assert np.array_equal(np.sort(np.concatenate(ids(batches))), np.arange(4978))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from brainc import Error
-from brainc.formats.data import Stream
+from brainc.formats.data import StreamSpec
 from brainc.formats.images.pixels import resize
 
 from .reader_blocks import ids, reader, sequences
@@ -16,7 +16,7 @@ Image = pytest.importorskip("PIL.Image")
 
 RGB = np.random.RandomState(0).randint(40, 200, (4, 6, 3)).astype(np.uint8)
 BGR = RGB[:, :, ::-1].transpose(2, 0, 1).astype(np.float32)  # planar
-LABELS = Stream("y", (3,))
+LABELS = StreamSpec("y", (3,))
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +34,7 @@ def deserializer(*transforms, keys=""):
 
 
 def images(shape, *transforms, keys="", samples=None):
-    opened = reader(f"deserializers = ({deserializer(*transforms, keys=keys)})", Stream("x", shape), LABELS)
+    opened = reader(f"deserializers = ({deserializer(*transforms, keys=keys)})", StreamSpec("x", shape), LABELS)
     return np.concatenate([b.minibatch.streams["x"].data for b in opened.minibatches(100, samples=samples)])
 
 
@@ -54,7 +54,7 @@ def test_the_older_spelling_crops_scales_and_subtracts_the_mean():
     storage(Channel=3, Row=4, Col=4, MeanImg=" ".join(["1 2 3"] * 16))
     x = "x = { width = 4; height = 4; channels = 3; sideRatio = 1; meanFile = m.xml }"
     keys = f"readerType = ImageReader; file = set/map.txt; {x}; y = {{ labelDim = 3 }}"
-    (batch,) = reader(keys, Stream("x", (3, 4, 4)), LABELS).minibatches(5)
+    (batch,) = reader(keys, StreamSpec("x", (3, 4, 4)), LABELS).minibatches(5)
     assert np.array_equal(batch.minibatch.streams["x"].data[0], BGR[:, :, 1:5] - np.array([1, 2, 3])[:, None, None])
     assert batch.minibatch.streams["y"].data.tolist() == [[0, 0, 1]]
 
@@ -111,7 +111,7 @@ def test_images_join_text_by_key():
     Path("set/map.txt").write_text("7\tset/a.png\t1\n3\tset/a.png\t2\n")
     Path("t.ctf").write_text("3 |t 30\n7 |t 70\n")
     text = "{ type = CNTKTextFormatDeserializer; file = t.ctf; input = { t = { dim = 1; format = dense } } }"
-    streams = Stream("x", (3, 4, 6)), Stream("y", (3,), sparse=True), Stream("t", (1,))
+    streams = StreamSpec("x", (3, 4, 6)), StreamSpec("y", (3,), sparse=True), StreamSpec("t", (1,))
     batches = list(reader(f"deserializers = ({text} : {deserializer('Transpose')})", *streams).minibatches(9))
     assert (ids(batches), sequences(batches, "t"), sequences(batches, "y")) == ([[3, 7]], [[30], [70]], [[2], [1]])
     assert np.array_equal(batches[0].minibatch.streams["x"].data, [BGR] * 2)

@@ -13,7 +13,7 @@ import numpy as np
 from brainc.dsl.config import reader_keys
 from brainc.dsl.config.blocks import Block
 from brainc.dsl.diagnostics.errors import error
-from brainc.formats.data import Csr, Minibatch, Samples, Stream
+from brainc.formats.data import Csr, Minibatch, Samples, StreamSpec
 from brainc.formats.files import listing
 from brainc.formats.images.maps import read_image_map
 from brainc.formats.images.pixels import ImageFiles
@@ -28,7 +28,7 @@ class Images:
         self,
         block: Block,
         declared: Mapping[str, Block],
-        wanted: Mapping[str, Stream],
+        wanted: Mapping[str, StreamSpec],
         dtype: np.dtype,
         *,
         seed: int,

@@ -11,7 +11,7 @@ import numpy as np
 from brainc.dsl.config import reader_keys
 from brainc.dsl.config.blocks import Block
 from brainc.dsl.diagnostics.errors import Diagnostic, Span, error, suggest
-from brainc.formats.data import Minibatch, Samples, Stream
+from brainc.formats.data import Minibatch, Samples, StreamSpec
 from brainc.formats.files import listing
 from brainc.formats.packing import to_csr
 from brainc.training.readers.images import Images
@@ -33,7 +33,7 @@ class Reader:
         block: Block,
         path: str,
         order: Order,
-        streams: Sequence[Stream],
+        streams: Sequence[StreamSpec],
         counted: str | None,
         decoders: Sequence[Decoder],
     ) -> None:
@@ -113,7 +113,7 @@ class Reader:
 
 def open_reader(
     block: Block,
-    streams: Sequence[Stream],
+    streams: Sequence[StreamSpec],
     dtype: np.dtype,
     *,
     randomize_by_default: bool,
@@ -160,8 +160,8 @@ def _declared(part: Block) -> dict[str, Block]:
 
 
 def _wanted(
-    block: Block, declared: Sequence[dict[str, Block]], streams: Sequence[Stream]
-) -> tuple[dict[str, Stream], str | None]:
+    block: Block, declared: Sequence[dict[str, Block]], streams: Sequence[StreamSpec]
+) -> tuple[dict[str, StreamSpec], str | None]:
     """The streams to read by their declared names, and the one whose length is a sequence's."""
     known: dict[str, Block] = {}
     for name, keys in (item for each in declared for item in each.items()):
@@ -178,7 +178,7 @@ def _wanted(
     if defining[1:]:
         message = f"only one stream may have `definesMBSize`, but {listing(defining)} do"
         raise error(message, known[defining[1]].span_of("definesMBSize"))
-    return wanted, wanted.setdefault(defining[0], Stream(defining[0], ())).name if defining else None
+    return wanted, wanted.setdefault(defining[0], StreamSpec(defining[0], ())).name if defining else None
 
 
 def _shuffling(block: Block, leader: Block) -> Shuffling:

@@ -13,7 +13,7 @@ from brainc.dsl.diagnostics.errors import Diagnostic, error
 from brainc.formats.ctf.chunks import CtfChunks
 from brainc.formats.ctf.index import CtfIndex
 from brainc.formats.ctf.values import StreamParser
-from brainc.formats.data import Stream
+from brainc.formats.data import StreamSpec
 
 CHUNK_BYTES = 32 << 20
 
@@ -21,7 +21,7 @@ CHUNK_BYTES = 32 << 20
 def open_text(
     block: Block,
     declared: Mapping[str, Block],
-    wanted: Mapping[str, Stream],
+    wanted: Mapping[str, StreamSpec],
     dtype: np.dtype,
     warn: Callable[[Diagnostic], None],
 ) -> CtfChunks:
@@ -43,7 +43,7 @@ def open_text(
     return CtfChunks(index, parsers, block.get("maxErrors", 0), warn)
 
 
-def require_size(stream: Stream, size: int, keys: Block, key: str) -> None:
+def require_size(stream: StreamSpec, size: int, keys: Block, key: str) -> None:
     if size != math.prod(stream.shape):
         message = f"`{key}` is {size}, but a sample of the input `{stream.name}` has {math.prod(stream.shape)} values"
         raise error(message, keys.span_of(key), help="make the reader and the network agree")

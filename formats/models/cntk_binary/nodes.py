@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from brainc.dsl import limits
-from brainc.formats.models.cntk_binary.stream import Stream, shortest
+from brainc.formats.models.cntk_binary.stream import ByteReader, shortest
 
 # Keys that start with `_` are no options of the operation: `cntk_binary_graph` makes something of them.
 Options = dict[str, Any]
@@ -38,11 +38,11 @@ _FORMER_CELLS = {"LSTM": "lstm", "GRU": "gru", "RNN_RELU": "rnnReLU", "RNN_TANH"
 _SAMPLES_PER_MINIBATCH = 16  # CNTK's guess, for files that counted minibatches
 
 
-def _layout(s: Stream) -> str:
+def _layout(s: ByteReader) -> str:
     return s.choice("image layout", "HWC", "CHW")
 
 
-def _input(s: Stream) -> Options:
+def _input(s: ByteReader) -> Options:
     rows, _ = s.numbers("QQ")
     shape = s.shape(maybe_image=True)
     if rows and rows != math.prod(shape):
@@ -52,7 +52,7 @@ def _input(s: Stream) -> Options:
     return {"shape": shape or (1,), "dynamicAxis": axis}
 
 
-def _parameter(s: Stream) -> Options:
+def _parameter(s: ByteReader) -> Options:
     if s.version >= 3:
         rate, shape = shortest(s.number("f"), 4), s.shape()
     else:
@@ -65,23 +65,23 @@ def _parameter(s: Stream) -> Options:
     return {"shape": shape or (1,), "learningRateMultiplier": rate, "_values": values}
 
 
-def _statistic(s: Stream) -> Options:
+def _statistic(s: ByteReader) -> Options:
     computed, values = s.number("?"), s.matrix()
     return {"_values": values if computed else None}
 
 
-def _times(s: Stream) -> Options:
+def _times(s: ByteReader) -> Options:
     rank, mapped = s.since(3, "Q", 1), s.since(12, "i", -1)
     return {"outputRank": rank, "_sum": {-2: "sequence", -3: "batch"}.get(mapped)}
 
 
-def _transpose_times(s: Stream) -> Options:
+def _transpose_times(s: ByteReader) -> Options:
     if _times(s)["outputRank"] != 1:
         raise s.fault("`TransposeTimes` is supported only with an `outputRank` of 1")
     return {}
 
 
-def _transpose(s: Stream) -> Options:
+def _transpose(s: ByteReader) -> Options:
     first, second = s.numbers("ii") if s.version >= 3 else (1, 2)
     if s.version < 25 or first or second:
         return {"axis1": first, "axis2": second}
@@ -91,7 +91,7 @@ def _transpose(s: Stream) -> Options:
     return {"_order": order}
 
 
-def _reshape(s: Stream) -> Options:
+def _reshape(s: ByteReader) -> Options:
     (begin, end), shape = s.numbers("ii"), s.shape()
     if not shape and begin > 1:  # axes of size 1 go, by merging with a neighbour
         begin -= 1
@@ -100,14 +100,14 @@ def _reshape(s: Stream) -> Options:
     return {"beginAxis": begin, "endAxis": end, "shape": shape or (0,)}
 
 
-def _legacy_reshape(s: Stream) -> Options:
+def _legacy_reshape(s: ByteReader) -> Options:
     rows, image = s.number("Q"), s.shape(maybe_image=True)
     if len(image) != 3 or not any(image):
         image = (1, rows, 1)
     return {"numRows": rows, "imageChannels": image[0], "imageWidth": image[1], "imageHeight": image[2]}
 
 
-def _slice(s: Stream) -> Options:
+def _slice(s: ByteReader) -> Options:
     cuts = []
     for _ in range(s.count("axes", limits.RANK, "i") if s.version >= 22 else 1):
         begin, length = s.numbers("qq")
@@ -117,26 +117,26 @@ def _slice(s: Stream) -> Options:
     return {"_cuts": cuts}
 
 
-def _reduce(s: Stream) -> Options:
+def _reduce(s: ByteReader) -> Options:
     axes = s.numbers(f"{s.count('axes', limits.RANK, 'i') if s.version >= 27 else 1}i")
     special = [axis for axis in (-1, -2, -3, 0) if axis in axes]  # each outranks those after it
     options = {"axis": special[0] if special else axes, "reductionOp": s.text()}
     return options | {"keepDimensions": s.since(24, "?", None)}
 
 
-def _where(s: Stream) -> Options:
+def _where(s: ByteReader) -> Options:
     if s.version >= 11:
         s.text()
     return {}
 
 
-def _delay(s: Stream) -> Options:
+def _delay(s: ByteReader) -> Options:
     steps = s.number("i")
     shape = s.shape() if s.version >= 4 else s.numbers("QQ")[:1]
     return {"timeStep": steps, "shape": shape or (1,), "defaultHiddenActivation": s.real() if s.version >= 2 else 0.1}
 
 
-def _windows(s: Stream) -> tuple[Options, Options, Options]:
+def _windows(s: ByteReader) -> tuple[Options, Options, Options]:
     """Convolution and pooling store the same fields: those for both, those for the first, and those for the second."""
     if s.version < 5:
         raise s.damaged(f"version {s.version} of the format did not have this operation")
@@ -155,7 +155,7 @@ def _windows(s: Stream) -> tuple[Options, Options, Options]:
     )
 
 
-def _convolution(s: Stream) -> Options:
+def _convolution(s: ByteReader) -> Options:
     if s.version < 5:
         *sizes, maps = s.numbers("4QI")
         options = {"kernelShape": sizes[:2], "strideShape": sizes[2:], "mapCount": maps, "imageLayout": _layout(s)}
@@ -168,19 +168,19 @@ def _convolution(s: Stream) -> Options:
     return options | {"dimDilation": (s.shape() if s.version >= 18 else ()) or None}
 
 
-def _pooling(s: Stream) -> Options:
+def _pooling(s: ByteReader) -> Options:
     both, _, own = _windows(s)
     return both | own
 
 
-def _old_pooling(s: Stream) -> Options:
+def _old_pooling(s: ByteReader) -> Options:
     options = {"windowWidth": s.number("I"), "imageLayout": _layout(s)}
     return options | dict(
         zip(("windowHeight", "horizontalSubsample", "verticalSubsample"), s.numbers("3Q"), strict=True)
     )
 
 
-def _regions(s: Stream) -> Options:
+def _regions(s: ByteReader) -> Options:
     shape = s.shape()
     if s.version < 26:
         return {"roiOutputShape": shape}
@@ -191,13 +191,13 @@ def _regions(s: Stream) -> Options:
     }
 
 
-def _crop(s: Stream) -> Options:
+def _crop(s: ByteReader) -> Options:
     x, y = s.numbers("dd")
     known = all(0 <= offset <= limits.TENSOR_SIZE for offset in (x, y))  # until then they are the largest double
     return {"xOffset": int(x), "yOffset": int(y)} if known else {}
 
 
-def _batch_normalization(s: Stream) -> Options:
+def _batch_normalization(s: ByteReader) -> Options:
     blend, layout, count, epsilon = 0.0, "CHW", 0, 0.0
     if s.version >= 6:
         (spatial, constant, blend), layout = s.numbers("?dd"), _layout(s)
@@ -218,20 +218,20 @@ def _batch_normalization(s: Stream) -> Options:
     return options | {"epsilon": epsilon, "imageLayout": layout, "_count": count}
 
 
-def _dropout(s: Stream) -> Options:
+def _dropout(s: ByteReader) -> Options:
     if s.version >= 16:  # a seed and a position; in version 16 on Windows the seed has 4 bytes
         short = s.version == 16 and any(s.has(marker, 12) for marker in ("float", "double", "ENodeList"))
         s.take(12 if short else 16)
     return {}
 
 
-def _stack(s: Stream) -> Options:
+def _stack(s: ByteReader) -> Options:
     (both, layers, hidden), cell = s.numbers("3Q"), s.text()
     options = {"bidirectional": bool(both), "numLayers": layers, "hiddenDims": hidden}
     return options | {"recurrentOp": _FORMER_CELLS.get(cell, cell), "axis": s.since(14, "i", -1)}
 
 
-def _trace(s: Stream) -> Options:
+def _trace(s: ByteReader) -> Options:
     s.text()
     s.numbers("QQ??")
     s.text()
@@ -242,7 +242,7 @@ def _trace(s: Stream) -> Options:
     return {}
 
 
-READERS: dict[str, Callable[[Stream], Options]] = {
+READERS: dict[str, Callable[[ByteReader], Options]] = {
     **dict.fromkeys(_STORE_NOTHING.split(), lambda s: {}),
     **dict.fromkeys(("InputValue", "SparseInputValue"), _input),
     **dict.fromkeys(("Mean", "InvStdDev"), _statistic),

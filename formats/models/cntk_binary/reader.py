@@ -10,7 +10,7 @@ from brainc.dsl.network.graph import Network
 from brainc.formats.files import reading
 from brainc.formats.models.cntk_binary.graph import translate
 from brainc.formats.models.cntk_binary.nodes import FORMER_NAMES, READERS
-from brainc.formats.models.cntk_binary.stream import Stream, wide
+from brainc.formats.models.cntk_binary.stream import ByteReader, wide
 
 NEWEST = 31  # that of CNTK 2.7, the last release
 _ELEMENT_SIZES = {"float": 4, "double": 8, "half": 2}
@@ -28,7 +28,7 @@ _GROUPS = {
 
 def read_binary_model(path: str) -> Network:
     with reading(path) as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        s = Stream(path, data)
+        s = ByteReader(path, data)
         s.expect("BCN")
         if s.skip("BVersion"):
             s.version = s.number("Q")
@@ -42,7 +42,7 @@ def read_binary_model(path: str) -> Network:
     return translate(path, s.version, records, groups, precision)
 
 
-def _nodes(s: Stream) -> tuple[dict[str, NodeRecord], str]:
+def _nodes(s: ByteReader) -> tuple[dict[str, NodeRecord], str]:
     count, records, precision = s.count("nodes", limits.NODES), {}, "float"
     s.expect("BNodeList")
     # Before version 7 only the matrices tell the precision, and a delay's initial value may come before them.
@@ -66,11 +66,11 @@ def _nodes(s: Stream) -> tuple[dict[str, NodeRecord], str]:
     return records, precision
 
 
-def _names(s: Stream, what: str) -> list[str]:
+def _names(s: ByteReader, what: str) -> list[str]:
     return [s.text() for _ in range(s.count(what, limits.NODES))]
 
 
-def _connect(s: Stream, records: dict[str, NodeRecord]) -> None:
+def _connect(s: ByteReader, records: dict[str, NodeRecord]) -> None:
     s.expect("BRelation")
     for _ in range(len(records)):
         if (name := s.text()) not in records:
@@ -79,7 +79,7 @@ def _connect(s: Stream, records: dict[str, NodeRecord]) -> None:
     s.expect("ERelation")
 
 
-def _groups(s: Stream) -> dict[str, list[str]]:
+def _groups(s: ByteReader) -> dict[str, list[str]]:
     groups = {}
     s.expect("BRootNodes")
     for section, group in _GROUPS.items():

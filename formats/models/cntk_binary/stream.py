@@ -24,7 +24,9 @@ def shortest(number: float, element_size: int) -> float:
     return number if element_size == 8 else float(str(np.float32(number)))
 
 
-class Stream:
+class ByteReader:
+    """Reads a model file's values in order, and knows enough of where it is to say so in an error."""
+
     def __init__(self, path: str, data: mmap.mmap) -> None:
         self.path = path
         self.data = data

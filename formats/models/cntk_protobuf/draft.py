@@ -16,7 +16,7 @@ from brainc.dsl.network.graph import Node
 from brainc.dsl.network.types import Shape, Type, show_shape
 from brainc.dsl.ops import OPS, kinds
 from brainc.dsl.ops.base import Fault, padded
-from brainc.formats.models.cntk_protobuf.file import Axis, Record, Refusal
+from brainc.formats.models.cntk_protobuf.file import Record, Refusal, StoredAxis
 
 DYNAMIC, ALL_STATIC, _, END, ALL = range(2**31 - 1, 2**31 - 6, -1)  # the numbers of the axes that are symbols
 
@@ -114,7 +114,7 @@ class Draft:
         return result
 
 
-def position(axis: Axis, rank: int, *, beyond: bool = False) -> int:
+def position(axis: StoredAxis, rank: int, *, beyond: bool = False) -> int:
     """A static axis, counted from 0. With `beyond` it may be one that the operand does not have yet."""
     number = rank if axis.number == END else axis.number + rank * (axis.number < 0)
     if not 0 <= number < (limits.RANK if beyond else rank):
@@ -136,5 +136,5 @@ def translates(*operations: str, operands: int | range = 1) -> Callable[[R], R]:
     return register
 
 
-def axes_of(attributes: Record) -> list[Axis]:
-    return attributes.many("axisVec", Axis) if "axisVec" in attributes else [attributes.one("axis", Axis)]
+def axes_of(attributes: Record) -> list[StoredAxis]:
+    return attributes.many("axisVec", StoredAxis) if "axisVec" in attributes else [attributes.one("axis", StoredAxis)]

@@ -30,7 +30,7 @@ class Refusal(Exception):
 
 
 @dataclass(frozen=True)
-class Axis:
+class StoredAxis:
     number: int  # from 0, in BrainScript's order; a negative one counts from the end, and the largest are symbols
     name: str
     ordered: bool
@@ -97,7 +97,7 @@ class _Converter:
             case 7:
                 return _shape(value.shape)
             case 8:
-                return Axis(value.axis.index, _text(value.axis.name), value.axis.ordered)
+                return StoredAxis(value.axis.index, _text(value.axis.name), value.axis.ordered)
             case 9:
                 return [self._value(item) for item in value.list.items]
             case 10:

@@ -73,7 +73,9 @@ class Function:
         return "".join(c for word in words for c in word if c.isalnum()) or "Block"
 
 
-class Model:
+class FunctionGraph:
+    """The functions and variables of a file, with each block's placeholders leading to its arguments."""
+
     def __init__(self, record: Record) -> None:
         if "primitive_functions" not in record:
             help = "if it is a trainer's checkpoint (`.ckp`), open the file of the same name without that ending"

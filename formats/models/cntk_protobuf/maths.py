@@ -15,7 +15,7 @@ from brainc.formats.models.cntk_protobuf.draft import (
     position,
     translates,
 )
-from brainc.formats.models.cntk_protobuf.file import Axis, Record, Refusal
+from brainc.formats.models.cntk_protobuf.file import Record, Refusal, StoredAxis
 
 _UNARY = "Negate Sigmoid Tanh Exp Log Sqrt Floor Abs Reciprocal Softmax Hardmax LogSoftmax Dropout Pass StopGradient "
 _UNARY += "Sin Sinh Cosh Asin Acos Atan Asinh Atanh"
@@ -136,7 +136,7 @@ def _reduce(d: Draft, attributes: Record, x: Tensor) -> Tensor:
 
 @translates("TopK")
 def _top(d: Draft, attributes: Record, x: Tensor) -> list[Tensor]:
-    count, axis = attributes.one("numItems", int), position(attributes.one("axis", Axis), len(x.shape))
+    count, axis = attributes.one("numItems", int), position(attributes.one("axis", StoredAxis), len(x.shape))
     if axis or not 0 < count <= x.shape[0]:
         raise Refusal(f"cannot take the best {count} along axis {axis + 1}")
     positions, values, indices = d.positions(x.shape[0], 0), [], []

@@ -10,13 +10,12 @@ from contextlib import contextmanager
 from brainc.dsl.diagnostics.errors import Span, error
 from brainc.dsl.export.rebuilding import NodeRecord, rebuild
 from brainc.dsl.network.graph import Network
-from brainc.dsl.network.types import PER_SEQUENCE, Shape, Type
-from brainc.dsl.network.types import Axis as NodeAxis
+from brainc.dsl.network.types import PER_SEQUENCE, NamedAxis, Shape, Type
 from brainc.formats.models.cntk_protobuf import maths as cntk_protobuf_maths  # noqa: F401 (fills RULES)
 from brainc.formats.models.cntk_protobuf import sequences as cntk_protobuf_sequences  # noqa: F401 (fills RULES)
 from brainc.formats.models.cntk_protobuf.draft import RULES, Draft, Tensor
-from brainc.formats.models.cntk_protobuf.file import Array, Axis, Record, Refusal, read_dictionary
-from brainc.formats.models.cntk_protobuf.functions import CONSTANT, PARAMETER, Function, Model, Names, scope
+from brainc.formats.models.cntk_protobuf.file import Array, Record, Refusal, StoredAxis, read_dictionary
+from brainc.formats.models.cntk_protobuf.functions import CONSTANT, PARAMETER, Function, FunctionGraph, Names, scope
 from brainc.formats.models.cntk_protobuf.unpacked import UNPACKED, of_unpacked
 
 _DOUBLE = 2  # as a variable's `data_type`
@@ -25,7 +24,7 @@ _DEFAULT_AXIS = "defaultDynamicAxis"
 
 def read_protobuf_model(path: str) -> Network:
     with _about(path, "the model"):
-        return _Reader(path, Model(read_dictionary(path))).network()
+        return _Reader(path, FunctionGraph(read_dictionary(path))).network()
 
 
 @contextmanager
@@ -45,11 +44,11 @@ def _shape(variable: Record) -> Shape:
 
 
 def _sequence_axis(variable: Record) -> str | None:
-    return next((axis.name for axis in variable.many("dynamic_axis", Axis) if axis.ordered), None)
+    return next((axis.name for axis in variable.many("dynamic_axis", StoredAxis) if axis.ordered), None)
 
 
 class _Reader:
-    def __init__(self, path: str, model: Model) -> None:
+    def __init__(self, path: str, model: FunctionGraph) -> None:
         self._path, self._model = path, model
         self._draft, self._names = Draft(), Names()
         self._tensors: dict[str, Tensor] = {}  # by resolved uid
@@ -92,7 +91,7 @@ class _Reader:
         for uid, variable in variables.items():
             name = self._draft.prefix = self._names.take(variable.one("name", str, "") or uid or "input")
             with _about(self._path, f"the input `{name}`"):
-                if not variable.many("dynamic_axis", Axis):
+                if not variable.many("dynamic_axis", StoredAxis):
                     raise Refusal("has no batch axis, which is not supported")
                 axis = _sequence_axis(variable) or ("batch" if mixed else _DEFAULT_AXIS)
                 operation = "SparseInputValue" if variable.one("is_sparse", bool) else "InputValue"
@@ -147,8 +146,8 @@ class _Reader:
         if uid not in self._declared:
             raise Refusal(f"needs a variable `{uid[:100]}` that the file does not have")
         variable = self._declared[uid]
-        axis = PER_SEQUENCE if variable.many("dynamic_axis", Axis) else None
-        x = self._draft.stand_in(uid, Type(_shape(variable), NodeAxis(uid) if _sequence_axis(variable) else axis))
+        axis = PER_SEQUENCE if variable.many("dynamic_axis", StoredAxis) else None
+        x = self._draft.stand_in(uid, Type(_shape(variable), NamedAxis(uid) if _sequence_axis(variable) else axis))
         self._stand_ins[x] = uid
         return x
 

@@ -7,7 +7,7 @@ lengths are known without running anything.
 from __future__ import annotations
 
 from brainc.formats.models.cntk_protobuf.draft import Draft, Tensor, translates
-from brainc.formats.models.cntk_protobuf.file import Axis, Record, Refusal
+from brainc.formats.models.cntk_protobuf.file import Record, Refusal, StoredAxis
 
 _DELAYS = {"PastValue": 1, "FutureValue": -1}
 _DEEPEST_FLAGS = 3
@@ -63,7 +63,7 @@ def _packed_index(d: Draft, _: Record, layout: Tensor, steps: Tensor) -> Tensor:
 def _gather(d: Draft, _: Record, x: Tensor, index: Tensor) -> Tensor:
     where = index.inputs[1] if index.operation == "PackedIndex" else index
     attributes = where.attributes if where.operation == "Where" else Record()
-    single = len(attributes.many("newDynamicAxes", Axis, [])) == 1
+    single = len(attributes.many("newDynamicAxes", StoredAxis, [])) == 1
     steps = _steps(where.inputs[0]) if "newSequenceAxisLengthScalingFactor" in attributes else None
     if single and steps in ((0, 1), (-1, 0)):
         return d("SequenceFirst" if steps == (0, 1) else "SequenceLast", x)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from brainc.formats.models.cntk_protobuf.draft import Draft, Tensor, axes_of, position, translates
-from brainc.formats.models.cntk_protobuf.file import Axis, Record, Refusal
+from brainc.formats.models.cntk_protobuf.file import Record, Refusal, StoredAxis
 from brainc.formats.models.cntk_protobuf.views import convolution, transpose
 
 UNPACKED = "UnpackSequence"  # as a tensor's operation. Without an input, it stands for a mask or for lengths.
@@ -61,7 +61,7 @@ def _viewed(d: Draft, x: Tensor, shape: tuple[int, ...]) -> Tensor:
 def _moved(attributes: Record, time: int, rank: int) -> int:
     if "axisVec" in attributes:
         return [position(axis, rank) for axis in axes_of(attributes)].index(time)
-    a, b = (position(attributes.one(key, Axis), rank) for key in ("axis1", "axis2"))
+    a, b = (position(attributes.one(key, StoredAxis), rank) for key in ("axis1", "axis2"))
     return {a: b, b: a}.get(time, time)
 
 

@@ -8,14 +8,17 @@ from typing import Any
 from brainc.dsl import limits
 from brainc.dsl.network.types import swaps
 from brainc.formats.models.cntk_protobuf.draft import END, Draft, Tensor, axes_of, position, translates
-from brainc.formats.models.cntk_protobuf.file import Axis, Record, Refusal
+from brainc.formats.models.cntk_protobuf.file import Record, Refusal, StoredAxis
 
 _CONSTANT, _REFLECT, _SYMMETRIC = range(3)  # ways to pad
 
 
 @translates("Reshape")
 def _reshape(d: Draft, attributes: Record, x: Tensor) -> Tensor:
-    ends = attributes.one("beginAxis", Axis, Axis(0, "", True)), attributes.one("endAxis", Axis, Axis(END, "", True))
+    ends = (
+        attributes.one("beginAxis", StoredAxis, StoredAxis(0, "", True)),
+        attributes.one("endAxis", StoredAxis, StoredAxis(END, "", True)),
+    )
     begin, end = (position(axis, len(x.shape), beyond=True) for axis in ends)
     sizes = attributes.one("newShape", tuple)
     rest = math.prod(x.shape[begin:end]) // math.prod(size for size in sizes if size > 0)
@@ -34,7 +37,7 @@ def _squeeze(d: Draft, attributes: Record, x: Tensor) -> Tensor:
 def transpose(d: Draft, attributes: Record, x: Tensor) -> Tensor:
     rank = len(x.shape)
     if "axisVec" not in attributes:
-        a, b = (position(attributes.one(key, Axis), rank, beyond=True) for key in ("axis1", "axis2"))
+        a, b = (position(attributes.one(key, StoredAxis), rank, beyond=True) for key in ("axis1", "axis2"))
         return d("TransposeDimensions", x, axis1=a + 1, axis2=b + 1)
     wanted = [position(axis, rank) for axis in axes_of(attributes)]
     if sorted(wanted) != list(range(rank)):
@@ -70,7 +73,9 @@ def _slice(d: Draft, attributes: Record, x: Tensor) -> Tensor:
 
 @translates("Splice", operands=range(1, limits.NODES))
 def _splice(d: Draft, attributes: Record, *pieces: Tensor) -> Tensor:
-    return d.splice(pieces, position(attributes.one("axis", Axis), max(len(x.shape) for x in pieces), beyond=True))
+    return d.splice(
+        pieces, position(attributes.one("axis", StoredAxis), max(len(x.shape) for x in pieces), beyond=True)
+    )
 
 
 @translates("Pad")
@@ -92,7 +97,7 @@ def _pad(d: Draft, attributes: Record, x: Tensor) -> Tensor:
 
 @translates("OneHot")
 def _one_hot(d: Draft, attributes: Record, x: Tensor) -> Tensor:
-    axis = position(attributes.one("onehotAxis", Axis), len(x.shape) + 1)
+    axis = position(attributes.one("onehotAxis", StoredAxis), len(x.shape) + 1)
     index = d.reshape(d("Floor", x), (*x.shape[:axis], 1, *x.shape[axis:]))
     return d("Equal", index, d.positions(attributes.one("numClass", int), axis))
 
