@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from brainc.dsl.diagnostics.errors import Span, error
 
@@ -14,13 +15,14 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 
 def available() -> int | None:
-    """The bytes that this process can still use, or None where the system does not tell."""
-    free = _sum_of("/proc/meminfo", "MemAvailable|SwapFree")
-    if free is None:
+    """The bytes that this process can still use. None on other systems, where swap grows or an allocation fails."""
+    if not psutil.LINUX:
         return None
+    free = psutil.virtual_memory().available + psutil.swap_memory().free
+    own = psutil.Process().memory_info()
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):  # there is no such file, or it says `max`
-            free = min(free, int(Path(path).read_text()) - (_sum_of("/proc/self/status", "RssAnon") or 0))
+            free = min(free, int(Path(path).read_text()) - (own.rss - own.shared))
     return max(free, 0)
 
 
@@ -34,28 +36,19 @@ def require(size: int, what: str, span: Span | None = None, help: str = "") -> N
 @contextmanager
 def within_available() -> Iterator[None]:
     """Makes an allocation beyond the free memory fail, which can be reported. Not for use with a GPU's driver."""
-    free, used = available(), _sum_of("/proc/self/status", "VmData")
-    if free is None or used is None:
+    if (free := available()) is None:
         yield
         return
     import resource  # Windows has none
 
     before = resource.getrlimit(resource.RLIMIT_DATA)
+    used = psutil.Process().memory_info().data
     bounds = [used + free, *(limit for limit in before if limit != resource.RLIM_INFINITY)]
     resource.setrlimit(resource.RLIMIT_DATA, (min(bounds), before[1]))
     try:
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_DATA, before)
-
-
-def _sum_of(path: str, keys: str) -> int | None:
-    """In bytes, of the lines such as `MemAvailable: 1024 kB` in one of the kernel's reports."""
-    try:
-        found = re.findall(rf"^(?:{keys}):\s*([0-9]+) kB".encode(), Path(path).read_bytes(), re.MULTILINE)
-    except OSError:
-        return None
-    return 1024 * sum(map(int, found)) or None
 
 
 def _shown(size: int) -> str:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import IO, AnyStr
 
 from brainc.dsl import limits
+from brainc.dsl.diagnostics.decoding import decode, encoding_of
 from brainc.dsl.diagnostics.errors import Error, Span, error
 from brainc.formats.files import reading
 
@@ -24,7 +25,7 @@ _BINARY_FORMATS = {
 
 @dataclass(frozen=True)
 class TextBlock:
-    """Whole lines, each ending in a line feed."""
+    """Whole lines in UTF-8, each ending in a line feed."""
 
     path: str
     data: bytes
@@ -37,19 +38,15 @@ class TextBlock:
         return Span(
             self.path,
             self.line + self.data.count(b"\n", 0, start),
-            len(decode(self.data[line_start:start])) + 1,
-            max(len(decode(self.data[start:end])), 1),
-            decode(self.data[line_start : self.data.index(b"\n", start)]),
+            len(self.data[line_start:start].decode()) + 1,
+            max(len(self.data[start:end].decode()), 1),
+            self.data[line_start : self.data.index(b"\n", start)].decode(),
         )
 
     def above(self, line: int) -> TextBlock:
         """The lines before the one with that number."""
         kept = self.data.split(b"\n")[: line - self.line]
         return TextBlock(self.path, b"\n".join([*kept, b""]), self.line, self.progress)
-
-
-def decode(data: bytes) -> str:
-    return data.decode("utf-8", "replace")
 
 
 def quote(text: str) -> str:
@@ -66,22 +63,26 @@ def rest_of_line(file: IO[AnyStr], path: str) -> AnyStr:
     return rest
 
 
-def without_marks(data: bytes) -> bytes:
+def is_utf16(head: bytes) -> bool:
+    """Then the file can be read only from its start. In other encodings a line feed's byte is always a line feed."""
+    return encoding_of(head[:2]) == "utf_16"
+
+
+def as_utf8(data: bytes) -> bytes:
     """Whole lines without byte order marks, of which joined files have one at the start of each part."""
     if not data.isascii():
-        data = data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
+        data = decode(data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")).encode()
     return data if data.endswith(b"\n") else data + b"\n"
 
 
 def read_blocks(path: str, max_lines: int | None = None) -> Iterator[TextBlock]:
-    """The file without byte order marks, with any line end as a line feed, and with UTF-16 turned into UTF-8."""
+    """The file in UTF-8, without byte order marks, and with any line end as a line feed."""
     with reading(path) as file:
         size = os.fstat(file.fileno()).st_size
         head = file.read(8)
         file.seek(0)
-        wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         # Latin-1 maps bytes to characters one to one, so only the line ends change.
-        source, target = ("utf-16", "utf-8") if wide else ("latin-1", "latin-1")
+        source, target = ("utf-16", "utf-8") if is_utf16(head) else ("latin-1", "latin-1")
         with io.TextIOWrapper(file, source, errors="replace") as reader:
             line, done = 1, 0.0
             while text := reader.read(BLOCK_BYTES):
@@ -89,7 +90,7 @@ def read_blocks(path: str, max_lines: int | None = None) -> Iterator[TextBlock]:
                     text += rest_of_line(reader, path)
                 if "\0" in text or head.startswith(tuple(_BINARY_FORMATS)):
                     raise _not_text(path, head, line + text.count("\n", 0, max(text.find("\0"), 0)))
-                parts = split_lines(without_marks(text.encode(target)), max_lines)
+                parts = split_lines(as_utf8(text.encode(target)), max_lines)
                 step = (min(file.tell() / max(size, 1), 1.0) - done) / len(parts)
                 for part, count in parts:
                     done += step

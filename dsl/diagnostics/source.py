@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
@@ -10,6 +9,7 @@ from functools import cached_property
 from itertools import accumulate, islice
 from typing import NamedTuple
 
+from brainc.dsl.diagnostics.decoding import decode
 from brainc.dsl.diagnostics.errors import Diagnostic, Label, Span, error
 
 NAMELESS = "the function"  # in place of the name of one that is called without any
@@ -31,15 +31,12 @@ def read_text(path: str, max_bytes: int, span: Span | None = None) -> str:
         raise error(f"cannot read `{path}`: {reason}", span or Span(path)) from None
     if len(data) > max_bytes:
         raise error(f"`{path}` is larger than the limit of {max_bytes:,} bytes", span or Span(path))
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")
+    return decode(data)
 
 
 class Source:
+    """The text of one file, with line feeds for its line ends. `library` marks one of the standard library."""
+
     def __init__(self, file: str, text: str, *, library: bool = False) -> None:
         self.file = file
         self.text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from typing import BinaryIO
 
 from brainc.dsl.diagnostics.errors import Span, error
 from brainc.formats.files import reading
-from brainc.formats.text import BLOCK_BYTES, TextBlock, read_blocks, rest_of_line, split_lines, without_marks
+from brainc.formats.text import BLOCK_BYTES, TextBlock, as_utf8, is_utf16, read_blocks, rest_of_line, split_lines
 
 _FIELDS = re.compile(rb"\|(?!#)[^\n]*")  # matches once in each line that has more than comments
 _ID = re.compile(rb"(?:\xef\xbb\xbf)?[ \t]*([0-9]{1,40})[ \t]*\|")
@@ -35,7 +34,7 @@ class CtfIndex:
         self.chunks: list[Chunk] = []
         with reading(path) as file:
             self._stamp = _stamp(file)
-            self._wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+            self._wide = is_utf16(file.read(2))
             size, start, line, before = self._stamp[0], 0, 1, 0
             while start < size:
                 stop = size if self._wide or start + chunk_bytes >= size else self._boundary(file, start + chunk_bytes)
@@ -71,7 +70,7 @@ class CtfIndex:
                 data += rest_of_line(file, self.path)  # a chunk ends with a line
             if b"\r" in data:
                 data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-            yield without_marks(data)
+            yield as_utf8(data)
 
     def _boundary(self, file: BinaryIO, least: int) -> int:
         """Where a sequence surely begins, at `least` or later; else the file's end."""

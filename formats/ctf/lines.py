@@ -12,7 +12,7 @@ import numpy as np
 from brainc.dsl.diagnostics.errors import Error, Span, error
 from brainc.formats.decimals import BadWord, parse_naturals
 from brainc.formats.packing import offsets
-from brainc.formats.text import TextBlock, decode, quote
+from brainc.formats.text import TextBlock, quote
 
 NO_ID = -1
 _BAR, _NEWLINE, _BLANK, _HASH = b"|\n #"
@@ -88,7 +88,7 @@ class Lines:
         return Fields(lines, names, indptr, np.arange(indptr[-1]) + np.repeat(names + 1 - indptr[:-1], counts))
 
     def word(self, index: int) -> str:
-        return decode(self.block.data[self.starts[index] : self.ends[index]])
+        return self.block.data[self.starts[index] : self.ends[index]].decode()
 
     def span(self, word: int) -> Span:
         return self.block.span(int(self.starts[word]), int(self.ends[word]))

@@ -16,7 +16,7 @@ from brainc.formats.decimals import BadWord, number_advice, parse_naturals, pars
 from brainc.formats.files import counted
 from brainc.formats.fitting import narrow, range_advice
 from brainc.formats.packing import Rows
-from brainc.formats.text import decode, quote
+from brainc.formats.text import quote
 
 
 @dataclass
@@ -88,7 +88,7 @@ class StreamParser:
         return values
 
     def _not_a_number(self, lines: Lines, start: int, end: int) -> Error:
-        word = decode(lines.block.data[start:end])
+        word = lines.block.data[start:end].decode()
         advice = number_advice(word)
         if ":" in word and not self.sparse:
             advice = "the stream's first values are dense, so all must be; `index:value` is for sparse streams"
@@ -126,4 +126,4 @@ class StreamParser:
 
 
 def _quoted(lines: Lines, start: int, end: int) -> str:
-    return quote(decode(lines.block.data[start:end]))
+    return quote(lines.block.data[start:end].decode())

@@ -36,8 +36,7 @@ def read_image_map(path: str, classes: int | None, *, numeric_keys: bool) -> Ima
     images: list[str] = []
     numbers = []
     for block in read_blocks(path):
-        for number, data in enumerate(block.data.split(b"\n"), block.line):
-            text = _decoded(data)
+        for number, text in enumerate(block.data.decode().split("\n"), block.line):
             if not text.strip():
                 continue
             span = Span(path, number, 1, len(text), text)
@@ -66,16 +65,9 @@ def _unquoted(field: str) -> str:
     return inner[1].replace('""', '"') if (inner := _QUOTED.fullmatch(field)) else field
 
 
-def _decoded(line: bytes) -> str:
-    try:
-        return line.decode()
-    except UnicodeDecodeError:
-        return line.decode("cp1252", "replace")
-
-
 def read_labels(path: str) -> list[str]:
     """A label for each line that is not blank."""
-    lines = (_decoded(line).strip() for block in read_blocks(path) for line in block.data.split(b"\n"))
+    lines = (line.strip() for block in read_blocks(path) for line in block.data.decode().split("\n"))
     if not (labels := list(filter(None, lines))):
         raise error(f"{path} holds no labels", Span(path), help="write the name of each class on a line")
     return labels

@@ -18,7 +18,7 @@ from brainc.formats.decimals import is_number, number_advice
 from brainc.formats.files import counted
 from brainc.formats.fitting import narrow, range_advice
 from brainc.formats.tables.readers import Stretches, Table
-from brainc.formats.text import TextBlock, decode, quote, read_blocks
+from brainc.formats.text import TextBlock, quote, read_blocks
 
 _BLANKS = " "  # the separator that stands for any run of blanks and tabs
 _CELLS = {
@@ -158,7 +158,7 @@ class _CsvFile:
 
 
 def _lines(block: TextBlock) -> Iterator[_Line]:
-    for number, text in enumerate(decode(block.data).split("\n"), block.line):
+    for number, text in enumerate(block.data.decode().split("\n"), block.line):
         if not _NOT_A_ROW.match(text):
             yield _Line(block.path, number, text)
 

@@ -41,6 +41,8 @@ def test_a_checkpoint_with_a_type_that_numpy_lacks(folder):
 @given(
     st.lists(
         st.from_regex(r"-?[0-9]{1,9}\.?[0-9]{0,9}", fullmatch=True)
+        | st.from_regex(r"-?[0-9]{1,4}\.?[0-9]{0,11}[eE][-+]0?[0-3][0-9]", fullmatch=True)
+        | st.from_regex(r"[1.e-]{1,3}e[-+1e][1e.]{2,3}", fullmatch=True)
         | st.floats().map(repr)
         | st.text("019.-+e_", min_size=1, max_size=5),
         min_size=1,
