@@ -63,7 +63,7 @@ def progress(records: Sequence[Record]) -> str:
     for case in cases_of(records):
         forms = [form for form in ("brainc", case.best_peer, "copy") if form in case.seconds]
         times = "; ".join(f"{form} {_milliseconds(case, form)} ms" for form in forms)
-        lines.append(f"  {case.workload:26} {on_threads(case.threads):10} {case.which:16} {_ratio(case):>6}  {times}")
+        lines.append(f"  {case.workload:28} {on_threads(case.threads):10} {case.which:16} {_ratio(case):>6}  {times}")
     return "\n".join(lines)
 
 

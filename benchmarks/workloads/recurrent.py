@@ -19,6 +19,7 @@ from benchmarks.workloads.workload import (
     Tensors,
     Workload,
     atis_minibatches,
+    compile_dynamically,
     compile_statically,
     graphed,
     long_tailed,
@@ -146,10 +147,11 @@ def _arranged(x: Tensor, place: Tensor, rows: int) -> Tensor:
     return x.new_zeros(rows, x.shape[1]).index_copy(0, place, x)
 
 
-def _loop(cell: _Cell, data: Data, given: Tensors, *, compiled: bool = False) -> Form:
-    """Steps over the sequences still running. A compiled cell is built for one size, and so runs on padding too."""
-    place, running = _by_time(data, padded=compiled)
-    step = data.once(cell.step, lambda: compile_statically(cell.step)) if compiled else cell.step
+def _loop(cell: _Cell, data: Data, given: Tensors, *, compiled: bool = False, padded: bool = False) -> Form:
+    """Steps over the sequences still running; or, `padded`, over all, which lets a compiled cell have one size."""
+    place, running = _by_time(data, padded=padded)
+    compiler = compile_statically if padded else compile_dynamically
+    step = data.once(compiler, lambda: compiler(cell.step)) if compiled else cell.step
 
     def loop(*operands: Tensor) -> Tensor:
         inputs, weights = cell.hoisted(*operands)
@@ -255,7 +257,7 @@ def for_gpu(tiny: bool) -> Iterator[Workload]:
         if not cell.gates:  # large enough to be bound by memory
             cases["1024x512-wide"] = 1024, np.full(256, 512)
         for case, (size, lengths) in cases.items():
-            loop, fused = partial(_loop, cell), partial(_loop, cell, compiled=True)
+            loop, fused = partial(_loop, cell), partial(_loop, cell, compiled=True, padded=True)
             peers: dict[str, Peer] = {"torch loop": loop, "torch.compile": fused}
             peers["torch loop, packed data"] = partial(_loop_on_packed, cell)
             if lengths.max() <= MOST_GRAPHED_STEPS:

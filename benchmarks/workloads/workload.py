@@ -110,12 +110,18 @@ def compile_statically(function: Callable[..., Any]) -> Callable[..., Any]:
     return torch.compile(function, dynamic=False, options=_for_these_threads())
 
 
+def compile_dynamically(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A size is static until it has changed, or is marked as dynamic."""
+    torch._dynamo.config.recompile_limit = 32  # past it, torch would run the function uncompiled
+    return torch.compile(function, options=_for_these_threads())
+
+
 def compiled_for_any_lengths(peer: Peer) -> Peer:
     """One build serves all minibatches: the numbers of samples and of padded steps are dynamic, and all else static."""
 
     def make(data: Data, tensors: Tensors) -> Form:
         form = peer(data, tensors)
-        function = data.once(make, lambda: torch.compile(form.function, options=_for_these_threads()))
+        function = data.once(make, lambda: compile_dynamically(form.function))
         dynamic = [(i, 0) for i, x in enumerate(form.operands) if len(x) == data.rows]
         dynamic += [(i, 1) for i, x in enumerate(form.operands) if x.shape[:2] == (data.sequences, data.longest)]
 
