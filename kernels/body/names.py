@@ -9,6 +9,7 @@ from brainc.lowering.ir.graph import Origin, Value
 
 _LONGEST_NAME = 40
 _LONGEST_QUOTE = 100
+_MADE_UP = re.compile(r"\.(?:\w+Args\[|_|inputs\b|indexSequence\b)")  # from here on, a node's name is not the user's
 
 
 def identifier(text: str) -> str:
@@ -20,9 +21,12 @@ def name_for(origin: Origin | None, role: str) -> str:
     """The user's name for a value; for a mere step towards a node, the nearest name and the step's role."""
     if origin is None:
         return role
-    stem, *made_up = re.split(r"\.(?:\w+Args\[|_|inputs\b|indexSequence\b)", origin.node, maxsplit=1)
-    name = ("grad_" if origin.gradient else "") + identifier(stem)
-    return name if origin.whole and not made_up else f"{name}_{role}"
+    name = ("grad_" if origin.gradient else "") + identifier(_MADE_UP.split(origin.node, maxsplit=1)[0])
+    return name if has_users_name(origin) else f"{name}_{role}"
+
+
+def has_users_name(origin: Origin | None) -> bool:
+    return origin is not None and origin.whole and not _MADE_UP.search(origin.node)
 
 
 def name_of(value: Value) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from brainc.kernels.body.names import name_of
+from brainc.kernels.body.names import has_users_name, name_of
 from brainc.kernels.body.places import Addresses, Coordinate, Position, lanes_at, mask_at, masks_of
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression, Lanes
@@ -68,7 +68,7 @@ class Body:
         return self.value(value, Position(position.row, broadcast_from(position.index, value.shape)))
 
     def define(self, value: Value, expression: Expression) -> Expression:
-        return self.code.define(name_of(value), expression, value.origin)
+        return self.code.define(name_of(value), expression, value.origin, temporary=not has_users_name(value.origin))
 
     def load(self, value: Value, position: Position) -> Expression:
         offset, coordinates = self.addresses.offset(value, position)

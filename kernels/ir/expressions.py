@@ -99,6 +99,7 @@ class Variable(Expression):
 
     name: str
     mutable: bool = False
+    temporary: bool = False  # its name is made up, so clean-up may fold it into its user
 
 
 @dataclass(frozen=True)

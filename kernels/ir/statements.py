@@ -22,7 +22,22 @@ from brainc.lowering.ir.graph import DType, Origin
 
 @dataclass(eq=False)
 class Statement:
+    """One line of a kernel, or a loop or branch with the lines inside it."""
+
     origin: Origin | None = field(default=None, kw_only=True)  # the user's node that it helps to compute
+
+    @property
+    def defines(self) -> tuple[Variable, ...]:
+        return ()
+
+    @property
+    def assigns(self) -> tuple[Variable, ...]:
+        return ()
+
+    @property
+    def counters(self) -> tuple[Variable, ...]:
+        """The variables that it defines for its own body."""
+        return ()
 
 
 @dataclass(eq=False)
@@ -32,6 +47,10 @@ class Define(Statement):
     variable: Variable
     value: Expression
 
+    @property
+    def defines(self) -> tuple[Variable, ...]:
+        return (self.variable,)
+
 
 @dataclass(eq=False)
 class Assign(Statement):
@@ -39,6 +58,10 @@ class Assign(Statement):
 
     variable: Variable
     value: Expression
+
+    @property
+    def assigns(self) -> tuple[Variable, ...]:
+        return (self.variable,)
 
 
 @dataclass(eq=False)
@@ -59,6 +82,12 @@ class For(Statement):
     end: Expression
     step: Expression
     body: list[Statement] = field(default_factory=list)
+    delayed: tuple[Pointer, ...] = ()  # what a turn stores through these, only later turns load
+    unrolled: bool = False  # by Triton, which needs constant bounds for that
+
+    @property
+    def counters(self) -> tuple[Variable, ...]:
+        return (self.variable,)
 
 
 @dataclass(eq=False)
@@ -87,6 +116,10 @@ class Parallel(Statement):
     workers: Expression
     body: list[Statement] = field(default_factory=list)
 
+    @property
+    def counters(self) -> tuple[Variable, ...]:
+        return (self.worker,)
+
 
 @dataclass(eq=False)
 class Comment(Statement):
@@ -109,12 +142,12 @@ class Code:
     def add(self, statement: Statement) -> None:
         self._open[-1].append(statement)
 
-    def define(self, name: str, value: Operand, origin: Origin | None = None) -> Expression:
+    def define(self, name: str, value: Operand, origin: Origin | None = None, *, temporary: bool = False) -> Expression:
         """A name for a value. A constant needs none."""
         value = as_expression(value)
         if isinstance(value, Number):
             return value
-        variable = Variable(value.dtype, value.lanes, name)
+        variable = Variable(value.dtype, value.lanes, name, temporary=temporary)
         self.add(Define(variable, value, origin=origin))
         return variable
 

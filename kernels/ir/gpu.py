@@ -1,0 +1,143 @@
+"""The parts of the kernel IR that only a GPU has: programs, reductions and scans of a tile, and tickets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from brainc.kernels.ir.expressions import SCALAR, Expression, Lanes, Load, Number, Pointer, Variable
+from brainc.kernels.ir.statements import Code, Statement
+from brainc.lowering.ir.graph import DType, Origin
+
+
+@dataclass(frozen=True)
+class ProgramNumber(Expression):
+    dimension: int  # of the grid
+
+
+@dataclass(frozen=True)
+class ProgramCount(Expression):
+    dimension: int
+
+
+@dataclass(frozen=True)
+class BlockSize(Expression):
+    """A constant that the launch chooses, such as `ROWS`."""
+
+    name: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharedLoad(Load):
+    """Reads what another program has stored, so it goes past this processor's cache. Masked lanes give `other`."""
+
+    other: Number
+
+
+@dataclass(frozen=True)
+class Combination(Expression):
+    """Applies a `combiner` of two states to give a third. A state may have several parts.
+
+    It has a result for each part. With one it is an ordinary expression; with more, its own type is the first's.
+    """
+
+    combiner: str  # "add", or a helper function
+    state: tuple[Expression, ...]
+
+    @property
+    def results(self) -> list[tuple[DType, Lanes]]:
+        return [(part.dtype, part.lanes) for part in self.state]
+
+
+@dataclass(frozen=True)
+class Merge(Combination):
+    """In each lane. The result has the lanes of the first state, which include the other's."""
+
+    other: tuple[Expression, ...]
+
+
+@dataclass(frozen=True)
+class LaneReduction(Combination):
+    axis: str
+
+    @property
+    def results(self) -> list[tuple[DType, Lanes]]:
+        return [(part.dtype, without(part.lanes, self.axis)) for part in self.state]
+
+
+@dataclass(frozen=True)
+class LaneScan(Combination):
+    """Each lane's state, combined with those of all lanes before it."""
+
+    axis: str
+
+
+@dataclass(eq=False)
+class DefineSeveral(Statement):
+    variables: tuple[Variable, ...]
+    value: Expression  # a `Combination`
+
+    @property
+    def defines(self) -> tuple[Variable, ...]:
+        return self.variables
+
+
+@dataclass(eq=False)
+class AssignSeveral(Statement):
+    variables: tuple[Variable, ...]
+    value: Expression  # a `Combination`
+
+    @property
+    def assigns(self) -> tuple[Variable, ...]:
+        return self.variables
+
+
+@dataclass(eq=False)
+class TakeTicket(Statement):
+    """Adds one to a counter, and gives its old value. The program then sees what earlier takers had stored."""
+
+    variable: Variable
+    pointer: Pointer
+    offset: Expression
+
+    @property
+    def defines(self) -> tuple[Variable, ...]:
+        return (self.variable,)
+
+
+def without(lanes: Lanes, *axes: str) -> Lanes:
+    return frozenset(pair for pair in lanes if pair[0] not in axes)
+
+
+def program_number(dimension: int) -> Expression:
+    return ProgramNumber(DType.SMALL_INDEX, SCALAR, dimension)
+
+
+def program_count(dimension: int) -> Expression:
+    return ProgramCount(DType.SMALL_INDEX, SCALAR, dimension)
+
+
+def block_size(size: int | str) -> Expression:
+    return BlockSize(DType.SMALL_INDEX, SCALAR, size) if isinstance(size, str) else small(size)
+
+
+def small(value: int) -> Expression:
+    return Number(DType.SMALL_INDEX, SCALAR, value)
+
+
+def merge(combiner: str, state: Sequence[Expression], other: Sequence[Expression]) -> Combination:
+    return Merge(state[0].dtype, state[0].lanes, combiner, tuple(state), tuple(other))
+
+
+def reduction(combiner: str, axis: str, *state: Expression) -> Combination:
+    return LaneReduction(state[0].dtype, without(state[0].lanes, axis), combiner, state, axis)
+
+
+def scan(combiner: str, axis: str, *state: Expression) -> Combination:
+    return LaneScan(state[0].dtype, state[0].lanes, combiner, state, axis)
+
+
+def define_several(code: Code, names: Sequence[str], value: Combination, origin: Origin | None) -> list[Expression]:
+    variables = tuple(Variable(*result, name) for result, name in zip(value.results, names, strict=True))
+    code.add(DefineSeveral(variables, value, origin=origin))
+    return list(variables)

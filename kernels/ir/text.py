@@ -1,0 +1,243 @@
+"""The kernel IR as Python-like text. A target whose language is Python overrides what it spells differently."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields
+from enum import IntEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+from brainc.kernels.body.names import quote
+from brainc.kernels.ir import expressions as e
+from brainc.kernels.ir import statements as s
+from brainc.kernels.ir.expressions import Expression, Pointer, Variable
+from brainc.kernels.ir.naming import Names, readable_names
+from brainc.kernels.ir.statements import Statement
+from brainc.kernels.ir.traversal import bodies_of
+from brainc.lowering.ir.build import as_float32
+from brainc.lowering.ir.graph import DType
+
+LONGEST_LINE = 120
+INDENT = "    "
+
+
+class Binding(IntEnum):
+    """How tightly Python binds an operator."""
+
+    COMPARISON = 1
+    OR = 2
+    XOR = 3
+    AND = 4
+    SUM = 5
+    PRODUCT = 6
+    PREFIX = 7
+    ATOM = 8
+
+
+OPERATORS = {
+    "add": ("+", Binding.SUM),
+    "sub": ("-", Binding.SUM),
+    "mul": ("*", Binding.PRODUCT),
+    "div": ("/", Binding.PRODUCT),
+    "quotient": ("//", Binding.PRODUCT),
+    "remainder": ("%", Binding.PRODUCT),
+    "eq": ("==", Binding.COMPARISON),
+    "ne": ("!=", Binding.COMPARISON),
+    "lt": ("<", Binding.COMPARISON),
+    "le": ("<=", Binding.COMPARISON),
+    "gt": (">", Binding.COMPARISON),
+    "ge": (">=", Binding.COMPARISON),
+    "and": ("&", Binding.AND),
+    "or": ("|", Binding.OR),
+    "xor": ("^", Binding.XOR),
+    "neg": ("-", Binding.PREFIX),
+    "not": ("~", Binding.PREFIX),
+}
+
+
+class Phrase(NamedTuple):
+    """An expression's text, and how tightly its outermost operator binds."""
+
+    text: str
+    binding: Binding = Binding.ATOM
+
+    def within(self, binding: int) -> str:
+        return self.text if self.binding >= binding else f"({self.text})"
+
+
+def applied(function: str, *arguments: object) -> Phrase:
+    return Phrase(f"{function}({', '.join(map(str, arguments))})")
+
+
+def digits(number: e.Number) -> str:
+    value = number.value
+    if not number.dtype.is_real:
+        return str(int(value))
+    if not math.isfinite(value):
+        return f'float("{value}")'
+    return _shortest_float32(value) if value and number.dtype is DType.FLOAT else repr(float(value))
+
+
+@lru_cache(maxsize=1024)
+def _shortest_float32(value: float) -> str:
+    shorter = (float(f"{value:.{places}g}") for places in range(1, 10))
+    return repr(next((x for x in shorter if abs(x) < 3.4e38 and as_float32(x) == value), float(value)))
+
+
+def signature(name: str, parameters: Sequence[str]) -> list[str]:
+    line = f"def {name}({', '.join(parameters)}):"
+    return [line] if len(line) <= LONGEST_LINE else [f"def {name}(", *(f"{INDENT}{x}," for x in parameters), "):"]
+
+
+class Printer:
+    """Prints with as few parentheses as keep the order of operations, and the user's lines as comments."""
+
+    def __init__(self, names: Names, *, comments: bool = True) -> None:
+        self.names, self._comments = names, comments
+
+    def lines(self, statements: Sequence[Statement], depth: int = 1) -> Iterator[str]:
+        """A comment holds for the lines below it, up to the next comment, empty line or change of indentation."""
+        indent, heading = INDENT * depth, None
+        for statement in statements:
+            if isinstance(statement, s.Comment):
+                yield from [f"{indent}# {statement.text}"] if self._comments else []
+                heading = None
+                continue
+            if self._comments and not isinstance(statement, s.Barrier):
+                line = quote(statement.origin)
+                if line != heading:
+                    heading, before = None if _only_stores(statement) else line, heading
+                    yield from [f"{indent}# {heading}"] if heading else [""] if before else []
+            bodies = bodies_of(statement)
+            yield indent + self.statement(statement) + (":" if bodies else "")
+            for number, body in enumerate(bodies.values()):
+                if number and body:
+                    yield f"{indent}else:"
+                if body or not number:
+                    yield from self.lines(body, depth + 1) if body else [f"{indent}{INDENT}pass"]
+                heading = None
+
+    def statement(self, statement: Statement) -> str:
+        match statement:
+            case s.Assign(variable, e.Call(function="add", operands=(first, other))) if first is variable:
+                return f"{self.names[variable]} += {self.operands((first, other))[1].text}"
+            case s.Define(variable, value) | s.Assign(variable, value):
+                return f"{self.names[variable]} = {self.text(value)}"
+            case s.Store():
+                return self.store(statement)
+            case s.For(variable):
+                return f"for {self.names[variable]} in {self.range(statement)}"
+            case s.While(condition):
+                return f"while {self.text(condition)}"
+            case s.If(condition):
+                return f"if {self.text(condition)}"
+            case s.Parallel(worker, workers):
+                return f"for {self.names[worker]} in parallel({self.text(workers)})"
+        return self._by_fields(statement).text
+
+    def store(self, store: s.Store) -> str:
+        address = self.address(store.pointer, store.offset)
+        return applied(
+            "add_to" if store.adds else "store", address, self.text(store.value), *self.mask(store.mask)
+        ).text
+
+    def range(self, loop: s.For) -> str:
+        return applied("range", *self.short_bounds(*map(self.text, (loop.begin, loop.end, loop.step)))).text
+
+    @staticmethod
+    def short_bounds(begin: str, end: str, step: str) -> list[str]:
+        if step != "1":
+            return [begin, end, step]
+        return [end] if begin == "0" else [begin, end]
+
+    def mask(self, mask: Expression | None) -> list[str]:
+        return [] if mask is None else [f"mask={self.text(mask)}"]
+
+    def address(self, pointer: Pointer, offset: Expression) -> str:
+        return " + ".join(
+            [self.names[pointer], *(self.phrase(term).within(Binding.PRODUCT) for term in _terms(offset))]
+        )
+
+    def text(self, x: Expression) -> str:
+        return self.phrase(x).text
+
+    def phrase(self, x: Expression) -> Phrase:
+        if isinstance(x, Variable):
+            return Phrase(self.names[x])
+        if isinstance(x, e.Number):
+            return self.number(x)
+        if isinstance(x, e.Call):
+            return self._operation(x) if x.function in OPERATORS else self.call(x)
+        return self.other(x)
+
+    def number(self, x: e.Number) -> Phrase:
+        return bare(x)
+
+    def operands(self, operands: Sequence[Expression]) -> list[Phrase]:
+        """Of an operator."""
+        return [self.phrase(x) for x in operands]
+
+    def call(self, x: e.Call) -> Phrase:
+        return applied(x.dtype if x.function == "cast" else x.function, *map(self.text, x.operands))
+
+    def other(self, x: Expression) -> Phrase:
+        sizes = [size for _, size in sorted(x.lanes)]
+        match x:
+            case e.Load():
+                return applied("load", self.address(x.pointer, x.offset), *self.mask(x.mask))
+            case e.LaneNumbers():
+                return applied("lanes", *sizes)
+            case e.Broadcast():
+                return applied("broadcast", self.text(x.operand), *sizes)
+        return self._by_fields(x)
+
+    def _operation(self, x: e.Call) -> Phrase:
+        symbol, binding = OPERATORS[x.function]
+        if binding is Binding.PREFIX:
+            return Phrase(symbol + self.phrase(x.operands[0]).within(Binding.ATOM), binding)
+        left, right = self.operands(x.operands)
+        # Python would chain two comparisons, and a + (b + c) rounds otherwise than a + b + c.
+        on_left = binding + 1 if binding is Binding.COMPARISON else binding
+        return Phrase(f"{left.within(on_left)} {symbol} {right.within(binding + 1)}", binding)
+
+    def _by_fields(self, node: Expression | Statement) -> Phrase:
+        """Any other node, as a call that is named after its class."""
+        hidden = ("dtype", "lanes", "origin", *(bodies_of(node) if isinstance(node, Statement) else ()))
+        held = (getattr(node, field.name) for field in fields(node) if field.name not in hidden)
+        name = re.sub("(?<=.)(?=[A-Z])", "_", type(node).__name__).lower()
+        return applied(name, *map(self._field, held))
+
+    def _field(self, held: object) -> str:
+        if isinstance(held, tuple | list):
+            return f"[{', '.join(map(self._field, held))}]"
+        if isinstance(held, Pointer):
+            return self.names[held]
+        return self.text(held) if isinstance(held, Expression) else repr(held)
+
+
+def bare(number: e.Number) -> Phrase:
+    text = digits(number)
+    return Phrase(text, Binding.PREFIX if text.startswith("-") else Binding.ATOM)
+
+
+def _only_stores(statement: Statement) -> bool:
+    """Such a statement computes nothing, so a line is not quoted again for it."""
+    return isinstance(statement, s.Store) and isinstance(statement.value, Variable) and not statement.adds
+
+
+def _terms(offset: Expression) -> list[Expression]:
+    if isinstance(offset, e.Call) and offset.function == "add":
+        return [term for operand in offset.operands for term in _terms(operand)]
+    return [] if isinstance(offset, e.Number) and not offset.value else [offset]
+
+
+def function_text(name: str, pointers: Iterable[Pointer], statements: Sequence[Statement]) -> str:
+    """For a person to read, whatever the target. It ends with a line break."""
+    pointers = list(pointers)
+    names = readable_names(pointers, statements, ("load", "store", "add_to", "range", "lanes", "broadcast", "where"))
+    parameters = [f"{names[pointer]}: {pointer.dtype}" for pointer in pointers]
+    body = list(Printer(names).lines(statements)) or [f"{INDENT}pass"]
+    return "\n".join([*signature(name, parameters), *body, ""])
