@@ -104,22 +104,22 @@ def _nodes(olds: list[Any]) -> dict[Any, Node]:
         node.type = Type(old.type.shape, old.type.axis and NamedAxis(old.type.axis.name), old.type.sparse)
         place, call = old.site.items
         if call and call.users and place.items[0].library:
-            _pickling.place_node(node, _span(*call.users.place.items, sources), call.users.function)
+            _pickling.place_node(node, _span(sources, *call.users.place.items), call.users.function)
         else:
-            _pickling.place_node(node, _span(*place.items, sources), old.symbol or old.op.name)
+            _pickling.place_node(node, _span(sources, *place.items), old.symbol or old.op.name)
     for old, node in nodes.items():
         node.inputs = [nodes[x] for x in old.inputs]
     return nodes
 
 
-def _span(source: Any, start: int, end: int, sources: dict[Any, Source]) -> Span:
+def _span(sources: dict[Any, Source], source: Any, start: int, end: int) -> Span:
     if hasattr(source, "_pieces"):  # a config's network, joined from pieces of its files and its variables' values
         index = bisect_right(source._starts, start) - 1
         piece = source._pieces[index].items
         if isinstance(piece[0], str):
-            return _span(*piece[1].items, sources)
+            return _span(sources, *piece[1].items)
         shift = piece[1] - source._starts[index]
-        return _span(piece[0], start + shift, min(end + shift, piece[2]), sources)
+        return _span(sources, piece[0], start + shift, min(end + shift, piece[2]))
     if not source.text:  # a saved model
         return Span(source.file)
     if source not in sources:

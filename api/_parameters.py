@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from brainc.driver.feeding import lacks_value, parameter_tensor
+from brainc.driver.feeding import parameter_tensor
+from brainc.driver.parameters import lacks_value
 from brainc.driver.selection import is_learnable
 from brainc.dsl.diagnostics.errors import error
 from brainc.dsl.network.graph import Network, Node
@@ -63,7 +64,7 @@ def register_parameters(root: Holder, network: Network, given: Mapping[str, np.n
             home._buffers[leaf] = tensor
 
 
-class Parameters:
+class ParameterPlaces:
     """Where a module keeps each node's tensor. They are looked up at each call, since torch may swap them."""
 
     def __init__(self, root: Holder, network: Network) -> None:
@@ -77,9 +78,6 @@ class Parameters:
                     home.__class__ = _Branch
             self._homes[node.name] = home, leaf, shape_of(node)
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._homes
-
     def current(self, device: torch.device) -> dict[str, Tensor]:
         tensors = {}
         for name, (home, leaf, shape) in self._homes.items():
@@ -90,10 +88,11 @@ class Parameters:
                 raise error(f"the parameter `{name}` has the shape {tuple(tensor.shape)}, and needs {shape}")
         return tensors
 
-    def commit(self, name: str, update: Tensor) -> None:
-        """The old tensor is replaced, not overwritten: the backward pass may need it."""
-        home, leaf, shape = self._homes[name]
-        if leaf in home._buffers:
-            home._buffers[leaf] = update.to(home._buffers[leaf].dtype).reshape(shape)
-        else:  # a running statistic that the user left learnable
-            home._parameters[leaf].data = update.to(home._parameters[leaf].dtype).reshape(shape)
+    def commit(self, updates: Mapping[str, Tensor]) -> None:
+        """The old tensors are replaced, not overwritten: the backward pass may need them."""
+        for name, update in updates.items():
+            home, leaf, shape = self._homes[name]
+            if leaf in home._buffers:
+                home._buffers[leaf] = update.to(home._buffers[leaf].dtype).reshape(shape)
+            else:  # a running statistic that the user left learnable
+                home._parameters[leaf].data = update.to(home._parameters[leaf].dtype).reshape(shape)

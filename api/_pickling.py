@@ -28,11 +28,16 @@ def encode(selection: Selection, settings: dict[str, Any]) -> dict[str, Any]:
     network = selection.network
     precision = next(name for name, dtype in PRECISIONS.items() if dtype is selection.precision)
     sizes = {node.name: node.type.size for node in network.nodes if is_parameter(node) and not is_constant(node)}
+    # A type rule may read a single number, such as a count of samples.
+    numbers = {
+        n.name: float(n.attrs["values"][0]) for n in network.nodes if sizes.get(n.name) == 1 and "values" in n.attrs
+    }
     return {
         "version": VERSION,
         "format": own.FORMAT,
         "graph": own.encode_graph(network, sizes, precision),
         "sizes": sizes,
+        "numbers": numbers,
         "origins": {node.name: (astuple(node.span), node.title, node.symbol, node.top_level) for node in network.nodes},
         "outputs": {name: node.name for name, node in selection.outputs.items()},
         "settings": settings,
@@ -42,8 +47,8 @@ def encode(selection: Selection, settings: dict[str, Any]) -> dict[str, Any]:
 def decode(saved: dict[str, Any]) -> tuple[Selection, dict[str, Any]]:
     if saved["version"] > VERSION or saved["format"] > own.FORMAT:
         raise error("the module was pickled by a newer brainc", help="upgrade")
-    unread = {name: np.broadcast_to(np.nan, size) for name, size in saved["sizes"].items()}
-    network = own.decode_graph("in the pickle", saved["graph"], unread)
+    values = {name: np.broadcast_to(saved["numbers"].get(name, np.nan), size) for name, size in saved["sizes"].items()}
+    network = own.decode_graph("in the pickle", saved["graph"], values)
     for node in network.nodes:
         span, title, node.symbol, node.top_level = saved["origins"][node.name]
         place_node(node, Span(*span), title)

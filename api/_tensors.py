@@ -23,10 +23,11 @@ from brainc.runtime.layout import Layout
 class Packed(NamedTuple):
     """Sequences as their samples, one after another, and their lengths. Cheaper to make than a nested tensor."""
 
-    __module__ = "brainc"  # pickles name it so
     values: Tensor
     lengths: Tensor | Sequence[int] | np.ndarray
 
+
+Packed.__module__ = "brainc"  # pickles name it so
 
 _layouts = WeakIdKeyDictionary()  # offsets -> (version, layout): reading them from a GPU means waiting for it
 
@@ -50,17 +51,17 @@ def _refusal(node: Node, problem: str, help: str = "") -> Error:
 
 
 def _layout_with(node: Node, given: Any) -> Layout:
-    with suppress(TypeError, ValueError, RuntimeError):
-        lengths = np.asarray(given.cpu() if isinstance(given, Tensor) else given)
+    try:
+        lengths = given.numpy(force=not given.is_cpu) if isinstance(given, Tensor) else np.asarray(given)
         whole = lengths.ndim == 1 and (lengths.dtype.kind in "iu" or not lengths.size)
         if whole and (layout := Layout.of(lengths)).is_sound:
             return layout
+    except (TypeError, ValueError, RuntimeError):
+        pass
     raise _refusal(node, "has lengths that are not a list of whole numbers from 0 up")
 
 
 def _tensor(node: Node, given: Any, device: torch.device) -> Tensor:
-    if isinstance(given, Tensor):
-        return given
     # A list of tensors is usually meant as sequences, and stacking those of one length would make them samples.
     if not (isinstance(given, list | tuple) and given and isinstance(given[0], Tensor)):
         with suppress(TypeError, ValueError, RuntimeError):
@@ -73,6 +74,9 @@ def _tensor(node: Node, given: Any, device: torch.device) -> Tensor:
 
 
 def _unnested(node: Node, x: Any) -> tuple[Tensor, Layout]:
+    if x.layout != torch.jagged or x._ragged_idx != 1:
+        problem = "is a nested tensor, but not jagged in its second dimension"
+        raise _refusal(node, problem, "make it with `layout=torch.jagged`")
     values = x.values()
     if x.lengths() is None:
         return values, _layout_from(node, x.offsets(), len(values))
@@ -85,40 +89,38 @@ def _unnested(node: Node, x: Any) -> tuple[Tensor, Layout]:
 
 
 def accept(node: Node, given: Any, device: torch.device, real: torch.dtype) -> Fed:
+    """What a caller has given for an input, in any of its forms. `real` is the network's element type."""
     layout = None
     if isinstance(given, Packed):
         given, layout = given.values, _layout_with(node, given.lengths)
-    given = _tensor(node, given, device)
-    if given.is_nested and layout:
-        raise _refusal(node, "is a nested tensor inside a brainc.Packed", "pass the nested tensor alone")
+    if not isinstance(given, Tensor):
+        given = _tensor(node, given, device)
     if given.is_nested:
-        if given.layout != torch.jagged or given._ragged_idx != 1:
-            raise _refusal(
-                node, "is a nested tensor, but not jagged in its second dimension", "make it with `layout=torch.jagged`"
-            )
+        if layout:
+            raise _refusal(node, "is a nested tensor inside a brainc.Packed", "pass the nested tensor alone")
         given, layout = _unnested(node, given)
     if given.device != device:
         raise _refusal(node, f"is on {given.device}, and the network on {device}", "move one with `.to(device)`")
-    if given.dim() == 0 or given.is_complex():
+    shape, dtype = given.shape, given.dtype
+    if not shape or dtype.is_complex:
         raise _refusal(node, "must be real, with a first dimension for its samples")
-    if given.is_floating_point() and given.element_size() == 1:
-        given = given.to(real)
-    layout = layout or Layout.singles(given.shape[0])
-    if layout.count != given.shape[0]:
+    if layout is None:
+        layout = Layout.singles(shape[0])
+    elif layout.count != shape[0]:
         raise _refusal(node, f"has {len(given)} samples, but its lengths add up to {layout.count}")
-    if given.layout != torch.strided:
+    if dtype.is_floating_point and dtype.itemsize == 1:
+        given = given.to(real)
+    if given.layout is not torch.strided:
         return _sparse(node, given, layout)
-    if not given.is_floating_point():
+    if not dtype.is_floating_point:
         given = given.long()
-        if node.type.sparse and given.dim() == 1:
+        if node.type.sparse and len(shape) == 1:
             return _one_hot(node, given, layout, real)
-    return Fed(_shaped(node, given), layout)
+    return Fed(given if shape == (shape[0], *shape_of(node)) else _reshaped(node, given), layout)
 
 
-def _shaped(node: Node, x: Tensor) -> Tensor:
+def _reshaped(node: Node, x: Tensor) -> Tensor:
     shape, found = shape_of(node), tuple(x.shape[1:])
-    if found == shape:
-        return x
     if x.shape != (0,) and not _fits(found, shape):
         wanted = ", ".join(map(str, shape))
         raise _refusal(node, f"has the shape {tuple(x.shape)}, and needs (samples, {wanted})", _advice(node, x))
@@ -152,8 +154,10 @@ def _sparse(node: Node, x: Tensor, layout: Layout) -> Fed:
 
 
 def _one_hot(node: Node, indices: Tensor, layout: Layout, real: torch.dtype) -> Fed:
-    ones = torch.ones(len(indices), dtype=real, device=indices.device)
-    return Fed(ones, layout, (_in_range(node, indices), Layout.singles(len(indices))))
+    count = indices.shape[0]
+    return Fed(
+        torch.ones(count, dtype=real, device=indices.device), layout, (_in_range(node, indices), Layout.singles(count))
+    )
 
 
 _verified = WeakIdKeyDictionary()  # indices on a GPU -> (version, size) for which they were found in range
@@ -161,19 +165,28 @@ _verified = WeakIdKeyDictionary()  # indices on a GPU -> (version, size) for whi
 
 def _in_range(node: Node, indices: Tensor) -> Tensor:
     """Kernels trust a sparse input's indices."""
-    stamp = None if indices.is_inference() or indices.device.type == "cpu" else (indices._version, node.type.size)
-    if len(indices) and (stamp is None or _verified.get(indices) != stamp):
-        low, high = torch.stack(torch.aminmax(indices)).tolist()
+    stamp = None if indices.is_cpu or indices.is_inference() else (indices._version, node.type.size)
+    if indices.numel() and (stamp is None or _verified.get(indices) != stamp):
+        ends = torch.aminmax(indices)
+        low, high = (ends.min.item(), ends.max.item()) if indices.is_cpu else torch.stack(ends).tolist()  # one wait
         if low < 0 or high >= node.type.size:
             raise _refusal(node, f"has the index {low if low < 0 else high}, and allows 0 to {node.type.size - 1}")
-        _verified[indices] = stamp
+        if stamp:
+            _verified[indices] = stamp
     return indices
 
 
-def as_sequences(values: Tensor, layout: Layout, offsets: Tensor | None, packed: bool) -> Tensor | Packed:
+def offsets_of(nested: Any) -> Tensor | None:
+    """None if there are holes between its sequences."""
+    return nested.offsets() if nested.lengths() is None else None
+
+
+def as_packed(values: Tensor, layout: Layout) -> Packed:
+    return Packed(values, torch.from_numpy(layout.lengths.copy()))
+
+
+def as_nested(values: Tensor, layout: Layout, offsets: Tensor | None) -> Tensor:
     """With an input's own `offsets`, torch knows that the result is ragged in the same way."""
-    if packed:
-        return Packed(values, torch.from_numpy(layout.lengths.copy()))
     offsets = layout.table("offsets", values.device) if offsets is None else offsets
     # Without the longest length, torch would pad every sequence to the size of the whole minibatch.
     shortest, longest = (int(layout.lengths.min()), int(layout.lengths.max())) if layout.sequences else (0, 0)

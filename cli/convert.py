@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
+from brainc.driver.parameters import stored_parameters
 from brainc.dsl.diagnostics.errors import Diagnostic, Span, error
 from brainc.dsl.diagnostics.render import printable
 from brainc.dsl.export.writing import write_script
@@ -18,7 +19,7 @@ from brainc.formats.atomic import destination, write_atomically
 from brainc.formats.files import listing
 from brainc.formats.models.opening import write_model
 from brainc.formats.models.own import stored_values
-from brainc.formats.parameters import read_parameters
+from brainc.lowering.ir.graph import PRECISIONS
 
 _NO_MODELS = (".cntk", ".config", ".csv", ".ctf", ".json", ".npy", ".npz", ".pb", ".pt", ".pth", ".txt")
 
@@ -39,12 +40,12 @@ def convert(
         help = "use .bs for BrainScript, .onnx for ONNX, or a name such as NAME.model for brainc's format"
         raise error(f"a model cannot be written as `{suffix}`", Span(str(output)), help=help)
     read = {os.path.realpath(path) for path in [*sources, *([str(params)] if params else [])]}
-    for path in [str(output), str(beside)][: 1 + (suffix == ".bs")]:
+    for path in map(str, [output, beside] if suffix == ".bs" else [output]):
         if destination(path) in read:
             raise error(f"writing {path} would replace a file that is read", Span(path), help="choose another name")
     if nodes:
         network = replace(network, groups=network.groups | {"output": list(dict.fromkeys(map(network.find, nodes)))})
-    values = _given(network, params, precision, report) if params else {}
+    values = stored_parameters(network, params, PRECISIONS[precision], report) if params else {}
     if suffix == ".bs":
         return _as_script(network, stored_values(network, values, precision), precision, output, beside, report)
     if suffix != ".onnx":
@@ -61,15 +62,6 @@ def convert(
     return f"wrote {output}"
 
 
-def _given(
-    network: Network, params: Path, precision: str, report: Callable[[Diagnostic], None]
-) -> dict[str, np.ndarray]:
-    named = network.named("LearnableParameter", "Mean", "InvStdDev")
-    shapes = {name: node.type.shape[::-1] for name, node in named.items()}
-    values = read_parameters(params, shapes, np.dtype("f8" if precision == "double" else "f4"), report)
-    return {named[name].name: value for name, value in values.items()}
-
-
 def _as_script(
     network: Network,
     values: Mapping[str, np.ndarray],
@@ -83,7 +75,9 @@ def _as_script(
     if renamed := [node for node in network.nodes if node in seen and names[node] != node.name]:
         old, new = listing(node.name for node in renamed), listing(names[node] for node in renamed)
         report(Diagnostic(f"BrainScript cannot keep {old}, and has {new} instead", severity="warning"))
-    flags = f"--params {printable(beside.name)}" + f" --precision {precision}" * (precision != "float")
+    flags = f"--params {printable(beside.name)}"
+    if precision != "float":
+        flags += f" --precision {precision}"
     header = (
         f"# The parameters' values are in a file of their own:\n#   brainc run {printable(output.name)} {flags} ...\n\n"
     )

@@ -1,1 +1,1 @@
-"""A checked network bound to parameters and data, for the command line, the module and training."""
+"""A checked network bound to parameters and data: what the command line, the module and training have in common."""

@@ -12,7 +12,7 @@ from brainc.lowering.lower import INPUTS, PARAMETER, STATISTICS, lower, needed_n
 from brainc.lowering.rules.context import Feed
 from brainc.lowering.rules.sources import is_constant
 
-_INDEX_OPERANDS = {"GatherPacked": 0, "PackedIndex": 1, "ScatterPacked": 1}
+INDEX_OPERANDS = {"GatherPacked": 0, "PackedIndex": 1, "ScatterPacked": 1}  # which input holds positions
 _DIFFERENTIATED = ""  # no node has this name
 
 
@@ -31,6 +31,8 @@ def is_learnable(node: Node) -> bool:
 
 @dataclass(frozen=True)
 class Graphs:
+    """A selection as primitives."""
+
     outputs: dict[str, Value]
     differentiated: Value | None
     wanted: dict[str, Value]  # the inputs and parameters to give gradients for, by the gradient's name
@@ -42,12 +44,19 @@ class Graphs:
 
 @dataclass
 class Selection:
+    """Some outputs of a network, and perhaps a node to differentiate. `nodes` are all that those need, in order."""
+
     network: Network
     outputs: dict[str, Node]
     precision: DType
     grad: Node | None = None
     unused_inputs: bool = True  # whether inputs that nothing needs still get their gradient of zeros
     nodes: list[Node] = field(init=False)
+    inputs: list[Node] = field(init=False)
+
+    @classmethod
+    def of(cls, network: Network, outputs: Iterable[Node], precision: DType) -> Selection:
+        return cls(network, {node.name: node for node in outputs}, precision)
 
     def __post_init__(self) -> None:
         roots = list(self.outputs.values())
@@ -55,6 +64,7 @@ class Selection:
             inputs = [node for node in self.network.nodes if node.op.name == "InputValue" and self.unused_inputs]
             roots += [self.grad, *inputs, *filter(is_learnable, self.network.nodes)]
         self.nodes = needed_nodes(self.network, roots)
+        self.inputs = [node for node in self.nodes if node.op.name in INPUTS]
 
     @property
     def roots(self) -> list[Node]:
@@ -63,11 +73,7 @@ class Selection:
     @property
     def indices(self) -> set[Node]:
         """The nodes whose values are used as positions."""
-        return {node.inputs[_INDEX_OPERANDS[node.op.name]] for node in self.nodes if node.op.name in _INDEX_OPERANDS}
-
-    @property
-    def inputs(self) -> list[Node]:
-        return [node for node in self.nodes if node.op.name in INPUTS]
+        return {node.inputs[INDEX_OPERANDS[node.op.name]] for node in self.nodes if node.op.name in INDEX_OPERANDS}
 
     def parameters(self, given: Iterable[str] = ()) -> list[Node]:
         """Those that need a buffer. A constant is compiled in, unless it is given another value."""

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 from torch import Tensor
 
-from brainc.driver.feeding import lacks_value
+from brainc.driver.bound import BoundNetwork
+from brainc.driver.parameters import Arrays, lacks_value
 from brainc.dsl.diagnostics.errors import error
 from brainc.dsl.network.graph import Network, Node
+from brainc.formats.data import Minibatch
 from brainc.lowering.ir import build as b
 from brainc.lowering.ir.graph import DType, Value
 from brainc.lowering.lower import lower, needed_nodes
 from brainc.lowering.rules.context import Feed, shape_of
 from brainc.lowering.sequences import axis_of
-from brainc.runtime.backends import Backend
 from brainc.runtime.layout import Layouts
 
 LEAST_VARIANCE = 1e-10
@@ -46,13 +47,11 @@ def merged(parts: Iterable[Moments]) -> Moments:
     return reduce(Moments.__add__, parts, Moments())
 
 
-class MomentFinder:
+class _MomentFinder:
     """The moments of the first inputs of some nodes, a minibatch at a time."""
 
-    def __init__(
-        self, network: Network, nodes: Sequence[Node], precision: DType, feeds: Mapping[str, Feed], backend: Backend
-    ) -> None:
-        operands = lower(network, {node.name: node.inputs[0] for node in nodes}, precision, feeds).exact
+    def __init__(self, bound: BoundNetwork, nodes: Sequence[Node], feeds: Mapping[str, Feed]) -> None:
+        operands = lower(bound.network, {node.name: node.inputs[0] for node in nodes}, bound.precision, feeds).exact
         self._values: dict[str, Value] = {}
         graph: dict[str, Value] = {}
         for node in nodes:
@@ -63,7 +62,7 @@ class MomentFinder:
             distance = b.sub(x, mean)
             graph |= {f"mean of {node.name}": mean, f"squares of {node.name}": _total(b.mul(distance, distance))}
             self._values[node.name] = x
-        self._function = backend.function(graph)
+        self._function = bound.backend.function(graph)
 
     def __call__(self, tensors: Mapping[str, Tensor], layouts: Layouts) -> dict[str, Moments]:
         found = {name: x.cpu().numpy().ravel() for name, x in self._function(tensors, layouts).items()}
@@ -77,7 +76,31 @@ def _total(x: Value) -> Value:
     return b.reduce_rows("sum", b.reduce("sum", x, [1], keep=True), None)
 
 
-def statistic(node: Node, moments: Moments) -> np.ndarray:
+def moments_of(
+    bound: BoundNetwork, nodes: Sequence[Node], minibatches: Iterable[Minibatch]
+) -> Iterator[dict[str, Moments]]:
+    """For each minibatch, those of the nodes' first inputs."""
+    inputs, find = bound.inputs([node.inputs[0] for node in nodes]), None
+    for minibatch in minibatches:
+        find = find or _MomentFinder(bound, nodes, bound.feeds(minibatch))
+        yield find(*bound.supply(minibatch, inputs))
+
+
+def find_statistics(
+    bound: BoundNetwork,
+    nodes: Sequence[Node],
+    minibatches: Iterable[Minibatch],
+    gather: Callable[[dict[str, Moments]], list[dict[str, Moments]]] = lambda own: [own],
+) -> Arrays:
+    """The values of one of the `rounds`. Where workers share the data, `gather` gives what each of them has found."""
+    own = {node.name: Moments() for node in nodes}
+    for found in moments_of(bound, nodes, minibatches):
+        own = {name: moments + found[name] for name, moments in own.items()}
+    shares = gather(own)
+    return {node.name: _statistic(node, merged(share[node.name] for share in shares)) for node in nodes}
+
+
+def _statistic(node: Node, moments: Moments) -> np.ndarray:
     if not moments.count:
         raise error(f"`{node.name}` is the {node.op.name} of the data, which has no samples", node.span)
     value = moments.mean

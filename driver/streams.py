@@ -1,104 +1,63 @@
-"""Sequences that come a piece at a time: which networks can take them, and the state between the pieces."""
+"""The state that a stream carries from one piece of its sequences to the next."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from brainc.driver.selection import Selection
-from brainc.dsl.diagnostics.errors import Diagnostic, Error
+from brainc.driver.feeding import upload
+from brainc.dsl.diagnostics.errors import error
 from brainc.dsl.network.graph import Node
-from brainc.dsl.network.types import PER_SEQUENCE
-from brainc.lowering.ir import build as b
-from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import DType, Origin, Value
+from brainc.lowering.ir.graph import DType, Type
 from brainc.lowering.rules.delays import carried_types
-from brainc.lowering.rules.elementwise import COMPARISONS
-from brainc.runtime.backends import Backend, Function
 from brainc.runtime.dtypes import TORCH_TYPES
-from brainc.runtime.layout import Layouts
-
-_WHOLE_SEQUENCES = ("FutureValue", "SequenceFirst", "SequenceLast", "TimeSlice", "OptimizedRNNStack")
 
 
-def counts_across_batch(node: Node) -> bool:
-    """Whether it takes positions in the packed buffer that `PackedIndex` did not make, or computes with those."""
-    gathers = node.op.name == "GatherPacked" and node.inputs[1].type.axis is not None
-    index = 0 if gathers else 1 if node.op.name == "ScatterPacked" else None
-    return any((x.op.name == "PackedIndex") != (i == index) for i, x in enumerate(node.inputs))
+def state_types(nodes: Iterable[Node], precision: DType) -> dict[str, Type]:
+    """The tensors of the state, by the names under which a streaming graph reads and updates them."""
+    delays = (node for node in nodes if node.op.name == "PastValue" and node.type.axis)
+    return {name: type for node in delays for name, type in carried_types(node, precision.computed_in).items()}
 
 
-def _needs_whole_sequences(node: Node, outputs: Mapping[str, Node]) -> bool:
-    name = node.op.name
-    if name == "Where":  # fractions would add up across pieces, and its results count from a piece's start
-        return node.inputs[0].op.name not in COMPARISONS or node in outputs.values()
-    if name == "PackedIndex":
-        return node.inputs[1].op.name != "Where" or node in outputs.values()
-    if counts_across_batch(node):
-        return True
-    if name == "PastValue" and node.type.axis == PER_SEQUENCE:
-        return True
-    counts_steps = any(x.op.name == "Where" for x in node.inputs)
-    return counts_steps or name in _WHOLE_SEQUENCES or node.attrs.get("over") == "sequence"
+class StreamState:
+    """What each delay remembers, with a row for each sequence. Tensors are replaced, and never changed."""
 
+    def __init__(self, tensors: Mapping[str, Tensor] | None = None) -> None:
+        self.tensors = dict(tensors or {})  # empty before the first piece
 
-def check_streamable(selection: Selection) -> None:
-    faults = [
-        Diagnostic(
-            f"`{node.name}` ({node.title}) needs whole sequences, so it cannot be run on pieces of them",
-            node.span,
-            help="make the condition a comparison, as in `keep > 0`"
-            if node.op.name == "Where" and node not in selection.outputs.values()
-            else "call the network itself with whole sequences, or choose outputs that look only at the past",
-        )
-        for node in selection.nodes
-        if _needs_whole_sequences(node, selection.outputs)
-    ]
-    if faults:
-        raise Error(*faults)
+    def for_piece(self, types: Mapping[str, Type], sequences: int, device: torch.device) -> dict[str, Tensor]:
+        """What the graph reads for the next piece."""
+        found = {}
+        for name, type in types.items():
+            tensor, dtype = self.tensors.get(name), TORCH_TYPES[type.dtype]
+            if tensor is None:
+                tensor = torch.zeros(sequences, *type.shape, dtype=dtype, device=device)
+            elif len(tensor) != sequences:
+                raise error(
+                    f"the stream has {len(tensor)} sequences, and this call {sequences}",
+                    help="give an empty piece for a sequence that has no more steps, or call `reset()` first",
+                )
+            found[name] = tensor.to(device, dtype)
+        return found
 
-
-class Carried:
-    """The recurrent state of truncated backpropagation: a row for each slot, of which a worker keeps its own."""
-
-    def __init__(self, nodes: Sequence[Node], real: DType, backend: Backend) -> None:
-        delays = (node for node in nodes if node.op.name == "PastValue" and node.type.axis)
-        self._types = {name: type for node in delays for name, type in carried_types(node, real).items()}
-        self._backend = backend
-        self._reset: Function | None = None
-        self.tensors: dict[str, Tensor] = {}
-        self._next: dict[str, Tensor] = {}
-
-    def _zeros(self, slots: int) -> dict[str, Tensor]:
-        return {
-            name: torch.zeros(slots, *type.shape, dtype=TORCH_TYPES[type.dtype]).to(self._backend.device)
-            for name, type in self._types.items()
-        }
-
-    def advance(self, starts: np.ndarray) -> None:
-        """Goes on to the next minibatch, whose slots begin new sequences where `starts` says so."""
-        if not self._types:
-            return
-        slots, self.tensors = len(starts), self._next or self._zeros(len(starts))
-        if self._reset is None:  # a slot with no steps behind it reads no history
-            counts = {name: type for name, type in self._types.items() if type.dtype is DType.INDEX}
-            steps = {name: Value(p.Input(name), (), type, Origin(name)) for name, type in counts.items()}
-            goes_on = Value(p.Input("goes on"), (), next(iter(counts.values())), Origin("goes on"))
-            self._reset = self._backend.function({name: b.mul(x, goes_on) for name, x in steps.items()})
-        flags = torch.from_numpy(1 - starts.astype(np.int64)).to(self._backend.device, non_blocking=True)
-        self.tensors |= self._reset(self.tensors | {"goes on": flags}, Layouts({}, slots))
-        self._next = {name: x.clone() for name, x in self.tensors.items()}
-
-    def of(self, begin: int, end: int) -> dict[str, Tensor]:
-        return {name: x[begin:end] for name, x in self.tensors.items()}
-
-    def keep(self, begin: int, end: int, updates: Mapping[str, Tensor]) -> None:
+    def keep(self, before: Mapping[str, Tensor], updates: Mapping[str, Tensor], begin: int = 0) -> None:
+        """Takes the graph's updates, which are for the rows from `begin` on of what `for_piece` gave as `before`."""
         for name, update in updates.items():
-            self._next[name][begin:end] = update
+            whole, end = self.tensors.get(name, before[name]), begin + len(update)
+            self.tensors[name] = (
+                update if len(update) == len(whole) else torch.cat([whole[:begin], update, whole[end:]])
+            )
 
-    def clear(self) -> None:
-        """An epoch finishes the sequences that it begins."""
-        self._next = {}
+    def restart(self, sequences: Sequence[int] | np.ndarray | None = None) -> None:
+        """Starts new sequences in these rows; by default in all, and then their number may change."""
+        if sequences is None:
+            self.tensors = {}
+            return
+        for name, tensor in self.tensors.items():
+            if outside := [i for i in sequences if not 0 <= i < len(tensor)]:
+                raise error(f"the stream has {len(tensor)} sequences, so there is no sequence {outside[0]}")
+            rows = upload(np.array(sequences, np.int64), tensor.device, torch.int64)
+            self.tensors[name] = tensor.index_fill(0, rows, 0)

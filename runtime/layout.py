@@ -27,8 +27,9 @@ class Layout:
     def __init__(self, lengths: np.ndarray) -> None:
         self.lengths = lengths
         self.sequences = len(lengths)
-        self.offsets = np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths)])
-        self.count = int(self.offsets[-1])
+        self.offsets = np.zeros(self.sequences + 1, np.int64)
+        np.add.accumulate(lengths, out=self.offsets[1:])
+        self.count: int = self.offsets.item(-1)
         self._programs: dict[bool, np.ndarray] = {}
         self._time_major: dict[tuple[bool, torch.device], tuple[torch.Tensor, torch.Tensor]] = {}
         self._uploads: dict[tuple[str, bool, torch.device], torch.Tensor] = {}
@@ -50,10 +51,13 @@ class Layout:
         """One sample in each sequence."""
         return Layout(np.ones(sequences, np.int64))
 
-    @cached_property
+    @property
     def is_sound(self) -> bool:
-        """Whether no length is negative, and their sum has not wrapped round."""
-        return bool(self.lengths.min(initial=0) >= 0 and self.lengths.sum(dtype=np.float64) < 2**62)
+        """Whether no length is negative, or so large that their sum could wrap round."""
+        lengths = self.lengths
+        if not self.sequences:
+            return True
+        return lengths.item(lengths.argmin()) >= 0 and lengths.item(lengths.argmax()) * self.sequences < 2**62
 
     @cached_property
     def sequence(self) -> np.ndarray:

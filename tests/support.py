@@ -101,7 +101,7 @@ def random_inputs(net, lengths, seed=0):
     """Normal values for each dense input of a module, and one index a sample for each sparse one."""
     generator, rows = torch.Generator().manual_seed(seed), sum(lengths)
     inputs = {}
-    for node in net._inputs:
+    for node in net._caller.selection.inputs:
         if node.type.sparse:
             values = torch.randint(node.type.size, (rows,), generator=generator).to(DEVICE)
         else:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from brainc.driver.feeding import host_type
+from brainc.driver.parameters import host_type
 from brainc.driver.selection import is_learnable
 from brainc.dsl.config.blocks import Block
 from brainc.dsl.config.config import Command, Config
-from brainc.dsl.diagnostics.errors import Span, suggest
+from brainc.dsl.config.survey import left_out
+from brainc.dsl.diagnostics.errors import Span
 from brainc.dsl.network.graph import Network, Node
 from brainc.formats.data import StreamSpec
 from brainc.formats.models.opening import load_network
@@ -32,6 +33,8 @@ def load_for(top: Block, log: Log, path: str) -> Network:
 
 @dataclass(frozen=True)
 class Job:
+    """One action of one of a config's commands."""
+
     config: Config
     command: Command
     backend: Backend
@@ -63,8 +66,7 @@ class Job:
         known = network.aliases | network.by_name
         for item in setting.items():
             if item.text not in known:
-                message = f"the network has no node `{item.text[:100]}`, so `{key}` leaves it out"
-                self.log.warn(message, item.span, help=suggest(item.text[:100], known))
+                self.log.report(left_out(item.text, item.span, key, known))
         return list(dict.fromkeys(known[item.text] for item in setting.items() if item.text in known))
 
     def reader(

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import pairwise
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from brainc.driver.additivity import additivity
-from brainc.driver.bookkeeping import Adder, commit
-from brainc.driver.model import Model, sparse_streams, with_options
-from brainc.driver.streams import Carried
+from brainc.driver.bound import BoundNetwork, with_options
+from brainc.driver.feeding import input_axis, random_key
+from brainc.driver.merging import Adder
+from brainc.driver.splitting import additivity, parts
+from brainc.driver.streams import StreamState, state_types
+from brainc.driver.updates import commit, take_updates, update_outputs
 from brainc.dsl.config.blocks import Block
 from brainc.dsl.network.graph import Node
 from brainc.dsl.network.types import DEFAULT_AXIS
 from brainc.formats.data import Minibatch
+from brainc.formats.packing import count_rows
 from brainc.formats.sequences import take
 from brainc.lowering.gradients import differentiate
 from brainc.lowering.ir import build as b
@@ -53,30 +56,36 @@ class Phase:
 
 class Measured(NamedTuple):
     tensors: dict[str, Tensor]  # TOTALS, and each parameter's gradient
-    counts: np.ndarray  # the samples of each node
+    counts: list[int]  # the samples of each node
 
 
 class _Built(NamedTuple):
     function: Function
-    axes: list[Axis | None]
-    updates: list[str]
+    axes: list[Axis | None]  # of each node
+    running: list[str]  # the running statistics that it updates
+    carried: list[str]  # the stream's state that it updates
 
 
 class Measurer:
-    """The gradients are those of the first node."""
+    """Sums some nodes over a minibatch of one reader, and differentiates the first for the `learned` parameters."""
 
     def __init__(
-        self, job: Job, block: Block, model: Model, nodes: Sequence[Node], learned: Sequence[Node] = ()
+        self, job: Job, block: Block, model: BoundNetwork, nodes: Sequence[Node], learned: Sequence[Node] = ()
     ) -> None:
         self.model, self.nodes, self._learned = model, list(nodes), learned
         self.inputs = model.inputs(nodes)
         self.needed = needed_nodes(model.network, nodes)
-        self.workers, self.carried = job.workers, Carried(self.needed, model.precision, model.backend)
+        self.workers = job.workers
+        self.stream = StreamState()  # of truncated backpropagation; a worker keeps only its own rows up to date
+        self._state_types = state_types(self.needed, model.precision)
+        self._state_before: dict[str, Tensor] = {}  # the minibatch in hand starts from this
+        self._input_on = {node.type.axis.name: node.name for node in reversed(self.inputs) if node.type.axis}
+        self._dropout_axis = next((n.type.axis.name for n in self.needed if n.op.name == "Dropout" and n.type.axis), "")
         self.own_samples = 0  # that this worker has seen, for merging running statistics
         self._log = job.log
         self._parts = _parts_of(block)
         self._add = Adder(model.backend)
-        self._built: dict[tuple[object, ...], _Built] = {}
+        self._built: dict[Phase, _Built] = {}
         obstacle, self._has_constant = additivity(model.network, nodes)
         if obstacle and (self.workers.count > 1 or self._parts != (1, 0)):
             message = f"minibatches are not split, because `{obstacle.name}` needs the whole of each"
@@ -92,7 +101,7 @@ class Measurer:
             outputs = {node.name: node for node in self.nodes}
             lowering = lower(model.network, outputs, model.precision, model.feeds(minibatch), phase.mode)
         values = list(lowering.exact.values())
-        graph = {f"new {name}": b.stop_gradient(value) for name, value in lowering.updates.items()}
+        graph = update_outputs(lowering)
         graph[TOTALS] = b.concat([_total(value) for value in values], 0)
         if wanted := {gradient_name(node.name): lowering.sources[node.name] for node in self._learned}:
             if not self._built:
@@ -100,7 +109,9 @@ class Measurer:
             function = model.backend.function_with_gradients(graph, values[0], wanted)
         else:
             function = model.backend.function(graph)
-        return _Built(function, [value.axis for value in values], list(lowering.updates))
+        running = [name for name in lowering.updates if name in model.tensors]
+        carried = [name for name in lowering.updates if name not in model.tensors]
+        return _Built(function, [value.axis for value in values], running, carried)
 
     def _check_gradient(self, criterion: Value, parameters: Mapping[str, Value]) -> None:
         if not any(differentiate([(criterion, b.filled(1, criterion.type))], parameters).values()):
@@ -112,71 +123,66 @@ class Measurer:
             )
             self._log.warn(message, node.span, help=help)
 
-    def _length(self, minibatch: Minibatch, axis: str) -> np.ndarray | None:
-        name = next((n.name for n in self.inputs if n.type.axis and n.type.axis.name == axis), None)
-        return None if name is None else lengths_of(minibatch, name)
-
     def _samples(self, minibatch: Minibatch) -> int:
         """What a node without an axis counts."""
-        lengths = self._length(minibatch, DEFAULT_AXIS.name)
-        if lengths is None:
-            return max(int(lengths_of(minibatch, node.name).sum()) for node in self.inputs)
-        return int(lengths.sum())
+        if name := self._input_on.get(DEFAULT_AXIS.name):
+            return count_rows(minibatch.streams[name].data)
+        return max(count_rows(minibatch.streams[node.name].data) for node in self.inputs)
 
-    def ranges(self, minibatch: Minibatch, size: int) -> list[tuple[int, int]]:
+    def _ranges(self, minibatch: Minibatch, size: int) -> list[tuple[int, int]]:
         """This worker's parts, as ranges of sequences. It has at least one, which may be empty."""
-        begin, end = self.workers.share(len(minibatch.ids))
-        number, most = self._parts
-        parts = max(min(max(number, -(-size // most) if most else 1), end - begin), 1)
-        return list(pairwise(begin + (end - begin) * i // parts for i in range(parts + 1)))
+        least_parts, most_samples = self._parts
+        wanted = max(least_parts, math.ceil(size / most_samples)) if most_samples else least_parts
+        return parts(*self.workers.share(len(minibatch.ids)), wanted)
 
-    def supply(
+    def _supply(
         self, minibatch: Minibatch, begin: int, end: int, phase: Phase, seed: int
     ) -> tuple[dict[str, Tensor], Layouts]:
         part = minibatch if end - begin == len(minibatch.ids) else take(minibatch, begin, end)
-        tensors, layouts = self.model.supply(self.inputs, part)
+        tensors, layouts = self.model.supply(part, self.inputs)
         if phase.mode.streaming:
-            tensors |= self.carried.of(begin, end)
+            tensors |= {name: x[begin:end] for name, x in self._state_before.items()}
         if phase.mode.dropout_rate:
-            axis = next((n.type.axis.name for n in self.needed if n.op.name == "Dropout" and n.type.axis), "")
-            lengths = self._length(minibatch, axis)
-            first = begin if lengths is None else int(lengths[:begin].sum())
-            tensors[RANDOM_KEY] = torch.tensor([seed, first]).to(self.model.backend.device, non_blocking=True)
+            name = self._input_on.get(self._dropout_axis)
+            first = int(lengths_of(minibatch, name)[:begin].sum()) if name else begin
+            tensors[RANDOM_KEY] = random_key(seed, first, self.model.backend.device)
         return tensors, layouts
 
     def __call__(self, minibatch: Minibatch, size: int, phase: Phase = Phase(), seed: int = 0) -> Measured:
         """`size` is the configured minibatch size."""
-        if (key := (phase, sparse_streams(minibatch))) not in self._built:
-            self._built[key] = self._build(minibatch, phase)
-        built, model = self._built[key], self.model
+        if (built := self._built.get(phase)) is None:
+            built = self._built[phase] = self._build(minibatch, phase)
+        model, ranges = self.model, self._ranges(minibatch, size)
+        if phase.mode.streaming:
+            self._state_before = self.stream.for_piece(self._state_types, len(minibatch.ids), model.backend.device)
         total: dict[str, Tensor] = {}
-        counts = np.zeros(len(self.nodes), np.int64)
-        ranges = self.ranges(minibatch, size)
+        counts = [0] * len(self.nodes)
         for begin, end in ranges:
-            tensors, layouts = self.supply(minibatch, begin, end, phase, seed)
+            tensors, layouts = self._supply(minibatch, begin, end, phase, seed)
             results = built.function(tensors, layouts)
-            updates = {name: results.pop(f"new {name}") for name in built.updates}
-            commit(
-                model.tensors,
-                {name: updates.pop(name) for name in built.updates if name in model.tensors},
-                model.backend,
-            )
-            self.carried.keep(begin, end, updates)
+            commit(model.tensors, take_updates(results, built.running), model.backend)
+            self.stream.keep(self._state_before, take_updates(results, built.carried), begin)
             total = self._add(total, results)
-            counts += [layouts[axis].count if axis else 0 for axis in built.axes]
-            self.own_samples += int(lengths_of(minibatch, self.inputs[0].name)[begin:end].sum())
-        if self._has_constant and (surplus := len(ranges) - self.workers.writes):  # no data gives that term alone
-            results = built.function(*self.supply(minibatch, 0, 0, phase, seed))
+            counts = [
+                count + layouts[axis].count if axis else 0 for count, axis in zip(counts, built.axes, strict=True)
+            ]
+            self.own_samples += layouts[input_axis(self.inputs[0])].count
+        # A term that needs no data has counted once for each part, and is what a part with no data gives.
+        surplus = len(ranges) - 1 if self.workers.writes else len(ranges)
+        if self._has_constant and surplus:
+            results = built.function(*self._supply(minibatch, 0, 0, phase, seed))
             total = self._add(total, {name: results[name] for name in total}, -surplus)
         if self.workers.count > 1:
-            total = self.workers.sum(total | {_COUNTS: torch.from_numpy(counts)})
-            counts = total.pop(_COUNTS).numpy()
-        return Measured(total, np.where([axis is None for axis in built.axes], self._samples(minibatch), counts))
+            total = self.workers.sum(total | {_COUNTS: torch.tensor(counts)})
+            counts = total.pop(_COUNTS).tolist()
+        samples = self._samples(minibatch)
+        return Measured(total, [count if axis else samples for count, axis in zip(counts, built.axes, strict=True)])
 
     def each_part(
         self, minibatch: Minibatch, size: int, phase: Phase, seed: int
     ) -> Iterator[tuple[dict[str, Tensor], Layouts]]:
-        return (self.supply(minibatch, begin, end, phase, seed) for begin, end in self.ranges(minibatch, size))
+        """What the last call has given to its function."""
+        return (self._supply(minibatch, begin, end, phase, seed) for begin, end in self._ranges(minibatch, size))
 
 
 def _parts_of(block: Block) -> tuple[int, int]:
@@ -189,20 +195,19 @@ def _total(value: Value) -> Value:
     return b.reshape(b.cast(total, DType.DOUBLE), (1,))
 
 
-@dataclass
 class Tally:
-    """Totals stay on the device until they are asked for."""
+    """Adds up what was measured. Totals stay on the device until they are asked for."""
 
-    names: Sequence[str]
-    add: Adder
-    _totals: Mapping[str, Tensor] = field(default_factory=dict)
-    _counts: np.ndarray | int = 0
+    def __init__(self, names: Sequence[str], add: Adder) -> None:
+        self._names, self._add = names, add
+        self._totals: Mapping[str, Tensor] = {}
+        self._counts = [0] * len(names)
 
     def note(self, measured: Measured) -> None:
-        self._totals = self.add(self._totals, {TOTALS: measured.tensors[TOTALS]})
-        self._counts = self._counts + measured.counts
+        self._totals = self._add(self._totals, {TOTALS: measured.tensors[TOTALS]})
+        self._counts = [old + new for old, new in zip(self._counts, measured.counts, strict=True)]
 
     def scores(self) -> dict[str, Score]:
-        if isinstance(self._counts, int):
-            return dict.fromkeys(self.names, Score())
-        return dict(zip(self.names, map(Score, self._totals[TOTALS].tolist(), self._counts.tolist()), strict=True))
+        if not self._totals:
+            return dict.fromkeys(self._names, Score())
+        return dict(zip(self._names, map(Score, self._totals[TOTALS].tolist(), self._counts), strict=True))

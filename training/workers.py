@@ -22,6 +22,8 @@ PATIENCE = timedelta(hours=24)  # the others wait while the first worker runs a 
 
 @dataclass(frozen=True)
 class Workers:
+    """This process, among those that share a job."""
+
     rank: int = 0
     count: int = 1
 

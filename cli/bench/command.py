@@ -13,11 +13,12 @@ import torch
 from brainc.cli.bench.launch_times import Times, device_times, interpreter_times
 from brainc.cli.bench.random_data import random_minibatch
 from brainc.cli.compile import build_all, plan_of, step_name
+from brainc.cli.data import Report, open_source, with_stand_ins
 from brainc.cli.listing import table
 from brainc.cli.run.command import function_of
+from brainc.driver.bound import BoundNetwork
 from brainc.driver.selection import Graphs, Selection
 from brainc.driver.splitting import samples_for
-from brainc.driver.supplier import Report, Supplier, open_source, with_stand_ins
 from brainc.dsl.diagnostics.render import printable
 from brainc.formats.dot import shortened
 from brainc.kernels.kernel import Kernel
@@ -52,19 +53,19 @@ def bench_network(
     device, given = default_device(), with_stand_ins(selection, params, report)
     if inputs or aliases:
         selection, source = open_source(selection, inputs, aliases, report)
-        supplier = Supplier(selection, next(source.minibatches(1)), given, device, report)
-        graphs = selection.graphs(supplier.feeds)
+        bound = BoundNetwork(selection, Backend.choose("triton", device), given)
+        graphs = selection.graphs(bound.feeds(next(source.minibatches(1))))
         size = samples_for([*graphs.roots, *graphs.wanted.values()])
         minibatch, origin = next(source.minibatches(size)), "the first minibatch"
     else:
         minibatch, origin = random_minibatch(selection, sequences, length), "random data"
-        supplier = Supplier(selection, minibatch, given, device, report)
-    tensors, layouts = supplier.supply(minibatch)
+        bound = BoundNetwork(selection, Backend.choose("triton", device), given)
+    tensors, layouts = bound.supply(minibatch)
     samples = max((layout.count for axis, layout in layouts.items() if not axis.entries), default=0)
     lines = [f"{origin}: {layouts.sequences:,} sequences, {samples:,} samples"]
 
     target, start = _target(device), time.perf_counter()
-    plan = plan_of(graphs := selection.graphs(supplier.feeds))
+    plan = plan_of(graphs := selection.graphs(bound.feeds(minibatch)))
     kernels = emit_plan(plan)
     with _empty_cache():
         binaries = build_all(kernels, target)
@@ -79,7 +80,7 @@ def bench_network(
         times = device_times(plan, tensors, layouts, device)
     else:
         whole = ["--tune is ignored: it needs a GPU"] * tune
-        times = interpreter_times(plan, supplier, minibatch, total, samples)
+        times = interpreter_times(plan, bound, minibatch, total, samples)
     return "\n".join(
         [
             *lines,

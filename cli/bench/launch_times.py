@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from brainc.driver.supplier import Supplier
+from brainc.driver.bound import BoundNetwork
 from brainc.dsl.diagnostics.errors import Error
 from brainc.dsl.diagnostics.render import printable
 from brainc.formats.data import Minibatch, Samples
@@ -52,15 +52,15 @@ def device_times(plan: Plan, tensors: Tensors, layouts: Layouts, device: torch.d
     return Times(seconds, "device us", 10**6, remark)
 
 
-def interpreter_times(plan: Plan, supplier: Supplier, minibatch: Minibatch, moved: int, samples: int) -> Times:
+def interpreter_times(plan: Plan, bound: BoundNetwork, minibatch: Minibatch, moved: int, samples: int) -> Times:
     """`moved` is the bytes that the plan moves for the minibatch's `samples`."""
     seconds, finished = dict[int, float](), False
     remark = f"{_NO_GPU}: the times are those of Triton's interpreter on the CPU, and no guide to a GPU's"
     try:
         if moved <= WHOLE_BYTES:
-            seconds, finished = _interpreted(plan, supplier, minibatch, WHOLE_SECONDS)
+            seconds, finished = _interpreted(plan, bound, minibatch, WHOLE_SECONDS)
         if not finished and moved * FEW_SAMPLES <= FEW_BYTES * max(samples, FEW_SAMPLES):
-            seconds, finished = _interpreted(plan, supplier, _start_of(minibatch), FEW_SECONDS)
+            seconds, finished = _interpreted(plan, bound, _start_of(minibatch), FEW_SECONDS)
             remark += f"\nto be quick, it ran at most {FEW_SAMPLES} samples; the bytes are for the whole minibatch"
     except Error as fault:  # random data need not suit the network
         remark = f"{_NO_GPU}, and the interpreter has timed nothing, because {printable(fault.diagnostics[0].message)}"
@@ -79,7 +79,7 @@ def _start_of(minibatch: Minibatch) -> Minibatch:
     return replace(first, streams=streams)
 
 
-def _interpreted(plan: Plan, supplier: Supplier, minibatch: Minibatch, budget: float) -> tuple[dict[int, float], bool]:
+def _interpreted(plan: Plan, bound: BoundNetwork, minibatch: Minibatch, budget: float) -> tuple[dict[int, float], bool]:
     """The times that were found before the budget ran out, and whether those are all."""
     end = time.process_time() + budget
 
@@ -91,7 +91,7 @@ def _interpreted(plan: Plan, supplier: Supplier, minibatch: Minibatch, budget: f
     timer = StepTimer(executor, on_processor)
     try:
         with torch.no_grad():
-            timer.run(*supplier.supply(minibatch))
+            timer.run(*bound.supply(minibatch))
     except _OutOfTime:  # a loop that was cut short would have too small a time
         return {number: x for number, x in timer.seconds().items() if not plan.steps[number].loop}, False
     return timer.seconds(), True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from brainc.driver.feeding import host_type
+from brainc.driver.parameters import host_type
 from brainc.driver.selection import Selection
 from brainc.dsl.diagnostics.errors import error
 from brainc.dsl.network.graph import Node

@@ -13,12 +13,16 @@ import torch
 from rich.console import Console
 from rich.progress import Progress
 
-from brainc.cli.run.nan_check import NanCheck, check_selection
+from brainc.cli.data import Report, given_values, open_source
+from brainc.cli.run.nan_check import NanCheck
 from brainc.cli.run.printing import Printer
+from brainc.driver.bound import BoundNetwork
+from brainc.driver.merging import Merger
 from brainc.driver.nans.search import Data, to_numpy
+from brainc.driver.parameters import Arrays
 from brainc.driver.selection import Graphs, Selection, is_learnable
-from brainc.driver.splitting import Merger, passes, samples_for, summand, why_whole
-from brainc.driver.supplier import Report, Supplier, given_values, open_source
+from brainc.driver.splitting import passes, samples_for, summand, why_whole
+from brainc.driver.statistics import find_statistics, rounds
 from brainc.dsl.network.graph import Node
 from brainc.formats.data import Minibatch, Samples
 from brainc.formats.inputs import JoinedInputs
@@ -28,9 +32,10 @@ from brainc.formats.outputs.writer import Writer, open_output
 from brainc.formats.packing import to_csr
 from brainc.lowering.ir.graph import PER_SEQUENCE
 from brainc.lowering.lower import lower, needed_nodes
-from brainc.lowering.rules.context import Feed
 from brainc.runtime.backends import Backend, Function, default_device
 from brainc.runtime.dtypes import TORCH_TYPES
+
+_NOT_RANDOM = ("fixedValue", "values", "zero", "bilinear")
 
 
 def run_network(
@@ -54,19 +59,40 @@ def run_network(
     ):
         opener = partial(open_source, specs=inputs, aliases=aliases, report=cache(report))
         selection, source = opener(selection)
-        given = given_values(selection, params, opener, chosen, report, note, check_selection if check_nan else None)
-        supplier = Supplier(selection, next(source.minibatches(1)), given, chosen.device, report)
+        given = given_values(selection, params, report)
+        for nodes in rounds(selection.network, selection.nodes, given):
+            listed = ", ".join(node.name for node in nodes)
+            note(f"the statistics {listed} have no value, and are computed from the input; give others with --params")
+            operands = Selection(selection.network, {node.name: node.inputs[0] for node in nodes}, selection.precision)
+            given |= _statistics(nodes, *opener(operands), given, chosen, check_nan=check_nan)
+        bound = BoundNetwork(selection, chosen, given)
         note(f"back end: {chosen}")
         if tune and (chosen.name, chosen.device.type) != ("triton", "cuda"):
             note("--tune is ignored: it needs the triton back end and a GPU")
-        if names := supplier.random:
+        drawn = (node for node in selection.parameters() if node.name not in given)
+        if names := [node.name for node in drawn if node.attrs["init"] not in _NOT_RANDOM]:
             listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
             note(f"random initial values are used for {listed}; give others with --params")
         with torch.no_grad():
-            check = NanCheck(selection, supplier, chosen) if check_nan else None
-            _Run(selection, source, supplier, chosen, minibatch_size, check, note).write(writer)
+            _Run(bound, source, minibatch_size, note, check_nan=check_nan).write(writer)
     if isinstance(writer, Printer):
         writer.show()
+
+
+def _statistics(
+    nodes: Sequence[Node],
+    operands: Selection,
+    source: JoinedInputs,
+    given: Arrays,
+    backend: Backend,
+    *,
+    check_nan: bool,
+) -> Arrays:
+    bound, first = BoundNetwork(operands, backend, given), next(source.minibatches(1))
+    size = samples_for(operands.graphs(bound.feeds(first)).roots)
+    if check_nan:
+        NanCheck(bound, first).nodes(operands.nodes, source.minibatches(size))
+    return find_statistics(bound, nodes, source.minibatches(size))
 
 
 def function_of(graphs: Graphs, backend: Backend) -> Function:
@@ -76,23 +102,24 @@ def function_of(graphs: Graphs, backend: Backend) -> Function:
 
 
 class _Run:
-    """Its results do not depend on the size of the minibatches; `_splitting` has the means."""
+    """Computes a selection a minibatch at a time, with the results of computing it for all the data at once."""
 
     def __init__(
         self,
-        selection: Selection,
+        bound: BoundNetwork,
         source: JoinedInputs,
-        supplier: Supplier,
-        backend: Backend,
         size: int | None,
-        check: NanCheck | None,
         note: Callable[[str], None],
+        *,
+        check_nan: bool,
     ) -> None:
-        self.selection, self.source, self.supplier, self.backend = selection, source, supplier, backend
-        self.check, self.graphs = check, selection.graphs(supplier.feeds)
+        self.bound, self.source, self.first = bound, source, next(source.minibatches(1))
+        self.selection, self.backend = bound.selection, bound.backend
+        self.check = NanCheck(bound, self.first) if check_nan else None
+        self.graphs = self.selection.graphs(bound.feeds(self.first))
         self.size: int | None = size or samples_for([*self.graphs.roots, *self.graphs.wanted.values()])
         self.split = len(list(islice(source.minibatches(self.size), 2))) > 1
-        if self.split and (reason := why_whole(selection)):
+        if self.split and (reason := why_whole(self.selection)):
             note(f"all data is run as one minibatch, because {reason}")
             self.size, self.split = None, False
 
@@ -116,32 +143,27 @@ class _Run:
 
     def _reduce_over_data(self, nodes: list[Node]) -> None:
         """Finds these reductions over the batch. Later graphs take them as given."""
-        supplier, precision = self.supplier, self.selection.precision
+        bound, precision = self.bound, self.selection.precision
         results = {node.name: node for node in nodes}
         operands = {f"operand of {node.name}": node.inputs[0] for node in nodes}
         self._look_for_nan(needed_nodes(self.selection.network, operands.values()))
-        values = lower(self.selection.network, results | operands, precision, supplier.feeds).exact
+        values = lower(self.selection.network, results | operands, precision, bound.feeds(self.first)).exact
         function = self.backend.function({name: values[name] for name in results})
-        mergers = {
-            node.name: Merger(node.attrs["reduction"], zero_if_empty=node.op.name == "EpochAccumulator")
-            for node in nodes
-        }
+        mergers = {node.name: Merger(node.attrs["reduction"]) for node in nodes}
         with self._minibatches("reducing over the batch") as minibatches:
             for minibatch in minibatches:
-                tensors, layouts = supplier.supply(minibatch)
+                tensors, layouts = bound.supply(minibatch)
                 for name, part in function(tensors, layouts).items():
                     axis = values[f"operand of {name}"].axis
                     mergers[name].add(part, layouts[axis].count if axis else 1)
         for name, merger in mergers.items():
-            supplier.tensors[name] = merger.result().to(TORCH_TYPES[precision.computed_in])
-            supplier.feeds[name] = Feed(precision.computed_in)
+            bound.tensors[name] = merger.result().to(TORCH_TYPES[precision.computed_in])
 
     def _widen_parameters(self) -> None:
         """A gradient has its parameter's type, and the minibatches' shares must not be rounded to a half type."""
-        supplier, wide = self.supplier, self.selection.precision.computed_in
+        bound, wide = self.bound, self.selection.precision.computed_in
         for node in filter(is_learnable, self.selection.nodes):
-            supplier.tensors[node.name] = supplier.tensors[node.name].to(TORCH_TYPES[wide])
-            supplier.feeds[node.name] = Feed(wide)
+            bound.tensors[node.name] = bound.tensors[node.name].to(TORCH_TYPES[wide])
 
     def write(self, writer: Writer | Printer) -> None:
         graphs, selection = self.graphs, self.selection
@@ -153,14 +175,16 @@ class _Run:
                 self._reduce_over_data(nodes)
             if selection.grad:
                 self._widen_parameters()
-            graphs = replace(selection, grad=selection.grad and summand(selection.grad)).graphs(self.supplier.feeds)
+            graphs = replace(selection, grad=selection.grad and summand(selection.grad)).graphs(
+                self.bound.feeds(self.first)
+            )
         self._look_for_nan(selection.nodes)
         function = function_of(graphs, self.backend)
         adds_up = self.split and graphs.differentiated and graphs.differentiated.axis
         totals = {name: Merger("sum") for name, value in graphs.wanted.items() if adds_up and not value.axis}
         with self._minibatches("running") as minibatches:
             for minibatch in minibatches:
-                tensors, layouts = self.supplier.supply(minibatch)
+                tensors, layouts = self.bound.supply(minibatch)
                 results, singles = function(tensors, layouts), self._axes_without_lengths(minibatch)
                 if self.check:
                     self.check.results(results, graphs, Data(tensors, layouts))

@@ -8,31 +8,32 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
+from brainc.driver.bound import BoundNetwork
 from brainc.driver.nans.evidence import Evidence, evidence_for, titled
 from brainc.driver.nans.gradients import first_in_gradient
 from brainc.driver.nans.search import NAN, Data, Finding, Probe, to_numpy
-from brainc.driver.selection import Graphs, Selection, is_learnable
-from brainc.driver.supplier import Supplier
+from brainc.driver.selection import Graphs, is_learnable
 from brainc.dsl.diagnostics.errors import Diagnostic, Error
 from brainc.dsl.network.graph import Node
 from brainc.formats.data import Minibatch
 from brainc.lowering.lower import INPUTS, PARAMETER
-from brainc.runtime.backends import Backend
 
 
 class NanCheck:
-    def __init__(self, selection: Selection, supplier: Supplier, backend: Backend) -> None:
-        self._selection, self._supplier, self._backend = selection, supplier, backend
+    """Each of its methods raises `Error` about the first NaN that it finds. `first` shows which inputs come sparse."""
+
+    def __init__(self, bound: BoundNetwork, first: Minibatch) -> None:
+        self._selection, self._bound, self._first = bound.selection, bound, first
 
     def _probe(self, nodes: Sequence[Node]) -> Probe:
-        return Probe(self._selection.network, nodes, self._selection.precision, self._supplier.feeds, self._backend)
+        return Probe(self._bound, nodes, self._first)
 
     def nodes(self, nodes: Sequence[Node], minibatches: Iterable[Minibatch]) -> None:
         """Reads on after a NaN, so that the node that is named does not depend on the size of the minibatches."""
         probe, spoilt = self._probe(nodes), set[Node]()
         first: tuple[Finding, Data] | None = None
         for minibatch in minibatches:
-            data = Data(*self._supplier.supply(minibatch))
+            data = Data(*self._bound.supply(minibatch))
             if finding := probe.first_nan(data):
                 first = first if first and first[0].rank <= finding.rank else (finding, data)
                 spoilt.update(node for node in nodes if finding.grades.get(node, NAN) == NAN)
@@ -73,10 +74,6 @@ class NanCheck:
         return Error(Diagnostic(f"`{name}` {fault}", node.span, notes=(note,)))
 
 
-def check_selection(selection: Selection, supplier: Supplier, backend: Backend, data: Iterable[Minibatch]) -> None:
-    NanCheck(selection, supplier, backend).nodes(selection.nodes, data)
-
-
 def _error(node: Node, message: str, evidence: Evidence, help: str = "") -> Error:
-    found = node.site.diagnostic(message + f", at {evidence.place}" * bool(evidence.place), evidence.labels)
+    found = node.site.diagnostic(f"{message}, at {evidence.place}" if evidence.place else message, evidence.labels)
     return Error(replace(found, notes=(*evidence.notes, *found.notes), help=evidence.help or help))

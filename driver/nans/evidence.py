@@ -49,10 +49,11 @@ def evidence_for(finding: Finding, probe: Probe, data: Data) -> Evidence:
     notes, labels = [operands_note(node, operands)] if operands else [], []
     if any(np.isinf(x).any() for _, x in operands) and (overflow := probe.first_infinity(finding, data)):
         at = place(axis_of(overflow.node, probe), overflow.row, data)
-        notes.append(f"the first node with an infinite value is `{overflow.node.name}`" + f", at {at}" * bool(at))
+        note = f"the first node with an infinite value is `{overflow.node.name}`"
+        notes.append(f"{note}, at {at}" if at else note)
         labels.append(Label(overflow.node.span, "the infinite value comes from here"))
     overflows = probe.precision is DType.HALF and any((np.abs(x) > LARGEST_HALF).any() for _, x in operands)
-    return Evidence(where, tuple(notes), tuple(labels), HALF_ADVICE * overflows)
+    return Evidence(where, tuple(notes), tuple(labels), HALF_ADVICE if overflows else "")
 
 
 def axis_of(node: Node, probe: Probe) -> Axis | None:
@@ -83,7 +84,8 @@ def _element(node: Node, flat: int) -> str:
 def operands_of(spot: Spot, probe: Probe, data: Data, element: int | None = None) -> list[tuple[Node, np.ndarray]]:
     """The values that the sample was computed from; for an elementwise operation, those of the one `element`."""
     node = spot.node
-    inputs = [x for x in node.inputs[node.op.late :] if x in probe.values or x in probe.sparse][:_MOST_OPERANDS]
+    read_now = node.inputs[1:] if node.op.late else node.inputs  # a delay reads its first input at another step
+    inputs = [x for x in read_now if x in probe.values or x in probe.sparse][:_MOST_OPERANDS]
     arrays = fetch(probe.backend, [probe.values[x] for x in (node, *inputs) if x in probe.values], data)
     found = []
     for x in inputs:
@@ -131,4 +133,4 @@ def described(values: np.ndarray) -> str:
     kinds = {"inf": values == np.inf, "-inf": values == -np.inf, "0": values == 0}
     special = [f"{count:,} {'is' if count == 1 else 'are'} {x}" for x, found in kinds.items() if (count := found.sum())]
     extent = f"with {values.size:,} values from {values.min():g} to {values.max():g}"
-    return extent + f" ({', '.join(special)})" * bool(special)
+    return f"{extent} ({', '.join(special)})" if special else extent

@@ -32,6 +32,8 @@ class _Point(NamedTuple):
 
 
 class _Walker:
+    """Grades every value that a gradient is computed from, and steps from a bad one to what made it so."""
+
     def __init__(self, gradient: Value, probe: Probe, data: Data) -> None:
         self._data = data
         self._loops: dict[Value, tuple[list[Value], list[Value]]] = {}
@@ -123,12 +125,13 @@ def first_in_gradient(
         if origin and (first := network.by_name.get(origin.node)):
             what = "the gradient first becomes infinite at" if origin.gradient else "the infinite value comes from"
             notes.append(f"{what} {titled(first)}")
-            labels += [Label(first.span, "the infinite value comes from here")] * (first is not node)
+            if first is not node:
+                labels.append(Label(first.span, "the infinite value comes from here"))
     axis = at.value.axis if at.value.axis and not (at.value.axis.entries or at.value.axis.repeat) else None
     if node in probe.values and axis_of(node, probe) in (axis, None):
         operands = operands_of(Spot(node, at.row if node.type.axis else 0), probe, data)
         notes[1:1] = [operands_note(node, operands)] if operands else []
-    help = HALF_ADVICE * (probe.precision is DType.HALF and infinite is not None)
+    help = HALF_ADVICE if probe.precision is DType.HALF and infinite else ""
     return node, Evidence(place(axis, at.row, data), tuple(notes), tuple(labels), help)
 
 

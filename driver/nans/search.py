@@ -13,13 +13,15 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
+from brainc.driver.bound import BoundNetwork
 from brainc.dsl.diagnostics.errors import Error
-from brainc.dsl.network.graph import Network, Node
+from brainc.dsl.network.graph import Node
 from brainc.dsl.network.ordering import components, is_cycle
+from brainc.formats.data import Minibatch
 from brainc.lowering.ir import build as b
-from brainc.lowering.ir.graph import Axis, DType, Value
+from brainc.lowering.ir.graph import Axis, Value
 from brainc.lowering.lower import INFERENCE, INPUTS, PARAMETER, lower
-from brainc.lowering.rules.context import Feed, Mode
+from brainc.lowering.rules.context import Mode
 from brainc.lowering.rules.delays import delay_of
 from brainc.lowering.sparse import entries_axis
 from brainc.runtime.backends import Backend, Function
@@ -74,20 +76,17 @@ def earliest(rows: np.ndarray, layout: Layout, *, forwards: bool) -> int:
 
 
 class Probe:
-    def __init__(
-        self,
-        network: Network,
-        nodes: Sequence[Node],
-        precision: DType,
-        feeds: Mapping[str, Feed],
-        backend: Backend,
-        mode: Mode = INFERENCE,
-    ) -> None:
-        """A sparse value is never made dense: an input's entries are read, and what only moves them makes no NaN."""
-        self.precision, self.backend, self.given = precision, backend, frozenset(feeds)
+    """Grades the values of some nodes, for minibatches in the form of the `example`.
+
+    A sparse value is never made dense: an input's entries are read, and what only moves them makes no NaN.
+    """
+
+    def __init__(self, bound: BoundNetwork, nodes: Sequence[Node], example: Minibatch, mode: Mode = INFERENCE) -> None:
+        feeds = bound.feeds(example)
+        self.precision, self.backend, self.given = bound.precision, bound.backend, frozenset(feeds)
         self.sparse = {node for node in nodes if node.name in feeds and feeds[node.name].sparse}
         dense = {n.name: n for n in nodes if n.op.has_value and not n.type.sparse and n not in self.sparse}
-        exact = lower(network, dense, precision, feeds, mode).exact
+        exact = lower(bound.network, dense, bound.precision, feeds, mode).exact
         self.values = {node: exact[name] for name, node in dense.items()}
         parts = (part for part in components(nodes) if part[0] in self.values or part[0] in self.sparse)
         self._parts = sorted(parts, key=lambda part: (part[0].op.name not in INPUTS, part[0].op.name != PARAMETER))

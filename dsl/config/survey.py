@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from brainc.dsl import limits
 from brainc.dsl.config.config import Command, Config
 from brainc.dsl.config.validation import Validator
-from brainc.dsl.diagnostics.errors import Diagnostic, Error, suggest
+from brainc.dsl.diagnostics.errors import Diagnostic, Error, Span, suggest
 from brainc.dsl.evaluate.models import MissingModel
 from brainc.dsl.network.findings import Entry, Findings, Note
 from brainc.dsl.network.graph import Network, Node
@@ -87,6 +88,11 @@ def _named(command: Command, key: str, network: Network, validator: Validator) -
         if item.text in known:
             nodes.append(known[item.text])
         elif not validator.has_enough_warnings():
-            message = f"the network has no node `{item.text[:100]}`, so `{key}` leaves it out"
-            validator.report([Diagnostic(message, item.span, help=suggest(item.text[:100], known), severity="warning")])
+            validator.report([left_out(item.text, item.span, key, known)])
     return nodes
+
+
+def left_out(name: str, span: Span, key: str, known: Collection[str]) -> Diagnostic:
+    """The warning that `key` lists a node which the network does not have."""
+    message = f"the network has no node `{name[:100]}`, so `{key}` leaves it out"
+    return Diagnostic(message, span, help=suggest(name[:100], known), severity="warning")

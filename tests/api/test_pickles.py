@@ -97,3 +97,9 @@ def test_a_newer_pickle_is_refused():
     state["_brainc_saved"]["version"] += 1
     with pytest.raises(brainc.Error, match="pickled by a newer brainc"):
         brainc.Module.__new__(brainc.Module).__setstate__(state)
+
+
+def test_a_stored_number_that_decides_a_shape_survives():
+    text = "x = Input {2}; n = ParameterTensor {1, initValue='2', learningRateMultiplier=0}\n"
+    module = brainc.compile(text + "y = CosDistanceWithNegativeSamples (x, x, Constant (1), n)", outputs="y")
+    assert pickle.loads(pickle.dumps(module))(x=torch.ones(4, 2))["y"].shape == (4, 3)

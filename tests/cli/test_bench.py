@@ -16,9 +16,10 @@ from brainc.cli.bench import launch_times as _launch_times
 from brainc.cli.bench.command import compare_times
 from brainc.cli.bench.random_data import random_minibatch
 from brainc.cli.compile import plan_of
-from brainc.driver.supplier import Supplier
+from brainc.driver.bound import BoundNetwork
 from brainc.kernels.triton.launchers import Interpreted
 from brainc.lowering.schedule.plan import schedule
+from brainc.runtime.backends import Backend
 from brainc.runtime.plans.executor import Executor
 from brainc.runtime.plans.timing import ROUNDS, StepTimer
 
@@ -46,10 +47,10 @@ def uncompiled(monkeypatch):
 
 
 def prepared(text):
-    selection = module(text, "torch")._selection
+    selection = module(text, "torch")._caller.selection
     minibatch = random_minibatch(selection, 2, 3)
-    supplier = Supplier(selection, minibatch, None, DEVICE, print)
-    return selection.graphs(supplier.feeds), *supplier.supply(minibatch)
+    bound = BoundNetwork(selection, Backend("torch", DEVICE))
+    return selection.graphs(bound.feeds(minibatch)), *bound.supply(minibatch)
 
 
 def test_the_report_of_one_launch(bench):
@@ -91,7 +92,7 @@ def test_too_much_random_data_is_refused(bench):
 
 
 def test_random_data_is_seeded_and_gives_a_where_something_to_choose():
-    selection = module(SELECT, "torch")._selection
+    selection = module(SELECT, "torch")._caller.selection
     first, again = (random_minibatch(selection, 7, 10).streams for _ in range(2))
     assert np.array_equal(first["x"].data, again["x"].data)
     assert first["x"].lengths.sum() == 70 and len(set(first["x"].lengths)) > 1

@@ -50,7 +50,7 @@ def _by_module(case, way):
 
 def _inputs(net, case):
     arrays, real, inputs = case.arrays()[0], net._brainc_like.dtype, {}
-    for node in net._inputs:
+    for node in net._caller.selection.inputs:
         if node.type.sparse:
             parts = [torch.from_numpy(arrays[f"{node.name}.{part}"]) for part in ("indptr", "indices", "values")]
             values = torch.sparse_csr_tensor(*parts, (len(parts[0]) - 1, node.type.size)).to(DEVICE, real)

@@ -51,7 +51,7 @@ def interpreted(source, grid, arguments):
 def first_call(text):
     net = brainc.compile(text, backend="triton")
     with stand_in_gpu(interpreted) as built, torch.no_grad():
-        y = net(**{x.name: torch.zeros(2, x.type.size) for x in net._inputs})["y"]
+        y = net(**{x.name: torch.zeros(2, x.type.size) for x in net._caller.selection.inputs})["y"]
     return y, built
 
 

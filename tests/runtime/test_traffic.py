@@ -21,7 +21,10 @@ EMBED = "w = Input {100, sparse=true}; E = ParameterTensor {(8:100)}; y = E * w"
 
 def prepared(text, grad=None):
     net, given = module(text, "torch").cpu(), {"x": X, "keep": KEEP, "w": WORDS}
-    tensors, layouts = bind(net._inputs, {n.name: accept(n, given[n.name], CPU, torch.float32) for n in net._inputs})
+    tensors, layouts = bind(
+        net._caller.selection.inputs,
+        {n.name: accept(n, given[n.name], CPU, torch.float32) for n in net._caller.selection.inputs},
+    )
     return plan(text, grad), tensors | net.state_dict(), layouts
 
 

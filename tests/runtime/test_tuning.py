@@ -49,7 +49,7 @@ def prepared(text, lengths, grad="loss"):
     """An executor of the network with its gradients, and its arguments."""
     text += "; loss = Sin (y)"
     net, generator, rows = module(text, "torch"), torch.Generator().manual_seed(0), sum(lengths)
-    (node,) = net._inputs
+    (node,) = net._caller.selection.inputs
     x = torch.arange(rows) % 9 if node.type.sparse else torch.randn(rows, node.type.size, generator=generator)
     tensors, layouts = bind([node], {"x": accept(node, Packed(x.to(DEVICE), lengths), DEVICE, torch.float32)})
     return Executor(plan(text, grad), DEVICE, LAUNCHER), tensors | net.state_dict(), layouts

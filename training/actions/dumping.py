@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
-from brainc.dsl.diagnostics.errors import Error
+from brainc.driver.parameters import own_value
 from brainc.dsl.diagnostics.render import printable
 from brainc.dsl.network.graph import Node
 from brainc.formats.dot import shape_text
-from brainc.formats.initial import initial_value
+from brainc.lowering.ir.graph import PRECISIONS
 
 _RULE = "#" * 68
 _PIECE = 2**14  # values that are turned into text at once
@@ -25,12 +24,14 @@ def dumped(nodes: Iterable[Node], precision: str, values: bool, metadata: bool) 
             inputs = f"({','.join(x.name for x in node.inputs)})" if node.inputs else ""
             yield "\n" + printable(f"{node.name}={node.op.name}{inputs}{_details(node)}")
         if values and has_values(node):
-            yield "\n" * metadata
+            if metadata:
+                yield "\n"
             for row in _value_matrix(node, precision):
                 for piece in np.split(row, range(_PIECE, len(row), _PIECE)):
                     yield number * len(piece) % tuple(piece.tolist())
                 yield "\n"
-            yield _RULE * metadata
+            if metadata:
+                yield _RULE
 
 
 def _details(node: Node) -> str:
@@ -53,8 +54,4 @@ def has_values(node: Node) -> bool:
 
 def _value_matrix(node: Node, precision: str) -> np.ndarray:
     """A row for each position on the parameter's first axis."""
-    dtype = np.dtype(np.float64 if precision == "double" else np.float32)
-    try:
-        return initial_value(node.type.shape, node.attrs, dtype).reshape(_matrix_shape(node)[::-1]).T
-    except Error as fault:
-        raise Error(*(replace(d, span=d.span or node.span) for d in fault.diagnostics)) from None
+    return own_value(node, PRECISIONS[precision]).reshape(_matrix_shape(node)[::-1]).T

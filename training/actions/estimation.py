@@ -10,8 +10,9 @@ from itertools import islice
 
 import numpy as np
 
-from brainc.driver.model import Model, require_statistics, sparse_streams, to_host, with_options
-from brainc.driver.statistics import MomentFinder, Moments, merged, statistic
+from brainc.driver.bound import BoundNetwork, to_host, with_options
+from brainc.driver.parameters import require_statistics
+from brainc.driver.statistics import find_statistics, merged, moments_of
 from brainc.dsl.diagnostics.errors import error
 from brainc.dsl.network.graph import Node
 from brainc.formats.data import Minibatch
@@ -25,28 +26,17 @@ from brainc.training.readers.reader import START, Reader
 PRECOMPUTE_SIZE = 256  # the least that is worth a wait for the device
 
 
-def _own_moments(
-    job: Job, model: Model, nodes: Sequence[Node], minibatches: Iterable[Minibatch]
-) -> Iterator[dict[str, Moments]]:
-    """Of this worker's share of each minibatch."""
-    inputs = model.inputs([node.inputs[0] for node in nodes])
-    finders: dict[tuple[str, ...], MomentFinder] = {}
-    for minibatch in minibatches:
-        if (key := sparse_streams(minibatch)) not in finders:
-            finders[key] = MomentFinder(model.network, nodes, model.precision, model.feeds(minibatch), model.backend)
-        yield finders[key](*model.supply(inputs, take(minibatch, *job.workers.share(len(minibatch.ids)))))
+def _own_shares(job: Job, minibatches: Iterable[Minibatch]) -> Iterator[Minibatch]:
+    return (take(minibatch, *job.workers.share(len(minibatch.ids))) for minibatch in minibatches)
 
 
-def precompute(job: Job, model: Model, passes: Sequence[Sequence[Node]], size: int, samples: int | None) -> None:
+def precompute(job: Job, model: BoundNetwork, passes: Sequence[Sequence[Node]], size: int, samples: int | None) -> None:
     job.log.line(f"Precomputing --> {sum(map(len, passes))} PreCompute nodes found.")
     for nodes in passes:
         reader = job.reader("reader", model.network, model.inputs([node.inputs[0] for node in nodes]), randomize=True)
-        own = {node.name: Moments() for node in nodes}
         with closing(reader.minibatches(max(size, PRECOMPUTE_SIZE), samples=samples)) as batches:
-            for found in _own_moments(job, model, nodes, (batch.minibatch for batch in batches)):
-                own = {name: moments + found[name] for name, moments in own.items()}
-        shares = job.workers.gather(own)
-        model.set({node.name: statistic(node, merged(share[node.name] for share in shares)) for node in nodes})
+            shares = _own_shares(job, (batch.minibatch for batch in batches))
+            model.set(find_statistics(model, nodes, shares, job.workers.gather))
     job.log.line("Precomputing --> Completed.")
 
 
@@ -59,9 +49,11 @@ def _endless(reader: Reader, size: int) -> Generator[Minibatch]:
                 yield batch.minibatch
 
 
-def _estimate(job: Job, model: Model, node: Node, minibatches: Iterable[Minibatch]) -> None:
+def _estimate(job: Job, model: BoundNetwork, node: Node, minibatches: Iterable[Minibatch]) -> None:
     """The average of the minibatches' means and unbiased variances, in which each counts by its size."""
-    shares = job.workers.gather([found[node.name] for found in _own_moments(job, model, [node], minibatches)])
+    shares = job.workers.gather(
+        [found[node.name] for found in moments_of(model, [node], _own_shares(job, minibatches))]
+    )
     wholes = [merged(parts) for parts in zip(*shares, strict=True)]
     if not (spread := [whole for whole in wholes if whole.count > 1]):
         help = "raise `minibatchSize`"
@@ -83,7 +75,7 @@ def bnstat(job: Job) -> None:
     if not nodes:
         raise error("the model has no batch normalisation to estimate statistics for", block.span)
     require_statistics(network, nodes)
-    model = Model(network, nodes, job.precision, job.backend)
+    model = BoundNetwork.for_training(network, nodes, job.precision, job.backend)
     reader = job.reader("reader", network, model.inputs(nodes), randomize=True)
     minibatches = _endless(reader, block.get("minibatchSize", (MINIBATCH_SIZE,))[0])
     with job.log.bar("Estimating statistics") as advance, closing(minibatches):

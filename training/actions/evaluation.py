@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 from contextlib import closing
 
-from brainc.driver.bookkeeping import Adder
-from brainc.driver.model import Model, require_statistics
+from brainc.driver.bound import BoundNetwork
+from brainc.driver.merging import Adder
+from brainc.driver.parameters import require_statistics
+from brainc.driver.selection import Selection
 from brainc.dsl.diagnostics.errors import error
 from brainc.dsl.network.graph import Network, Node
 from brainc.training.job import Job
@@ -61,7 +63,7 @@ def _test(job: Job, network: Network) -> Scores:
     block, nodes = job.block, _nodes(job, network)
     job.warn_of_unbuilt(block, **TRACING)
     require_statistics(network, nodes)
-    measurer = Measurer(job, block, Model(network, nodes, job.precision, job.backend), nodes)
+    measurer = Measurer(job, block, BoundNetwork(Selection.of(network, nodes, job.precision), job.backend), nodes)
     reader = job.reader("reader", network, measurer.inputs, randomize=False)
     shown = block.get("firstMBsToShowResult", 0), block.get("numMBsToShowResult", 100)
     size = block.get("minibatchSize", (MINIBATCH_SIZE,))[0]

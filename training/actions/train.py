@@ -9,8 +9,8 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
-from brainc.driver.feeding import Arrays
-from brainc.driver.model import Model, to_host
+from brainc.driver.bound import BoundNetwork, to_host
+from brainc.driver.parameters import Arrays
 from brainc.dsl.config.blocks import Block
 from brainc.dsl.diagnostics.errors import Error, error
 from brainc.dsl.network.graph import Network
@@ -30,7 +30,7 @@ from brainc.training.sgd.epochs import Snapshot, Trainer
 from brainc.training.sgd.nan_report import NotANumber
 from brainc.training.sgd.schedule import Schedule
 from brainc.training.sgd.searching import Search
-from brainc.training.sgd.tensorboard import Board
+from brainc.training.sgd.tensorboard import TensorBoard
 
 
 def train(job: Job) -> None:
@@ -69,6 +69,8 @@ def _saved(job: Job, path: str) -> Network:
 
 
 class _Training:
+    """One `train` command, from the model of `epoch` if that is given."""
+
     def __init__(self, job: Job, sgd: Block, schedule: Schedule, files: Files, epoch: int | None) -> None:
         self._job, self._sgd, self._schedule, self._files = job, sgd, schedule, files
         self._adjuster = Adjuster(sgd, schedule.rated_epochs)
@@ -99,8 +101,9 @@ class _Training:
             line(f"{count} parameter tensors.")
             return
         reached = set(trainer.learned)
-        for node in trainer.trained * 2:  # twice, for the delays of cycles
-            reached |= {node} if reached.intersection(node.inputs) else set()
+        for node in [*trainer.trained, *trainer.trained]:  # twice, for the delays of cycles
+            if reached.intersection(node.inputs):
+                reached.add(node)
         total = sum(node.op.name == PARAMETER and not node.attrs.get("literal") for node in trainer.trained)
         line(f"{count} out of {total} parameter tensors and {len(reached)} nodes with gradient:")
         for node in sorted(trainer.learned, key=lambda node: node.name):
@@ -159,7 +162,7 @@ class _Training:
         if epoch == done or not os.path.exists(self._files.checkpoint(epoch)):
             return self._latest
         older = read_model(self._files.model(epoch))
-        model = Model(
+        model = BoundNetwork.for_training(
             older, [older.find(node.name) for node in self._trainer.nodes], self._job.precision, self._job.backend
         )
         return self._read(epoch, self._latest.values | to_host(model.tensors))
@@ -169,7 +172,7 @@ class _Training:
         job.workers.wait()  # all have read the files that the first one will remove
         setting = sgd.find("tensorBoardLogDir")
         folder = sgd.get("tensorBoardLogDir", "") if job.workers.writes else ""
-        with closing(Board(folder, setting.key_span if setting else None)) as board:
+        with closing(TensorBoard(folder, setting.key_span if setting else None)) as board:
             while (epoch := trainer.progress.epoch) < self._schedule.epochs:
                 least = sgd.get("minLearningRatePerSample", 1e-9)
                 self._plan(epoch, least)
@@ -195,7 +198,7 @@ class _Training:
         searches = adjuster.get("autoAdjustMinibatch") and epoch >= len(schedule.sizes) and progress.rate >= least_rate
         progress.size = search.size(progress) if searches else schedule.size(epoch)
 
-    def _epoch(self, epoch: int, board: Board) -> tuple[float, Snapshot]:
+    def _epoch(self, epoch: int, board: TensorBoard) -> tuple[float, Snapshot]:
         """The criterion that controls the learning rate, and the state after the epoch."""
         trainer, schedule, log = self._trainer, self._schedule, self._job.log
         rate, momentum, began = trainer.progress.rate, schedule.momentum(epoch), time.perf_counter()

@@ -9,7 +9,8 @@ from contextlib import ExitStack, closing
 import numpy as np
 import torch
 
-from brainc.driver.model import Model, require_statistics
+from brainc.driver.bound import BoundNetwork
+from brainc.driver.parameters import require_statistics
 from brainc.driver.selection import Selection
 from brainc.dsl.config.blocks import Block
 from brainc.dsl.diagnostics.errors import error
@@ -76,7 +77,7 @@ class _Computer:
     def __init__(self, selection: Selection, backend: Backend) -> None:
         roots = list(selection.outputs.values())
         require_statistics(selection.network, roots)
-        self._selection, self._model = selection, Model(selection.network, roots, selection.precision, backend)
+        self._selection, self._model = selection, BoundNetwork(selection, backend)
         self._function: Function | None = None
 
     @torch.no_grad()
@@ -85,7 +86,7 @@ class _Computer:
         if self._function is None:
             self._values = selection.graphs(model.feeds(minibatch)).outputs
             self._function = model.backend.function(self._values)
-        tensors, layouts = model.supply(selection.inputs, minibatch)
+        tensors, layouts = model.supply(minibatch)
         results: dict[str, Result] = {}
         for name, tensor in self._function(tensors, layouts).items():
             array, axis = tensor.cpu().numpy(), self._values[name].axis

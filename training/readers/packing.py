@@ -149,10 +149,18 @@ class Truncation:
 
 def columns(lengths: np.ndarray) -> int:
     """The samples that CNTK takes a minibatch for, gaps included: it puts each sequence in the first row with room."""
-    width = int(lengths.max(initial=0))
-    if (lengths == width).all():
-        return width * len(lengths)
-    room = np.full(len(lengths), width)
-    for length in lengths.tolist():
-        room[(room >= length).argmax()] -= length
-    return width * int((room < width).sum())
+    listed = lengths.tolist()
+    width = max(listed, default=0)
+    if min(listed, default=0) == width:
+        return width * len(listed)
+    rows, rooms = 0, list[int]()  # of the rows that are not yet too full for any sequence
+    shortest = min(filter(None, listed))
+    for length in filter(None, listed):
+        row = next((row for row, room in enumerate(rooms) if room >= length), len(rooms))
+        if row == len(rooms):
+            rows += 1
+            rooms.append(width)
+        rooms[row] -= length
+        if rooms[row] < shortest:
+            del rooms[row]
+    return width * rows

@@ -28,6 +28,8 @@ Decoder = Callable[[Minibatch, int], Minibatch]  # completes a minibatch of the 
 
 
 class Reader:
+    """Made by `open_reader`. `counted` names the stream whose samples count towards a minibatch's size."""
+
     def __init__(
         self,
         block: Block,

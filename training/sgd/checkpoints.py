@@ -17,7 +17,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from brainc.driver.feeding import Arrays
+from brainc.driver.parameters import Arrays
 from brainc.dsl.diagnostics.errors import Error, Span, error
 from brainc.formats.atomic import write_atomically
 from brainc.formats.files import reading

@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from brainc.driver.bookkeeping import Adder
-from brainc.driver.feeding import Arrays
-from brainc.driver.model import Model, to_host
+from brainc.driver.bound import BoundNetwork, to_host
+from brainc.driver.merging import Adder
+from brainc.driver.parameters import Arrays
 from brainc.driver.selection import Selection, is_learnable
+from brainc.driver.splitting import check_streamable
 from brainc.driver.statistics import rounds
-from brainc.driver.streams import check_streamable
 from brainc.dsl.config.blocks import Block
 from brainc.dsl.diagnostics.errors import Diagnostic, error
 from brainc.dsl.network.graph import Network, Node
@@ -30,9 +30,9 @@ from brainc.training.readers.packing import columns
 from brainc.training.readers.reader import Batch
 from brainc.training.sgd.checkpoints import Checkpoint, Progress
 from brainc.training.sgd.learners import Learner
-from brainc.training.sgd.nan_report import ADVICE, NotANumber, blame, in_parameter
+from brainc.training.sgd.nan_report import ADVICE, NotANumber, in_parameter, nan_in_minibatch
 from brainc.training.sgd.schedule import Schedule
-from brainc.training.sgd.tensorboard import Board
+from brainc.training.sgd.tensorboard import TensorBoard
 
 
 @dataclass
@@ -62,19 +62,21 @@ def _criteria(sgd: Block, network: Network) -> list[Node]:
 
 
 class Trainer:
+    """Runs epochs, and trial starts of them. A `Snapshot` takes its whole state out, or puts it back."""
+
     def __init__(self, job: Job, sgd: Block, schedule: Schedule, network: Network) -> None:
         self._job, self._sgd, self._schedule = job, sgd, schedule
         self.nodes = _criteria(sgd, network)
         self.passes = rounds(network, network.nodes)
         operands = [node.inputs[0] for nodes in self.passes for node in nodes]
-        self.model = Model(network, [*self.nodes, *operands], job.precision, job.backend)
+        self.model = BoundNetwork.for_training(network, [*self.nodes, *operands], job.precision, job.backend)
         self.trained = needed_nodes(network, self.nodes[:1])
         running = set(self.model.running)
         self.learned = [node for node in self.trained if is_learnable(node) and node not in running]
         if not self.learned:
             raise error(f"`{self.nodes[0].name}` depends on no learnable parameter", self.nodes[0].span)
         if schedule.truncated:
-            check_streamable(Selection(network, {node.name: node for node in self.nodes}, job.precision))
+            check_streamable(Selection.of(network, self.nodes, job.precision))
         self.measurer = Measurer(job, sgd, self.model, self.nodes, self.learned)
         self.learner = Learner(sgd, self.model, self.learned, self.trained)
         self.reader = job.reader("reader", network, self.measurer.inputs, randomize=True)
@@ -114,7 +116,7 @@ class Trainer:
         samples = schedule.epoch_size - self.progress.read % schedule.epoch_size if schedule.epoch_size else None
         if not schedule.truncated:
             return closing(self.reader.minibatches(size, position, samples=samples))
-        self.measurer.carried.clear()
+        self.measurer.stream.restart()  # an epoch finishes the sequences that it begins
         return closing(self.reader.truncated(size, position, samples=samples))
 
     def trial(self, start: Snapshot, rate: float, size: int, samples: int) -> float:
@@ -130,17 +132,17 @@ class Trainer:
         self.progress = progress
         return tally.scores()[self.nodes[0].name].average
 
-    def run_epoch(self, start: Snapshot, board: Board) -> tuple[Scores, Snapshot]:
+    def run_epoch(self, start: Snapshot, board: TensorBoard) -> tuple[Scores, Snapshot]:
         """Looking for NaN after each step would wait for a GPU. There an epoch is run again if it has met one."""
         start = start.with_progress(self.progress)
         backend = self._job.backend
         try:
-            scores = self._steps(board, careful=backend.name == "torch" and backend.device.type == "cpu")
+            scores = self._steps(board, careful=backend.name != "triton" and backend.device.type == "cpu")
         except _NoticedLate:
             self._job.log.line("The training criterion is not a number. Running the epoch again to find the cause.")
             self.restore(start)
             with suppress(_NoticedLate):
-                self._steps(Board(""), careful=True)
+                self._steps(TensorBoard(""), careful=True)
             message = f"training has stopped in epoch {start.checkpoint.progress.epoch + 1}: the criterion was NaN"
             notes = ("a second run of the epoch found no single minibatch with a NaN",)
             raise NotANumber(Diagnostic(message, self.nodes[0].span, notes=notes, help=ADVICE)) from None
@@ -157,7 +159,7 @@ class Trainer:
     def _samples(self, minibatch: Minibatch, measured: Measured) -> int:
         """What momentum, clipping and penalties are scaled by."""
         if self.nodes[0].type.axis:
-            return int(measured.counts[0])
+            return measured.counts[0]
         every = [lengths_of(minibatch, node.name) for node in self._features]
         if self._schedule.truncated:
             return max(int(lengths.max(initial=0)) * len(lengths) for lengths in every)
@@ -165,7 +167,7 @@ class Trainer:
 
     def _measure(self, batch: Batch, size: int, phase: Phase) -> Measured:
         if batch.starts is not None:
-            self.measurer.carried.advance(batch.starts)
+            self.measurer.stream.restart(np.flatnonzero(batch.starts))
         return self.measurer(batch.minibatch, size, phase, self.learner.steps)
 
     def _update(self, batch: Batch, measured: Measured, tally: Tally, rate: float, momentum: float) -> None:
@@ -173,7 +175,7 @@ class Trainer:
         if samples := self._samples(batch.minibatch, measured):
             self.learner.update(measured.tensors, rate, momentum, samples)
 
-    def _steps(self, board: Board, *, careful: bool) -> Scores:
+    def _steps(self, board: TensorBoard, *, careful: bool) -> Scores:
         job, progress, schedule, get = self._job, self.progress, self._schedule, self._sgd.get
         epoch = progress.epoch
         size, momentum, phase = progress.size, schedule.momentum(epoch), schedule.phase(epoch)
@@ -187,7 +189,7 @@ class Trainer:
                 minibatch, measured = batch.minibatch, self._measure(batch, size, phase)
                 if careful and math.isnan(measured.tensors[TOTALS].tolist()[0]):
                     where = f"at minibatch {done} of epoch {epoch + 1}"
-                    raise blame(self.measurer, minibatch, size, phase, self.learner.steps, where)
+                    raise nan_in_minibatch(self.measurer, minibatch, size, phase, self.learner.steps, where)
                 self._update(batch, measured, tally, progress.rate, momentum)
                 progress.position, progress.read = batch.position, progress.read + batch.samples
                 share = (progress.read - read_before) / self._epoch_samples if self._epoch_samples else None

@@ -7,11 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from brainc.driver.bookkeeping import commit, placeholder
-from brainc.driver.model import Model
+from brainc.driver.bound import BoundNetwork
+from brainc.driver.feeding import random_key, upload
+from brainc.driver.updates import commit, placeholder
 from brainc.dsl.config.blocks import Block
 from brainc.dsl.network.graph import Node
 from brainc.lowering.ir import build as b
@@ -168,9 +170,9 @@ def _next_values(
 
 
 class Learner:
-    """`nodes` are all that the criterion needs."""
+    """Steps the parameters, and keeps the moments. `nodes` are all that the criterion needs."""
 
-    def __init__(self, sgd: Block, model: Model, parameters: Sequence[Node], nodes: Sequence[Node]) -> None:
+    def __init__(self, sgd: Block, model: BoundNetwork, parameters: Sequence[Node], nodes: Sequence[Node]) -> None:
         self._model = model
         self._time_constant = sgd.get("varianceTimeConstant", 720_000.0)
         self._target, self._noisy = sgd.get("fsAdagradTargetAvDenom", 1.0), bool(sgd.get("gaussianNoiseInjectStd"))
@@ -200,10 +202,9 @@ class Learner:
         self.smoothed_samples += growth * (samples - self.smoothed_samples)
         kept, target = momentum**samples, self._target * math.sqrt(self.smoothed_samples)
         numbers = [rate, kept, 1 - kept, samples, 1 - growth, growth, target, float(self.steps == 0)]
-        given = {"rates of the step": torch.tensor(numbers, dtype=TORCH_TYPES[model.precision])}
+        given = {"rates of the step": upload(np.array(numbers), device, TORCH_TYPES[model.precision])}
         if self._noisy:
-            given[RANDOM_KEY] = torch.tensor([self.steps, 0])
-        given = {name: x.to(device, non_blocking=True) for name, x in given.items()}
+            given[RANDOM_KEY] = random_key(self.steps, 0, device)
         results = self._function({**model.tensors, **self.moments, **gradients, **given}, Layouts({}, 0))
         commit(model.tensors, {name: results.pop(name) for name in self._learned}, model.backend)
         commit(self.moments, results, model.backend)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from brainc.driver.model import with_options
+from brainc.driver.bound import with_options
 from brainc.driver.nans.evidence import Evidence, evidence_for, titled
 from brainc.driver.nans.search import Data, Probe
 from brainc.dsl.diagnostics.errors import Diagnostic, Error
@@ -43,14 +43,16 @@ def _suspects(measurer: Measurer, minibatch: Minibatch, size: int, phase: Phase,
     running = set(model.running)  # the step has updated these
     nodes = [node for node in measurer.needed if node not in running]
     with with_options(model.normalizations, dict(phase.normalization)):
-        probe = Probe(model.network, nodes, model.precision, model.feeds(minibatch), model.backend, phase.mode)
+        probe = Probe(model, nodes, minibatch, phase.mode)
     for data in map(Data._make, measurer.each_part(minibatch, size, phase, seed)):
         if finding := probe.first_nan(data):
             found.append(_Suspect(finding.rank, finding.spot.node.name, evidence_for(finding, probe, data)))
     return found
 
 
-def blame(measurer: Measurer, minibatch: Minibatch, size: int, phase: Phase, seed: int, where: str) -> NotANumber:
+def nan_in_minibatch(
+    measurer: Measurer, minibatch: Minibatch, size: int, phase: Phase, seed: int, where: str
+) -> NotANumber:
     criterion = measurer.nodes[0]
     shares = measurer.workers.gather(_suspects(measurer, minibatch, size, phase, seed))
     summed = _Suspect(0, criterion.name, Evidence(""))  # infinities of both signs, which met only in the total
@@ -59,7 +61,9 @@ def blame(measurer: Measurer, minibatch: Minibatch, size: int, phase: Phase, see
     if node.op.name == PARAMETER:
         return in_parameter(node, where)
     message = f"training has stopped {where}: `{criterion.name}` is NaN, which {titled(node)} produced first"
-    counted = "; samples count from the start of this piece of the sequence" * phase.mode.streaming
-    notes = (*[f"it is at {evidence.place}{counted}"] * bool(evidence.place), *evidence.notes)
+    notes = evidence.notes
+    if evidence.place:
+        counted = "; samples count from the start of this piece of the sequence" if phase.mode.streaming else ""
+        notes = (f"it is at {evidence.place}{counted}", *notes)
     help = "check the data" if node.op.name in INPUTS else ADVICE
     return NotANumber(Diagnostic(message, node.span, evidence.labels, notes, help))

@@ -7,7 +7,7 @@ from brainc.formats.atomic import writing
 from brainc.training.log import Scores
 
 
-class Board:
+class TensorBoard:
     """Does nothing without a folder."""
 
     def __init__(self, folder: str, span: Span | None = None) -> None:

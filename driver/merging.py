@@ -1,4 +1,4 @@
-"""For the small graphs that keep training's books on the device: sums, a learner's step, carried state."""
+"""Puts together the results for the parts into which data was split."""
 
 from __future__ import annotations
 
@@ -7,24 +7,11 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from brainc.driver.updates import placeholder
 from brainc.lowering.ir import build as b
-from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import DType, Origin, Shape, Type, Value
 from brainc.runtime.backends import Backend, Function
 from brainc.runtime.dtypes import DTYPES
 from brainc.runtime.layout import Layouts
-
-
-def placeholder(name: str, shape: Shape, dtype: DType, *, parameter: bool = False) -> Value:
-    return Value(p.Input(name, parameter), (), Type(shape, dtype), Origin(name))
-
-
-def commit(tensors: dict[str, Tensor], new: Mapping[str, Tensor], backend: Backend) -> None:
-    """A CUDA graph holds its parameters' addresses, so for the triton back end they stay where they are."""
-    if backend.name == "torch":
-        tensors.update(new)
-    elif new:
-        torch._foreach_copy_([tensors[name] for name in new], list(new.values()))
 
 
 class Adder:
@@ -47,3 +34,27 @@ class Adder:
             self._functions[key] = self._backend.function(graph)
         tensors = {f"total {name}": x for name, x in total.items()} | {f"part {name}": x for name, x in part.items()}
         return self._functions[key](tensors, Layouts({}, 0))
+
+
+class Merger:
+    """Combines a reduction's results for the minibatches, in double precision."""
+
+    def __init__(self, reduction: str) -> None:
+        self._mean = reduction == "mean"
+        combiners = {"prod": torch.mul, "max": torch.maximum, "min": torch.minimum, "logsum": torch.logaddexp}
+        self._combine = combiners.get(reduction, torch.add)
+        self._merged: Tensor | None = None
+        self._rows = 0
+
+    def add(self, part: Tensor, rows: int = 1) -> None:
+        """`part` is the reduction of that many rows."""
+        part = part.double()
+        if self._merged is None or not self._rows:  # the mean of no rows is kept only while there are no others
+            self._merged = part * rows if self._mean and rows else part
+        elif rows:
+            self._merged = self._combine(self._merged, part * rows if self._mean else part)
+        self._rows += rows
+
+    def result(self) -> Tensor:
+        assert self._merged is not None
+        return self._merged / self._rows if self._mean and self._rows else self._merged
