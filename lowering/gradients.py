@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate
 
 from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Graph, Type, Value, in_order, label, storage
-from brainc.lowering.ir.scalars import FUNCTIONS, share
 from brainc.lowering.loops.building import State, delayed, initials_and_operands, recur, results_of, unrolled
 from brainc.lowering.sequences import axis_of, has_step
 
@@ -51,14 +49,12 @@ def differentiate(seeds: Iterable[tuple[Value, Value]], wanted: Mapping[str, Val
 
 
 def _differentiable_inputs(value: Value) -> Sequence[Value]:
-    if not value.dtype.is_real or (isinstance(value.op, p.Map) and FUNCTIONS[value.op.function] is None):
-        return ()
-    return [x for x in value.inputs[isinstance(value.op, p.Stated) :] if x.dtype.is_real]
+    return [x for x in value.op.differentiable_inputs(value) if x.dtype.is_real] if value.dtype.is_real else ()
 
 
 def operand_gradients(y: Value, dy: Value) -> list[Value | None]:
     """The gradients of y's leading inputs, each with that input's type."""
-    pairs = zip(y.inputs, _rule(y, dy), strict=False)
+    pairs = zip(y.inputs, y.op.gradient(dy, y), strict=False)
     return [None if dx is None or not x.dtype.is_real else _sum_to(dx, x.type) for x, dx in pairs]
 
 
@@ -98,79 +94,6 @@ def _sum_to(dx: Value, type: Type) -> Value:
     shape = (1,) * (len(dx.shape) - len(type.shape)) + type.shape
     dx = b.reduce("sum", dx, [d for d, size in enumerate(dx.shape) if size != shape[d]])
     return b.reduce_rows("sum", b.reshape(dx, type.shape), type.axis)
-
-
-def _rule(y: Value, dy: Value) -> Sequence[Value | None]:
-    x = y.inputs[0]
-    match y.op:
-        case p.Map(function):
-            rule = FUNCTIONS[function]
-            return rule(dy, y, *y.inputs) if rule else ()
-        case p.Stated(stated_rule):
-            return (None, *stated_rule(dy, y, *y.inputs[1:]))
-        case p.Broadcast() | p.Spread() | p.Copy() | p.Checked():
-            return (dy,)
-        case p.Reshape():
-            return (b.reshape(dy, x.shape),)
-        case p.Transpose(order):
-            return (b.transpose(dy, [order.index(d) for d in range(len(order))]),)
-        case p.Slice(dim, begin):
-            return (b.pad(dy, dim, begin, x.shape[dim] - begin - y.shape[dim]),)
-        case p.Concat(dim):
-            ends = accumulate(piece.shape[dim] for piece in y.inputs)
-            return [b.narrow(dy, dim, end - piece.shape[dim], end) for piece, end in zip(y.inputs, ends, strict=True)]
-        case p.Relabel():
-            assert x.axis is not None
-            return (b.relabel(dy, b.rows(x.axis)),)
-        case p.Reduce() | p.ReduceRows():
-            return (_of_reduction(y, dy),)
-        case p.Gather(by_row, _, holes):
-            return (b.scatter(dy, x.type, *p.index_pair(y.inputs[1:], by_row), holes=holes),)
-        case p.Scatter(by_row, _, holes):
-            return (dy, b.gather(dy, *p.index_pair(y.inputs[2:], by_row), holes=holes))
-        case p.MatMul(ta, tb):
-            left, right = y.inputs
-            return (
-                b.matmul(*((right, dy, tb, True) if ta else (dy, right, False, not tb)), summed=not left.axis),
-                b.matmul(*((dy, left, True, ta) if tb else (left, dy, not ta, False)), summed=not right.axis),
-            )
-        case p.Convolution(role):  # the form is trilinear, so each gradient is another of its three roles
-            roles = [name for name in ("x", "w", "y") if name != role]
-            known = {role: dy, **dict(zip(roles, y.inputs, strict=True))}
-            return [
-                b.convolution(replace(y.op, role=name), *(known[n] for n in "xwy" if n != name), known[name].shape)  # type: ignore
-                for name in roles
-            ]
-    raise AssertionError(f"{y.op} must be given a stated gradient")
-
-
-def _of_reduction(y: Value, dy: Value) -> Value:
-    x, op = y.inputs[0], y.op
-    assert isinstance(op, p.Reduce | p.ReduceRows)
-
-    def again(reduction: p.Reduction, value: Value) -> Value:
-        return (
-            b.reduce(reduction, value, op.dims) if isinstance(op, p.Reduce) else b.reduce_rows(reduction, value, y.axis)
-        )
-
-    def back(value: Value) -> Value:
-        if isinstance(op, p.ReduceRows):
-            return b.spread(value, x.axis)
-        return b.reshape(value, tuple(1 if d in op.dims else size for d, size in enumerate(x.shape)))
-
-    match op.reduction:
-        case "sum":
-            return b.broadcast(back(dy), x.shape)
-        case "max" | "min":
-            return b.where(b.eq(x, back(y)), back(dy), 0)
-        case "logsum":
-            return b.mul(back(dy), share(x, back(y)))
-        case "prod":  # dividing y by x fails at a zero, so zeros are counted and left out of the product
-            zero = b.eq(x, 0)
-            others = b.where(zero, 1, x)
-            elsewhere = b.sub(back(again("sum", b.cast(zero, x.dtype))), b.cast(zero, x.dtype))
-            return b.where(b.gt(elsewhere, 0), 0, b.mul(back(dy), b.div(back(again("prod", others)), others)))
-    raise AssertionError(f"{op.reduction} must be given a stated gradient")
 
 
 def gradients_of_sum(value: Value, wanted: Graph) -> dict[str, Value]:

@@ -11,6 +11,7 @@ from brainc.lowering import rules  # noqa: F401 (fills RULES)
 from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import DType, Origin, Value, label, storage
+from brainc.lowering.ir.verify import verify_if_asked
 from brainc.lowering.rules.context import RULES, Context, Feed, Mode, shape_of
 from brainc.lowering.rules.cycles import lower_cycle
 from brainc.lowering.sparse import Sparse
@@ -69,9 +70,10 @@ def lower(
         else:
             lower_node(part[0])
     exact = {name: context.dense(node) for name, node in outputs.items()}
-    return Lowering(
-        {name: _result(context, node) for name, node in outputs.items()}, exact, context.sources, context.updates
-    )
+    results = {name: _result(context, node) for name, node in outputs.items()}
+    for graph in (results, context.updates):
+        verify_if_asked(graph, "lowering")
+    return Lowering(results, exact, context.sources, context.updates)
 
 
 def _result(context: Context, node: Node) -> Value:

@@ -6,6 +6,7 @@ from contextlib import suppress
 import pytest
 
 os.environ["BRAINC_CHECK_BOUNDS"] = "1"  # set here, so that fixtures of any scope and child processes have it
+os.environ["BRAINC_VERIFY"] = "1"
 
 
 @pytest.fixture(params=["torch", "triton"])

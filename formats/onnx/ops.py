@@ -4,40 +4,33 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from brainc.dsl.diagnostics.errors import error
 from brainc.dsl.ops.windows import Window
 from brainc.formats.onnx.graph import OnnxGraph
 from brainc.formats.onnx.layouts import Layouts
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import PER_SEQUENCE, DType, Op, Value
+from brainc.lowering.ir.graph import PER_SEQUENCE, DType, Type, Value
 from brainc.lowering.sequences import axis_of
 
-_SAME_NAME = """
-    Add Sub Mul Div Neg Abs Relu Exp Log Sqrt Floor Sigmoid And
-    Sin Cos Tanh Sinh Cosh Asin Acos Atan Asinh Atanh
-"""
-_FUNCTIONS = {name.lower(): name for name in _SAME_NAME.split()} | {
-    "where": "Where",
-    "eq": "Equal",
-    "lt": "Less",
-    "le": "LessOrEqual",
-    "gt": "Greater",
-    "ge": "GreaterOrEqual",
-    "maximum": "Max",
-    "minimum": "Min",
-    "quotient": "Div",
-    "remainder": "Mod",
-}
 _NOWHERE = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class Pool(Op):
+class Pool(p.FromBuffers):
     """The maximum or the sum of each window, where the windows move along the last three dimensions at most."""
 
     maximum: bool
     windows: tuple[Window, ...]
+
+    gradient = p.never_differentiated
+
+    def expected_type(self, y: Value) -> Type:
+        return replace(y.inputs[0].type, shape=y.shape)
+
+    def keeps_to_its_row(self, y: Value) -> bool:
+        return True
 
 
 def translate(value: Value, inputs: Sequence[str], layouts: Layouts) -> str:
@@ -109,7 +102,8 @@ def translate(value: Value, inputs: Sequence[str], layouts: Layouts) -> str:
             return g.reshape(_convolution(g, value, op, inputs), shape)
         case Pool():
             return g.reshape(_pool(g, op, x), shape)
-    raise AssertionError(f"ONNX has no counterpart of {op}")
+    name, span = (value.origin.node, value.origin.span) if value.origin else ("a node", None)
+    raise error(f"`{name}` cannot be exported: ONNX has no counterpart of `{type(op).__name__}`", span)
 
 
 def _aligned(g: OnnxGraph, like: Value, tensors: Sequence[str], values: Sequence[Value]) -> list[str]:
@@ -129,7 +123,9 @@ def _map(g: OnnxGraph, function: str, xs: Sequence[str], dtype: DType) -> str:
     if function == "logaddexp":  # equal infinities have no difference
         gap = g("Where", g("Equal", *xs), g.constant(0, dtype), g("Abs", g("Sub", *xs)))
         return g("Add", g("Max", *xs), g("Softplus", g("Neg", gap)))
-    return g(_FUNCTIONS[function], *xs)
+    if operator := p.FUNCTIONS[function].onnx:
+        return g(operator, *xs)
+    raise error(f"the network cannot be exported: ONNX has no counterpart of the function `{function}`")
 
 
 def _matrix(g: OnnxGraph, x: str, value: Value, transposed: bool) -> str:

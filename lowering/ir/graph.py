@@ -7,13 +7,17 @@ broadcasting rule is BrainScript's. A value on an axis has one more, leading dim
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from enum import StrEnum
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import MISSING, dataclass, field, fields, replace
+from enum import Enum, StrEnum, auto
 from itertools import count
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from brainc.dsl.diagnostics.errors import Span
+
+if TYPE_CHECKING:
+    from sympy import Expr
 
 Shape = tuple[int, ...]
 
@@ -67,6 +71,8 @@ RUNNING = Axis("running sequences", running=True)  # inside a loop: those that h
 
 @dataclass(frozen=True)
 class Type:
+    """The shape of one sample, its element type, and the axis along which there are more of them."""
+
     shape: Shape
     dtype: DType
     axis: Axis | None = None
@@ -93,10 +99,101 @@ class Origin:
     gradient: bool = False
 
 
-class Op:
-    """A primitive. Subclasses are frozen dataclasses, so equal operations compare equal."""
+class Placement(Enum):
+    """Where the scheduler may compute a primitive."""
 
+    FREE = auto()  # nowhere: it only changes the place at which its first input is read
+    WHERE_USED = auto()  # inside each kernel that needs it, unless computing it once is cheaper
+    ANCHOR = auto()  # once, in a kernel that may compute other values too
+    ALONE = auto()  # in a launch of its own, from operands that are in memory
+
+
+class Read(NamedTuple):
+    """An element of an input. `own_row` says whether it is in the row that is being computed."""
+
+    value: Value
+    at: tuple[Expr, ...]
+    own_row: bool = True
+
+
+Gradients = Sequence["Value | None"]
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """A primitive, with its rules. In each of them `y` is a value that the primitive computes.
+
+    Subclasses are frozen dataclasses, so equal operations compare equal. One that lacks its `placement` or an abstract
+    rule cannot be defined; the base of a family says `abstract=True`. The other rules have a default.
+    """
+
+    placement: ClassVar[Placement]
     same_memory: ClassVar[bool] = False  # the result holds the first input's numbers, in the same order
+    shares_across_rows: ClassVar[bool] = False  # an input on another axis than the result is read again for every row
+    has_inner_loop: ClassVar[bool] = False  # one element takes a loop, so it is dear to compute twice
+    is_layout: ClassVar[bool] = False  # it stands for the layout of an axis, or is read from there
+    cacheable: ClassVar[bool] = True  # of parameters alone, its result may be kept from run to run
+
+    def __init_subclass__(cls, abstract: bool = False) -> None:
+        missing = [name for name in dir(cls) if getattr(getattr(cls, name), "__isabstractmethod__", False)]
+        if not hasattr(cls, "placement"):
+            missing.append("placement")
+        if missing and not abstract:
+            raise TypeError(f"the primitive {cls.__name__} does not state its {', '.join(missing)}")
+
+    @abstractmethod
+    def expected_type(self, y: Value) -> Type:
+        """The type that y must have. What its inputs leave open, such as a reshape's shape, is taken from y.
+
+        Raises `IllTyped`, through `require`, if the inputs do not fit.
+        """
+
+    @abstractmethod
+    def reads(self, y: Value, index: tuple[Expr, ...]) -> Sequence[Read]:
+        """The elements that it reads at `index` of its domain. Fusion relies on there being no others."""
+
+    @abstractmethod
+    def gradient(self, dy: Value, y: Value) -> Gradients:
+        """The gradients of y's leading inputs, or None where none flows. The caller sums what was broadcast."""
+
+    @abstractmethod
+    def keeps_to_its_row(self, y: Value) -> bool:
+        """Whether a row of y needs no other row of its axis, so that it can be part of a loop's step."""
+
+    def domain(self, y: Value) -> Type:
+        """What a kernel iterates over to compute y."""
+        return y.type
+
+    def data_inputs(self, y: Value) -> Sequence[Value]:
+        """The inputs whose numbers it uses."""
+        return y.inputs
+
+    def layout_inputs(self, y: Value) -> Sequence[Value]:
+        """The inputs that only stand for the layout of an axis."""
+        return ()
+
+    def differentiable_inputs(self, y: Value) -> Sequence[Value]:
+        """The inputs that a gradient reaches, if they are real."""
+        return y.inputs
+
+    def body(self) -> Graph:
+        """The graph inside it, if it is a loop."""
+        return {}
+
+    def options(self) -> list[str]:
+        """Its fields as they are printed, without those at their defaults."""
+        shown = []
+        for option in fields(self):
+            value = getattr(self, option.name)
+            if not option.repr or value == option.default or (value is False and option.default is MISSING):
+                continue
+            if value is True:
+                shown.append(option.name)
+            elif isinstance(value, str):
+                shown.append(repr(value))
+            else:
+                shown.append(f"{option.name}={value.name if isinstance(value, Axis) else value}")
+        return shown
 
 
 @dataclass(eq=False, slots=True, repr=False)

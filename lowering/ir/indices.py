@@ -8,13 +8,14 @@ that is how the scheduler sees that a consumer reads what a producer has just co
 from __future__ import annotations
 
 import math
+from abc import abstractmethod
+from collections.abc import Sequence
 from functools import lru_cache
 
 import sympy
 from sympy import Expr, Integer
 
-from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import Shape, Value
+from brainc.lowering.ir.graph import Op, Placement, Read, Shape, Value
 
 Index = tuple[Expr, ...]
 ZERO = Integer(0)
@@ -34,6 +35,11 @@ class Remainder(sympy.Function):
 
 def variable(name: str, extent: int) -> Expr:
     return Variable(sympy.Symbol(name), extent) if extent > 1 else ZERO
+
+
+def unknown(extent: int) -> Expr:
+    """A position that the scheduler cannot follow, such as one that is read from memory."""
+    return variable("unknown", extent)
 
 
 @lru_cache(maxsize=4096)
@@ -156,16 +162,25 @@ def replaced(index: Index, dim: int, expr: Expr) -> Index:
     return (*index[:dim], expr, *index[dim + 1 :])
 
 
-VIEWS = (*p.STATIC_VIEWS, p.Relabel, p.Copy, p.Agree)
+class View(Op, abstract=True):
+    """A primitive whose every element is one of its first input, in the same row. Kernels need only its index."""
+
+    placement = Placement.FREE
+
+    @abstractmethod
+    def source_index(self, y: Value, index: Index) -> Index:
+        """Where the element of y at `index` is in the first input."""
+
+    def reads(self, y: Value, index: Index) -> list[Read]:
+        return [Read(y.inputs[0], self.source_index(y, index))]
+
+    def data_inputs(self, y: Value) -> Sequence[Value]:
+        return y.inputs[:1]
+
+
+VIEWS = (View,)
 
 
 def source_index(view: Value, index: Index) -> Index:
-    """Where one of the `VIEWS` reads its first input."""
-    match view.op:
-        case p.Reshape():
-            return unflatten(flatten(index, view.shape), view.inputs[0].shape)
-        case p.Transpose(order):
-            return tuple(index[order.index(d)] for d in range(len(order)))
-        case p.Slice(dim, begin):
-            return replaced(index, dim, index[dim] + begin)
-    return broadcast_from(index, view.inputs[0].shape)
+    assert isinstance(view.op, View)
+    return view.op.source_index(view, index)

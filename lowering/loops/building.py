@@ -10,7 +10,6 @@ from brainc.dsl.diagnostics.errors import error
 from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import (
-    PER_SEQUENCE,
     DType,
     Type,
     Value,
@@ -81,7 +80,7 @@ def _close(values: list[Value], open_: Mapping[Value, tuple[int, State]]) -> lis
     body = in_order(results, lambda v: v.inputs if stays(v) and not isinstance(v.op, p.Rows) else ())
     axis = axis_of(news[0])
     for value in body:
-        if value in inside and not _keeps_to_its_row(value):
+        if value in inside and not value.op.keeps_to_its_row(value):
             node, span = (value.origin.node, value.origin.span) if value.origin else ("a node", None)
             raise error(f"`{node}` is inside a recurrence, but needs other samples than the current one", span)
     operands = [value for value in body if not stays(value)]
@@ -128,16 +127,6 @@ def _only_adjusts(user: Value, value: Value, inside: set[Value]) -> bool:
 def _is_cheap(value: Value) -> bool:
     """Views and conditions are never stored: they are made again on whichever side of the loop needs them."""
     return isinstance(value.op, p.STATIC_VIEWS) or value.dtype is DType.BOOL
-
-
-def _keeps_to_its_row(value: Value) -> bool:
-    op = value.op
-    if isinstance(op, p.Gather | p.Scatter):
-        return not op.by_row or isinstance(value.inputs[1 + isinstance(op, p.Scatter)].op, p.Rows)
-    if isinstance(op, p.Spread):
-        return value.inputs[0].axis in (None, PER_SEQUENCE)
-    local = (p.Input, p.Map, p.Concat, p.Reduce, p.MatMul, p.Convolution, p.Checked, p.Stated, *p.STATIC_VIEWS)
-    return isinstance(op, local) and value.axis is not None
 
 
 def results_of(loop: Value) -> list[Value]:

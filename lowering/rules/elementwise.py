@@ -8,6 +8,7 @@ from functools import partial
 
 from brainc.dsl.network.graph import Node
 from brainc.lowering.ir import build as b
+from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Value
 from brainc.lowering.rules.context import Context, lowers
 
@@ -42,18 +43,10 @@ def _compare(function: str, x: Value, y: Value) -> Value:
     return b.cast(b.apply(function, x, y), x.dtype)
 
 
-_PLAIN = ("Abs", "Acos", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Exp", "Floor", "Sigmoid", "Sin", "Sinh", "Tanh")
 COMPARISONS = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
 OPERATIONS: dict[str, Callable[..., Value]] = {
-    **{name: partial(b.apply, name.lower()) for name in _PLAIN},
+    **{function.node: partial(b.apply, name) for name, function in p.FUNCTIONS.items() if function.node},
     **{name: partial(_compare, function) for name, function in zip(COMPARISONS, b.COMPARISONS, strict=True)},
-    "Cosine": partial(b.apply, "cos"),
-    "RectifiedLinear": partial(b.apply, "relu"),
-    "LogPlus": partial(b.apply, "logaddexp"),
-    "Negate": b.neg,
-    "Plus": b.add,
-    "Minus": b.sub,
-    "ElementTimes": b.mul,
     "Log": log,
     "Sqrt": sqrt,
     "Reciprocal": reciprocal,

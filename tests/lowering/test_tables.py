@@ -5,7 +5,7 @@ import pytest
 from brainc.dsl.ops import OPS
 from brainc.dsl.ops.base import Synonym
 from brainc.kernels.triton.functions import CALLS, OPERATORS
-from brainc.lowering.ir.scalars import FUNCTIONS
+from brainc.lowering.ir.primitives import FUNCTIONS
 from brainc.lowering.lower import RULES
 from brainc.runtime.eager import primitives as torch_ops
 
@@ -22,9 +22,8 @@ def test_each_back_end_has_every_scalar_function(table):
     assert table.keys() == SCALAR_FUNCTIONS
 
 
-def test_onnx_has_every_scalar_function():
-    pytest.importorskip("onnx")
-    from brainc.formats.onnx.ops import _FUNCTIONS
-
-    spelled_out, only_in_training = {"ne", "logaddexp"}, {"xor"}
-    assert _FUNCTIONS.keys() == SCALAR_FUNCTIONS - spelled_out - only_in_training
+def test_onnx_has_the_operator_that_a_function_names():
+    onnx = pytest.importorskip("onnx")
+    assert [
+        function.onnx for function in FUNCTIONS.values() if function.onnx and not onnx.defs.has(function.onnx)
+    ] == []
