@@ -13,7 +13,7 @@ from benchmarks.report import Results
 from brainc.formats.atomic import write_atomically
 
 _MARKS = (("o", "#0072b2"), ("D", "#d55e00"), ("s", "#009e73"))
-_TICKS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100)
+_TICKS = (0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100)
 
 
 def _figure(cases: list[Case], machine: str) -> Figure:

@@ -38,14 +38,26 @@ def _mean_and_variance(x: Tensor) -> Tensor:
     return torch.cat([mean, variance])
 
 
+def _moments_by_sums(data: Data, given: Tensors) -> Form:
+    """The network's own formula, which on a CPU is quicker than Welford's in `var_mean`."""
+
+    def moments(x: Tensor) -> Tensor:
+        mean = x.mean(0)
+        return torch.cat([mean, (x * x).mean(0) - mean * mean])
+
+    return Form(moments, [given["x"]])
+
+
 def for_gpu(tiny: bool) -> Iterator[Workload]:
     return _workloads(0 if tiny else GPU_ELEMENTS)
 
 
 def for_cpu(tiny: bool) -> Iterator[Workload]:
     for workload in _workloads(0 if tiny else CPU_ELEMENTS):
-        onnxruntime = partial(onnx_forms.dense, _ONNX_NODES[workload.name])
-        yield replace(workload, peers={**workload.peers, "onnxruntime": onnxruntime})
+        peers = {**workload.peers, "onnxruntime": partial(onnx_forms.dense, _ONNX_NODES[workload.name])}
+        if workload.name == "column-moments":
+            peers |= {"eager, sums": _moments_by_sums, "torch.compile, sums": compiled(_moments_by_sums)}
+        yield replace(workload, peers=peers)
 
 
 def _workloads(elements: int) -> Iterator[Workload]:
