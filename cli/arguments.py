@@ -41,7 +41,7 @@ params_option = click.option(
 )
 backend_option = click.option(
     "--backend",
-    type=click.Choice(["auto", "triton", "torch"]),
+    type=click.Choice(["auto", "triton", "native", "torch"]),
     default="auto",
     show_default=True,
     help="Generated kernels, or torch's operators. auto is triton where there is a GPU.",

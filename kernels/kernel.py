@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 from typing import Literal
+
+from platformdirs import user_cache_path
 
 from brainc.dsl.diagnostics.errors import Diagnostic
 from brainc.lowering.ir.graph import Axis, DType, Value
@@ -61,14 +65,34 @@ class Lengths:
     """Where a scan writes the length of each new sequence."""
 
 
-Argument = Buffer | LayoutTable | Partials | Tickets | Flag | Lengths
+@dataclass(frozen=True, eq=False)
+class Scratch:
+    """Memory that a CPU's kernel works in: slots of some elements each.
+
+    There is one slot or, with an axis, one more than the number of times that `rows` goes into its rows. If the
+    scratch is `private`, every thread has that many.
+    """
+
+    dtype: DType
+    elements: int
+    private: bool = True
+    axis: Axis | None = None
+    rows: int = 1
+
+
+@dataclass(frozen=True)
+class Threads:
+    """How many threads a CPU's kernel may use."""
+
+
+Argument = Buffer | LayoutTable | Partials | Scratch | Threads | Tickets | Flag | Lengths
 
 
 def dtype_of(argument: Argument) -> str:
     match argument:
         case Buffer(value):
             return value.dtype
-        case Partials(dtype=dtype):
+        case Partials(dtype=dtype) | Scratch(dtype=dtype):
             return dtype
     return "int32" if isinstance(argument, Tickets | Flag) else DType.INDEX
 
@@ -113,3 +137,15 @@ def module_source(kernels: Iterable[Kernel]) -> str:
         if any(re.search(rf"^[^#\n]*\b{name}\b[(,)]", function, re.MULTILINE) for function in functions):
             functions.insert(0, helper)
     return "\n\n".join([HEADER, *functions])
+
+
+def checks_bounds() -> bool:
+    return os.environ.get("BRAINC_CHECK_BOUNDS") == "1"
+
+
+class OutOfBounds(AssertionError):
+    """A kernel touched memory outside its buffers: a fault in brainc, never in the user's input."""
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("BRAINC_CACHE_DIR") or user_cache_path("brainc"))

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from brainc.dsl.diagnostics.errors import error
+from brainc.kernels.cpu.machine import host
 from brainc.kernels.kernel import Kernel
 from brainc.kernels.triton.build import has_triton, require_triton
 from brainc.kernels.triton.launchers import Compiled, Interpreted, Launcher
@@ -21,11 +22,12 @@ from brainc.lowering.schedule.strategies import Strategy
 from brainc.runtime.cuda_graphs.replay import Replayer
 from brainc.runtime.eager.program import TorchProgram
 from brainc.runtime.layout import Layouts
+from brainc.runtime.native.executor import NativeExecutor
 from brainc.runtime.plans.executor import Executor, Tensors
 from brainc.runtime.plans.tuning import tune
 
 Function = Callable[[Tensors, Layouts], dict[str, Tensor]]
-BACKENDS = ("auto", "triton", "torch")
+BACKENDS = ("auto", "triton", "native", "torch")
 
 
 def default_device() -> torch.device:
@@ -43,7 +45,9 @@ class Backend:
     @classmethod
     def choose(cls, name: str, device: torch.device, **options: Any) -> Backend:
         if name == "auto":
-            name = "triton" if device.type == "cuda" and has_triton() else "torch"
+            name = "triton" if device.type == "cuda" and has_triton() else "native" if device.type == "cpu" else "torch"
+        if name == "native" and device.type != "cpu":
+            raise error(f"the native back end cannot run on `{device}`", help="use the CPU, or the back end `auto`")
         if name == "triton":
             require_triton()
             if device.type not in ("cpu", "cuda"):
@@ -53,7 +57,7 @@ class Backend:
     def __str__(self) -> str:
         if self.device.type == "cuda":
             return f"{self.name} on {torch.cuda.get_device_name(self.device)}"
-        return "triton, in its interpreter on the CPU" if self.name == "triton" else "torch on the CPU"
+        return "triton, in its interpreter on the CPU" if self.name == "triton" else f"{self.name} on the CPU"
 
     def launcher(self, kernel: Kernel) -> Launcher:
         if self.device.type != "cuda":
@@ -61,6 +65,8 @@ class Backend:
         return Compiled(kernel, recorded_shape(kernel, torch.cuda.get_device_name(self.device)))
 
     def schedule(self, graph: Graph, private: Collection[str] = (), deterministic: bool | None = None) -> Plan:
+        if self.name == "native":
+            return schedule(graph, target=host().target, private=private, loop_strategy=self.loop_strategy)
         deterministic = torch.are_deterministic_algorithms_enabled() if deterministic is None else deterministic
         return schedule(graph, deterministic=deterministic, private=private, loop_strategy=self.loop_strategy)
 
@@ -71,14 +77,18 @@ class Backend:
 
     def function_with_gradients(self, outputs: Graph, of: Value, wanted: Graph) -> Function:
         """Adds to the outputs, under the keys of `wanted`, the gradients of the sum of `of` for those inputs."""
-        if self.name == "triton":
+        if self.name != "torch":
             return self.function({**outputs, **gradients_of_sum(of, wanted)})
         return _WithAutograd(TorchProgram({**outputs, "": of}, self.device), wanted)
 
 
 class PlanFunction:
     def __init__(self, backend: Backend, plan: Plan, prefix: str = "k") -> None:
-        self.executor = Executor(plan, backend.device, backend.launcher, prefix)
+        self.executor: Executor | NativeExecutor = (
+            NativeExecutor(plan, prefix)
+            if backend.name == "native"
+            else Executor(plan, backend.device, backend.launcher, prefix)
+        )
         self._device, self._untuned = backend.device, backend.tune
         self._run: Function = self.executor
         if backend.device.type == "cuda" and backend.cuda_graphs is not False:

@@ -30,6 +30,7 @@ class Layout:
         self.offsets = np.zeros(self.sequences + 1, np.int64)
         np.add.accumulate(lengths, out=self.offsets[1:])
         self.count: int = self.offsets.item(-1)
+        self._addresses: dict[str, tuple[int, np.ndarray]] = {}
         self._programs: dict[bool, np.ndarray] = {}
         self._time_major: dict[tuple[bool, torch.device], tuple[torch.Tensor, torch.Tensor]] = {}
         self._uploads: dict[tuple[str, bool, torch.device], torch.Tensor] = {}
@@ -99,6 +100,13 @@ class Layout:
         if column == "programs":
             return self.programs(large_blocks)
         return np.array([self.count]) if column == "count" else getattr(self, column)
+
+    def address(self, column: LayoutColumn) -> int:
+        """Of a table on the host, which lasts as long as the layout does."""
+        if column not in self._addresses:
+            table = self.host_table(column)
+            self._addresses[column] = table.ctypes.data, table
+        return self._addresses[column][0]
 
     def table(self, column: LayoutColumn, device: torch.device, large_blocks: bool = False) -> torch.Tensor:
         key = column, large_blocks, device

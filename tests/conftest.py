@@ -9,7 +9,7 @@ os.environ["BRAINC_CHECK_BOUNDS"] = "1"  # set here, so that fixtures of any sco
 os.environ["BRAINC_VERIFY"] = "1"
 
 
-@pytest.fixture(params=["torch", "triton"])
+@pytest.fixture(params=["torch", "triton", "native"])
 def backend(request):
     if request.param == "triton":
         pytest.importorskip("triton")

@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from sympy import Expr
+
 from brainc.kernels.body.names import has_users_name, name_of
 from brainc.kernels.body.places import Addresses, Coordinate, Position, lanes_at, mask_at, masks_of
 from brainc.kernels.ir import expressions as e
@@ -28,6 +30,9 @@ class Body:
         self.addresses, self.code = addresses, addresses.code
         self._loaded = {value for value in loaded if not isinstance(value.op, p.Constant)}
         self._branches = branches
+        self.open_choices: list[
+            tuple[Expr, list[int]]
+        ] = []  # an index into a concatenation, and the ends that it spans
         self._known: ChainMap[object, Expression] = ChainMap()
         self._coordinates: ChainMap[object, Coordinate] = ChainMap()
         self._provided: ChainMap[Value, Callable[[], Expression]] = ChainMap()
@@ -58,7 +63,7 @@ class Body:
         if value in self._loaded:
             key, make = (value, position.row, flatten(position.index, value.shape)), self.load
         else:
-            key, make = (value, position.row, position.index), self._compute
+            key, make = (value, position.row, position.index), self.compute
         if key not in self._known:
             self._known[key] = make(value, position)
         return self._known[key]
@@ -97,7 +102,7 @@ class Body:
         flag = self.code.pointer(Flag(value.op.complaint), "fault")
         self.code.store(flag, e.broadcast(e.number(0), e.lanes_of([mask])), 1, mask, origin=value.origin)
 
-    def _compute(self, value: Value, position: Position) -> Expression:
+    def compute(self, value: Value, position: Position) -> Expression:
         op, row = value.op, position.row
         match op:
             case p.Constant():
@@ -178,6 +183,7 @@ class Body:
             if least(along) < end and largest(along) >= begin:
                 candidates.append((piece, begin, end))
             begin = end
+        self.open_choices.append((along, [end for _, _, end in candidates[:-1]]))
         index, parents = self.addresses.expression(along), self.addresses.coordinates(None, along)
         by_branches = self._branches and not index.lanes
 

@@ -141,6 +141,15 @@ class LargestLane(Expression):
     operand: Expression
 
 
+@dataclass(frozen=True)
+class SomeLanes(Expression):
+    """On a CPU: a vector's lanes from the `first` on, with `fill` past the vector's end."""
+
+    operand: Expression
+    first: int
+    fill: Expression
+
+
 def lanes_of(expressions: Iterable[Expression | None]) -> Lanes:
     return SCALAR.union(*(x.lanes for x in expressions if x is not None))
 

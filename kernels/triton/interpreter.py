@@ -21,7 +21,7 @@ from triton.language.extra import libdevice
 from triton.runtime import interpreter as triton_interpreter
 from triton.runtime.jit import JITFunction
 
-from brainc.kernels.kernel import Kernel
+from brainc.kernels.kernel import Kernel, OutOfBounds
 from brainc.kernels.triton.build import function_of
 from brainc.kernels.triton.functions import LIBDEVICE
 
@@ -32,10 +32,6 @@ Observer = Callable[[tuple[int, ...], str, int, np.ndarray], None]
 _LIBDEVICE = {name: getattr(np, re.sub("^a", "arc", name)) for name in (*LIBDEVICE, "log1p")}
 _MOST_PROGRAMS = (2**31 - 1, 65535, 65535)
 _turn = threading.Lock()
-
-
-class OutOfBounds(AssertionError):
-    """A kernel touched memory outside its buffers: a fault in brainc, never in the user's input."""
 
 
 @lru_cache(maxsize=4096)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
-from brainc.kernels.kernel import Kernel
+from brainc.kernels.kernel import Kernel, checks_bounds
 from brainc.kernels.triton.build import function_of, load
 from brainc.kernels.triton.shapes import Shape, gpu_shape, interpreter_shape
 
@@ -71,7 +70,3 @@ class Interpreted:
 
         blocks = tuple(shape.blocks(self._kernel).values())
         interpret(self._kernel, grid, buffers, blocks, checked=checks_bounds(), observer=self._observer)
-
-
-def checks_bounds() -> bool:
-    return os.environ.get("BRAINC_CHECK_BOUNDS") == "1"

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 from dataclasses import replace
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
-from brainc.kernels.kernel import Kernel
+from brainc.kernels.kernel import Kernel, cache_folder
 from brainc.kernels.triton.shapes import Shape, gpu_shape
 from brainc.lowering.schedule.groups import Form
 
@@ -25,9 +22,8 @@ def candidates(kernel: Kernel) -> list[Shape]:
 
 
 def record_path(kernel: Kernel, gpu: str) -> Path:
-    folder = Path(os.environ.get("BRAINC_CACHE_DIR") or user_cache_path("brainc"))
     code = [line for line in kernel.function.splitlines() if not line.lstrip().startswith("#")]
-    return folder / "shapes" / f"{hashlib.sha256(json.dumps([gpu, code]).encode()).hexdigest()[:32]}.json"
+    return cache_folder() / "shapes" / f"{hashlib.sha256(json.dumps([gpu, code]).encode()).hexdigest()[:32]}.json"
 
 
 def recorded_shape(kernel: Kernel, gpu: str) -> Shape | None:

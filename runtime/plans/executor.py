@@ -9,9 +9,9 @@ from itertools import groupby
 import torch
 
 from brainc.dsl.diagnostics.errors import Error
-from brainc.kernels.kernel import Flag, Kernel
+from brainc.kernels.kernel import Flag, Kernel, checks_bounds
 from brainc.kernels.triton.emit import emit_plan
-from brainc.kernels.triton.launchers import Launcher, checks_bounds
+from brainc.kernels.triton.launchers import Launcher
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Value, storage
 from brainc.lowering.schedule.plan import Plan

@@ -13,8 +13,8 @@ from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, Value, storage
 from brainc.lowering.schedule.groups import Form
 from brainc.lowering.schedule.plan import Step
-from brainc.runtime.convolution import convolve
 from brainc.runtime.dtypes import TORCH_TYPES
+from brainc.runtime.library import call_library
 from brainc.runtime.plans.frame import Frame
 
 FLAG_STRIDE = 4  # int32s, which keeps every flag's address 16-byte aligned
@@ -95,20 +95,5 @@ class LibraryStep:
         if summed := summed_axis(self.step):
             for tensor in tensors:
                 frame.clear_spare_rows(summed, tensor)
-        if isinstance(value.op, p.Convolution):
-            shape = (frame.rows(value.axis), *value.shape) if value.axis else value.shape
-            frame.buffers[value] = convolve(value, tensors, shape).contiguous()
-            return
-        out = frame.allocate(value)
-        if not isinstance(value.op, p.MatMul):
-            torch.sort(tensors[0], stable=True, out=(torch.empty_like(out), out))
-            return
-        (a, b), (x, y) = tensors, value.inputs
-        if summed:
-            torch.mm(a.flatten(0, 1).mT, b.flatten(0, 1), out=out)
-            return
-        a, b = (a.mT if value.op.transpose_a else a), (b.mT if value.op.transpose_b else b)
-        if y.axis is None and (x.axis is None or not value.op.transpose_a):
-            torch.mm(a.flatten(0, 1), b[0], out=out.view(-1, out.shape[-1]))
-        else:
-            torch.bmm(a.expand(len(out), -1, -1), b.expand(len(out), -1, -1), out=out)
+        shape = (frame.rows(value.axis), *value.shape) if value.axis else value.shape
+        frame.buffers[value] = call_library(value, tensors, shape, lambda: frame.allocate(value))

@@ -1,0 +1,48 @@
+"""A plan's kernel steps as kernels for a CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from brainc.kernels.body.names import kernel_name
+from brainc.kernels.body.values import Body
+from brainc.kernels.cpu.across_rows import emit_batch, emit_sequences
+from brainc.kernels.cpu.kernel import Builder, CpuKernel
+from brainc.kernels.cpu.loops import emit_loop
+from brainc.kernels.cpu.products import emit_product
+from brainc.kernels.cpu.sequences import emit_scan, emit_where
+from brainc.kernels.cpu.tiles import emit_tiles
+from brainc.kernels.ir.expressions import number
+from brainc.lowering.schedule.groups import Form
+from brainc.lowering.schedule.plan import Plan, Step
+
+
+def _tiles(builder: Builder, step: Step) -> None:
+    body = Body(builder.addresses, step.reads, branches=True)
+    emit_tiles(builder, body, step, number(0), builder.count(step.group.axis))
+
+
+def _product(builder: Builder, step: Step) -> None:
+    emit_product(builder, step.writes[0], builder.count(step.group.axis))
+
+
+_FRAMES: dict[Form, Callable[[Builder, Step], None]] = {
+    Form.TILES: _tiles,
+    Form.PRODUCT: _product,
+    Form.BATCH: emit_batch,
+    Form.SEQUENCES: emit_sequences,
+    Form.WHERE: emit_where,
+    Form.SCAN: emit_scan,
+    Form.LOOP: emit_loop,
+}
+
+
+def emit_plan(plan: Plan, prefix: str = "k") -> dict[int, CpuKernel]:
+    """A kernel for each step that is not a library call, by the step's position. The plan must be for a CPU."""
+    return {i: emit_step(step, f"{prefix}{i}") for i, step in enumerate(plan.steps) if not step.is_library}
+
+
+def emit_step(step: Step, prefix: str) -> CpuKernel:
+    builder = Builder(step.group.target)
+    _FRAMES[step.group.form](builder, step)
+    return builder.kernel(kernel_name(step.writes, prefix))

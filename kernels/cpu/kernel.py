@@ -1,0 +1,93 @@
+"""A kernel for a CPU, and the means to build one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from brainc.kernels.body.places import Addresses
+from brainc.kernels.ir import expressions as e
+from brainc.kernels.ir.expressions import Expression, Operand, Pointer
+from brainc.kernels.ir.statements import Code, Parallel, Statement
+from brainc.kernels.kernel import Argument, LayoutTable, Scratch, Threads
+from brainc.lowering.ir.graph import RUNNING, Axis, DType
+from brainc.lowering.schedule.target import Target
+
+LEAST_WORK = 2**17  # operations on single elements that repay waking a thread
+_CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class CpuKernel:
+    """One call of machine code, which shares its work out among torch's threads by itself."""
+
+    name: str
+    pointers: tuple[Pointer, ...]
+    statements: list[Statement]
+
+
+def is_passed_by_value(argument: Argument) -> bool:
+    """Counts stand in the array of arguments itself, except for a loop's, which has the step's number beside it."""
+    is_count = isinstance(argument, LayoutTable) and argument.column == "count" and argument.axis != RUNNING
+    return is_count or isinstance(argument, Threads)
+
+
+@dataclass(frozen=True)
+class Share:
+    """One of several equal parts of some work."""
+
+    part: Expression
+    parts: Expression
+
+    def of(self, count: Operand) -> tuple[Expression, Expression]:
+        """Where this part of a range begins and ends."""
+        return self.part * count // self.parts, (self.part + 1) * count // self.parts
+
+
+class Builder:
+    """A kernel under construction. Frames may share work out in any way that leaves each sum's order the same."""
+
+    def __init__(self, target: Target) -> None:
+        self.target, self.code = target, Code()
+        self.addresses = Addresses(self.code)
+        self.threads = self.code.define("threads", e.load(self.code.pointer(Threads(), "threads"), 0))
+        self._thread: Expression = e.number(0)
+
+    def kernel(self, name: str) -> CpuKernel:
+        return CpuKernel(name, tuple(self.code.pointers.values()), self.code.statements)
+
+    def count(self, axis: Axis | None) -> Expression:
+        if axis is None:
+            return e.number(1)
+        return self.code.define("count", e.load(self.addresses.table(axis, "count"), 0))
+
+    def workers_for(self, work: Operand, units: Operand) -> Expression:
+        """How many threads should share `work` operations, which come in so many units."""
+        wanted = e.larger(e.as_expression(work) // LEAST_WORK, 1)
+        return e.smaller(e.smaller(wanted, units), self.threads)
+
+    @contextmanager
+    def parallel(self, workers: Operand) -> Iterator[Share]:
+        """Of two that are nested, one must have a single worker."""
+        workers, outer = self.code.define("workers", workers), self._thread
+        statement = Parallel(e.Variable(DType.INDEX, e.SCALAR, "worker"), workers)
+        self.code.add(statement)
+        self._thread = outer + statement.worker
+        with self.code.inside(statement.body):
+            yield Share(statement.worker, workers)
+        self._thread = outer
+
+    def scratch(
+        self, name: str, dtype: DType, elements: int, *, private: bool = True, axis: Axis | None = None, rows: int = 1
+    ) -> Pointer:
+        """Slots are whole cache lines, so that threads do not contend for one."""
+        per_line = _CACHE_LINE // dtype.bytes
+        return self.code.pointer(Scratch(dtype, -(-elements // per_line) * per_line, private, axis, rows), name)
+
+    def slot(self, scratch: Pointer, number: Operand = 0) -> Expression:
+        """Where one of this thread's slots starts."""
+        form = scratch.argument
+        assert isinstance(form, Scratch)
+        slots = self.count(form.axis) // form.rows + 1 if form.axis and form.private else 1
+        return (self._thread * slots + number if form.private else e.as_expression(number)) * form.elements

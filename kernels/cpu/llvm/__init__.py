@@ -1,0 +1,1 @@
+"""The kernel IR as LLVM's, and that as machine code."""

@@ -1,0 +1,117 @@
+"""Loads and stores as LLVM instructions: of whole vectors where the lanes are neighbours, and else lane by lane."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from brainc.kernels.cpu.llvm.arithmetic import apply
+from brainc.kernels.cpu.llvm.instructions import Instructions, Register, constant, suffix_of, type_of
+
+ZEROS = "@zeros = private constant [4096 x i8] zeroinitializer, align 64"  # what a masked lane reads
+OUTSIDE = "outside"  # the label that a checked access goes to if it would leave its buffer
+_BYTES = {"i16": 2, "i32": 4, "i64": 8, "float": 4, "double": 8}
+_MOST_SPREAD = 4  # lanes that are up to this far apart are loaded as one longer vector, and picked out of it
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A buffer, as one function sees it."""
+
+    out: Instructions
+    base: str
+    element: str
+    size: Register | None  # in bytes, if accesses are checked
+
+    def load(self, offset: Register, mask: Register | None) -> Register:
+        out, steps = self.out, offset.steps
+        self._check(offset, mask)
+        if mask is None or mask.is_uniform:
+            if offset.is_uniform or are_neighbours(steps):
+                return self._read(self._address(offset, mask), len(steps))
+            if steps and min(steps) == 0 and max(steps) < _MOST_SPREAD * len(steps):
+                return out.shuffle(self._read(self._address(offset, mask), max(steps) + 1), steps)
+        elif are_neighbours(steps):
+            name, zeros = f"llvm.masked.load.{self._suffix(len(steps))}.p0", self._zeros(len(steps))
+            return out.call(name, self.element, len(steps), self._address(offset), self._alignment, mask, zeros)
+        width = max(offset.width, len(steps), mask.width if mask else 0)
+        addresses, every = self._address(out.vector(offset, width), mask), out.vector(constant(1, "i1"), width)
+        name = f"llvm.masked.gather.{self._suffix(width)}.v{width}p0"
+        return out.call(name, self.element, width, addresses, self._alignment, every, self._zeros(width))
+
+    def store(self, offset: Register, value: Register, mask: Register | None) -> None:
+        """The lanes must name different elements, or hold equal values."""
+        out, width = self.out, offset.width or len(offset.steps)
+        self._check(offset, mask)
+        if mask is not None and not mask.is_uniform:
+            offset, value = (out.vector(x, mask.width) for x in (offset, value))
+            self._scatter(offset, value, mask)
+            return
+        with when(out, mask):
+            if offset.is_uniform or are_neighbours(offset.steps):
+                value = out.vector(value, width) if width else out.lane(*out.alike(value), 0)
+                out.do(f"store {value.typed}, {self._address(offset).typed}, align {_BYTES[self.element]}")
+            else:
+                self._scatter(out.vector(offset, width), out.vector(value, width), out.vector(constant(1, "i1"), width))
+
+    def _scatter(self, offset: Register, value: Register, mask: Register) -> None:
+        name = f"llvm.masked.scatter.{self._suffix(mask.width)}.v{mask.width}p0"
+        self.out.call(name, "void", 0, value, self._address(offset), self._alignment, mask)
+
+    def _address(self, offset: Register, mask: Register | None = None) -> Register:
+        out = self.out
+        address = out.make(f"getelementptr {self.element}, ptr {self.base}, {offset.typed}", "ptr", offset.width)
+        return (
+            address if mask is None else out.select(mask, address, out.vector(Register("@zeros", "ptr"), offset.width))
+        )
+
+    def _read(self, address: Register, width: int) -> Register:
+        instruction = f"load {type_of(self.element, width)}, {address.typed}, align {_BYTES[self.element]}"
+        return self.out.make(instruction, self.element, width)
+
+    def _suffix(self, width: int) -> str:
+        return suffix_of(self.element, width)
+
+    def _zeros(self, width: int) -> Register:
+        return Register("zeroinitializer", self.element, width)
+
+    @property
+    def _alignment(self) -> Register:
+        return constant(_BYTES[self.element], "i32")
+
+    def _check(self, offset: Register, mask: Register | None) -> None:
+        if self.size is None:
+            return
+        out = self.out
+        count = out.binary("udiv", self.size, constant(_BYTES[self.element], "i64"))
+        if offset.steps and (mask is None or mask.is_uniform):
+            start = Register(offset.text, offset.element)
+            first, last = (out.binary("add", start, constant(end(offset.steps), "i64")) for end in (min, max))
+            outside = out.binary("or", *(out.binary("icmp uge", x, count, "i1") for x in (first, last)))
+        else:
+            offset, count = out.alike(offset, count)
+            outside = out.binary("icmp uge", offset, count, "i1")
+        outside = outside if mask is None else apply(out, "where", [mask, outside, constant(0, "i1")])
+        if outside.width:
+            outside = out.call(f"llvm.vector.reduce.or.v{outside.width}i1", "i1", 0, outside)
+        inside = out.name("inside")
+        out.branch(outside, OUTSIDE, inside)
+        out.start(inside)
+
+
+def are_neighbours(steps: tuple[int, ...]) -> bool:
+    return bool(steps) and steps == tuple(range(len(steps)))
+
+
+@contextmanager
+def when(out: Instructions, condition: Register | None) -> Iterator[None]:
+    if condition is None:
+        yield
+        return
+    then, after = out.name("then"), out.name("after")
+    out.branch(condition, then, after)
+    out.start(then)
+    yield
+    out.do(f"br label %{after}")
+    out.start(after)

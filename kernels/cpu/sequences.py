@@ -1,0 +1,95 @@
+"""The frames that walk along each sequence in order: a linear recurrence, and the running sum of a `Where`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from brainc.kernels.body.places import Coordinate, Position
+from brainc.kernels.body.values import Body
+from brainc.kernels.cpu.kernel import Builder
+from brainc.kernels.cpu.members import Members
+from brainc.kernels.ir import expressions as e
+from brainc.kernels.ir.expressions import Expression
+from brainc.kernels.kernel import Lengths
+from brainc.lowering.ir import primitives as p
+from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType
+from brainc.lowering.schedule.groups import Member
+from brainc.lowering.schedule.plan import Step
+
+
+@contextmanager
+def each_sequence(builder: Builder, axis: Axis, work: int) -> Iterator[tuple[Coordinate, Expression, Expression]]:
+    """Opens a loop that gives a sequence and its bounds. A row takes `work` operations, and threads get equal rows."""
+    code, offsets = builder.code, builder.addresses.table(axis, "offsets")
+    sequences = builder.count(axis.parent if axis.entries else PER_SEQUENCE)
+    weight = code.define("weight", builder.count(axis) + sequences)  # a sequence costs about as much as a row
+
+    def first_from(bound: Expression) -> Expression:
+        low, high = code.mutable("low", 0), code.mutable("high", sequences)
+        with code.repeat_while(low < high):
+            middle = code.define("middle", (low + high) // 2)
+            is_before = code.define("is_before", e.load(offsets, middle) + middle < bound)
+            code.assign(low, e.where(is_before, middle + 1, low))
+            code.assign(high, e.where(is_before, high, middle))
+        return low
+
+    with builder.parallel(builder.workers_for(weight * work, sequences)) as share:
+        first, last = (first_from(code.define("bound", bound)) for bound in share.of(weight))
+        with code.loop("sequence", first, last) as sequence:
+            start, end = (
+                code.define("start", e.load(offsets, sequence)),
+                code.define("end", e.load(offsets, sequence + 1)),
+            )
+            yield Coordinate(sequence), start, end
+
+
+class _Following:
+    """One step of a scan. The state is the result's previous row, which is still in the cache."""
+
+    def __init__(self, body: Body, previous: Coordinate) -> None:
+        self._body, self._previous = body, previous
+
+    def before_pass(self, member: Member, at: Callable[[], Position]) -> None:
+        pass
+
+    def emit(self, member: Member, position: Position) -> Expression:
+        value, body = member.value, self._body
+        assert isinstance(value.op, p.Scan)
+        slope, offset = (body.value(x, position) for x in value.inputs)
+        # The first step's offset is its whole value, even where its slope is infinite.
+        carried = slope * body.load(value, Position(self._previous, position.index))
+        carried = e.where(self._previous.masks[0] | e.call("ne", slope, slope), carried, 0)
+        return body.define(value, (e.where(e.equal(slope, 0), 0, carried) if value.op.chooses else carried) + offset)
+
+
+def emit_scan(builder: Builder, step: Step) -> None:
+    (member,), axis, code = step.group.members.values(), step.group.axis, builder.code
+    assert axis is not None and isinstance(member.value.op, p.Scan)
+    backwards, body = member.value.op.backwards, Body(builder.addresses, step.reads, branches=True)
+    members = Members(builder, body, step, [member])
+    with (
+        each_sequence(builder, axis, members.work) as (sequence, start, end),
+        code.loop("time", 0, end - start) as time,
+    ):
+        row = Coordinate(code.define("row", end - 1 - time if backwards else start + time))
+        previous = code.define("previous", row.index + 1 if backwards else row.index - 1)
+        body.know_sequence(axis, row, sequence)
+        members.emit(row, special=_Following(body, Coordinate(previous, (code.define("has_begun", time > 0),))))
+
+
+def emit_where(builder: Builder, step: Step) -> None:
+    (member,), axis, code = step.group.members.values(), step.group.axis, builder.code
+    value, body = member.value, Body(builder.addresses, step.reads, branches=True)
+    assert axis is not None and isinstance(value.op, p.Compact)
+    with each_sequence(builder, axis, 16 * member.reads.work) as (sequence, start, end):
+        total, emitted = code.mutable("total", e.number(0, DType.DOUBLE)), code.mutable("emitted", 0)
+        with code.loop("row", start, end) as row:
+            position = Position(Coordinate(row), ())
+            body.know_sequence(axis, Coordinate(row), sequence)
+            code.assign(total, total + e.cast(body.value(value.inputs[0], position), DType.DOUBLE), value.origin)
+            due = code.define("due", e.call("ceil", total * (1 - value.op.epsilon)))
+            due = code.define("due", e.where(due > 0, e.where(due < p.COMPACT_CEILING, due, p.COMPACT_CEILING), 0))
+            code.assign(emitted, e.larger(emitted, e.cast(due, DType.INDEX)))  # a negative weight takes nothing back
+            body.store(value, position, emitted)
+        code.store(code.pointer(Lengths(), "lengths"), sequence.index, emitted)

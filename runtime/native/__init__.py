@@ -1,0 +1,1 @@
+"""The native back end: runs plans as machine code on the CPU."""

@@ -1,0 +1,75 @@
+"""Buffers that are used again, since the page faults of a fresh one can cost more than the kernel that fills it."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections import defaultdict
+
+import numpy as np
+import torch
+
+MOST_IDLE = 2**29  # bytes
+LEAST_LENT = 2**17  # of a result; torch's own allocator is quick for smaller ones
+_ALIGNMENT = 64
+_CPU = torch.device("cpu")
+
+
+class Block:
+    """Some bytes at the start of a cache line."""
+
+    __slots__ = ("address", "bytes", "size")
+
+    def __init__(self, size: int) -> None:
+        whole = np.empty(size + _ALIGNMENT, np.uint8)
+        self.bytes = whole[-whole.ctypes.data % _ALIGNMENT :][:size]
+        self.size, self.address = size, self.bytes.ctypes.data
+
+    def tensor(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        """Over the block's memory, for as long as the caller holds the block."""
+        count = math.prod(shape)
+        if not count:
+            return torch.empty(shape, dtype=dtype, device=_CPU)
+        return torch.frombuffer(self.bytes, dtype=dtype, count=count).view(shape)
+
+
+class Pool:
+    """Idle blocks by size. Sizes rise by a quarter at most, so that ragged minibatches find each other's blocks.
+
+    Threads need no lock: a list's `pop` and `append` are atomic, and a miscount of idle bytes lasts only until the
+    pool is next emptied.
+    """
+
+    def __init__(self) -> None:
+        self._idle: defaultdict[int, list[Block]] = defaultdict(list)
+        self._idle_bytes = 0
+
+    def take(self, size: int) -> Block:
+        grain = 1 << max(size.bit_length() - 3, 10)
+        size = -(-size // grain) * grain
+        try:
+            block = self._idle[size].pop()
+        except IndexError:
+            return Block(size)
+        self._idle_bytes -= size
+        return block
+
+    def give(self, block: Block) -> None:
+        if block.size > MOST_IDLE:
+            return
+        if self._idle_bytes + block.size > MOST_IDLE:
+            self._idle, self._idle_bytes = defaultdict(list), 0
+        self._idle[block.size].append(block)
+        self._idle_bytes += block.size
+
+    def result(self, shape: tuple[int, ...], dtype: torch.dtype, size: int) -> torch.Tensor:
+        """A tensor of `size` bytes for the caller to keep. A large one's block comes back when its storage is freed."""
+        if size < LEAST_LENT:
+            return torch.empty(shape, dtype=dtype, device=_CPU)
+        block = self.take(size)
+        lent = block.bytes[:size]
+        weakref.finalize(lent, self.give, block).atexit = False
+        return torch.frombuffer(lent, dtype=dtype).resize_(shape)  # autograd would restrict changes to a view
+
+
+POOL = Pool()

@@ -1,0 +1,190 @@
+"""A plan's steps, ready to run. All that can be worked out beforehand is, so that a call costs little Python."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Iterable, Sequence
+from operator import itemgetter
+
+import numpy as np
+import torch
+
+from brainc.kernels import kernel as k
+from brainc.kernels.cpu.kernel import CpuKernel, is_passed_by_value
+from brainc.kernels.cpu.llvm.module import llvm_text
+from brainc.kernels.cpu.machine import host
+from brainc.kernels.ir.verifier import verify
+from brainc.lowering.ir import primitives as p
+from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, Shape, Value
+from brainc.lowering.schedule.plan import Step
+from brainc.lowering.sequences import axis_of
+from brainc.runtime.dtypes import TORCH_TYPES
+from brainc.runtime.library import call_library
+from brainc.runtime.native.cache import function_of
+from brainc.runtime.native.memory import POOL, Block
+from brainc.runtime.native.slots import Run, Slots
+
+CLOCK = k.LayoutTable(RUNNING, "count")
+
+
+class _Buffers:
+    """Makes the buffers that a step writes, and releases those that it is the last to use."""
+
+    def __init__(self, slots: Slots, writes: Sequence[Value], frees: Iterable[Value]) -> None:
+        fresh = [(slots.of(x), slots.rows(x.axis), x) for x in writes if slots.holder(x) is x]
+        self._inner = [(slot, rows, x.type.row_bytes) for slot, rows, x in fresh if slot not in slots.results]
+        self._results = [
+            (slot, rows, x.type.row_bytes, slots.results[slot], x.axis is not None, TORCH_TYPES[x.dtype])
+            for slot, rows, x in fresh
+            if slot in slots.results
+        ]
+        passed_on = {x.inputs[0] for x in writes if isinstance(x.op, p.Scatter)}
+        self._frees = [slots.buffer(x) for x in frees if x not in passed_on]
+
+    def make(self, run: Run) -> None:
+        words, owners = run.words, run.owners
+        for slot, rows, row_bytes in self._inner:
+            block = owners[slot] = POOL.take(words[rows] * row_bytes)
+            words[slot] = block.address
+        for slot, rows, row_bytes, shape, has_rows, dtype in self._results:
+            run.hold(slot, POOL.result((words[rows], *shape) if has_rows else shape, dtype, words[rows] * row_bytes))
+
+    def poison(self, run: Run) -> None:
+        """An element that no kernel writes then shows in the results, as NaN."""
+        for slot, rows, row_bytes, *_ in (*self._inner, *self._results):
+            ctypes.memset(run.words[slot], 0xFF, run.words[rows] * row_bytes)
+
+    def release(self, run: Run) -> None:
+        owners = run.owners
+        for slot in self._frees:
+            if type(owners[slot]) is Block:
+                POOL.give(owners[slot])
+            owners[slot] = None
+
+
+class KernelStep:
+    """One call of machine code. That of a loop also has the buffers that pass values between its phases."""
+
+    checked = False
+
+    def __init__(self, step: Step, kernel: CpuKernel, slots: Slots) -> None:
+        self.step, self.kernel = step, kernel
+        phases = step.recurrence.plan.steps if step.recurrence else ()
+        passing = [x for phase in phases for x in phase.writes if not isinstance(x.op, p.Scatter)]
+        self._buffers = _Buffers(slots, [*step.writes, *passing], [*step.frees, *passing])
+        self.arguments = [pointer.argument for pointer in kernel.pointers]
+        numbers = [_slot_of(argument, slots) for argument in self.arguments]
+        self._threads = slots.of(k.Threads())
+        self._scratch = [(slots.of(x), slots.rows(x.axis), x) for x in self.arguments if isinstance(x, k.Scratch)]
+        self._pick, self._pack = itemgetter(*numbers), struct.Struct(f"{len(numbers)}q").pack
+        self._function = function_of(llvm_text(kernel, host(), checked=self.checked))
+
+    def run(self, run: Run) -> None:
+        words, blocks = run.words, []
+        self._buffers.make(run)
+        for slot, rows, scratch in self._scratch:
+            blocks.append(POOL.take(_scratch_bytes(scratch, words[rows], words[self._threads])))
+            words[slot] = blocks[-1].address
+        self._call(run)
+        for block in blocks:
+            POOL.give(block)
+        self._buffers.release(run)
+
+    def _call(self, run: Run) -> None:
+        self._function(self._pack(*self._pick(run.words)))
+
+
+def _slot_of(argument: k.Argument, slots: Slots) -> int:
+    if isinstance(argument, k.Buffer):
+        return slots.buffer(argument.value)
+    if isinstance(argument, k.LayoutTable) and is_passed_by_value(argument):
+        return slots.rows(argument.axis)
+    return slots.of(argument)
+
+
+def _scratch_bytes(scratch: k.Scratch, rows: int, threads: int) -> int:
+    slots = rows // scratch.rows + 1 if scratch.axis else 1
+    return slots * (threads if scratch.private else 1) * scratch.elements * scratch.dtype.bytes
+
+
+class CheckedKernelStep(KernelStep):
+    """Is verified, and built to test every access against the size of its buffer."""
+
+    checked = True
+
+    def __init__(self, step: Step, kernel: CpuKernel, slots: Slots) -> None:
+        verify(kernel.statements, needs_barriers=False)
+        super().__init__(step, kernel, slots)
+        self._rows = slots.rows
+
+    def _call(self, run: Run) -> None:
+        self._buffers.poison(run)
+        fault = ctypes.c_int64()
+        words = [*self._pick(run.words), *(self._bytes(x, run) for x in self.arguments), ctypes.addressof(fault)]
+        self._function(struct.pack(f"{len(words)}q", *words))
+        if fault.value:
+            raise k.OutOfBounds(f"{self.kernel.name}: an access leaves its buffer")
+
+    def _bytes(self, argument: k.Argument, run: Run) -> int:
+        match argument:
+            case k.Buffer(value):
+                return run.words[self._rows(value.axis)] * value.type.row_bytes
+            case k.Scratch():
+                return _scratch_bytes(argument, run.words[self._rows(argument.axis)], run.words[self._threads])
+            case k.LayoutTable(axis, column):
+                return 16 if argument == CLOCK else run.layouts[axis].host_table(column).nbytes
+            case k.Lengths():
+                return 8 * run.layouts.sequences
+        return 4 if isinstance(argument, k.Flag) else 8
+
+
+class LibraryStep:
+    """One large product, convolution or sort, through torch."""
+
+    arguments: Sequence[k.Argument] = ()
+
+    def __init__(self, step: Step, slots: Slots) -> None:
+        self.step, self._value = step, step.writes[0]
+        self._fills = not isinstance(self._value.op, p.Convolution)  # torch has no convolution into given memory
+        self._buffers = _Buffers(slots, step.writes if self._fills else (), step.frees)
+        values = (*self._value.inputs, self._value)
+        *self._operands, self._result = (
+            (slots.buffer(x), slots.rows(x.axis), x.shape, TORCH_TYPES[x.dtype]) for x in values
+        )
+
+    def run(self, run: Run) -> None:
+        self._buffers.make(run)
+        slot, rows, shape, _ = self._result
+        shape = (run.words[rows], *shape) if self._value.axis else shape
+        operands = [_tensor(run, *operand) for operand in self._operands]
+        result = call_library(self._value, operands, shape, lambda: _tensor(run, *self._result).view(shape))
+        if not self._fills:
+            run.hold(slot, result)
+        self._buffers.release(run)
+
+
+def _tensor(run: Run, slot: int, rows: int, shape: Shape, dtype: torch.dtype) -> torch.Tensor:
+    owner, shape = run.owners[slot], (run.words[rows], *shape)
+    return owner.tensor(shape, dtype) if type(owner) is Block else owner.view(shape)
+
+
+class RepeatedSteps:
+    """A loop whose step calls a library, or does what one kernel cannot: Python takes it from step to step."""
+
+    def __init__(self, stage: Step, steps: Sequence[KernelStep | LibraryStep], slots: Slots) -> None:
+        self.step, self.steps, self._axis = stage, steps, axis_of(stage.writes[0])
+        self._buffers = _Buffers(slots, stage.writes, stage.frees)
+        self._running, self._sequences, self._clock = slots.rows(RUNNING), slots.rows(PER_SEQUENCE), slots.of(CLOCK)
+
+    def run(self, run: Run) -> None:
+        self._buffers.make(run)
+        words, clock = run.words, np.zeros(2, np.int64)
+        words[self._clock] = clock.ctypes.data
+        for time, running in enumerate(run.layouts[self._axis].running.tolist()):
+            clock[:] = running, time
+            words[self._running] = running
+            for step in self.steps:
+                step.run(run)
+        words[self._running] = words[self._sequences]
+        self._buffers.release(run)
