@@ -13,9 +13,9 @@ from brainc.dsl import limits
 from brainc.dsl.diagnostics.errors import Error, Span, error
 from brainc.dsl.diagnostics.source import Place, Source, read_text
 from brainc.dsl.evaluate.assembly import assemble
+from brainc.dsl.evaluate.base import Loader, no_loader
 from brainc.dsl.evaluate.building import build, without_collection
 from brainc.dsl.evaluate.evaluator import Evaluator
-from brainc.dsl.evaluate.models import Loader, no_loader
 from brainc.dsl.network.findings import Entry, Findings
 from brainc.dsl.network.graph import Network
 from brainc.dsl.syntax.parser import parse

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from brainc.dsl.diagnostics.errors import Diagnostic, Error
 from brainc.dsl.diagnostics.source import Site
+from brainc.dsl.evaluate import rates
 from brainc.dsl.evaluate.assembly import NetworkValue, from_record, walk
 from brainc.dsl.evaluate.evaluator import Evaluator
 from brainc.dsl.evaluate.machine import Failed, Task
@@ -93,7 +94,7 @@ class Probe(Evaluator):
 
     def report(self, diagnostic: Diagnostic) -> Failed:
         """Errors are the checker's business, and no number of them ends this evaluation."""
-        self.steps += 20
+        self.steps += rates.STEPS_PER_ERROR
         return Failed()
 
     def _watch(self, expression: syntax.Expression, scope: Record, task: Any) -> Task:

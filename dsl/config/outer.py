@@ -17,9 +17,9 @@ from brainc.dsl.config.settings import TextSetting, top_level
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, Exhausted, Span, error, suggest
 from brainc.dsl.diagnostics.source import Place, Source
 from brainc.dsl.evaluate.assembly import assemble_expression
+from brainc.dsl.evaluate.base import Loader, no_loader
 from brainc.dsl.evaluate.building import build
 from brainc.dsl.evaluate.evaluator import Evaluator
-from brainc.dsl.evaluate.models import Loader, no_loader
 from brainc.dsl.network.graph import Network
 from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.syntax.parser import parse_expression

@@ -16,9 +16,9 @@ from brainc.dsl.config.files import Files, join, split_arguments
 from brainc.dsl.diagnostics.errors import Error, Span, error
 from brainc.dsl.diagnostics.source import Place, Source
 from brainc.dsl.evaluate import actions
+from brainc.dsl.evaluate.base import Loader, no_loader
 from brainc.dsl.evaluate.building import build
 from brainc.dsl.evaluate.evaluator import Evaluator
-from brainc.dsl.evaluate.models import Loader, no_loader
 from brainc.dsl.network.graph import Network
 from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.syntax.parser import parse

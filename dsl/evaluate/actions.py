@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from brainc.dsl.diagnostics.errors import Error, Span, error
 from brainc.dsl.diagnostics.source import Site
 from brainc.dsl.evaluate.assembly import Assembly, assemble_thunk
+from brainc.dsl.evaluate.base import BaseEvaluator
+from brainc.dsl.evaluate.factory import Fields
 from brainc.dsl.evaluate.machine import Failed, Task
 from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.values import Array, Function, Record, Thunk, kind_of
-
-if TYPE_CHECKING:
-    from brainc.dsl.evaluate.evaluator import Evaluator
-    from brainc.dsl.evaluate.factory import Fields
 
 KINDS = ("TrainAction", "SGDOptimizer", "DataReaderPlugin")
 
@@ -39,7 +37,7 @@ def constructor(kind: str) -> Callable[[Fields], Any]:
 class Settings:
     """A record as Python sees it. Members are evaluated when asked for, and a fault in one raises `Error`."""
 
-    def __init__(self, evaluator: Evaluator, record: Record, site: Site) -> None:
+    def __init__(self, evaluator: BaseEvaluator, record: Record, site: Site) -> None:
         self._evaluator = evaluator
         self._record = record
         self._site = site
@@ -87,7 +85,7 @@ class Settings:
         return Settings(self._evaluator, value, site)
 
 
-def top_level(evaluator: Evaluator, members: tuple[syntax.Binding, ...]) -> Settings:
+def top_level(evaluator: BaseEvaluator, members: tuple[syntax.Binding, ...]) -> Settings:
     """The record that the files of a configuration form."""
     return Settings(evaluator, Record({}, evaluator.outer, None).define(members), Site(*evaluator.latest[1:]))
 

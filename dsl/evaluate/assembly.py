@@ -7,18 +7,17 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from brainc.dsl import limits
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, suggest
 from brainc.dsl.diagnostics.source import Site
+from brainc.dsl.evaluate import rates
+from brainc.dsl.evaluate.base import BaseEvaluator
 from brainc.dsl.evaluate.machine import Failed, Task
 from brainc.dsl.network.graph import GROUPS, UNTYPED, Node
 from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.values import FAILED, Record, Thunk, kind_of
-
-if TYPE_CHECKING:
-    from brainc.dsl.evaluate.evaluator import Evaluator
 
 GROUP_MEMBERS = {f"{group}Nodes": group for group in GROUPS}
 _MOST_UNDERSCORES = 32
@@ -26,6 +25,8 @@ _AS_MEMBER = str.maketrans(".[]", "___")
 
 
 class Assembly(NamedTuple):
+    """A network's nodes once they are evaluated and named, and before they have types."""
+
     roots: list[Node]  # in the order of the text
     groups: dict[str, list[Node]]  # as listed; tags add to them
     aliases: dict[str, Node]
@@ -48,19 +49,19 @@ class NetworkValue(Record):
             self.members[name] = Thunk(syntax.Literal(node, site.place), self, name, name)
 
 
-def assemble(evaluator: Evaluator, members: tuple[syntax.Binding, ...]) -> Assembly:
+def assemble(evaluator: BaseEvaluator, members: tuple[syntax.Binding, ...]) -> Assembly:
     """The network whose record has these members. Faults are left in `evaluator.diagnostics`."""
     record = Record({}, evaluator.outer, None).define(members)
     return _untyped(evaluator.run(from_record(evaluator, record, Site(*evaluator.latest[1:]), "")))
 
 
-def assemble_expression(evaluator: Evaluator, expression: syntax.Expression) -> Assembly:
+def assemble_expression(evaluator: BaseEvaluator, expression: syntax.Expression) -> Assembly:
     """The network that an expression yields. It can refer to itself as `network`. Raises `Error` if it yields none."""
     scope = Record({}, evaluator.outer, None).define((syntax.Binding("network", expression, expression.place),))
     return assemble_thunk(evaluator, scope.members["network"])
 
 
-def assemble_thunk(evaluator: Evaluator, thunk: Thunk) -> Assembly:
+def assemble_thunk(evaluator: BaseEvaluator, thunk: Thunk) -> Assembly:
     with suppress(Failed):
         value = evaluator.run(evaluator.force(thunk))
         if isinstance(value, NetworkValue):
@@ -77,7 +78,7 @@ def _untyped(model: NetworkValue) -> Assembly:
     return model.assembly
 
 
-def from_record(evaluator: Evaluator, record: Record, site: Site, path: str) -> Task:
+def from_record(evaluator: BaseEvaluator, record: Record, site: Site, path: str) -> Task:
     """A `NetworkValue` of all the members that could be evaluated."""
     groups: dict[str, list[Node]] = {group: [] for group in GROUPS}
     named: dict[str, Node] = {}
@@ -103,7 +104,7 @@ def from_record(evaluator: Evaluator, record: Record, site: Site, path: str) -> 
     return model
 
 
-def node_list(evaluator: Evaluator, thunk: Thunk) -> Task:
+def node_list(evaluator: BaseEvaluator, thunk: Thunk) -> Task:
     leaves = yield evaluator.leaves(thunk)
     for leaf in leaves:
         if not isinstance(leaf.value, Node):
@@ -124,7 +125,7 @@ def relink(node: Node, image: Mapping[Node, Node], but: Node | None = None) -> N
     node.options |= {name: image[x] for name, x in node.options.items() if type(x) is Node and x in image}
 
 
-def walk(evaluator: Evaluator, roots: Iterable[Node], ends: Iterable[Node] = ()) -> Task:
+def walk(evaluator: BaseEvaluator, roots: Iterable[Node], ends: Iterable[Node] = ()) -> Task:
     """All that the roots reach without passing `ends`, breadth first. A delay gets its inputs on the way."""
     reached = list(dict.fromkeys(roots))
     seen, stops = set(reached), set(ends)
@@ -138,7 +139,7 @@ def walk(evaluator: Evaluator, roots: Iterable[Node], ends: Iterable[Node] = ())
             if other not in seen:
                 seen.add(other)
                 reached.append(other)
-    evaluator.steps += len(reached) >> 1
+    evaluator.steps += len(reached) // rates.WALKED_NODES
     return reached
 
 

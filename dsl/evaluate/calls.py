@@ -4,22 +4,21 @@ from __future__ import annotations
 
 from collections import Counter
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from brainc.dsl import limits
 from brainc.dsl.diagnostics.errors import suggest
 from brainc.dsl.diagnostics.source import NAMELESS, Call
+from brainc.dsl.evaluate import rates
+from brainc.dsl.evaluate.base import BaseEvaluator
 from brainc.dsl.evaluate.machine import Failed, Task
 from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.values import Closure, Function, Native, Record, Thunk, Value, kind_of, member_path
 
-if TYPE_CHECKING:
-    from brainc.dsl.evaluate.evaluator import Evaluator
-
 _MOST_CURRIED = 16  # in `f (a) (b) (c)`; naming each call of a longer chain would take quadratic time
 
 
-def applied(evaluator: Evaluator, apply: syntax.Apply, scope: Record, path: str) -> Task:
+def applied(evaluator: BaseEvaluator, apply: syntax.Apply, scope: Record, path: str) -> Task:
     function = yield evaluator.evaluate(apply.callee, scope, path)
     name = _name_of(apply.callee)
     if not isinstance(function, Function):
@@ -32,7 +31,7 @@ def applied(evaluator: Evaluator, apply: syntax.Apply, scope: Record, path: str)
         arguments[parameter] = Thunk(value, scope, member_path(path, parameter), parameter)
     for parameter, value, _ in apply.named:
         arguments[parameter] = Thunk(value, scope, member_path(path, parameter), parameter)
-    evaluator.steps += len(arguments) >> 2
+    evaluator.steps += len(arguments) // rates.ITEMS
     call = Call(name, apply.place, scope.call, path)
     if apply.place.source.library and type(apply.callee) is not syntax.Name:
         call = _as_written(function, Call("_" + name, apply.place, scope.call, path) if name == NAMELESS else call)
@@ -43,7 +42,7 @@ def applied(evaluator: Evaluator, apply: syntax.Apply, scope: Record, path: str)
     return (yield _enter(evaluator, function, arguments, call, path))
 
 
-def _enter(evaluator: Evaluator, function: Function, arguments: dict[str, Thunk], call: Call, path: str) -> Any:
+def _enter(evaluator: BaseEvaluator, function: Function, arguments: dict[str, Thunk], call: Call, path: str) -> Any:
     if type(function) is Native:
         return function.run(arguments, evaluator.site(call.place, call.caller), path)
     if isinstance(function, Closure):
@@ -52,7 +51,7 @@ def _enter(evaluator: Evaluator, function: Function, arguments: dict[str, Thunk]
 
 
 def _enter_composition(
-    evaluator: Evaluator, first: Function, second: Function, arguments: dict[str, Thunk], call: Call, path: str
+    evaluator: BaseEvaluator, first: Function, second: Function, arguments: dict[str, Thunk], call: Call, path: str
 ) -> Task:
     inner_path = member_path(path, "arg")
     first_call = _as_written(first, call)
@@ -64,7 +63,7 @@ def _enter_composition(
     )
 
 
-def _not_callable(evaluator: Evaluator, value: Value, apply: syntax.Apply, scope: Record) -> Failed:
+def _not_callable(evaluator: BaseEvaluator, value: Value, apply: syntax.Apply, scope: Record) -> Failed:
     help = "a bracket after a value is a call, even on the next line; a `;` ends the definition before it"
     if isinstance(value, str) and apply.place.source.library:
         meant = suggest(value, evaluator.library.members) if value not in evaluator.library.members else ""
@@ -72,9 +71,9 @@ def _not_callable(evaluator: Evaluator, value: Value, apply: syntax.Apply, scope
     return evaluator.fail(f"{kind_of(value)} cannot be called", evaluator.at(apply, scope), help=help)
 
 
-def _mismatch(evaluator: Evaluator, name: str, function: Closure, apply: syntax.Apply, scope: Record) -> Failed:
+def _mismatch(evaluator: BaseEvaluator, name: str, function: Closure, apply: syntax.Apply, scope: Record) -> Failed:
     required = function.definition.required
-    evaluator.steps += (len(required) + len(function.defaults) + len(apply.named)) >> 2
+    evaluator.steps += (len(required) + len(function.defaults) + len(apply.named)) // rates.ITEMS
     usage = f"it is `{name} ({', '.join([*required, *(f'{option}=...' for option in function.defaults)])})`"
     unknown = [named for named in apply.named if named.name not in function.defaults]
     for named in unknown:
@@ -84,7 +83,7 @@ def _mismatch(evaluator: Evaluator, name: str, function: Closure, apply: syntax.
         elif not evaluator.has_failed(message := f"`{name}` has no optional parameter `{named.name}`", site):
             evaluator.fail(message, site, help=suggest(named.name, function.defaults) or usage)
     if not unknown:
-        wanted = f"{len(required)} positional argument{'s' * (len(required) != 1)}"
+        wanted = "1 positional argument" if len(required) == 1 else f"{len(required)} positional arguments"
         if required[-1:] == ("dims",) and len(apply.positional) > len(required):
             usage = f"a shape of several axes is written `(2:3)`; {usage}"
         evaluator.fail(f"`{name}` takes {wanted}, not {len(apply.positional)}", evaluator.at(apply, scope), help=usage)

@@ -6,7 +6,6 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
 from brainc.dsl.diagnostics.source import Site
 from brainc.dsl.evaluate.assembly import (
@@ -19,6 +18,7 @@ from brainc.dsl.evaluate.assembly import (
     relink,
     walk,
 )
+from brainc.dsl.evaluate.base import BaseEvaluator
 from brainc.dsl.evaluate.factory import Fields
 from brainc.dsl.evaluate.machine import Task
 from brainc.dsl.evaluate.models import settle
@@ -27,9 +27,6 @@ from brainc.dsl.network.ordering import depending_on_itself
 from brainc.dsl.ops import kinds
 from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.values import Function, Native, Record, Thunk, Value, kind_of, member_path
-
-if TYPE_CHECKING:
-    from brainc.dsl.evaluate.evaluator import Evaluator
 
 _FROZEN = {"learningRateMultiplier": 0.0, "normalizationTimeConstant": math.inf, "blendTimeConstant": math.inf}
 
@@ -115,7 +112,7 @@ def _last(node: Node, edits: Mapping[Node, Node], copies: Mapping[Node, Node], f
     raise fields.fail(f"the edits replace `{node.name}` by a node that they replace by `{node.name}`")
 
 
-def _wrappers(evaluator: Evaluator, edits: Mapping[Node, Node], model: NetworkValue) -> dict[Node, Node]:
+def _wrappers(evaluator: BaseEvaluator, edits: Mapping[Node, Node], model: NetworkValue) -> dict[Node, Node]:
     """The new nodes that compute a replacement from the very node that it replaces, and so must still read that."""
     found = {}
     for node, replacement in edits.items():
@@ -159,7 +156,7 @@ def clone_function(fields: Fields) -> Task:
 
 
 def _clone(
-    evaluator: Evaluator,
+    evaluator: BaseEvaluator,
     inputs: Mapping[str, Node],
     outputs: Mapping[str, Node],
     cloned: list[Node],

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from brainc.dsl import limits
-from brainc.dsl.diagnostics.errors import Label, suggest
-from brainc.dsl.diagnostics.source import Place, Site
-from brainc.dsl.evaluate import calls, objects, operators, stdlib
+from brainc.dsl.diagnostics.errors import suggest
+from brainc.dsl.evaluate import calls, objects, operators, rates, stdlib
 from brainc.dsl.evaluate.assembly import NetworkValue
-from brainc.dsl.evaluate.factory import NodeFactory
-from brainc.dsl.evaluate.machine import Failed, Machine, Task
-from brainc.dsl.evaluate.models import Loader, no_loader, settle
+from brainc.dsl.evaluate.base import BaseEvaluator
+from brainc.dsl.evaluate.factory import node_member
+from brainc.dsl.evaluate.machine import Failed, Task
+from brainc.dsl.evaluate.models import settle
 from brainc.dsl.network.graph import Node
 from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.values import (
-    FAILED,
-    RUNNING,
-    UNEVALUATED,
     Array,
     Closure,
     Function,
@@ -32,94 +29,16 @@ from brainc.dsl.values import (
 )
 
 
-class Evaluator(Machine):
-    """Each method that evaluates gives a value, or a task for it; either may be yielded."""
-
-    def __init__(
-        self, start: Place, names: Mapping[str, float | bool | str] | None = None, loader: Loader = no_loader
-    ) -> None:
-        """`names` are visible to the whole text, as the library is. `loader` serves `BS.Network.Load`."""
-        super().__init__(start)
-        self.loader = loader
-        self.nodes: NodeFactory = NodeFactory(self)
-        self.library = stdlib.scope(self.evaluate)
-        given = (syntax.Binding(name, syntax.Literal(value, start), start) for name, value in (names or {}).items())
-        self.outer = Record({}, self.library, None).define(tuple(given))
-        self._running: list[Thunk] = []
+class Evaluator(BaseEvaluator):
+    """Evaluates an expression by the rule for its kind, which `_RULES` names."""
 
     def evaluate(self, expression: syntax.Expression, scope: Record, path: str) -> Any:
         return _RULES[type(expression)](self, expression, scope, path)
 
-    def at(self, expression: syntax.Expression | syntax.Binding, scope: Record) -> Site:
-        return self.site(expression.place, scope.call)
-
-    def force(self, thunk: Thunk) -> Any:
-        value = thunk.value
-        return self._compute(thunk) if value is UNEVALUATED or value is RUNNING or value is FAILED else value
-
-    def _compute(self, thunk: Thunk) -> Task:
-        if thunk.value is RUNNING:
-            raise self._circular(thunk)
-        if thunk.value is FAILED:
-            raise Failed
-        if thunk.value is UNEVALUATED:
-            thunk.value = RUNNING
-            self._running.append(thunk)
-            try:
-                thunk.value = yield self.evaluate(thunk.expression, thunk.scope, thunk.path)
-            except Failed:
-                thunk.value = FAILED
-                self._running.pop()
-                raise
-            self._running.pop()
-        return thunk.value
-
-    def _circular(self, thunk: Thunk) -> Failed:
-        cycle = self._running[self._running.index(thunk) :]
-        self.steps += (len(self._running) >> 8) + (len(cycle) >> 2)
-        members = [t for t in cycle if t.scope.members.get(t.name) is t and not t.expression.place.source.library]
-        shown = (members or cycle)[:6]
-        names = [f"`{t.name or t.path}`" for t in shown]
-        chain = " needs ".join([*names, *["..."] * (len(members) > len(shown)), names[0]])
-        labels = [Label(self.at(t.expression, t.scope).span, f"the value of `{t.name or t.path}`") for t in shown]
-        help = "a recurrence goes through `PastValue` or `FutureValue`"
-        if len(cycle) == 1 and thunk.scope.outer and thunk.scope.outer.lookup(thunk.name):
-            help = f"inside this record `{thunk.name}` means the member itself; give the outer one another name"
-        return self.fail(f"circular reference: {chain}", Site(*self.latest[1:]), labels, help)
-
-    def leaves(self, thunk: Thunk) -> Task:
-        """The evaluated thunks of a value with its nested arrays flattened."""
-        pending, found, seen, failed = [thunk], [], 0, False
-        while pending:
-            item = pending.pop()
-            try:
-                value = yield self.force(item)
-            except Failed:
-                failed = True
-                continue
-            if not isinstance(value, Array):
-                found.append(item)
-                continue
-            seen += len(value.indices)
-            self.steps += len(value.indices)
-            if seen > limits.ARRAY_LENGTH:
-                message = f"flattened, this array is longer than the limit of {limits.ARRAY_LENGTH:,} items"
-                raise self.abort(message, self.origin(thunk)[1])
-            pending += map(value.item, reversed(value.indices))
-        if failed:
-            raise Failed
-        return found
-
-    def origin(self, thunk: Thunk) -> tuple[str, Site]:
-        """The user's argument that the library passed on as `thunk`, and the name of its parameter."""
-        while isinstance(thunk.expression, syntax.Name) and thunk.expression.place.source.library:
-            thunk = thunk.scope.lookup(thunk.expression.name) or thunk  # it has a value, so the name is defined
-        return thunk.name, self.at(thunk.expression, thunk.scope)
-
     def _name(self, name: syntax.Name, scope: Record, path: str) -> Any:
         if not name.place.source.library:
             self.latest = (name.name, name.place, scope.call)
-        self.steps += scope.depth >> 4  # the search may pass every scope around this one
+        self.steps += scope.depth // rates.SCOPES
         thunk = scope.lookup(name.name)
         return self._unknown(name, scope, None) if thunk is None else self.force(thunk)
 
@@ -135,14 +54,14 @@ class Evaluator(Machine):
         respelt = suggest(name.name, [other for other in known if other.casefold() == name.name.casefold()])
         help = respelt or stdlib.elsewhere(name.name) or suggest(name.name, known)
         if record and known and not help:
-            help = f"its members are {', '.join(known[:12])}{', ...' * (len(known) > 12)}"
+            help = "its members are " + ", ".join(known if len(known) <= 12 else [*known[:12], "..."])
         raise self.fail(message, self.at(name, scope), help=help)
 
     def _select(self, select: syntax.Select, scope: Record, path: str) -> Task:
         target = yield self.evaluate(select.target, scope, path)
         member = select.member
         if isinstance(target, Node):
-            return (yield self.nodes.member(target, member, scope))
+            return (yield node_member(self, target, member, scope))
         if not isinstance(target, Record):
             raise self.fail(f"{kind_of(target)} has no member `{member.name}`", self.at(member, scope))
         if type(target) is NetworkValue:
@@ -150,7 +69,7 @@ class Evaluator(Machine):
         if not select.place.source.library:
             self.latest = (member.name, select.place, scope.call)
         if member.name not in target.members:
-            self.steps += target.depth >> 4
+            self.steps += target.depth // rates.SCOPES
         thunk = target.lookup(member.name)
         return (yield self._unknown(member, scope, target) if thunk is None else self.force(thunk))
 

@@ -14,6 +14,7 @@ from typing import Any
 from brainc.dsl import limits
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, Exhausted, Label, abbreviated
 from brainc.dsl.diagnostics.source import Call, Place, Site
+from brainc.dsl.evaluate import rates
 
 Task = Generator[Any, Any, Any]
 
@@ -23,6 +24,8 @@ class Failed(Exception):
 
 
 class Machine:
+    """Runs tasks without recursion, counts their steps, and holds the errors that they report."""
+
     def __init__(self, start: Place) -> None:
         self.diagnostics: dict[tuple[object, ...], Diagnostic] = {}
         self.steps = 0
@@ -81,7 +84,7 @@ class Machine:
     def report(self, diagnostic: Diagnostic) -> Failed:
         # One faulty line is one error, however often it is called.
         self.diagnostics.setdefault((diagnostic.message, diagnostic.span), diagnostic)
-        self.steps += 20 + (len(diagnostic.message) >> 6)  # wording an error is slow
+        self.steps += rates.STEPS_PER_ERROR + len(diagnostic.message) // rates.CHARACTERS
         if len(self.diagnostics) >= limits.ERRORS:
             raise Error(*self.diagnostics.values())
         return Failed()

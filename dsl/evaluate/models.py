@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable
-from typing import TYPE_CHECKING
-
-from brainc.dsl.diagnostics.errors import Diagnostic, Error, error
+from brainc.dsl.diagnostics.errors import Diagnostic, Error
+from brainc.dsl.evaluate import rates
 from brainc.dsl.evaluate.assembly import Assembly, NetworkValue, from_record, relink, walk
+from brainc.dsl.evaluate.base import BaseEvaluator
 from brainc.dsl.evaluate.factory import Fields
 from brainc.dsl.evaluate.machine import Task
 from brainc.dsl.inference.solver import infer_types
-from brainc.dsl.network.graph import UNTYPED, Network
+from brainc.dsl.network.graph import UNTYPED
 from brainc.dsl.network.ordering import components
 from brainc.dsl.ops import kinds
 from brainc.dsl.ops.base import is_known, is_parameter
-
-if TYPE_CHECKING:
-    from brainc.dsl.evaluate.evaluator import Evaluator
-
-# Gives the network in a file. Raises `FileNotFoundError` if there is no such file, and `Error` if it is no model.
-Loader = Callable[[str], Network]
 
 
 class MissingModel(Error):
@@ -29,12 +21,6 @@ class MissingModel(Error):
     def __init__(self, path: str, *diagnostics: Diagnostic) -> None:
         super().__init__(*diagnostics)
         self.path = path
-
-
-def no_loader(path: str) -> Network:
-    if not os.path.exists(path):
-        raise FileNotFoundError(path)
-    raise error(f"`{path}` cannot be loaded: saved models are not read here")
 
 
 def construct(fields: Fields) -> Task:
@@ -68,7 +54,7 @@ def load(fields: Fields) -> Task:
     return model
 
 
-def settle(evaluator: Evaluator, model: NetworkValue) -> None:
+def settle(evaluator: BaseEvaluator, model: NetworkValue) -> None:
     """Infers the types of a network that another is about to build on, so that its nodes have a `dim`."""
     if not model.typed:
         for node in model.nodes:
@@ -76,11 +62,11 @@ def settle(evaluator: Evaluator, model: NetworkValue) -> None:
         findings = infer_types(components(model.nodes), complete=not evaluator.diagnostics)
         if errors := [found for found in findings if found.severity == "error"]:
             raise Error(*evaluator.diagnostics.values(), *errors)  # or the outer network would find them again
-        evaluator.steps += 5 * len(model.nodes)
+        evaluator.steps += rates.STEPS_PER_TYPE * len(model.nodes)
         _keep_types(evaluator, model)
 
 
-def _keep_types(evaluator: Evaluator, model: NetworkValue) -> None:
+def _keep_types(evaluator: BaseEvaluator, model: NetworkValue) -> None:
     """A finished network's parameters keep their shapes, and its nodes their groups, wherever they are used next."""
     model.typed = True
     for node in model.nodes:

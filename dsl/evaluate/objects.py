@@ -6,13 +6,14 @@ import math
 import re
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from brainc.dsl import limits
 from brainc.dsl.diagnostics.errors import suggest
 from brainc.dsl.diagnostics.render import printable
-from brainc.dsl.evaluate import actions, editing, models
-from brainc.dsl.evaluate.factory import Fields
+from brainc.dsl.evaluate import actions, editing, models, rates
+from brainc.dsl.evaluate.base import BaseEvaluator
+from brainc.dsl.evaluate.factory import Fields, node_from_record
 from brainc.dsl.evaluate.machine import Task
 from brainc.dsl.evaluate.operators import divide
 from brainc.dsl.network.graph import Node
@@ -20,11 +21,8 @@ from brainc.dsl.ops import kinds
 from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.values import Array, Function, Record, Value, kind_of, show_number
 
-if TYPE_CHECKING:
-    from brainc.dsl.evaluate.evaluator import Evaluator
 
-
-def new(evaluator: Evaluator, expression: syntax.New, scope: Record, path: str) -> Task:
+def new(evaluator: BaseEvaluator, expression: syntax.New, scope: Record, path: str) -> Task:
     kind = expression.kind.name
     if kind not in _CONSTRUCTORS:
         help = suggest(kind, _CONSTRUCTORS)
@@ -69,7 +67,7 @@ def _display(fields: Fields, name: str, how: str = "") -> Task:
 
 
 def _spend(fields: Fields, length: int, work: int) -> None:
-    fields.evaluator.steps += work >> 6
+    fields.evaluator.steps += work // rates.CHARACTERS
     if length > limits.STRING_LENGTH:
         raise fields.fail(f"this string is longer than the limit of {limits.STRING_LENGTH:,} characters")
 
@@ -147,7 +145,7 @@ def _debug(fields: Fields) -> Task:
 
 
 _CONSTRUCTORS: dict[str, Callable[[Fields], Task]] = {
-    "ComputationNode": lambda fields: fields.evaluator.nodes.from_record(fields),
+    "ComputationNode": node_from_record,
     "ComputationNetwork": models.construct,
     "ComputationNetworkFromFile": models.load,
     "ComputationNetworkWithEdits": editing.edit,

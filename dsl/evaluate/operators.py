@@ -5,17 +5,16 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from brainc.dsl import limits
 from brainc.dsl.diagnostics.source import Site
+from brainc.dsl.evaluate import rates
+from brainc.dsl.evaluate.base import BaseEvaluator
 from brainc.dsl.evaluate.machine import Failed, Task
 from brainc.dsl.network.graph import Node
 from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.values import Array, Composition, Function, Record, Value, is_whole, kind_of, member_path
-
-if TYPE_CHECKING:
-    from brainc.dsl.evaluate.evaluator import Evaluator
 
 
 def divide(a: float, b: float) -> float:
@@ -83,7 +82,7 @@ _NODE_HELP = {
 }
 
 
-def binary(evaluator: Evaluator, expression: syntax.Binary, scope: Record, path: str) -> Task:
+def binary(evaluator: BaseEvaluator, expression: syntax.Binary, scope: Record, path: str) -> Task:
     symbol = expression.operator
     operands = member_path(path, f"{_OPERATORS[symbol][0]}Args")
     try:
@@ -95,7 +94,7 @@ def binary(evaluator: Evaluator, expression: syntax.Binary, scope: Record, path:
 
     if type(left) is type(right) and symbol in _PLAIN.get(type(left), ()):
         if type(left) is str:
-            evaluator.steps += (len(left) + len(right)) >> 6
+            evaluator.steps += (len(left) + len(right)) // rates.CHARACTERS
             if symbol == "+" and len(left) + len(right) > limits.STRING_LENGTH:
                 message = f"this string is longer than the limit of {limits.STRING_LENGTH:,} characters"
                 raise evaluator.fail(message, evaluator.at(expression, scope))
@@ -118,7 +117,7 @@ def binary(evaluator: Evaluator, expression: syntax.Binary, scope: Record, path:
     raise evaluator.fail(f"`{symbol}` does not work on {kind_of(left)} and {kind_of(right)}", site, help=help)
 
 
-def _on_nodes(evaluator: Evaluator, symbol: str, left: Value, right: Value, site: Site, path: str) -> Value:
+def _on_nodes(evaluator: BaseEvaluator, symbol: str, left: Value, right: Value, site: Site, path: str) -> Value:
     if symbol in ("&&", "||") and bool in (type(left), type(right)):
         flag, node = (left, right) if type(left) is bool else (right, left)
         return node if flag == (symbol == "&&") else flag
@@ -140,7 +139,7 @@ def _on_nodes(evaluator: Evaluator, symbol: str, left: Value, right: Value, site
     return evaluator.nodes.from_operator(operation, symbol, [left, right], site, path)
 
 
-def prefix(evaluator: Evaluator, expression: syntax.Prefix, scope: Record, path: str) -> Task:
+def prefix(evaluator: BaseEvaluator, expression: syntax.Prefix, scope: Record, path: str) -> Task:
     symbol = expression.operator
     inner = path if symbol == "+" else member_path(path, "_not" if symbol == "!" else "_negate")
     value = yield evaluator.evaluate(expression.operand, scope, inner)
@@ -158,7 +157,7 @@ def prefix(evaluator: Evaluator, expression: syntax.Prefix, scope: Record, path:
     return evaluator.nodes.from_operator("Negate", symbol, [value], site, path)
 
 
-def conditional(evaluator: Evaluator, expression: syntax.Conditional, scope: Record, path: str) -> Task:
+def conditional(evaluator: BaseEvaluator, expression: syntax.Conditional, scope: Record, path: str) -> Task:
     condition = yield evaluator.evaluate(expression.condition, scope, member_path(path, "if"))
     if isinstance(condition, bool):
         return (yield evaluator.evaluate(expression.then if condition else expression.otherwise, scope, path))

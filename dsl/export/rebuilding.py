@@ -12,7 +12,7 @@ from brainc.dsl.diagnostics.errors import Error, Span, error
 from brainc.dsl.diagnostics.source import Place, Site, Source
 from brainc.dsl.evaluate.assembly import Assembly
 from brainc.dsl.evaluate.building import typed_network, without_collection
-from brainc.dsl.network.graph import GROUPS, Network, Node
+from brainc.dsl.network.graph import GROUPS, REQUIRED, Network, Node
 from brainc.dsl.network.ordering import depending_on_itself
 from brainc.dsl.network.types import DEFAULT_AXIS, show_shape
 from brainc.dsl.ops import OPS, kinds
@@ -106,7 +106,7 @@ def _node(record: NodeRecord, site: Site) -> Node:
         if name not in (_PARAMETER_OPTIONS if is_parameter(node) else node.op.fields):
             raise _faulty(node, f"has an unknown option `{name[:100]}`")
     for name, field in node.op.fields.items():
-        if (value := record.options.get(name)) is None and field.default is kinds.REQUIRED:
+        if (value := record.options.get(name)) is None and field.default is REQUIRED:
             raise _faulty(node, f"lacks the option `{name}`")
         try:
             node.options[name] = field.default if value is None else field.kind(as_in_script(value))

@@ -7,8 +7,9 @@ from collections import Counter, defaultdict
 
 from brainc.dsl import limits
 from brainc.dsl.diagnostics.errors import Diagnostic, Label
+from brainc.dsl.inference.axes import AxisTable
 from brainc.dsl.inference.cycles import check_cycle
-from brainc.dsl.network.axes import Axes, show_axis, widest
+from brainc.dsl.network.axes import show_axis, widest
 from brainc.dsl.network.graph import UNTYPED, Node
 from brainc.dsl.network.ordering import is_cycle
 from brainc.dsl.network.types import Shape, Type, show_shape
@@ -32,9 +33,11 @@ def infer_types(components: list[list[Node]], *, complete: bool) -> list[Diagnos
 
 
 class _Inference:
+    """A queue of the components to type. One that lacks a shape is tried again when a parameter of it gets one."""
+
     def __init__(self, components: list[list[Node]]) -> None:
         self.components = components
-        self.axes = Axes()
+        self.axes = AxisTable()
         self.errors: list[Diagnostic] = []
         self._position = {node: i for i, component in enumerate(components) for node in component}
         self._users: dict[Node, list[Node]] = defaultdict(list)

@@ -1,16 +1,10 @@
-"""The dynamic axes of one network: which are the same, what they are called, and what happens where they meet."""
+"""Telling the kinds of dynamic axis apart."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Hashable, Iterable
-from dataclasses import replace
+from collections.abc import Iterable
 
-from brainc.dsl.diagnostics.errors import Diagnostic, Label
-from brainc.dsl.network.graph import Node
 from brainc.dsl.network.types import DEFAULT_AXIS, PER_SEQUENCE, NamedAxis
-
-_NAME_LENGTH = 80
 
 
 def is_sequence(axis: NamedAxis | None) -> bool:
@@ -19,7 +13,7 @@ def is_sequence(axis: NamedAxis | None) -> bool:
 
 def widest(axes: Iterable[NamedAxis | None]) -> NamedAxis | None:
     """The first sequence axis; else PER_SEQUENCE if that is among them; else None."""
-    return max(axes, key=lambda axis: (axis is not None) + is_sequence(axis), default=None)
+    return max(axes, key=lambda axis: (is_sequence(axis), axis is not None), default=None)
 
 
 def show_axis(axis: NamedAxis | None) -> str:
@@ -28,57 +22,3 @@ def show_axis(axis: NamedAxis | None) -> str:
     if axis == PER_SEQUENCE:
         return "one sample per sequence"
     return "the default axis" if axis == DEFAULT_AXIS else f"the axis `{axis.name}`"
-
-
-class Axes:
-    def __init__(self) -> None:
-        self.warnings: dict[Node, Diagnostic] = {}
-        self._by_key: dict[Hashable, NamedAxis] = {DEFAULT_AXIS.name: DEFAULT_AXIS}
-        self._makers: dict[NamedAxis, Node] = {}
-        self._names = Counter([DEFAULT_AXIS.name, PER_SEQUENCE.name])
-        self._first_of_form: dict[Hashable, Node] = {}
-        self._equal: dict[Node, Node] = {}
-
-    def axis(self, key: Hashable, name: str, maker: Node) -> NamedAxis:
-        """The axis that `key` identifies. A new one is called `name`, or nearly so."""
-        if key not in self._by_key:
-            name = wanted = name if len(name) <= _NAME_LENGTH or key == name else name[:_NAME_LENGTH] + "..."
-            while self._names[name]:
-                self._names[wanted] += 1
-                name = f"{wanted}#{self._names[wanted]}"
-            self._names[name] += 1
-            self._by_key[key] = NamedAxis(name)
-            self._makers[NamedAxis(name)] = maker
-        return self._by_key[key]
-
-    def note(self, node: Node) -> None:
-        """Takes note of a typed node outside any cycle, for `representative`."""
-        if node.op.pure and (node.inputs or node.attrs.get("literal")):
-            form = (node.op, node.type, repr(node.attrs), *map(self.representative, node.inputs))
-            self._equal[node] = self._first_of_form.setdefault(form, node)
-
-    def representative(self, node: Node) -> Node:
-        """The first node that is computed in the same way from the same inputs, and so has the same values."""
-        return self._equal.get(node, node)
-
-    def meet(self, node: Node, *operands: Node) -> NamedAxis | None:
-        """The axis of `node`, which combines `operands` sample by sample."""
-        axis = widest(operand.type.axis for operand in operands)
-        on_sequences = [operand for operand in operands if is_sequence(operand.type.axis)]
-        if other := next((operand for operand in on_sequences if operand.type.axis != axis), None):
-            pair = (on_sequences[0], other)
-            labels = [Label(x.span, f"`{x.describe()}` is on {show_axis(x.type.axis)}") for x in pair]
-            for operand in pair:
-                maker = self._makers.get(operand.type.axis or DEFAULT_AXIS)
-                if maker and maker.span != operand.span:
-                    labels.append(Label(maker.span, f"{show_axis(operand.type.axis)} starts here"))
-            names = " and ".join(f"`{operand.describe()}`" for operand in pair)
-            message = f"`{node.title}` combines {names}, which are on different sequence axes"
-            help = (
-                "their lengths must agree when the network runs; if they do, say so with `ReconcileDynamicAxis (a, b)`"
-            )
-            self.warn(node, message, labels, help)
-        return axis
-
-    def warn(self, node: Node, message: str, labels: list[Label], help: str = "") -> None:
-        self.warnings[node] = replace(node.site.diagnostic(message, labels, help), severity="warning")

@@ -1,22 +1,29 @@
-"""The typed graph that a network's text becomes."""
+"""The typed graph that a network's text becomes: nodes, and the operation that each of them names."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from brainc.dsl.diagnostics.errors import Diagnostic, Span, error, suggest
+from brainc.dsl.diagnostics.errors import Diagnostic, Label, Span, error, suggest
 from brainc.dsl.diagnostics.source import Call, Site
-from brainc.dsl.network.types import Type
+from brainc.dsl.network.types import NamedAxis, Shape, Type
 
 if TYPE_CHECKING:
-    from brainc.dsl.ops.base import Op
+    from fractions import Fraction
 
 GROUPS = ("feature", "label", "criterion", "evaluation", "output")
 UNTYPED = Type(())  # no node has this type once inference has ended
+REQUIRED = object()  # the default of a field that has none
+
+# For each of the first two axes, a scale and a shift: cell i of a node lies at scale * i + shift in its input.
+Coordinates = tuple[tuple["Fraction | int", "Fraction | int"], ...]
 
 
 class Node:
+    """One value of a network: an operation, its inputs and options, its type, and where the user made it."""
+
     __slots__ = ("attrs", "inputs", "name", "op", "options", "site", "symbol", "tag", "top_level", "type")
 
     def __init__(self, name: str, op: Op, options: dict[str, Any], site: Site) -> None:
@@ -64,8 +71,73 @@ class Node:
         return f"<{self.name} = {self.op.name}>"
 
 
+class Field(NamedTuple):
+    """An option of an operation. `kind` is one of those in `ops/kinds.py`."""
+
+    kind: Callable[[Any], Any]
+    default: Any = REQUIRED
+    own: bool = False  # CNTK does not read it, so a name in the scopes around the record must not be taken for it
+
+
+class Axes(Protocol):
+    """What a type rule may ask about the network's dynamic axes."""
+
+    def axis(self, key: Hashable, name: str, maker: Node) -> NamedAxis:
+        """The axis that `key` identifies. A new one is called `name`, or nearly so."""
+
+    def representative(self, node: Node) -> Node:
+        """The first node that is computed in the same way from the same inputs, and so has the same values."""
+
+    def meet(self, node: Node, *operands: Node) -> NamedAxis | None:
+        """The axis of `node`, which combines `operands` sample by sample."""
+
+    def warn(self, node: Node, message: str, labels: list[Label], help: str = "") -> None:
+        """Gives the node a warning, in place of any from an earlier try at its type."""
+
+
+class Op:
+    """An operation's signature and its rules."""
+
+    arity: tuple[int, int] = (1, 1)  # the fewest and the most inputs
+    fields: Mapping[str, Field] = {}  # what it reads from its record, into `Node.options`
+    late = False  # its inputs are evaluated after it is made, so it can close a cycle
+    pure = True  # equal inputs and attributes give equal values
+    has_value = True
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def prepare(self, node: Node) -> None:
+        """Checks a new node's options against each other. It may turn the node into one of another operation."""
+
+    def offer(self, node: Node) -> Iterable[tuple[Node, Shape]]:
+        """Shapes for those inputs that are parameters and have dimensions to infer."""
+        return ()
+
+    def infer(self, node: Node, axes: Axes) -> Type:
+        """The node's type, from the whole types of its inputs. Sets `node.attrs`, or raises `Fault`."""
+        raise NotImplementedError
+
+    def estimate(self, node: Node) -> Shape:
+        """In a cycle, the likely shape while some inputs are still unknown; () if there is no telling."""
+        return ()
+
+    def coordinates(self, node: Node) -> Iterable[tuple[Node, Coordinates]]:
+        """The inputs in which the node's cells have a place. `Crop` follows these to find its offsets."""
+        return ()
+
+    def reads_whole(self, node: Node) -> Sequence[Node]:
+        """The inputs of which it needs all steps at once, and which therefore cannot be in a recurrence with it."""
+        return ()
+
+    def __repr__(self) -> str:
+        return self.name
+
+
 @dataclass(eq=False, repr=False)
 class Network:
+    """A checked network, whose nodes all have types. Everything after the language starts from this."""
+
     nodes: list[Node]  # inputs before their users, except for the input of a delay in a cycle
     by_name: dict[str, Node]
     groups: dict[str, list[Node]]  # for each of GROUPS

@@ -1,5 +1,6 @@
 """The operations that a node can have, by CNTK's names for them."""
 
+from brainc.dsl.network.graph import Op
 from brainc.dsl.ops import (
     convolution,
     criteria,
@@ -14,7 +15,6 @@ from brainc.dsl.ops import (
     stacks,
     views,
 )
-from brainc.dsl.ops.base import Op
 
 _MODULES = (
     *(leaves, elementwise, views, crop, reductions, products, sequences),

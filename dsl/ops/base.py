@@ -1,22 +1,15 @@
-"""What every operation has to say about itself."""
+"""What the rules of many operations share. The class `Op` itself is in `network/graph.py`."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import Any
 
 from brainc.dsl.diagnostics.errors import Diagnostic, Label
-from brainc.dsl.network.axes import Axes
-from brainc.dsl.network.graph import Node
+from brainc.dsl.network.graph import Axes, Coordinates, Node, Op
 from brainc.dsl.network.types import Shape, Type
-from brainc.dsl.ops.kinds import Field
 
-if TYPE_CHECKING:
-    from fractions import Fraction
-
-# For each of the first two axes, a scale and a shift: cell i of a node lies at scale * i + shift in its input.
-Coordinates = tuple[tuple["Fraction | int", "Fraction | int"], ...]
 SAME_PLACE: Coordinates = ((1, 0), (1, 0))
 
 
@@ -35,45 +28,6 @@ class Fault(Exception):
         name = entry.path if entry and entry.path and not node.top_level else node.name
         name = name if len(name) <= 60 else name[:57] + "..."
         return node.site.diagnostic(f"in `{name}`, `{node.title}` {self.message}", labels, self.help)
-
-
-class Op:
-    """An operation's signature and its rules."""
-
-    arity: tuple[int, int] = (1, 1)  # the fewest and the most inputs
-    fields: Mapping[str, Field] = {}  # what it reads from its record, into `Node.options`
-    late = False  # its inputs are evaluated after it is made, so it can close a cycle
-    pure = True  # equal inputs and attributes give equal values
-    has_value = True
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def prepare(self, node: Node) -> None:
-        """Checks a new node's options against each other. It may turn the node into one of another operation."""
-
-    def offer(self, node: Node) -> Iterable[tuple[Node, Shape]]:
-        """Shapes for those inputs that are parameters and have dimensions to infer."""
-        return ()
-
-    def infer(self, node: Node, axes: Axes) -> Type:
-        """The node's type, from the whole types of its inputs. Sets `node.attrs`, or raises `Fault`."""
-        raise NotImplementedError
-
-    def estimate(self, node: Node) -> Shape:
-        """In a cycle, the likely shape while some inputs are still unknown; () if there is no telling."""
-        return ()
-
-    def coordinates(self, node: Node) -> Iterable[tuple[Node, Coordinates]]:
-        """The inputs in which the node's cells have a place. `Crop` follows these to find its offsets."""
-        return ()
-
-    def reads_whole(self, node: Node) -> Sequence[Node]:
-        """The inputs of which it needs all steps at once, and which therefore cannot be in a recurrence with it."""
-        return ()
-
-    def __repr__(self) -> str:
-        return self.name
 
 
 class SameShape(Op):

@@ -6,12 +6,11 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from brainc.dsl.network.axes import Axes
-from brainc.dsl.network.graph import Node
+from brainc.dsl.network.graph import Axes, Coordinates, Field, Node, Op
 from brainc.dsl.network.types import Shape, Type, show_shape
 from brainc.dsl.ops import kinds
-from brainc.dsl.ops.base import Coordinates, Fault, Op, is_known, require_static, sized
-from brainc.dsl.ops.kinds import Field, signature
+from brainc.dsl.ops.base import Fault, is_known, require_static, sized
+from brainc.dsl.ops.kinds import signature
 from brainc.dsl.ops.windows import (
     GEOMETRY,
     Setting,

@@ -8,12 +8,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from brainc.dsl import limits
-from brainc.dsl.network.axes import Axes
-from brainc.dsl.network.graph import Node
+from brainc.dsl.network.graph import Axes, Field, Node, Op
 from brainc.dsl.network.types import NamedAxis, Shape, Type, show_shape
 from brainc.dsl.ops import kinds
-from brainc.dsl.ops.base import Fault, Op, is_known, is_parameter, padded, require_dynamic, sized, static_axis
-from brainc.dsl.ops.kinds import Field, signature
+from brainc.dsl.ops.base import Fault, is_known, is_parameter, padded, require_dynamic, sized, static_axis
+from brainc.dsl.ops.kinds import signature
 
 
 def _whole_constant(operand: Node, role: str, least: int) -> int:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
-from brainc.dsl.network.axes import Axes
-from brainc.dsl.network.graph import UNTYPED, Node
+from brainc.dsl.network.graph import UNTYPED, Axes, Coordinates, Field, Node, Op
 from brainc.dsl.network.types import Shape, Type, show_shape
 from brainc.dsl.ops import kinds
-from brainc.dsl.ops.base import SAME_PLACE, Coordinates, Fault, Op, is_known
-from brainc.dsl.ops.kinds import Field, signature
+from brainc.dsl.ops.base import SAME_PLACE, Fault, is_known
+from brainc.dsl.ops.kinds import signature
 
 _OFFSET = Field(kinds.optional(kinds.whole(0)), None)
 _GIVE_OFFSETS = "the offsets can be given, as in `Crop (x, like, xOffset=0, yOffset=0)`"

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 
-from brainc.dsl.network.axes import Axes
-from brainc.dsl.network.graph import Node
+from brainc.dsl.network.graph import Axes, Coordinates, Node, Op
 from brainc.dsl.network.types import Shape, Type, show_shape
-from brainc.dsl.ops.base import Coordinates, Fault, Op, SameShape, Synonym, aligned, is_known, padded
+from brainc.dsl.ops.base import Fault, SameShape, Synonym, aligned, is_known, padded
 
 
 def broadcast(operands: Sequence[Node], except_axis: int = -1) -> Shape:

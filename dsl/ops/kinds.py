@@ -7,22 +7,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
 from brainc.dsl import limits
 from brainc.dsl.diagnostics.errors import suggest
-from brainc.dsl.network.graph import Node
+from brainc.dsl.network.graph import Field, Node
 from brainc.dsl.network.types import Shape
 from brainc.dsl.values import is_whole
 
 Kind = Callable[[Any], Any]
-REQUIRED = object()
-
-
-class Field(NamedTuple):
-    kind: Kind
-    default: Any = REQUIRED
-    own: bool = False  # CNTK does not read it, so a name in the scopes around the record must not be taken for it
 
 
 def signature(**fields: Field) -> Mapping[str, Field]:
@@ -30,6 +23,8 @@ def signature(**fields: Field) -> Mapping[str, Field]:
 
 
 class Unsuitable(Exception):
+    """A value is not of the kind. `wanted` says what is, as in "a whole number"."""
+
     def __init__(self, wanted: str, help: str = "") -> None:
         super().__init__(wanted)
         self.wanted = wanted

@@ -9,12 +9,11 @@ from typing import Any
 from brainc.dsl import limits
 from brainc.dsl.diagnostics.includes import find_file
 from brainc.dsl.diagnostics.source import read_text
-from brainc.dsl.network.axes import Axes
-from brainc.dsl.network.graph import UNTYPED, Node
+from brainc.dsl.network.graph import UNTYPED, Axes, Field, Node, Op
 from brainc.dsl.network.types import DEFAULT_AXIS, Shape, Type, show_shape
 from brainc.dsl.ops import kinds
-from brainc.dsl.ops.base import Fault, Op
-from brainc.dsl.ops.kinds import Field, signature
+from brainc.dsl.ops.base import Fault
+from brainc.dsl.ops.kinds import signature
 from brainc.dsl.ops.windows import LAYOUT, channels_first
 
 _NORMAL = ("gaussian", "normal", "TruncNormal", "glorotNormal", "heNormal")

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from brainc.dsl.network.axes import Axes
-from brainc.dsl.network.graph import Node
+from brainc.dsl.network.graph import Axes, Field, Node
 from brainc.dsl.network.types import Shape, Type, show_shape
 from brainc.dsl.ops import kinds
 from brainc.dsl.ops.base import Fault, SameShape, is_known, is_parameter, require_dynamic, require_static, sized
 from brainc.dsl.ops.elementwise import Elementwise
-from brainc.dsl.ops.kinds import Field, signature
+from brainc.dsl.ops.kinds import signature
 from brainc.dsl.ops.pooling import require_planar
 from brainc.dsl.ops.windows import LAYOUT
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from brainc.dsl.network.axes import Axes
-from brainc.dsl.network.graph import Node
+from brainc.dsl.network.graph import Axes, Coordinates, Field, Node, Op
 from brainc.dsl.network.types import Type, show_shape
 from brainc.dsl.ops import kinds
-from brainc.dsl.ops.base import SAME_PLACE, Coordinates, Fault, Op, padded
-from brainc.dsl.ops.kinds import Field, signature
+from brainc.dsl.ops.base import SAME_PLACE, Fault, padded
+from brainc.dsl.ops.kinds import signature
 from brainc.dsl.ops.windows import GEOMETRY, LAYOUT, Window, channels_first, place, settings, window_coordinates
 
 

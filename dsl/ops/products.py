@@ -8,12 +8,11 @@ from itertools import accumulate
 from operator import mul
 
 from brainc.dsl import limits
-from brainc.dsl.network.axes import Axes
-from brainc.dsl.network.graph import Node
+from brainc.dsl.network.graph import Axes, Field, Node, Op
 from brainc.dsl.network.types import Shape, Type, show_shape
 from brainc.dsl.ops import kinds
-from brainc.dsl.ops.base import Fault, Op, is_known, padded
-from brainc.dsl.ops.kinds import Field, signature
+from brainc.dsl.ops.base import Fault, is_known, padded
+from brainc.dsl.ops.kinds import signature
 
 
 def _filled(partial: Shape, like: Shape) -> Shape:

@@ -7,12 +7,11 @@ from typing import Any
 
 from brainc.dsl import limits
 from brainc.dsl.diagnostics.errors import suggest
-from brainc.dsl.network.axes import Axes
-from brainc.dsl.network.graph import Node
+from brainc.dsl.network.graph import Axes, Coordinates, Field, Node, Op
 from brainc.dsl.network.types import PER_SEQUENCE, Type
 from brainc.dsl.ops import kinds
-from brainc.dsl.ops.base import Coordinates, Op, SameShape, Synonym, aligned, require_dynamic, static_axis
-from brainc.dsl.ops.kinds import Field, signature
+from brainc.dsl.ops.base import SameShape, Synonym, aligned, require_dynamic, static_axis
+from brainc.dsl.ops.kinds import signature
 
 _WORDS = {"all": -1.0, "sequence": -2.0, "batch": -3.0}
 _REDUCTIONS = ("Sum", "Mean", "LogSum", "Min", "Max", "Prod", "Argmin", "Argmax", "Plus")  # the last is an old Sum

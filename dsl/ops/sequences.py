@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from brainc.dsl.diagnostics.errors import Label
-from brainc.dsl.network.axes import Axes, is_sequence
-from brainc.dsl.network.graph import Node
+from brainc.dsl.network.axes import is_sequence
+from brainc.dsl.network.graph import Axes, Field, Node, Op
 from brainc.dsl.network.types import PER_SEQUENCE, Shape, Type, show_shape
 from brainc.dsl.ops import kinds
-from brainc.dsl.ops.base import Fault, Op, SameShape, is_known, padded, require_dynamic
+from brainc.dsl.ops.base import Fault, SameShape, is_known, padded, require_dynamic
 from brainc.dsl.ops.elementwise import completed
-from brainc.dsl.ops.kinds import Field, signature
+from brainc.dsl.ops.kinds import signature
 
 
 def _require_scalars(operand: Node, role: str) -> None:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from brainc.dsl.network.axes import Axes
-from brainc.dsl.network.graph import Node
+from brainc.dsl.network.graph import Axes, Field, Node, Op
 from brainc.dsl.network.types import Shape, Type, show_shape
 from brainc.dsl.ops import kinds
-from brainc.dsl.ops.base import Fault, Op, is_known, require_dynamic, require_static, sized
-from brainc.dsl.ops.kinds import Field, signature
+from brainc.dsl.ops.base import Fault, is_known, require_dynamic, require_static, sized
+from brainc.dsl.ops.kinds import signature
 
 GATES = {"lstm": 4, "gru": 3, "rnnTanh": 1, "rnnReLU": 1}
 

@@ -7,13 +7,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from brainc.dsl import limits
-from brainc.dsl.network.axes import Axes
-from brainc.dsl.network.graph import Node
+from brainc.dsl.network.graph import Axes, Coordinates, Field, Node, Op
 from brainc.dsl.network.types import Shape, Type, show_shape
 from brainc.dsl.ops import kinds
-from brainc.dsl.ops.base import Coordinates, Fault, Op, aligned, padded, static_axis
+from brainc.dsl.ops.base import Fault, aligned, padded, static_axis
 from brainc.dsl.ops.elementwise import PASS, broadcast
-from brainc.dsl.ops.kinds import Field, signature
+from brainc.dsl.ops.kinds import signature
 from brainc.dsl.ops.sequences import TIME_SLICE
 
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from brainc.dsl.network.graph import Node
+from brainc.dsl.network.graph import Coordinates, Field, Node
 from brainc.dsl.network.types import Shape, show_shape
 from brainc.dsl.ops import kinds
-from brainc.dsl.ops.base import Coordinates, Fault
-from brainc.dsl.ops.kinds import Field
+from brainc.dsl.ops.base import Fault
 
 T = TypeVar("T")
 

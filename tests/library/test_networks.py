@@ -9,9 +9,10 @@ import pytest
 from brainc.dsl.diagnostics.errors import Error, Span
 from brainc.dsl.diagnostics.source import Place, Source
 from brainc.dsl.evaluate.assembly import assemble_expression
+from brainc.dsl.evaluate.base import no_loader
 from brainc.dsl.evaluate.building import build
 from brainc.dsl.evaluate.evaluator import Evaluator
-from brainc.dsl.evaluate.models import MissingModel, no_loader
+from brainc.dsl.evaluate.models import MissingModel
 from brainc.dsl.reader import parse_network
 from brainc.dsl.syntax.parser import parse
 

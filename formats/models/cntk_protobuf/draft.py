@@ -11,8 +11,7 @@ import numpy as np
 from brainc.dsl import limits
 from brainc.dsl.diagnostics.source import Place, Site, Source
 from brainc.dsl.export.rebuilding import as_in_script
-from brainc.dsl.network.axes import Axes
-from brainc.dsl.network.graph import Node
+from brainc.dsl.network.graph import Axes, Node
 from brainc.dsl.network.types import Shape, Type, show_shape
 from brainc.dsl.ops import OPS, kinds
 from brainc.dsl.ops.base import Fault, padded
