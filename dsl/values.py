@@ -93,6 +93,8 @@ class Array:
 
 
 class Closure:
+    """A function, with the scope that it was written in."""
+
     __slots__ = ("defaults", "definition", "scope")
 
     def __init__(self, definition: syntax.Lambda, scope: Record, defaults: dict[str, Thunk]) -> None:

@@ -38,6 +38,8 @@ def embedding_of(source: Source) -> Embedding | None:
 
 
 class Embedding:
+    """The networks that stand in one config, and the variables that they may use."""
+
     def __init__(self, source: Source) -> None:
         self._source = source
         top = _top_level(source)

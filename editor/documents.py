@@ -71,14 +71,17 @@ class Documents:
         while column < len(line) and units < position.character:
             units += self._count(line[column])
             column += 1
-        return Cursor(position.line, max(column - (position.line == 0 and line.startswith(_BOM)), 0))
+        if position.line == 0 and line.startswith(_BOM):
+            column = max(column - 1, 0)
+        return Cursor(position.line, column)
 
     def range(self, span: Span) -> types.Range:
         """A span with no line is the start of its file, and one with no column is its whole line."""
         line, start = max(span.line - 1, 0), max(span.column - 1, 0)
         end = start + span.width if span.column else len(span.text)
         marked = span.line == 1 and span.file in self._open and self._open[span.file].text.startswith(_BOM)
-        first, last = (self._count(_BOM * marked + span.text[:column]) for column in (start, end))
+        mark = _BOM if marked else ""
+        first, last = (self._count(mark + span.text[:column]) for column in (start, end))
         return types.Range(types.Position(line, first), types.Position(line, last))
 
     def location(self, span: Span) -> types.Location:
@@ -89,7 +92,9 @@ class Documents:
         if isinstance(found, Note):
             severity = types.DiagnosticSeverity.Information
             return types.Diagnostic(self.range(found.span), found.message, severity, source="brainc")
-        remarks = [*(f"note: {note}" for note in found.notes), *[f"help: {found.help}"] * bool(found.help)]
+        remarks = [f"note: {note}" for note in found.notes]
+        if found.help:
+            remarks.append(f"help: {found.help}")
         related = [types.DiagnosticRelatedInformation(self.location(x.span), x.message) for x in found.labels]
         return types.Diagnostic(
             self.range(found.span),

@@ -96,11 +96,11 @@ def _in_full(name: str, summary: str, value: Value, count: int) -> str:
     facts = [f"Operation `{value.op.name}`"]
     learnable = [x for nodes in components([value]) for x in nodes if x.attrs.get("learningRateMultiplier")]
     if size := sum(node.type.size for node in learnable):
-        values = f"{size:,} learnable value{'s' * (size != 1)}"
+        values = _counted(size, "learnable value")
         if learnable == [value]:
             facts.append(values)
         elif count == 1:  # another call may give the same type from other parameters
-            facts.append(f"depends on {values} in {len(learnable):,} parameter{'s' * (len(learnable) != 1)}")
+            facts.append(f"depends on {values} in {_counted(len(learnable), 'parameter')}")
     return f"{heading}\n\n{'; '.join(facts)}"
 
 
@@ -112,21 +112,28 @@ def _summary(value: Value, items: Sequence[Value] = ()) -> str:
     if isinstance(value, Array) and not value.indices:
         return "None"
     if isinstance(value, Array):
-        shown = [*map(_summary, items), *["..."] * (len(value.indices) > len(items))]
+        shown = [_summary(item) for item in items]
+        if len(value.indices) > len(items):
+            shown.append("...")
         count = f"  # {len(value.indices):,} items" if items and len(value.indices) > len(items) else ""
         return f"({' : '.join(shown)}){count}"
     if isinstance(value, Record):
         names = [name for name in value.members if not name.startswith("_")]
-        return f"a record {{{', '.join([*names[:_SHOWN], *['...'] * (len(names) > _SHOWN)])}}}"
+        shown = names if len(names) <= _SHOWN else [*names[:_SHOWN], "..."]
+        return f"a record {{{', '.join(shown)}}}"
     if isinstance(value, Function):
         return signatures.of_function(value).signature
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):
         return show_number(value)
-    return "?" if value is FAILED else repr(value[:200] + "..." * (len(value) > 200))
+    return "?" if value is FAILED else repr(value if len(value) <= 200 else value[:200] + "...")
 
 
 def _caller(scope: Record) -> str:
     call = scope.call and scope.call.users
     return f"  # in {call.path or call.function}, line {call.place.span.line}" if call else ""
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -13,6 +13,8 @@ HOLE = "_?"  # a name that no text can spell. The made-up names of members start
 
 
 class LenientBuilder(TreeBuilder):
+    """Never raises: what the real builder refuses is left out, renamed, or made to fail when evaluated."""
+
     def start(self, children: list[Any]) -> tuple[syntax.Binding, ...]:
         return super().start(children if isinstance(children[0], syntax.RecordLiteral) else [_distinct(children[0])])
 

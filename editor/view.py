@@ -20,6 +20,8 @@ LIBRARY = os.path.join(os.path.dirname(os.path.realpath(limits.__file__)), "libr
 
 
 class View(NamedTuple):
+    """The document that a question is about, and the text of all open ones."""
+
     file: str  # an absolute path; an untitled document is given one
     buffers: Mapping[str, str]  # the texts of all open documents, by real path
     directory: str  # where relative paths start

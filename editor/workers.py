@@ -31,6 +31,8 @@ class Unanswered(Exception):
 
 
 class Workers:
+    """At most `count` processes, each started when it is first needed."""
+
     def __init__(self, count: int) -> None:
         self._free = asyncio.Semaphore(count)
         self._idle: list[subprocess.Popen[bytes]] = []

@@ -47,7 +47,8 @@ def to_dot(network: Network) -> str:
     for node in network.nodes:
         shape = "box3d" if node.op.late else "ellipse" if node.inputs else "box"
         colour = colours.get(node, "lightgray" if node.op.name == "LearnableParameter" else "white")
-        label = f"{escaped(node.name)} [{shape_text(node)}{' x *' * bool(node.type.axis)}]\\n{node.op.name}"
+        sizes = f"{shape_text(node)} x *" if node.type.axis else shape_text(node)
+        label = f"{escaped(node.name)} [{sizes}]\\n{node.op.name}"
         lines.append(f'{names[node]} [ label = "{label}", shape = {shape}, fillcolor = {colour} ] ;')
     for node in network.nodes:
         style = " [ style = dashed ]" if node.op.late else ""

@@ -48,6 +48,8 @@ class Setting(ABC):
 
 @dataclass
 class Members:
+    """The settings written in one block, by key, and the warnings from reading them."""
+
     settings: dict[str, Setting]  # by `fold` of the name
     fold: Callable[[str], str] = str.lower
     warnings: list[Diagnostic] = field(default_factory=list)
@@ -86,6 +88,8 @@ class Section:
 
 @dataclass(eq=False)
 class Block:
+    """One block of a config. It reads each key as the kind of value that its section expects."""
+
     path: str  # such as `train.SGD`; empty at the top level
     span: Span
     members: Members

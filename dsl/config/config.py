@@ -14,6 +14,8 @@ from brainc.dsl.network.graph import Network
 
 
 class Command(NamedTuple):
+    """One of a config's commands: the actions that it runs, and the block that holds their settings."""
+
     name: str
     actions: tuple[str, ...]  # keys of `ACTIONS`; none for a config that holds only a network
     block: Block

@@ -124,7 +124,9 @@ class _Joiner:
         for name in [names] if is_one else map(str.strip, names.split("+")):
             path = find_file(name, beside, self.files.directory)
             if path is None:
-                help = "it is looked for from the working directory" + ", and beside each config file" * bool(beside)
+                help = "it is looked for from the working directory"
+                if beside:
+                    help += ", and beside each config file"
                 raise not_found("the config file", name, beside, place, help, self.files.directory)
             self._check_limits(path, place)
             if os.path.realpath(path) in self._read:

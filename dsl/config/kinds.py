@@ -117,7 +117,7 @@ def whole(least: int | None = 0) -> Scalar:
         value = int(text) if re.fullmatch(r"[-+]?[0-9]{1,20}", text) else _whole_real(text)
         return None if value is None or (least is not None and value < least) else value
 
-    return Scalar("a whole number" + f" of at least {least}" * (least is not None), convert)
+    return Scalar("a whole number" if least is None else f"a whole number of at least {least}", convert)
 
 
 def _whole_real(text: str) -> int | None:
@@ -136,7 +136,9 @@ def real(least: float = -math.inf, below: float | None = None) -> Scalar:
         value = _real(text)
         return value if value is not None and least <= value and (below is None or value < below) else None
 
-    bounds = f" of at least {least:g}" * (least > -math.inf) + (f" and below {below:g}" if below else "")
+    bounds = f" of at least {least:g}" if least > -math.inf else ""
+    if below:
+        bounds += f" and below {below:g}"
     return Scalar(f"a number{bounds}", convert)
 
 

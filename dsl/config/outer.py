@@ -49,6 +49,8 @@ _COMMAND_KEYS = {name.lower() for name in ("action", "SGD", "reader", *keys.BUIL
 
 
 class OuterConfig(Config):
+    """A config of `key = value` lines and blocks, as most `.cntk` files are."""
+
     def __init__(self, first: Source | None, arguments: Sequence[str], loader: Loader = no_loader) -> None:
         text, files, self.warnings = join(first, arguments)
         members, self.variables = top_level(text)
@@ -199,7 +201,9 @@ def _loading(block: Block) -> syntax.Expression:
     """`BS.Network.Load` of the model that a command with no builder works on."""
     setting = block.find("modelPath")
     if not isinstance(setting, TextSetting) or not block.get("modelPath"):
-        help = "give it a `modelPath`" + " or a `BrainScriptNetworkBuilder`" * (keys.BUILDERS[0] in block.section.kinds)
+        help = "give it a `modelPath`"
+        if keys.BUILDERS[0] in block.section.kinds:
+            help += " or a `BrainScriptNetworkBuilder`"
         raise error(f"{block.title} has no network", block.span, help=help)
     place: Place = setting.written[-1]
     function: syntax.Expression = syntax.Name("BS", place)

@@ -33,6 +33,8 @@ _OUTER_ONLY = {
 
 
 class ScriptSetting(Setting):
+    """A member of a BrainScript record, seen as a config's setting."""
+
     def __init__(self, record: actions.Settings, name: str) -> None:
         self.name = name
         self._record = record

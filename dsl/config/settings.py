@@ -18,6 +18,8 @@ _REPEAT = re.compile(r"([^*]*?)\s*\*\s*([0-9]{1,18})")
 
 
 class TextSetting(Setting):
+    """A key of the outer format, with the text of its value."""
+
     def __init__(self, key: Place, value: Place) -> None:
         self.key = key
         self.name = key.text

@@ -24,6 +24,8 @@ _CUSTOMARY = {"rundir", "datadir", "configdir", "outputdir"}
 
 
 class Validator:
+    """Reads the keys of a config's blocks, and collects the errors and warnings."""
+
     def __init__(self, config: Config) -> None:
         self._config = config
         self._read: set[Setting] = set()

@@ -25,6 +25,8 @@ def uses(text: Place) -> Iterator[tuple[str, Place]]:
 
 
 class Variables:
+    """A config's top-level keys as values for `$name$`. Each is worked out once, on first use."""
+
     def __init__(self, text: Place, definitions: Mapping[str, Definition]) -> None:
         self._text = text
         self._definitions = definitions

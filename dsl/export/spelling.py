@@ -57,6 +57,8 @@ _NO_FUNCTION = ("EpochAccumulator",)
 
 
 class Text(NamedTuple):
+    """An expression as it is written, with how tightly it binds, so that it gets parentheses only if it needs them."""
+
     text: str
     binding: int = ATOM
     is_number: bool = False
@@ -103,7 +105,8 @@ def spell(record: NodeRecord, operands: Sequence[Text]) -> Text:
         pattern = "ClassificationError 0 1 topN=2"
     else:
         plain = " ".join([operation, *map(str, range(len(operands)))])
-        pattern = _CALLS.get(operation + "Transpose" * options.pop("transpose", False), plain)
+        function = f"{operation}Transpose" if options.pop("transpose", False) else operation
+        pattern = _CALLS.get(function, plain)
     call = None if operation in _NO_FUNCTION else _call(pattern, record.options, options, operands)
     return call or _spelt_out(record, operands)
 

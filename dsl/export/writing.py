@@ -66,7 +66,8 @@ class _Writer:
             for member, group in GROUP_MEMBERS.items()
             if (nodes := self.network.groups[group])
         ]
-        return Script("\n".join([*_record(tree, ""), *[""] * bool(groups), *groups, ""]), all_names)
+        ending = ["", *groups, ""] if groups else [""]
+        return Script("\n".join([*_record(tree, ""), *ending]), all_names)
 
     def _kept_names(self) -> dict[Node, str]:
         """Names that can stay: plain ones, and paths such as `layer.W`, if `layer` is free to become a record."""
@@ -120,16 +121,17 @@ class _Writer:
     def _expression(self, node: Node, operands: list[Text]) -> Text:
         options, shape = self.records[node].options, written(node.type.shape)
         if isinstance(node.op, Input):
-            axis = f", dynamicAxis={written(options['dynamicAxis'])}" * bool(options["dynamicAxis"])
+            axis = f", dynamicAxis={written(options['dynamicAxis'])}" if options["dynamicAxis"] else ""
             tags = [group for group in ("feature", "label") if node in self.network.groups[group]] or [""]
-            tag = f", tag='{tags[0]}'" * (tags[0] != "feature")
-            return Text(f"Input {{{shape}{', sparse=true' * node.type.sparse}{axis}{tag}}}")
+            tag = f", tag='{tags[0]}'" if tags[0] != "feature" else ""
+            sparse = ", sparse=true" if node.type.sparse else ""
+            return Text(f"Input {{{shape}{sparse}{axis}{tag}}}")
         if not is_parameter(node):
             return spell(self.records[node], operands)
         if node.name not in self.stored:
             return Text(f"ConstantTensor ({written(options['initValue'])}, {shape})")
         rate = options["learningRateMultiplier"]
-        rest = f", learningRateMultiplier={written(rate)}" * (rate != 1)
+        rest = f", learningRateMultiplier={written(rate)}" if rate != 1 else ""
         if not rate and node.type.size == 1:  # a type rule may need it, as that of `topN` does
             rest += f", initValue={written(float(node.attrs.get('values', [0])[0]))}"
         return Text(f"ParameterTensor {{{shape}{rest}}}")

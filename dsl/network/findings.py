@@ -31,6 +31,8 @@ class Entry(NamedTuple):
 
 
 class Findings(NamedTuple):
+    """All that checking a file without errors gives: its networks, by command, and the warnings and notes."""
+
     entries: Sequence[Entry]
     warnings: Sequence[Diagnostic]
     notes: Sequence[Note] = ()

@@ -44,7 +44,8 @@ class Pairwise(Op):
             if first.type.size != other.type.size or (a != b and min(len(a), len(b)) > 1):
                 message = f"cannot compare {show_shape(first.type.shape)} with {show_shape(other.type.shape)}"
                 help = "a label is a vector with a value for each class, not a class's number"
-                raise Fault(message, first, other, help=help * (first.type.size == 1 and isinstance(self, Classes)))
+                is_a_number = first.type.size == 1 and isinstance(self, Classes)
+                raise Fault(message, first, other, help=help if is_a_number else "")
         return axes.meet(node, first, *others)
 
 

@@ -39,7 +39,7 @@ class Crop(Op):
         for axis, (offset, size, room) in enumerate(zip(offsets, like.type.shape, x.type.shape, strict=False)):
             if offset + size > room:
                 message = f"reaches outside {show_shape(x.type.shape)} on axis {axis + 1}: "
-                help = f"`{'xy'[axis]}Offset` can be at most {room - size}" * (size <= room)
+                help = f"`{'xy'[axis]}Offset` can be at most {room - size}" if size <= room else ""
                 if not given:
                     help = f"the offset {offset} follows from the strides and padding; {_GIVE_OFFSETS}"
                 raise Fault(message + f"{offset} + {size} exceeds {room}", x, like, help=help)
@@ -137,7 +137,7 @@ def _alignment(node: Node) -> Coordinates:
 
 def _show(place: Coordinates) -> str:
     scales, shifts = (", ".join(map(str, column)) for column in zip(*place, strict=True))
-    return f"the offsets ({shifts})" + f" at the scales ({scales})" * (scales != "1, 1")
+    return f"the offsets ({shifts})" if scales == "1, 1" else f"the offsets ({shifts}) at the scales ({scales})"
 
 
 OPS = (Crop("Crop"),)

@@ -153,7 +153,9 @@ def _matrix(text: str, origin: str) -> list[list[float]]:
 
 def _fitted(declared: Shape, rows: int, columns: int) -> Shape:
     """The declared shape with its zeros filled in from a matrix, whose rows are the first axis."""
-    rest = list(declared[1:] or (0,) * (columns > 1))
+    rest = list(declared[1:])
+    if not rest and columns > 1:
+        rest = [0]
     if rest and rest[-1] == 0 and all(rest[:-1]):
         rest[-1] = columns // math.prod(rest[:-1])
     if declared[0] not in (0, rows) or math.prod(rest) != columns:

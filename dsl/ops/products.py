@@ -86,7 +86,9 @@ def _misfit(a: Node, b: Node, reason: str, rank: int) -> Fault:
         help = "a matrix is (outputs : inputs); for one stored the other way round, use `TransposeTimes`"
     elif len(left) == 2 and rank == 1:
         sizes = " or ".join(map(str, dict.fromkeys(accumulate(right, mul))))
-        help = f"the matrix's second dimension must be {sizes}" + "; a 0 has it inferred" * (not a.inputs)
+        help = f"the matrix's second dimension must be {sizes}"
+        if not a.inputs:
+            help += "; a 0 has it inferred"
     return Fault(f"cannot multiply {show_shape(left)} by {show_shape(right)}: {reason}", a, b, help=help)
 
 

@@ -95,7 +95,8 @@ class Slice(Op):
     def infer(self, node: Node, axes: Axes) -> Type:
         (x,), first, last = node.inputs, node.options["beginIndex"], node.options["endIndex"]
         axis, shape = static_axis(x, node.options["axis"]), x.type.shape
-        begin, end = first + shape[axis] * (first < 0), last + shape[axis] * (last <= 0)
+        begin = first + shape[axis] if first < 0 else first
+        end = last + shape[axis] if last <= 0 else last
         if not 0 <= begin < end <= shape[axis]:
             message = f"cannot take {first} up to {last} from axis {axis + 1} of {show_shape(shape)}"
             help = (
@@ -106,7 +107,8 @@ class Slice(Op):
         return Type((*shape[:axis], end - begin, *shape[axis + 1 :]), x.type.axis)
 
     def coordinates(self, node: Node) -> Iterable[tuple[Node, Coordinates]]:
-        return [(node.inputs[0], tuple((1, node.attrs["begin"] * (axis == node.attrs["axis"])) for axis in (0, 1)))]
+        shifts = (node.attrs["begin"] if axis == node.attrs["axis"] else 0 for axis in (0, 1))
+        return [(node.inputs[0], tuple((1, shift) for shift in shifts))]
 
 
 class RowStack(Op):

@@ -27,6 +27,8 @@ class Name(NamedTuple):
 
 
 class Select(NamedTuple):
+    """`target.member`."""
+
     target: Expression
     member: Name
     place: Place
@@ -39,6 +41,8 @@ class Index(NamedTuple):
 
 
 class Apply(NamedTuple):
+    """A call, with either kind of bracket."""
+
     callee: Expression
     positional: tuple[Expression, ...]
     named: tuple[Binding, ...]
@@ -66,6 +70,8 @@ class Conditional(NamedTuple):
 
 
 class Lambda(NamedTuple):
+    """A function: `x => body`, or what `f (x, k=1) = body` defines."""
+
     required: tuple[str, ...]
     optional: tuple[Binding, ...]
     body: Expression
@@ -93,6 +99,8 @@ class Tabulate(NamedTuple):
 
 
 class New(NamedTuple):
+    """`new Kind {...}`."""
+
     kind: Name
     record: Expression
     place: Place

@@ -24,6 +24,8 @@ _ID = re.compile(rb"[ \t]*[0-9]{1,18}(?=[ \t|])|")
 
 
 class CtfChunks:
+    """The chunks of one file, for a reader that takes them in any order."""
+
     def __init__(
         self, index: CtfIndex, parsers: Sequence[StreamParser], max_errors: int, warn: Callable[[Diagnostic], None]
     ) -> None:
@@ -112,7 +114,8 @@ class CtfChunks:
         self._faulty.add(line)
         if len(self._faulty) <= _WARNINGS:
             note = "the line is left out, as `maxErrors` allows"
-            note += "; later ones draw no warning" * (len(self._faulty) == _WARNINGS)
+            if len(self._faulty) == _WARNINGS:
+                note += "; later ones draw no warning"
             self._warn(replace(fault, severity="warning", notes=(*fault.notes, note)))
 
 

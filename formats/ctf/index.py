@@ -18,6 +18,8 @@ _ID = re.compile(rb"(?:\xef\xbb\xbf)?[ \t]*([0-9]{1,40})[ \t]*\|")
 
 @dataclass(frozen=True)
 class Chunk:
+    """A run of whole sequences in the file."""
+
     start: int  # in bytes
     stop: int
     line: int  # the number of the first

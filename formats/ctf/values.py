@@ -21,6 +21,8 @@ from brainc.formats.text import quote
 
 @dataclass
 class StreamParser:
+    """Turns one stream's fields into dense or sparse rows for its input."""
+
     stream: StreamSpec
     name: str  # in the file
     sparse: bool  # as the file is read

@@ -21,6 +21,8 @@ _LINE_FORM = "a line is an image's path, a tab and a class from 0; a sequence id
 
 @dataclass(frozen=True)
 class ImageMap:
+    """For each image: its path, its class, its sequence id, and its line in the map."""
+
     path: str
     images: list[str]
     classes: np.ndarray

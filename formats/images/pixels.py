@@ -50,7 +50,8 @@ class ImageFiles:
             raise error(f"cannot read {name}: the archive has no such file", self._map.span(row)) from None
         except (*_DAMAGE, Image.DecompressionBombError) as cause:
             reason = getattr(cause, "strerror", None) or cause
-            help = "a path starts at the working directory or beside the map" * isinstance(cause, FileNotFoundError)
+            missing = isinstance(cause, FileNotFoundError)
+            help = "a path starts at the working directory or beside the map" if missing else ""
             raise error(f"cannot read {name}: {reason}", self._map.span(row), help=help) from None
         return pixels[:, :, None] if self._gray else pixels[:, :, ::-1]
 

@@ -16,6 +16,8 @@ def element_type(dtype: DType) -> int:
 
 
 class OnnxGraph:
+    """An ONNX graph that is being written. Calling it adds a node."""
+
     def __init__(self, reserved: Iterable[str] = (), outer: OnnxGraph | None = None) -> None:
         """The body of a loop shares its names and its constants with the `outer` graph."""
         self.nodes: list[NodeProto] = []

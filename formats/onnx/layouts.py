@@ -10,6 +10,8 @@ from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType
 
 @dataclass
 class Layouts:
+    """Where the sequences of each axis lie, as tensors of the ONNX graph."""
+
     graph: OnnxGraph
     given: dict[Axis, str] = field(default_factory=dict)  # lengths
     samples: dict[Axis, str] = field(default_factory=dict)  # a tensor on the axis, to count rows without lengths

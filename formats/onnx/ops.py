@@ -138,7 +138,8 @@ def _reducers(
     """A function that reduces as `value` does, and one that makes its result fit the operand again."""
     g, source = layouts.graph, value.inputs[0]
     if isinstance(op, p.Reduce) or value.axis is None:
-        dims = g.constant([d + bool(source.axis) for d in op.dims] if isinstance(op, p.Reduce) else [0])
+        first = 1 if source.axis else 0  # the rows come before a sample's dimensions
+        dims = g.constant([first + d for d in op.dims] if isinstance(op, p.Reduce) else [0])
         return lambda how, x, _: g(f"Reduce{how.title()}", x, dims, keepdims=0), lambda y: g("Unsqueeze", y, dims)
     sequence, sizes = layouts.sequence(axis_of(source)), g.sizes(layouts.count(PER_SEQUENCE), source.shape)
 

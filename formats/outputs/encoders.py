@@ -30,7 +30,7 @@ class Value:
 
     def arrays(self, name: str) -> list[str]:
         parts = [f"{name}.{part}" for part in ("indptr", "indices", "values")] if self.sparse else [name]
-        return parts + [f"{name}.lengths"] * self.has_lengths
+        return [*parts, f"{name}.lengths"] if self.has_lengths else parts
 
 
 def write_npz(file: IO[bytes], spool: Spool, values: Mapping[str, Value]) -> None:

@@ -58,7 +58,7 @@ class NodeText:
                 body = (separator if form.transpose else element).join(self._entries(rows))
             else:
                 body = separator.join(self._lines(rows if form.transpose else rows.T, element))
-            yield between * (place > 0) + _expanded(form.sequence_prologue, own) + body + epilogue
+            yield (between if place else "") + _expanded(form.sequence_prologue, own) + body + epilogue
 
     def _lines(self, rows: np.ndarray, element: str) -> Iterator[str]:
         form = self.format
@@ -79,7 +79,7 @@ class NodeText:
                 for k, size in zip(self._index(element), self.shape, strict=True)
             )
             value = "" if rows[step, element] == 1 else f"%{form.precision}f" % rows[step, element]
-            yield f"{value}[{index}{f';{step}' * (len(rows) > 1)}]"
+            yield f"{value}[{index};{step}]" if len(rows) > 1 else f"{value}[{index}]"
 
     def _index(self, element: int) -> tuple[int, ...]:
         return tuple(map(int, np.unravel_index(element, self.shape, order="F")))

@@ -26,6 +26,8 @@ Stretches = Generator[tuple[Rows, float], None, None]
 
 @dataclass(frozen=True)
 class Table:
+    """One input's samples in a file that has a row for each."""
+
     path: str
     stretches: Callable[[], Stretches]  # a new pass: rows, and the share read; at least one, which may be empty
     count: int | None = None  # of rows, if it is known without a pass

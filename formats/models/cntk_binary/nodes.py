@@ -58,7 +58,7 @@ def _parameter(s: ByteReader) -> Options:
     else:
         learns, rows, columns = s.numbers("?QQ")
         rate = float(learns)
-        shape = (rows, columns) if rows else s.shape(maybe_image=True) + (columns,) * (columns > 1)
+        shape = (rows, columns) if rows else s.shape(maybe_image=True) + ((columns,) if columns > 1 else ())
     values = s.matrix()
     if len(values) != math.prod(shape) or not len(values):
         raise s.damaged(f"it has {len(values):,} values, and its shape has {math.prod(shape):,}")

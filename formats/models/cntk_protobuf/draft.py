@@ -11,7 +11,8 @@ import numpy as np
 from brainc.dsl import limits
 from brainc.dsl.diagnostics.source import Place, Site, Source
 from brainc.dsl.export.rebuilding import as_in_script
-from brainc.dsl.network.graph import Axes, Node
+from brainc.dsl.inference.axes import AxisTable
+from brainc.dsl.network.graph import Node
 from brainc.dsl.network.types import Shape, Type, show_shape
 from brainc.dsl.ops import OPS, kinds
 from brainc.dsl.ops.base import Fault, padded
@@ -42,9 +43,11 @@ class Tensor:
 
 @dataclass
 class Draft:
+    """The nodes that a file's functions become. Calling it adds one."""
+
     tensors: list[Tensor] = field(default_factory=list)
     prefix: str = ""  # of the names of new nodes
-    _axes: Axes = field(default_factory=Axes)
+    _axes: AxisTable = field(default_factory=AxisTable)
     _site: Site = field(default_factory=lambda: Site(Place(Source("", ""), 0, 0)))
     _made_values: int = 0
 
@@ -115,7 +118,9 @@ class Draft:
 
 def position(axis: StoredAxis, rank: int, *, beyond: bool = False) -> int:
     """A static axis, counted from 0. With `beyond` it may be one that the operand does not have yet."""
-    number = rank if axis.number == END else axis.number + rank * (axis.number < 0)
+    number = rank if axis.number == END else axis.number
+    if number < 0:
+        number += rank
     if not 0 <= number < (limits.RANK if beyond else rank):
         raise Refusal(f"cannot work along the axis {axis.name or axis.number} of an operand with {rank} static axes")
     return number

@@ -159,7 +159,7 @@ class _Reader:
         if any(x.operation == UNPACKED for x in operands):
             results = of_unpacked(d, function.operation, attributes, operands)
         elif function.operation not in RULES:
-            help = "a user function is code, which brainc never runs" * (function.operation == "UserFunction")
+            help = "a user function is code, which brainc never runs" if function.operation == "UserFunction" else ""
             raise Refusal("has an operation that is not supported", help)
         elif len(uids) not in RULES[function.operation][1]:
             raise Refusal(f"cannot take {len(uids)} inputs")
