@@ -19,7 +19,7 @@ from .pages import PAGES, anchors, blocks, inline_code, links
 from .session import Session
 
 DOCS = ROOT / "docs"
-GENERATED = DOCS / "library.md"  # its blocks are the library's signatures: see tests/library/test_reference.py
+GENERATED = DOCS / "library.md"  # its blocks are the library's signatures: see tests/dsl/library/test_reference.py
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 

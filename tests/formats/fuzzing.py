@@ -59,8 +59,8 @@ def _models(path):
         return [archive[key].tobytes() for key in archive if key.endswith("/model")]
 
 
-BINARY_MODELS = _models(TESTS / "models" / "legacy.npz")
-PROTOBUF_MODELS = _models(TESTS / "formats" / "protobuf" / "models.npz")
+BINARY_MODELS = _models(TESTS / "formats" / "models" / "legacy.npz")
+PROTOBUF_MODELS = _models(TESTS / "formats" / "models" / "cntk_protobuf" / "models.npz")
 
 
 def edited(rng, text):
@@ -208,7 +208,7 @@ def _read_model(folder, data):
 
 def own_model(rng, folder):
     """The checksum is mostly made right again, or nothing behind it would be tried."""
-    path = TESTS / "models" / "format1.model"
+    path = TESTS / "formats" / "models" / "format1.model"
     if rng.random() < 0.2:
         return _read_model(folder, _with_damaged_header(rng, path.read_bytes()))
     with safetensors.safe_open(path, "numpy") as file:

@@ -100,7 +100,7 @@ def modules():
     images.load_state_dict({name: value.nan_to_num(0.5) for name, value in images.state_dict().items()})
     images(**pictures)  # moves the running statistics
     labels = {"y": torch.eye(3), "gain": torch.tensor([[2.0], [1], [0]])}
-    model = Path(os.path.relpath(HERE.parents[1] / "models"))
+    model = Path(os.path.relpath(HERE.parents[1] / "formats" / "models"))
     with tempfile.TemporaryDirectory() as folder:
         (config := Path(folder, "job.cntk")).write_text(CONFIG)
         configured = brainc.compile(config)

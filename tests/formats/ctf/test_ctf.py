@@ -5,7 +5,7 @@ from support import DATA, needs_data
 from brainc.formats import text
 from brainc.formats.data import Csr, StreamSpec
 
-from .reading import X, Y, read, refusal, sequences, source, write
+from ..reading import X, Y, read, refusal, sequences, source, write
 
 S = StreamSpec("s", (5,), sparse=True)
 

@@ -166,7 +166,7 @@ def test_a_renamed_output_is_reported(tmp_path):
 
 @pytest.mark.parametrize(("name", "message"), [("m.model", "replace a file that is read"), ("m.npz", "as `.npz`")])
 def test_outputs_that_are_refused(tmp_path, name, message):
-    data = (ROOT / "tests" / "models" / "format1.model").read_bytes()
+    data = (ROOT / "tests" / "formats" / "models" / "format1.model").read_bytes()
     (tmp_path / "m.model").write_bytes(data)
     assert message in cli("convert", tmp_path / "m.model", "-o", tmp_path / name, code=1).stderr
     assert [path.read_bytes() for path in tmp_path.glob("m.*")] == [data]

@@ -11,7 +11,7 @@ from brainc.formats.atomic import write_atomically
 from brainc.formats.data import Csr, Samples, StreamSpec
 from brainc.formats.outputs.writer import open_output
 
-from .reading import X, read, sequences, write
+from ..reading import X, read, sequences, write
 
 DENSE = Samples(np.arange(6, dtype=np.float32).reshape(3, 2), np.array([2, 1]))
 SPARSE = Samples(Csr(np.array([0, 2, 2, 3]), np.array([4, 4, 0]), np.float32([1, 0.5, -2])), np.array([1, 2]))

@@ -1,4 +1,4 @@
-"""`protobuf/make.py` made the models, and CNTK computed the expected values."""
+"""`cntk_protobuf/make.py` made the models, and CNTK computed the expected values."""
 
 from random import Random
 
@@ -13,10 +13,10 @@ from brainc.formats.models.cntk_protobuf.reader import read_protobuf_model
 from brainc.formats.models.cntk_protobuf.schema import dictionary_class
 from brainc.formats.models.opening import read_model
 
-from .exporting import run_onnx
-from .reading import values_in
+from ..exporting import run_onnx
+from ..reading import values_in
 
-with np.load(ROOT / "tests" / "formats" / "protobuf" / "models.npz") as archive:
+with np.load(ROOT / "tests" / "formats" / "models" / "cntk_protobuf" / "models.npz") as archive:
     STORED = dict(archive)
 REFUSED = {
     "free_dimension": "the input `x` has a free or unknown dimension",

@@ -4,7 +4,7 @@ import pytest
 from brainc.formats import text
 from brainc.formats.data import StreamSpec
 
-from .reading import X, Y, read, refusal, sequences, source, write
+from ..reading import X, Y, read, refusal, sequences, source, write
 
 
 @pytest.fixture(params=[1, text.BLOCK_BYTES], ids=["a line a block", "one block"])

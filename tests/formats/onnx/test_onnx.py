@@ -16,7 +16,7 @@ import brainc
 from brainc.dsl.reader import parse_network
 from brainc.formats.models.opening import read_model
 
-from .exporting import run_onnx, session
+from ..exporting import run_onnx, session
 
 
 @pytest.mark.parametrize("case", GOLDEN, ids=lambda case: case.stem)

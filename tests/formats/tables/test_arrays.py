@@ -8,7 +8,7 @@ from brainc.formats.data import StreamSpec
 from brainc.formats.tables import npy
 from brainc.formats.tables import readers as tables
 
-from .reading import X, npy_bytes, read, refusal, save, sequences, write
+from ..reading import X, npy_bytes, read, refusal, save, sequences, write
 
 IMAGE = StreamSpec("x", (1, 2, 3))
 SPARSE = {"x.indptr": [0, 2, 2, 3], "x.indices": [1, 1, 0], "x.values": [0.5, 2, 3]}
