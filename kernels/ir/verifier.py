@@ -14,7 +14,7 @@ from brainc.kernels.ir.statements import Statement
 from brainc.kernels.ir.traversal import bodies_of, expressions_in
 from brainc.lowering.ir.build import COMPARISONS
 from brainc.lowering.ir.graph import DType
-from brainc.lowering.ir.scalars import FUNCTIONS
+from brainc.lowering.ir.primitives.maps import FUNCTIONS
 
 _INDICES = {DType.INDEX, DType.SMALL_INDEX}
 _ON_WHOLE_NUMBERS = ("and", "or", "xor", "not", "quotient", "remainder")
