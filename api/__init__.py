@@ -20,4 +20,5 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'brainc' has no attribute {name!r}")
     from brainc import _module
 
-    return getattr(_module, name)
+    found = globals()[name] = getattr(_module, name)
+    return found

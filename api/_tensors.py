@@ -52,7 +52,7 @@ def _refusal(node: Node, problem: str, help: str = "") -> Error:
 
 def _layout_with(node: Node, given: Any) -> Layout:
     try:
-        lengths = given.numpy(force=not given.is_cpu) if isinstance(given, Tensor) else np.asarray(given)
+        lengths = (given if given.is_cpu else given.cpu()).numpy() if isinstance(given, Tensor) else np.asarray(given)
         whole = lengths.ndim == 1 and (lengths.dtype.kind in "iu" or not lengths.size)
         if whole and (layout := Layout.of(lengths)).is_sound:
             return layout
@@ -113,7 +113,7 @@ def accept(node: Node, given: Any, device: torch.device, real: torch.dtype) -> F
     if given.layout is not torch.strided:
         return _sparse(node, given, layout)
     if not dtype.is_floating_point:
-        given = given.long()
+        given = given if dtype is torch.int64 else given.long()
         if node.type.sparse and len(shape) == 1:
             return _one_hot(node, given, layout, real)
     return Fed(given if shape == (shape[0], *shape_of(node)) else _reshaped(node, given), layout)
@@ -167,13 +167,20 @@ def _in_range(node: Node, indices: Tensor) -> Tensor:
     """Kernels trust a sparse input's indices."""
     stamp = None if indices.is_cpu or indices.is_inference() else (indices._version, node.type.size)
     if indices.numel() and (stamp is None or _verified.get(indices) != stamp):
-        ends = torch.aminmax(indices)
-        low, high = (ends.min.item(), ends.max.item()) if indices.is_cpu else torch.stack(ends).tolist()  # one wait
+        low, high = _extremes(indices)
         if low < 0 or high >= node.type.size:
             raise _refusal(node, f"has the index {low if low < 0 else high}, and allows 0 to {node.type.size - 1}")
         if stamp:
             _verified[indices] = stamp
     return indices
+
+
+def _extremes(indices: Tensor) -> Sequence[int]:
+    """For a few numbers Python is quicker than torch. On a GPU there is one wait."""
+    if indices.is_cpu and indices.numel() <= 128:
+        listed = indices.tolist()
+        return min(listed), max(listed)
+    return torch.stack(torch.aminmax(indices)).tolist()
 
 
 def offsets_of(nested: Any) -> Tensor | None:

@@ -37,7 +37,7 @@ class Runs:
     def repeat(self, x: Value) -> Value:
         if self.single:
             return b.stated(b.gather(x, self.index), _move_back, x, self._place, binding=False)
-        return b.stated(b.gather(x, self.index), _sum_runs, x, self.low, self.high, binding=False)
+        return b.stated(b.gather(x, self.index), _sum_runs, x, self.index, self.low, self.high, binding=False)
 
     def sum(self, x: Value) -> Value:
         if self.single:
@@ -45,8 +45,8 @@ class Runs:
         return b.stated(b.range_sum(x, self.low, self.high), _repeat_runs, x, self.index, binding=False)
 
 
-def _sum_runs(dy: Value, y: Value, x: Value, low: Value, high: Value) -> tuple[Value]:
-    return (b.range_sum(dy, low, high),)
+def _sum_runs(dy: Value, y: Value, x: Value, index: Value, low: Value, high: Value) -> tuple[Value]:
+    return (Runs(index, low, high).sum(dy),)
 
 
 def _repeat_runs(dy: Value, y: Value, x: Value, index: Value) -> tuple[Value]:

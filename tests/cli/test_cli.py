@@ -179,6 +179,13 @@ def test_help_and_check_import_nothing_heavy(files, args):
     assert "click" in imported and not imported & {"torch", "triton", "sympy", "numpy"}
 
 
+def test_compiling_imports_neither_training_nor_torch(files):
+    files(net_bs=NET)
+    done = in_a_new_process("compile", "net.bs", "-o", "out", "--grad", "y")
+    imported = set(done.stdout.splitlines()[-1].split())
+    assert "brainc.driver.selection" in imported and not imported & {"brainc.training", "torch"}
+
+
 def test_running_and_generating_source_need_no_triton(files):
     files(net_bs="x = Input {2}\ny = ReduceSum (x .* x)\noutputNodes = (y)", x_csv="3,4")
     done = in_a_new_process("run", "net.bs", "--input", "x.csv", "--grad", "y", absent=["triton"])

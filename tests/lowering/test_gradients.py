@@ -98,7 +98,7 @@ def test_guards(expression, x, y, dx, backend):
     assert as_lists(given.values.grad)[0] == pytest.approx(dx, rel=1e-3)
 
 
-@pytest.mark.parametrize("expression", ["Log (x .* x + 1)", "Tanh (x + PastValue (3, y))"])
+@pytest.mark.parametrize("expression", ["x .* CrossEntropyWithSoftmax (x, x)", "ReduceProd (x)"])
 def test_a_second_derivative_is_refused_where_it_would_be_wrong(expression, backend):
     net = module(f"x = Input {{3}}; y = {expression}", backend)
     x = random_inputs(net, [3])["x"]
