@@ -41,10 +41,15 @@ def without_second_derivative(outputs: Graph, wanted: Graph) -> Value | None:
     for value in in_order(outputs.values(), _gradient_inputs):
         if not active.isdisjoint(_gradient_inputs(value)):
             active.add(value)
-            parts = in_order(value.op.results) if isinstance(value.op, p.Loop) else [value]
-            if found := next(filter(_hides_a_dependence, parts), None):
+            if found := part_without_second_derivative(value):
                 return found
     return None
+
+
+def part_without_second_derivative(value: Value) -> Value | None:
+    """The value itself, or for a loop one in its body."""
+    parts = in_order(value.op.results) if isinstance(value.op, p.Loop) else [value]
+    return next(filter(_hides_a_dependence, parts), None)
 
 
 def _gradient_inputs(value: Value) -> Sequence[Value]:

@@ -32,7 +32,6 @@ class Layout:
         self.count: int = self.offsets.item(-1)
         self._addresses: dict[str, tuple[int, np.ndarray]] = {}
         self._programs: dict[bool, np.ndarray] = {}
-        self._time_major: dict[tuple[bool, torch.device], tuple[torch.Tensor, torch.Tensor]] = {}
         self._uploads: dict[tuple[str, bool, torch.device], torch.Tensor] = {}
 
     @staticmethod
@@ -77,19 +76,6 @@ class Layout:
     @property
     def clock(self) -> np.ndarray:
         return np.stack([self.running, np.arange(len(self.running))], 1)
-
-    def time_major(self, backwards: bool, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
-        """The rows in the order that a loop visits them, and each row's place in that order."""
-        key = backwards, device
-        if key not in self._time_major:
-            time = np.repeat(np.arange(len(self.running)), self.running)
-            sequence = self.order[np.arange(self.count) - (np.cumsum(self.running) - self.running)[time]]
-            rows = self.offsets[sequence + 1] - 1 - time if backwards else self.offsets[sequence] + time
-            places = np.empty_like(rows)
-            places[rows] = np.arange(self.count)
-            with torch.inference_mode(False):
-                self._time_major[key] = torch.from_numpy(rows).to(device), torch.from_numpy(places).to(device)
-        return self._time_major[key]
 
     def programs(self, large_blocks: bool) -> np.ndarray:
         if large_blocks not in self._programs:

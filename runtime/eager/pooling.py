@@ -1,4 +1,4 @@
-"""Pooling by torch's own operators, which on a CPU are several times faster than the primitives that spell it out."""
+"""Pooling by torch's own operators, which check the primitives that spell it out and give second derivatives."""
 
 from __future__ import annotations
 

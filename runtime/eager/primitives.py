@@ -24,33 +24,36 @@ _SAME_NAME = (
 )
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     **{name: getattr(torch, name) for name in _SAME_NAME},
-    "floor": lambda x, out=None: torch.floor(x.detach(), out=out),  # autograd's zeros would turn NaN further back
+    "floor": lambda x: torch.floor(x.detach()),  # autograd's zeros would turn NaN further back
     "and": torch.logical_and,
     "xor": torch.bitwise_xor,
     "quotient": torch.floor_divide,
 }
 _TORCH_NAMES = {"max": "amax", "min": "amin"}
+_NOTHING = torch.empty(0)
 _NOWHERE = torch.iinfo(torch.int64).max
 
 
 def evaluate(value: Value, inputs: Sequence[Tensor], layouts: Layouts, device: torch.device) -> Tensor:
     op, dtype = value.op, TORCH_TYPES[value.dtype]
-    lead = int(value.axis is not None)
+    lead = 1 if value.axis else 0  # dimensions before the static ones
     shape = (layouts[value.axis].count, *value.shape) if value.axis else value.shape
-    x = inputs[0] if inputs else torch.empty(0)
+    x = inputs[0] if inputs else _NOTHING
     match op:
         case p.Map("cast"):
             return x.to(dtype)
         case p.Map(function):
             return FUNCTIONS[function](*_aligned(value, inputs))
         case p.Constant():
-            return torch.full((), op.value, dtype=dtype, device=device).expand(shape)
+            return torch.full(shape, op.value, dtype=dtype, device=device)
         case p.Iota() | p.Rows():
             return torch.arange(math.prod(shape), device=device).view(shape)
         case p.Table(column):
             layout = _layout(value.inputs[0], layouts)
-            if column in ("start", "end"):
-                return layout.table("offsets", device)[int(column == "end") :][: layout.sequences]
+            if column == "start":
+                return layout.table("offsets", device)[:-1]
+            if column == "end":
+                return layout.table("offsets", device)[1:]
             return layout.table("count" if column == "count" else "sequence", device).view(shape)
         case p.Reshape():
             return x.reshape(shape)
@@ -118,6 +121,8 @@ def _aligned(like: Value, tensors: Sequence[Tensor], values: Sequence[Value] | N
 
 
 class _Dims:
+    """Reduces over static dimensions. `back` makes a result broadcast against its operand."""
+
     def __init__(self, dims: list[int]) -> None:
         self.dims = dims
 
@@ -133,6 +138,8 @@ class _Dims:
 
 
 class _Segments:
+    """Reduces over the rows of each sequence. `back` gives each row its sequence's result."""
+
     LONG = 256  # `index_add` adds one row after another, so longer sums go through double precision
 
     def __init__(self, layout: Layout) -> None:
@@ -174,7 +181,7 @@ def _flat_index(target: Value, op: p.Gather | p.Scatter, indices: Sequence[Tenso
     if op.by_row and op.by_slot:
         row = indices[0].view(-1, *(1,) * (index.dim() - 1))
         index = torch.where(index < 0, -1, row * target.shape[0] + index)
-    return index.flatten(), target.shape[op.by_slot :]
+    return index.flatten(), target.shape[1:] if op.by_slot else target.shape
 
 
 def _gather(value: Value, op: p.Gather, x: Tensor, indices: Sequence[Tensor]) -> Tensor:
@@ -213,7 +220,7 @@ def _compact(op: p.Compact, weights: Tensor, layout: Layout, layouts: Layouts) -
         steps = np.arange(layout.lengths[chosen].max())
         host = layout.offsets[chosen, None] + steps, steps < layout.lengths[chosen, None], chosen
         rows, live, sequences = (torch.from_numpy(x).to(weights.device) for x in host)
-        sums = torch.where(live, weights.detach()[rows * live].double(), 0).cumsum(1)
+        sums = torch.where(live, weights.detach()[rows.where(live, 0)].double(), 0).cumsum(1)
         due = (sums * (1 - op.epsilon)).ceil().nan_to_num(0).clamp(0, p.COMPACT_CEILING).long().cummax(1).values
         emitted[rows[live]], lengths[sequences] = due[live], due[:, -1]
     layouts.define(op, lengths.cpu().numpy())

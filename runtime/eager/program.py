@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,16 +14,13 @@ from brainc.dsl.diagnostics.errors import error
 from brainc.lowering.gradients import loop_gradients, operand_gradients
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Graph, Value, in_order, substitute
-from brainc.lowering.ir.indices import VIEWS
 from brainc.lowering.loops.building import results_of, used_results
 from brainc.lowering.passes.simplify import simplify
-from brainc.runtime.eager.calls import Calls
+from brainc.lowering.second_derivatives import part_without_second_derivative
 from brainc.runtime.eager.loop import TorchLoop
 from brainc.runtime.eager.pooling import pool, pooling_of
 from brainc.runtime.eager.primitives import evaluate
 from brainc.runtime.layout import Layouts
-
-Function = Callable[..., Any]
 
 
 def _states_its_gradient(value: Value) -> bool:
@@ -46,80 +44,68 @@ def _is_lookup(value: Value) -> bool:
     return isinstance(table.op, p.Input) and table.op.parameter and len(table.shape) == 2
 
 
-def _viewed(value: Value) -> Sequence[Value]:
-    return value.inputs[:1] if isinstance(value.op, (*VIEWS, p.Spread, p.Stated)) else ()
+def _operands(value: Value) -> Sequence[Value]:
+    """The inputs that have to be computed for a value."""
+    if pooling_of(value):
+        return value.inputs[1:]
+    if isinstance(value.op, p.Stated) and not _states_its_gradient(value):
+        return value.inputs[:1]
+    return value.inputs
 
 
 class TorchProgram:
+    """A graph as a function of tensors. It computes one value after another, and drops each after its last use."""
+
     def __init__(self, graph: Graph, device: torch.device, *, sparse_gradients: bool = False) -> None:
-        self.graph, self.device = graph, device
-        self._sparse_gradients, self._direct = sparse_gradients, Calls(graph.values())
-        self._backwards: dict[tuple[object, ...], TorchProgram] = {}
-        self._results = set(in_order(graph.values(), _viewed))  # callers may change these in place
+        self.graph, self.device, self._sparse_gradients = graph, device, sparse_gradients
+        self._operands = {value: _operands(value) for value in in_order(graph.values(), _operands)}
+        self._used_results = used_results(list(self._operands))
+        self._reads = Counter(x for operands in self._operands.values() for x in operands)
+        self._reads.update(graph.values())  # the caller reads each output
         self._loops: dict[tuple[Value, bool], TorchLoop] = {}
-        code: dict[Value, tuple[Function, Sequence[Value]]] = {}
-
-        def needs(value: Value) -> Sequence[Value]:
-            if not isinstance(value.op, p.Input):
-                code[value] = self._compile(value)
-            return code[value][1] if value in code else ()
-
-        order = in_order(graph.values(), needs)
-        self._used = used_results(order)
-        slots = {value: i for i, value in enumerate(order)}
-        self._inputs = [(slots[value], value.op.name) for value in order if isinstance(value.op, p.Input)]
-        self._outputs = [(name, slots[value]) for name, value in graph.items()]
-        self._lines = [(slots[v], code[v][0], [slots[x] for x in code[v][1]], list[int]()) for v in order if v in code]
-        kept = {slot for _, slot in self._outputs}
-        for slot, frees in {slot: line[3] for line in self._lines for slot in line[2] if slot not in kept}.items():
-            frees.append(slot)
-        self._size = len(order)
-
-    def _compile(self, value: Value) -> tuple[Function, Sequence[Value]]:
-        """A function of the layouts and of some values, and those values."""
-        op, inputs, device = value.op, value.inputs, self.device
-        if rule := pooling_of(value):
-            return (lambda _, x: pool(rule, x)), inputs[1:]
-        if _states_its_gradient(value):
-            return partial(self._stated, value), inputs
-        if isinstance(op, p.Stated):
-            return (lambda _, x: x.detach() if op.binding else x), inputs[:1]
-        if isinstance(op, p.Result):
-            return (lambda _, results: results[op.number]), inputs
-        if isinstance(op, p.Constant):
-            with torch.inference_mode(False):
-                constant = evaluate(value, (), Layouts({}, 0), device)
-            return (lambda _: constant.clone()) if value in self._results else (lambda _: constant), ()
-        if self._sparse_gradients and _is_lookup(value):
-            return (lambda _, table, index: torch.nn.functional.embedding(index, table, sparse=True)), inputs
-        if call := self._direct.find(value):
-            function = call.function
-            return (lambda _, *tensors: function(*tensors)), call.inputs
-        return (lambda layouts, *tensors: evaluate(value, tensors, layouts, device)), inputs
+        self._backwards: dict[tuple[object, ...], TorchProgram] = {}
 
     def __call__(self, tensors: Mapping[str, Tensor], layouts: Layouts) -> dict[str, Tensor]:
-        slots: list[Any] = [None] * self._size
-        for slot, name in self._inputs:
-            slots[slot] = tensors[name]
-        for slot, function, operands, frees in self._lines:
-            slots[slot] = function(layouts, *[slots[i] for i in operands])
-            for i in frees:
-                slots[i] = None
-        return {name: slots[slot] for name, slot in self._outputs}
+        known: dict[Value, Any] = {}
+        reads_left = dict(self._reads)
+        for value, operands in self._operands.items():
+            if isinstance(value.op, p.Input):
+                known[value] = tensors[value.op.name]
+            else:
+                known[value] = self._compute(value, [known[x] for x in operands], layouts)
+            for x in operands:
+                reads_left[x] -= 1
+                if reads_left[x] == 0:
+                    del known[x]
+        return {name: known[value] for name, value in self.graph.items()}
 
-    def _stated(self, value: Value, layouts: Layouts, *inputs: Tensor) -> Any:
-        tracked = torch.is_grad_enabled() and any(x.requires_grad for x in inputs)
-        results = (
-            _Stated.apply(self, value, layouts, *inputs) if tracked else self.forward(value, inputs, layouts, False)
-        )
-        return results if isinstance(value.op, p.Loop) else results[0]
+    def _compute(self, value: Value, operands: Sequence[Any], layouts: Layouts) -> Any:
+        """A tensor; for a loop, a sequence of them."""
+        op = value.op
+        if rule := pooling_of(value):
+            return pool(rule, operands[0])
+        if _states_its_gradient(value):
+            if torch.is_grad_enabled() and any(x.requires_grad for x in operands):
+                results = _Stated.apply(self, value, layouts, *operands)
+            else:
+                results = self.forward(value, operands, layouts, tracked=False)
+            return results if isinstance(op, p.Loop) else results[0]
+        if isinstance(op, p.Stated):
+            return operands[0].detach() if op.binding else operands[0]
+        if isinstance(op, p.Result):
+            return operands[0][op.number]
+        if self._sparse_gradients and _is_lookup(value):
+            table, index = operands
+            return torch.nn.functional.embedding(index, table, sparse=True)
+        return evaluate(value, operands, layouts, self.device)
 
-    def forward(self, value: Value, inputs: Sequence[Tensor], layouts: Layouts, tracked: bool) -> Sequence[Any]:
+    def forward(self, value: Value, inputs: Sequence[Tensor], layouts: Layouts, *, tracked: bool) -> Sequence[Any]:
+        """The results of a value that states its gradient. If autograd tracks a loop, it saves all of them."""
         if not isinstance(value.op, p.Loop):
             return [inputs[0] if isinstance(value.op, p.Stated) else evaluate(value, inputs, layouts, self.device)]
         if (value, tracked) not in self._loops:
-            used = range(len(value.op.results)) if tracked else self._used[value]
-            self._loops[value, tracked] = TorchLoop(value, used, self.device)
+            used = range(len(value.op.results)) if tracked else self._used_results[value]
+            self._loops[value, tracked] = TorchLoop(value, used, self.device, partial(TorchProgram, device=self.device))
         return self._loops[value, tracked](inputs, layouts)
 
     def backward(
@@ -155,16 +141,12 @@ class TorchProgram:
         return TorchProgram(simplify(substitute(graph, leaves)), self.device)
 
 
-def refuse_second_derivatives() -> None:
-    """Torch's own `once_differentiable` lets a gradient penalty through, with its term silently missing."""
-    if torch.is_grad_enabled():
-        raise error("this network gives first derivatives only", help="differentiate it without `create_graph=True`")
-
-
 class _Stated(torch.autograd.Function):
+    """Gives autograd the compiler's own gradient of one value."""
+
     @staticmethod
     def forward(ctx: Any, program: TorchProgram, value: Value, layouts: Layouts, *inputs: Tensor) -> tuple[Tensor, ...]:
-        ys = [y.detach() for y in program.forward(value, inputs, layouts, True)]
+        ys = [y.detach() for y in program.forward(value, inputs, layouts, tracked=True)]
         ctx.program, ctx.value, ctx.layouts = program, value, layouts
         ctx.save_for_backward(*ys, *inputs)
         ctx.set_materialize_grads(False)
@@ -172,7 +154,11 @@ class _Stated(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *dys: Tensor | None) -> tuple[Tensor | None, ...]:
-        refuse_second_derivatives()
+        # Torch's own `once_differentiable` would let a gradient penalty through, with its term silently missing.
+        if torch.is_grad_enabled() and part_without_second_derivative(ctx.value):
+            raise error(
+                "this network gives first derivatives only", help="differentiate it without `create_graph=True`"
+            )
         if all(dy is None for dy in dys):
             return (None,) * len(ctx.needs_input_grad)
         gradients = ctx.program.backward(ctx.value, dys, ctx.saved_tensors, ctx.needs_input_grad[3:], ctx.layouts)

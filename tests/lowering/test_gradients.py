@@ -106,6 +106,26 @@ def test_a_second_derivative_is_refused_where_it_would_be_wrong(expression, back
         torch.autograd.grad(net(x=x)["y"].values.sum(), x.values, create_graph=True)
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "d .* Reciprocal (Sqrt (ReduceMean (d .* d) + 0.00001))",
+        "Log (x .* x + 1)",
+        "Tanh (MaxPoolingLayer {(2:2), stride=(2:2)} (x .* x))",
+        "Tanh (AveragePoolingLayer {(2:2)} (x))",
+        "Tanh (ConvolutionalLayer {2, (2:2), initValueScale=3} (x .* x))",
+        "ReduceLogSum (x .* x) .* ReduceMax (x, axis='sequence')",
+        "Tanh (x .* PastValue ((4:2:1), y) + Sqrt (x .* x + 1))",
+    ],
+)
+def test_the_torch_back_end_has_second_derivatives_of_stated_gradients(expression):
+    net = brainc.compile(
+        f"x = Input {{(4:2:1)}}; d = x - ReduceMean (x); y = {expression}", outputs="y", backend="torch"
+    ).double()
+    x = torch.randn(4, 1, 2, 4, dtype=torch.float64, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    assert torch.autograd.gradgradcheck(lambda x: net(x=brainc.Packed(x, [3, 1]))["y"].values, x, fast_mode=True)
+
+
 def test_one_sample_a_sequence_broadcasts_beside_empty_sequences(backend):
     net = module("x = Input {1}; y = ReconcileDynamicAxis (Slice (-1, 0, x, axis=-1), x)", backend)
     x = packed([1, 2], [], [3])
