@@ -86,6 +86,10 @@ class _Repair:
         self._unclosed = unclosed
 
     def take(self, token: Token, head: Sequence[str] | None) -> None:
+        choices = self._parser.choices()
+        if not head and token.type in choices and "NUMBER" in choices:  # a value where one is due needs no trial
+            self._shift(token)
+            return
         if head:
             self._close_outdented(token)
             self.finish(*head)

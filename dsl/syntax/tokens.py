@@ -17,6 +17,7 @@ from brainc.dsl.syntax.tree_builder import TreeBuilder
 _STRAY_HELP = {
     "^": "the power of two numbers is `a ** b`",
     "$": "`$name$` is substituted only in a `.cntk` config, and not in the files that its network includes",
+    "\x1b": "this line holds a terminal's colour codes; save the plain text",
     "&": "`and` is written `&&`",
     "|": "`or` is written `||`",
     "\\": "an expression continues on the next line with no mark",

@@ -67,6 +67,10 @@ def test_files_that_cannot_be_read(tmp_path):
     assert "larger than the limit" in refusal(tmp_path / "large.bs").message
 
 
+def test_text_that_was_copied_from_a_terminal_is_named(fault):
+    assert "colour codes" in fault("\x1b[32mx\x1b[0m = Input {3}").help
+
+
 def test_reading_a_network_imports_no_heavy_package():
     code = (
         "import sys; from brainc.dsl.reader import parse_network; parse_network('y = Tanh (Input {3})');"
