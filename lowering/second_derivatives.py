@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from brainc.lowering.gradients import differentiate, named_gradient
+from brainc.lowering.gradients import differentiate
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Graph, Origin, Value, in_order
 
@@ -31,7 +31,7 @@ def gradient_graph(
     for source, gradient in found.items():
         if gradient is not None:
             names[source] = f"derivative {len(taken)} for {source}"
-            gradients[names[source]] = named_gradient(gradient, wanted[source])
+            gradients[names[source]] = gradient
     return GradientGraph(gradients, seeds, names)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -16,7 +18,7 @@ from brainc.runtime.backends import Backend, PlanFunction
 from brainc.runtime.eager.program import TorchProgram
 from brainc.runtime.layout import Layouts
 from brainc.runtime.plans.executor import Tensors
-from brainc.runtime.torch_modes import is_traced, keeps_graph, without_autocast
+from brainc.runtime.torch_modes import intercepts_saved_tensors, is_traced, keeps_graph, without_autocast
 
 
 class Differentiable:
@@ -46,7 +48,7 @@ class Differentiable:
 
     def __call__(self, tensors: Tensors, layouts: Layouts) -> dict[str, Tensor]:
         if is_traced(tensors.values()):
-            return self._traced(tensors, layouts)
+            return self.traced(tensors, layouts)
         if self.backend.name == "torch":
             return _unshared(self._torch(tensors, layouts), tensors)
         deterministic = torch.are_deterministic_algorithms_enabled()
@@ -61,7 +63,7 @@ class Differentiable:
         results = _Apply.apply(pair, tensors, layouts, *[tensors[name] for name in wanted])
         return dict(zip(self.outputs, results, strict=True))
 
-    def _traced(self, tensors: Tensors, layouts: Layouts) -> dict[str, Tensor]:
+    def traced(self, tensors: Tensors, layouts: Layouts) -> dict[str, Tensor]:
         if self.backend.name != "torch" and not self.torch_when_traced:
             raise error(
                 f"torch is tracing or transforming this call, and cannot follow the {self.backend.name} back end",
@@ -100,6 +102,10 @@ class _Pair:
         self._backward: dict[tuple[str, ...], PlanFunction] = {}
         self._differentiable: dict[tuple[str, ...], tuple[Differentiable, dict[str, str]]] = {}
 
+    def saved(self, inputs: Tensors, results: Tensors) -> dict[str, Tensor]:
+        """What the backward plans read of the forward plan's inputs and results."""
+        return {name: inputs[name] if name in inputs else results[name] for name in self.cut.saved}
+
     def gradients(self, saved: dict[str, Tensor], seeds: Tensors, layouts: Layouts) -> list[Tensor | None]:
         """Those of the `wanted` sources, from what the forward plan has saved."""
         if (function := self._backward.get(seeded := tuple(seeds))) is None:
@@ -122,7 +128,7 @@ class _Pair:
         """The same, computed again from the forward plan's inputs, so that autograd can go back through them."""
         owner, seeded = self.owner, tuple(seeds)
         outputs = {name: owner.outputs[name] for name in seeded}
-        if torch.is_grad_enabled() and (value := without_second_derivative(outputs, self.wanted)):
+        if seeded not in self._differentiable and (value := without_second_derivative(outputs, self.wanted)):
             where = f", because of `{value.origin.node}`" if value.origin else ""
             raise error(
                 f"this network gives first derivatives only{where}",
@@ -144,6 +150,15 @@ class _Pair:
             gradients |= {n: x.to_sparse(1) for n, x in gradients.items() if part_name(n, 0, "indices") in in_parts}
         return [gradients.get(name) for name in self.wanted]
 
+    def traced_gradients(self, inputs: Tensors, seeds: Tensors, layouts: Layouts) -> Sequence[Tensor | None]:
+        """The same, where only the backward pass is traced, as it is for a vectorised Jacobian."""
+        create_graph = torch.is_grad_enabled()
+        with torch.enable_grad():
+            wanted = {name: inputs[name].view_as(inputs[name]) for name in self.wanted}  # one may depend on another
+            outputs = self.owner.traced({**inputs, **wanted}, layouts)
+        ys, xs = [outputs[name] for name in seeds], list(wanted.values())
+        return torch.autograd.grad(ys, xs, list(seeds.values()), create_graph=create_graph, allow_unused=True)
+
     def forget_parameters(self) -> None:
         for function in (self.forward, *self._backward.values()):
             function.executor.forget_parameters()
@@ -152,42 +167,82 @@ class _Pair:
 
 
 class _Apply(torch.autograd.Function):
+    """Most backward passes read only what is saved. The others start again from the inputs.
+
+    Saving all of those would forbid changing the ones that are not read, so they are only remembered.
+    """
+
     @staticmethod
-    def forward(ctx: Any, pair: _Pair, tensors: Tensors, layouts: Layouts, *wanted: Tensor) -> tuple[Tensor, ...]:
-        results, cut = without_autocast(pair.forward, tensors, layouts), pair.cut
-        outputs = {name: results[name].detach() for name in pair.owner.outputs}  # a view could not be changed in place
-        ctx.save_for_backward(*[tensors[name] if name in tensors else results[name] for name in cut.saved])
-        # Only second derivatives read the other inputs. Saving those would forbid changes that first ones allow.
-        ctx.others = {name: (x, _version(x)) for name, x in tensors.items() if name not in cut.saved}
-        ctx.pair, ctx.layouts, ctx.saved_inputs = pair, layouts, tensors.keys() - ctx.others
-        if len(cut.differentiable) < len(outputs):
-            ctx.mark_non_differentiable(*[y for name, y in outputs.items() if name not in cut.differentiable])
+    def forward(ctx: Any, pair: _Pair, inputs: Tensors, layouts: Layouts, *wanted: Tensor) -> tuple[Tensor, ...]:
+        results, names = without_autocast(pair.forward, inputs, layouts), pair.owner.outputs
+        saved = pair.saved(inputs, results)
+        if intercepts_saved_tensors():  # a checkpoint must be able to free them, and nothing notices a change
+            outputs, remembered = [results[name].clone() for name in names], None
+            saved |= inputs
+        else:  # autograd would forbid changing a view in place
+            outputs, remembered = [results[name].detach() for name in names], _Remembered(inputs)
+        ctx.save_for_backward(*saved.values())
+        ctx.call = _Call(pair, layouts, list(saved), list(inputs), remembered)
+        if len(pair.cut.differentiable) < len(outputs):
+            fixed = (y for name, y in zip(names, outputs, strict=True) if name not in pair.cut.differentiable)
+            ctx.mark_non_differentiable(*fixed)
         ctx.set_materialize_grads(False)
-        return tuple(outputs.values())
+        return tuple(outputs)
 
     @staticmethod
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
-        pair: _Pair = ctx.pair
+        call: _Call = ctx.call
+        pair, layouts = call.pair, call.layouts
         seeds = {name: dy for name, dy in zip(pair.owner.outputs, given, strict=True) if dy is not None}
-        saved = dict(zip(pair.cut.saved, ctx.saved_tensors, strict=True))
-        if torch.is_grad_enabled() or is_traced(seeds.values()):
-            inputs = {name: saved[name] for name in ctx.saved_inputs} | _unchanged(ctx.others)
-            gradients = pair.differentiable_gradients(inputs, seeds, ctx.layouts)
+        try:
+            saved = dict(zip(call.saved, ctx.saved_tensors, strict=True))
+        except RuntimeError:
+            if call.remembered is None or call.remembered.changed():
+                raise
+            with torch.no_grad():  # it was a result that the caller has changed in place
+                inputs = call.remembered.tensors
+                saved = pair.saved(inputs, without_autocast(pair.forward, inputs, layouts))
+        if is_traced(seeds.values()):
+            gradients = pair.traced_gradients(call.inputs(saved), seeds, layouts)
+        elif torch.is_grad_enabled():
+            gradients = pair.differentiable_gradients(call.inputs(saved), seeds, layouts)
         else:
-            gradients = pair.gradients(saved, seeds, ctx.layouts)
+            gradients = pair.gradients(saved, seeds, layouts)
         if not keeps_graph():
-            ctx.others = {}
+            call.remembered = None
         pair.owner.forget_parameters()  # an update usually follows, perhaps in a way that torch does not count
         return None, None, None, *gradients
 
 
-def _version(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
+class _Remembered:
+    """Tensors, and how often torch had seen each changed in place."""
+
+    def __init__(self, tensors: Tensors) -> None:
+        self.tensors = tensors
+        self._versions = self._current_versions()
+
+    def _current_versions(self) -> list[int]:
+        return [0 if tensor.is_inference() else tensor._version for tensor in self.tensors.values()]
+
+    def changed(self) -> list[str]:
+        versions = zip(self.tensors, self._versions, self._current_versions(), strict=True)
+        return [name for name, then, now in versions if then != now]
 
 
-def _unchanged(tensors: dict[str, tuple[Tensor, int]]) -> dict[str, Tensor]:
-    for name, (tensor, version) in tensors.items():
-        if _version(tensor) != version:
-            message = f"`{name}` was changed in place after the call, and this backward pass needs its old values"
+@dataclass(slots=True)
+class _Call:
+    """What a forward pass leaves for its backward pass."""
+
+    pair: _Pair
+    layouts: Layouts
+    saved: list[str]  # the names of autograd's saved tensors
+    input_names: list[str]
+    remembered: _Remembered | None  # the inputs, unless all are saved
+
+    def inputs(self, saved: Tensors) -> Tensors:
+        if self.remembered is None:
+            return {name: saved[name] for name in self.input_names}
+        if changed := self.remembered.changed():
+            message = f"`{changed[0]}` was changed in place after the call, and this backward pass needs its old values"
             raise error(message, help="change a copy of it, or change it after the backward pass")
-    return {name: tensor for name, (tensor, _) in tensors.items()}
+        return self.remembered.tensors

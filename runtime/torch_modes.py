@@ -50,3 +50,8 @@ def without_autocast(function: Function, tensors: Tensors, layouts: Layouts) -> 
 def keeps_graph() -> bool:
     """Whether another backward pass may follow the one that is running."""
     return torch._C._autograd._get_current_graph_task_keep_graph()
+
+
+def intercepts_saved_tensors() -> bool:
+    """Whether hooks decide what becomes of the tensors that are saved for the backward pass, as in a checkpoint."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
