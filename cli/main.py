@@ -186,13 +186,20 @@ def run(
 @click.option(
     "--length", metavar="N", type=click.IntRange(min=1), default=16, show_default=True, help="Their mean length."
 )
+@click.option(
+    "--backend",
+    type=click.Choice(["auto", "triton", "native"]),
+    default="auto",
+    show_default=True,
+    help="Whose kernels to show. auto is triton where there is a GPU, and else native.",
+)
 def bench(
     net: tuple[str, ...], nodes: tuple[str, ...], grad: str | None, precision: str | None, **options: Any
 ) -> None:
     """Show each kernel's time, bytes and source lines.
 
-    On a GPU the whole plan is timed too, beside the torch back end. Without one, the times are those of Triton's
-    interpreter, and no guide to a GPU's.
+    The whole plan is timed too, beside the torch back end. Without a GPU, --backend triton shows the kernels for an
+    H100, with the times of Triton's interpreter, which are no guide to a GPU's.
     """
     selection = select(net, nodes, grad, precision)
     from brainc.cli.bench.command import bench_network

@@ -6,17 +6,19 @@ import statistics
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 import torch
 
 from brainc.runtime.layout import Layouts
+from brainc.runtime.native.executor import NativeExecutor
 from brainc.runtime.plans.executor import Executor, Tensors
-from brainc.runtime.plans.frame import Frame
 
 WARM_UPS = 3  # the first builds, the second may record a CUDA graph, and the third replays it
 ROUNDS = 5
 _HEAD_START = 500_000  # GPU clock cycles, which outlast the Python of one launch
 
+FrameT = TypeVar("FrameT")  # an executor's state during one run
 Reading = Callable[[], float]  # seconds; on a GPU it waits for the launch to end
 Stopwatch = Callable[[Callable[[], None]], Reading]  # makes a launch
 
@@ -26,18 +28,16 @@ def seconds_per_call(
 ) -> float:
     """The median of some rounds of calls in a row, which take about `budget` seconds in all.
 
-    It counts Python, launches and the device's work together. On the CPU it is processor time, which other programs
-    disturb less.
+    It counts Python, launches and the device's work together.
     """
-    clock = time.perf_counter if device.type == "cuda" else time.process_time
 
     def timed(calls: int) -> float:
         synchronize(device)
-        start = clock()
+        start = time.perf_counter()
         for _ in range(calls):
             call()
         synchronize(device)
-        return (clock() - start) / calls
+        return (time.perf_counter() - start) / calls
 
     for _ in range(warm_ups):
         call()
@@ -75,19 +75,27 @@ def on_processor(launch: Callable[[], None]) -> Reading:
     return lambda: seconds
 
 
+def on_clock(launch: Callable[[], None]) -> Reading:
+    """For a launch that several threads share."""
+    start = time.perf_counter()
+    launch()
+    seconds = time.perf_counter() - start
+    return lambda: seconds
+
+
 class StepTimer:
     """Times each launch where it stands in a run, so on its real data and with the caches that it would find.
 
     The executor is changed, and is of no other use afterwards.
     """
 
-    def __init__(self, executor: Executor, stopwatch: Stopwatch) -> None:
+    def __init__(self, executor: Executor | NativeExecutor, stopwatch: Stopwatch) -> None:
         self._executor, self._stopwatch = executor, stopwatch
         self._readings: dict[int, list[Reading]] = {}
         for number, step in enumerate(executor.steps):
             step.run = partial(self._launch, number, step.run)  # type: ignore[method-assign]
 
-    def _launch(self, number: int, run: Callable[[Frame], None], frame: Frame) -> None:
+    def _launch(self, number: int, run: Callable[[FrameT], None], frame: FrameT) -> None:
         reading = self._stopwatch(partial(run, frame))
         self._readings.setdefault(number, []).append(reading)
 

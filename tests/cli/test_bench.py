@@ -1,22 +1,21 @@
 """`brainc bench`."""
 
 import re
+import sys
+from functools import partial
 from itertools import count
 
 import numpy as np
 import pytest
 import torch
-
-pytest.importorskip("triton")
-
 from support import DEVICE, cli, module
 
-from brainc.cli.bench import command as _bench
+from brainc.cli.bench import builds as _builds
 from brainc.cli.bench import launch_times as _launch_times
-from brainc.cli.bench.command import compare_times
 from brainc.cli.bench.random_data import random_minibatch
 from brainc.cli.compile import plan_of
 from brainc.driver.bound import BoundNetwork
+from brainc.kernels.cpu.machine import Machine, host
 from brainc.kernels.triton.launchers import Interpreted
 from brainc.lowering.schedule.plan import schedule
 from brainc.runtime.backends import Backend
@@ -32,21 +31,28 @@ on_the_cpu = pytest.mark.skipif(DEVICE.type != "cpu", reason="there is a GPU")
 
 
 @pytest.fixture
-def bench(tmp_path):
-    def run(text, *flags, code=0):
+def native_bench(tmp_path):
+    def run(text, *flags, code=0, backend="native"):
         (tmp_path / "net.bs").write_text(text)
-        return cli("bench", tmp_path / "net.bs", *flags, code=code).output
+        return cli("bench", tmp_path / "net.bs", "--backend", backend, *flags, code=code).output
 
     return run
 
 
 @pytest.fixture
+def bench(native_bench):
+    pytest.importorskip("triton")
+    return partial(native_bench, backend="triton")
+
+
+@pytest.fixture
 def uncompiled(monkeypatch):
     """Building for a GPU takes most of the command's time."""
-    monkeypatch.setattr(_bench, "build_all", lambda kernels, target: {})
+    monkeypatch.setattr(_builds, "build_all", lambda kernels, target: {})
 
 
 def prepared(text):
+    pytest.importorskip("triton")
     selection = module(text, "torch")._caller.selection
     minibatch = random_minibatch(selection, 2, 3)
     bound = BoundNetwork(selection, Backend("torch", DEVICE))
@@ -63,6 +69,59 @@ def test_the_report_of_one_launch(bench):
     assert "peak memory: 5,120 bytes" in report
     assert re.search(r"cold compile for sm_\d+: \d+\.\d s", report)
     assert ("us a minibatch" if DEVICE.type == "cuda" else "no guide to a GPU's") in report
+
+
+@on_the_cpu
+def test_without_a_gpu_machine_code_is_timed_and_triton_is_not_needed(native_bench, monkeypatch):
+    monkeypatch.setitem(sys.modules, "triton", None)
+    text = "x = Input {64}; y = Softmax (x); outputNodes = (y)"
+    report = native_bench(text, "--sequences", 5, "--length", 4, "--tune", backend="auto")
+    heading, launch = re.search(r"(launch .*)\n(k0_y .*)\n    net.bs:1 ", report).groups()
+    assert re.split("  +", heading) == ["launch", "form", "bytes moved", "load bits", "registers", "spills", "CPU us"]
+    _, form, moved, load_bits, registers, _, microseconds = launch.split()
+    assert (form, moved, int(load_bits)) == ("tiles", "10,240", 8 * host().target.vector_bytes)
+    assert 0 < int(registers) <= 32 and f"the launches take {microseconds} us on " in report
+    assert re.search(r"native on the CPU: [\d,.]+ us a minibatch, [\d,.]+ GB/s\ntorch on the CPU: .* as long", report)
+    assert f"cold compile for {host().cpu}: " in report and "--tune is ignored" in report
+    assert "Triton, which is not installed" in native_bench(text, code=1, backend="triton")
+
+
+def test_every_native_launch_of_a_gradient_with_a_loop_and_a_where_has_a_time(native_bench):
+    text = """w = Input {50, sparse=true}; E = ParameterTensor {(4:50)}; H = ParameterTensor {(4:4)}
+    h = Tanh (E * w + H * PastValue (4, h)); y = BS.Sequences.Gather (ReduceSum (h) > 0, h)"""
+    report = native_bench(text, "--grad", "y", "--sequences", 2, "--length", 3)
+    launches = [line.split() for line in report.partition("\nbytes moved")[0].splitlines()[2:] if line[0] != " "]
+    assert {"loop", "where"} <= {launch[1] for launch in launches}
+    assert all(float(launch[-1].replace(",", "")) > 0 for launch in launches)
+
+
+@pytest.mark.parametrize(("sequences", "length", "lengths"), [(8, 1, [1, 1, 1, 1]), (1, 8, [4])])
+def test_machine_code_gets_a_part_of_what_is_too_much(sequences, length, lengths, native_bench, monkeypatch):
+    seen, compare = [], _launch_times.compare_times
+    monkeypatch.setattr(
+        _launch_times, "compare_times", lambda *given: seen.extend(given[3].values()) or compare(*given)
+    )
+    monkeypatch.setattr(_launch_times, "NATIVE_BYTES", 4 * 2 * 64 * 4)
+    report = native_bench(
+        "x = Input {64}; y = Tanh (x); outputNodes = (y)", "--sequences", sequences, "--length", length
+    )
+    assert seen[0].lengths.tolist() == lengths
+    assert "it ran at most 4 samples" in report and "bytes moved: 4,096" in report and "GB/s" not in report
+
+
+@pytest.mark.parametrize(
+    ("machine", "registers"),
+    [(Machine("x86_64-unknown-linux-gnu", "haswell", ""), 16), (Machine("arm64-apple-darwin", "apple-m1", ""), 32)],
+)
+@pytest.mark.parametrize("vectors", [3, 40])
+def test_registers_and_spills_are_read_from_the_assembly(machine, registers, vectors):
+    """Volatile loads come before all the stores, so that every vector is held at once."""
+    loads = "".join(f"%v{i} = load volatile <4 x float>, ptr %p\n" for i in range(vectors))
+    stores = "".join(f"store volatile <4 x float> %v{i}, ptr %p\n" for i in range(vectors))
+    text = f"define void @f(ptr %p) {{\n{loads}{stores}ret void\n}}"
+    needs = _builds.needs_of(text, machine)
+    assert needs[:2] == (128, min(vectors, registers))
+    assert needs.spill_bytes >= 16 * (vectors - registers) if vectors > registers else needs.spill_bytes == 0
 
 
 def test_given_data_decides_what_a_gather_touches(bench, uncompiled, tmp_path):
@@ -100,7 +159,8 @@ def test_random_data_is_seeded_and_gives_a_where_something_to_choose():
 
 
 def test_both_back_ends_are_timed():
-    ours, theirs = compare_times(*prepared(SELECT), DEVICE, 1, tune=False)
+    graphs, tensors, layouts = prepared(SELECT)
+    ours, theirs = _launch_times.compare_times(graphs, Backend.choose("triton", DEVICE), tensors, layouts, 1)
     assert re.fullmatch(r"triton.*: [\d,.]+ us a minibatch, [\d,.]+ GB/s", ours)
     assert re.fullmatch(r"torch.*: [\d,.]+ us a minibatch, [\d.]+ times as long", theirs)
 
@@ -112,7 +172,7 @@ def test_each_launch_has_its_own_lines_and_they_cannot_steer_a_terminal(bench, u
     assert r"z = Exp (W) * x  # \x1b[2J [red]" in report and "\x1b" not in report
 
 
-def test_a_saved_model_has_names_in_place_of_lines(tmp_path, uncompiled):
+def test_a_saved_model_has_names_in_place_of_lines(tmp_path):
     (tmp_path / "net.bs").write_text("x = Input {4}; squashed = Tanh (x); outputNodes = (squashed)")
     cli("convert", tmp_path / "net.bs", "-o", tmp_path / "net.model")
     assert "\n    squashed\n" in cli("bench", tmp_path / "net.model").output
@@ -135,11 +195,13 @@ def test_the_interpreter_gives_up_in_time(bench, uncompiled, monkeypatch):
 
 
 @on_the_cpu
-def test_data_that_the_network_refuses_is_still_counted(bench, uncompiled):
+def test_data_that_the_network_refuses_is_still_counted(bench, native_bench, uncompiled):
     text = "x = Input {1}; t = DynamicAxis (); s = Input {1, dynamicAxis=t}\n"
     text += "y = x + PastValue (1, y, initialState=s); outputNodes = (y)"
     report = bench(text, "--sequences", 2)
     assert "has timed nothing, because the initial state" in report and "bytes moved: " in report
+    report = native_bench(text, "--sequences", 2)
+    assert "nothing was timed, because the initial state" in report and "bytes moved: " in report
 
 
 @on_the_cpu
@@ -165,9 +227,9 @@ def test_a_gpu_times_each_launch_between_events_of_its_own(monkeypatch):
     monkeypatch.setattr(torch.cuda, "Event", Event)
     monkeypatch.setattr(torch.cuda, "_sleep", lambda cycles: calls.append("sleep") or next(clock))
     graphs, tensors, layouts = prepared(LAYERS)
-    times = _launch_times.device_times(plan_of(graphs), tensors, layouts, DEVICE)
+    times = _launch_times.device_times(plan_of(graphs), graphs, Backend.choose("triton", DEVICE), tensors, layouts, 1)
     assert [times.of(number) for number in range(3)] == [1000] * 3 and times.heading == "device us"
-    assert "the launches take 2,000.0 us" in times.remark  # the first runs only when parameters change
+    assert "the launches take 2,000.0 us" in times.remarks[0]  # the first runs only when parameters change
     assert calls == ["sleep", "record", "record"] * (len(calls) // 3)
 
 

@@ -28,7 +28,7 @@ def test_the_blocks_run(page, tmp_path, monkeypatch):
     shown = "".join(block.text for block in blocks(page) if block.language in ("sh", "console"))
     if re.search(r"brainc plot .*\.(svg|png)", shown) and not shutil.which("dot"):
         pytest.skip("Graphviz is not installed")
-    if re.search("--backend triton|--target|brainc bench", shown):
+    if re.search("--backend triton|--target", shown):
         pytest.importorskip("triton")
     shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("data", "out"))
     monkeypatch.chdir(tmp_path)

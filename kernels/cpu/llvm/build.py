@@ -47,6 +47,7 @@ def object_code(text: str, machine: Machine) -> bytes:
 def assembly(text: str, machine: Machine) -> str:
     with _building:
         target = _target_machine(machine)
+        target.set_asm_verbosity(True)  # comments then mark loops and spills
         return target.emit_assembly(_optimized(text, target))
 
 
