@@ -18,7 +18,7 @@ from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType, Shape, Value, rewrite
 from brainc.lowering.lower import INPUTS, PARAMETER, STATISTICS, lower, needed_nodes
 from brainc.lowering.passes.simplify import simplify
-from brainc.lowering.passes.where_order import rewritten
+from brainc.lowering.passes.where_order import Rewriting
 from brainc.lowering.rules.context import Feed, shape_of
 from brainc.lowering.rules.pooling import Pooled
 from brainc.lowering.rules.sources import is_constant
@@ -37,7 +37,9 @@ def onnx_model(network: Network, values: Mapping[str, np.ndarray], outputs: Mapp
     if (size := 4 * sum(node.type.size for node in stored)) > MOST_BYTES:
         raise error(f"the parameters take {size:,} bytes, and an ONNX file holds at most 2 GB")
     lowered = lower(network, outputs, _REAL, {node.name: Feed(_REAL) for node in (*inputs, *stored)}).outputs
-    results = rewritten(lowered, lambda graph: simplify(rewrite(graph, _native_pooling)))
+    rewriting = Rewriting(lowered)
+    rewriting.apply("native pooling", lambda graph: simplify(rewrite(graph, _native_pooling)))
+    results = rewriting.linked()
 
     names = [*outputs, *(node.name for node in nodes)]
     g = OnnxGraph([*names, *(f"{name}.lengths" for name in names)])

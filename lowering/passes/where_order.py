@@ -10,19 +10,37 @@ from collections.abc import Callable, Sequence
 
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Graph, Op, Value, in_order, with_inputs
+from brainc.lowering.ir.verify import verify_if_asked
+
+Pass = Callable[[Graph], Graph]
 
 
-def rewritten(graph: Graph, passes: Callable[[Graph], Graph]) -> dict[str, Value]:
-    """`passes` must simplify. Rows whose `Compact` is not in the graph, as in a backward pass, wait for nothing."""
-    compacts = {f"\0{v.op.axis.name}": v for v in in_order(graph.values()) if isinstance(v.op, p.Compact)}
-    new = passes({**graph, **compacts})
-    makers: dict[Op, Value] = {new[name].op: new[name] for name in compacts}
+class Rewriting:
+    """A graph between passes: its outputs, and beside them its `Compact`s, which no output may lead to just now."""
 
-    def inputs_of(value: Value) -> Sequence[Value]:
-        first_built = value.axis.made_by if isinstance(value.op, p.Rows) and value.axis else None
-        return [makers[first_built.op]] if first_built and first_built.op in makers else value.inputs
+    def __init__(self, graph: Graph) -> None:
+        self._outputs = dict(graph)
+        self._compacts = [value for value in in_order(graph.values()) if isinstance(value.op, p.Compact)]
 
-    linked: dict[Value, Value] = {}
-    for value in in_order((new[name] for name in graph), inputs_of):
-        linked[value] = with_inputs(value, (linked[x] for x in inputs_of(value)))
-    return {name: linked[new[name]] for name in graph}
+    def apply(self, name: str, one_pass: Pass) -> None:
+        roots = [*self._outputs.values(), *self._compacts]
+        new = one_pass({str(number): root for number, root in enumerate(roots)})
+        verify_if_asked(new, name)
+        roots = [new[str(number)] for number in range(len(roots))]
+        self._outputs = dict(zip(self._outputs, roots, strict=False))
+        self._compacts = roots[len(self._outputs) :]
+
+    def linked(self) -> dict[str, Value]:
+        """The outputs. After `simplify`, rows whose `Compact` is elsewhere, as in a backward pass, wait for nothing."""
+        if not self._compacts:
+            return self._outputs
+        compacts: dict[Op, Value] = {compact.op: compact for compact in self._compacts}
+
+        def inputs_of(value: Value) -> Sequence[Value]:
+            first_built = value.axis.made_by if isinstance(value.op, p.Rows) and value.axis else None
+            return [compacts[first_built.op]] if first_built and first_built.op in compacts else value.inputs
+
+        linked: dict[Value, Value] = {}
+        for value in in_order(self._outputs.values(), inputs_of):
+            linked[value] = with_inputs(value, (linked[x] for x in inputs_of(value)))
+        return {name: linked[value] for name, value in self._outputs.items()}

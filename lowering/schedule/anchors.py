@@ -6,109 +6,132 @@ An anchor goes to memory only if a consumer ends up in another kernel; `fusion` 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import PER_SEQUENCE, DType, Value, in_order, storage
-from brainc.lowering.ir.indices import VIEWS
+from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType, Placement, Value, in_order, storage
 from brainc.lowering.schedule.target import GPU, Target
 
-ALWAYS = (p.Input, p.Reduce, p.ReduceRows, p.Scatter, p.Search, p.Compact, p.Checked, p.Copy)
-_FROM_MEMORY = (*p.LIBRARY_CALLS, p.TiledProduct, p.SeveralResults)  # these read their operands from buffers
+Anchors = Mapping[Value, str]  # each with the reason why it is one
+
 MOST_OPERATIONS = 100  # between two anchors, counting each place at which a value is evaluated
 MOST_REPEATED = 24  # operations that are worth repeating for each of several consumers
 MOST_SPREAD = 8  # operations that are worth repeating for every row
 
+_ONCE = 1.01  # uses; slices that together cover a value may add up to a little over 1
 _COSTLY = {p.Map(name) for name in ("exp", "log", "tanh", "sigmoid")}  # on a CPU, dearer than a store and a load
-_FREE = (*VIEWS, p.Spread, p.Stated)
-
-
-def data_inputs(value: Value) -> Sequence[Value]:
-    """The inputs whose numbers are read, as opposed to those that only stand for a layout."""
-    if isinstance(value.op, p.Rows | p.Table):
-        return ()
-    if isinstance(value.op, p.SeveralResults):
-        return [value.inputs[i] for i in value.op.buffers(value)]
-    return value.inputs[:1] if isinstance(value.op, _FREE) else value.inputs
 
 
 @dataclass(frozen=True)
-class _Cone:
-    """What it takes to evaluate a value from anchors."""
+class _Cost:
+    """What it takes to evaluate a value from the nearest anchors."""
 
-    work: frozenset[int] = frozenset()  # a key for each (operation, path of views to it)
-    leaves: frozenset[Value] = frozenset()
-    loops: bool = False
+    operations: frozenset[int] = frozenset()  # a key for each (operation, path of views to it)
+    anchors: frozenset[Value] = frozenset()
+    has_inner_loop: bool = False
 
     def read_bytes(self, value: Value) -> int:
-        """The traffic per row. What a whole sequence or minibatch shares stays in the cache."""
-        shared = (None, PER_SEQUENCE) if value.axis not in (None, PER_SEQUENCE) else (None,) if value.axis else ()
-        return sum(min(x.type.size, value.type.size) * x.dtype.bytes for x in self.leaves if x.axis not in shared)
+        """The traffic for each row of `value`."""
+        uncached = (x for x in self.anchors if not _stays_in_cache(x.axis, value.axis))
+        return sum(min(x.type.size, value.type.size) * x.dtype.bytes for x in uncached)
 
 
-def choose_anchors(roots: Iterable[Value], target: Target = GPU) -> set[Value]:
+def _stays_in_cache(source: Axis | None, reader: Axis | None) -> bool:
+    """Whether many of the reader's rows share one of the source: all in the minibatch, or all in a sequence."""
+    return reader is not None and source != reader and source in (None, PER_SEQUENCE)
+
+
+def choose_anchors(roots: Iterable[Value], target: Target = GPU) -> dict[Value, str]:
     roots = list(roots)
     values = in_order(roots)
-    anchors = {storage(root) for root in roots}
-    uses: dict[Value, float] = defaultdict(float)  # how often each element is read
-    spread: set[Value] = set()
-    for value in reversed(values):
-        if isinstance(value.op, (*ALWAYS, *_FROM_MEMORY, p.Result, p.Scan)):
-            anchors.add(value)
-        if isinstance(value.op, _FROM_MEMORY) and not isinstance(value.op, p.Loop):  # its strategy is still open
-            anchors.update(map(storage, data_inputs(value)))
-        passes_on = isinstance(value.op, _FREE) and value not in anchors
-        for x in set(data_inputs(value)):
-            part = value.type.size / x.type.size if isinstance(value.op, p.Slice) else 1
-            uses[x] += part * (uses[value] if passes_on else 1)
-            shared_by_rows = isinstance(value.op, p.Spread | p.Map | p.Concat) and x.axis != value.axis
-            if shared_by_rows or (passes_on and value in spread):
-                spread.add(x)
-
+    anchors = _required_anchors(roots, values)
+    uses, read_by_many_rows = _count_uses(values, anchors)
     numbers = {value: number for number, value in enumerate(values)}
-    cones: dict[Value, _Cone] = {}
+    costs: dict[Value, _Cost] = {}
 
-    def cone_of(value: Value) -> _Cone:
-        parts = [_Cone(leaves=frozenset([x])) if x in anchors else cones[x] for x in data_inputs(value)]
-        work = frozenset().union(*(part.work for part in parts))
-        if not isinstance(value.op, p.Map | p.Reshape | p.Stated):
-            work = frozenset(hash((numbers[value], key)) for key in work)
+    def cost_of(value: Value) -> _Cost:
+        parts = [_Cost(anchors=frozenset([x])) if x in anchors else costs[x] for x in value.op.data_inputs(value)]
+        operations = frozenset().union(*(part.operations for part in parts))
+        if not (isinstance(value.op, p.Map) or value.op.same_memory):  # it evaluates them at places of its own
+            operations = frozenset(hash((numbers[value], key)) for key in operations)
         if not isinstance(value.op, p.Constant | p.Stated):
-            work |= {numbers[value]}
-        loops = isinstance(value.op, p.RangeSum) or any(part.loops for part in parts)
-        return _Cone(work, frozenset().union(*(part.leaves for part in parts)), loops)
+            operations |= {numbers[value]}
+        has_inner_loop = value.op.has_inner_loop or any(part.has_inner_loop for part in parts)
+        return _Cost(operations, frozenset().union(*(part.anchors for part in parts)), has_inner_loop)
 
     for value in values:
-        if isinstance(value.op, _FROM_MEMORY):
+        if value.op.placement is Placement.ALONE:
             continue
-        cone = cone_of(value)
-        while len(cone.work) > MOST_OPERATIONS:
-            options = [x for x in _real_inputs(value, anchors) if cones[x].work]
-            anchors.add(max(options, key=lambda x: len(cones[x].work)))
-            cones.update({x: cone_of(x) for x in in_order(value.inputs, _bool_inputs) if x.dtype is DType.BOOL})
-            cone = cone_of(value)
-        cones[value] = cone
-        is_costly = target.has_vectors and uses[value] > 1.01 and value.op in _COSTLY and bool(cone.leaves)
-        if is_costly or (not isinstance(value.op, _FREE) and _worth_keeping(value, cone, uses[value], value in spread)):
-            anchors.add(value)
+        cost = cost_of(value)
+        while len(cost.operations) > MOST_OPERATIONS:
+            options = [x for x in _storable_inputs(value, anchors) if costs[x].operations]
+            dearest = max(options, key=lambda x: len(costs[x].operations))
+            anchors[dearest] = f"without it, a later value would take over {MOST_OPERATIONS} operations"
+            conditions = [x for x in in_order(value.inputs, _inputs_of_condition) if x.dtype is DType.BOOL]
+            costs.update({x: cost_of(x) for x in conditions})
+            cost = cost_of(value)
+        costs[value] = cost
+        if value in anchors or value.op.placement is Placement.FREE:
+            continue
+        if reason := _reason_to_keep(value, cost, uses[value], value in read_by_many_rows, target):
+            anchors[value] = reason
     return anchors
 
 
-def _bool_inputs(value: Value) -> Sequence[Value]:
-    return data_inputs(value) if value.dtype is DType.BOOL else ()
+def _required_anchors(roots: Sequence[Value], values: Sequence[Value]) -> dict[Value, str]:
+    anchors = {storage(root): "it is an output" for root in roots}
+    for value in reversed(values):
+        op = value.op
+        if op.placement in (Placement.ANCHOR, Placement.ALONE):
+            anchors.setdefault(value, f"every {type(op).__name__} is computed once")
+        if op.placement is Placement.ALONE and not isinstance(op, p.Loop):  # a loop's strategy is still open
+            for x in op.data_inputs(value):
+                anchors.setdefault(storage(x), f"a {type(op).__name__} reads it from memory")
+    return anchors
 
 
-def _real_inputs(value: Value, anchors: set[Value]) -> list[Value]:
+def _count_uses(values: Sequence[Value], anchors: Anchors) -> tuple[Mapping[Value, float], set[Value]]:
+    """How often each element of a value is read; and those values of which one row is read for many."""
+    uses: dict[Value, float] = defaultdict(float)
+    read_by_many_rows: set[Value] = set()
+    for value in reversed(values):
+        passes_on = value.op.placement is Placement.FREE and value not in anchors
+        for x in set(value.op.data_inputs(value)):
+            fraction = value.type.size / x.type.size if isinstance(value.op, p.Slice) else 1
+            uses[x] += fraction * (uses[value] if passes_on else 1)
+            if (value.op.shares_across_rows and x.axis != value.axis) or (passes_on and value in read_by_many_rows):
+                read_by_many_rows.add(x)
+    return uses, read_by_many_rows
+
+
+def _reason_to_keep(value: Value, cost: _Cost, uses: float, read_by_many_rows: bool, target: Target) -> str | None:
+    """The main rule: a value is computed once if that costs less than computing it for each use."""
+    if not value.dtype.is_real or not cost.anchors:
+        return None
+    if target.has_vectors and uses > _ONCE and value.op in _COSTLY:
+        return "it is used several times, and the function is dearer than a load"
+    read, own = cost.read_bytes(value), value.type.row_bytes
+    if read_by_many_rows:
+        if any(not isinstance(x.op, p.Input | p.LibraryCall) for x in cost.anchors):
+            return "many rows read it, and an earlier kernel can finish it"
+        if cost.has_inner_loop or len(cost.operations) > MOST_SPREAD:
+            return "many rows read it, and it takes too many operations to repeat"
+        if read > own:
+            return "many rows read it, and it is smaller than what it is computed from"
+    elif uses > _ONCE:
+        if cost.has_inner_loop or len(cost.operations) > MOST_REPEATED:
+            return "it is used several times, and takes too many operations to repeat"
+        if uses * read > (uses + 1) * own:  # one store, and a load for each use
+            return "it is used several times, and storing it moves fewer bytes than computing it again"
+    return None
+
+
+def _inputs_of_condition(value: Value) -> Sequence[Value]:
+    return value.op.data_inputs(value) if value.dtype is DType.BOOL else ()
+
+
+def _storable_inputs(value: Value, anchors: Anchors) -> list[Value]:
     """The nearest inputs that could become anchors. Conditions cannot: they are never stored."""
-    return [x for x in in_order(data_inputs(value), _bool_inputs) if x.dtype is not DType.BOOL and x not in anchors]
-
-
-def _worth_keeping(value: Value, cone: _Cone, uses: float, spread: bool) -> bool:
-    if not value.dtype.is_real or not cone.leaves:
-        return False
-    read, own = cone.read_bytes(value), value.type.row_bytes
-    if spread:
-        follows_a_kernel = any(not isinstance(x.op, (p.Input, *p.LIBRARY_CALLS)) for x in cone.leaves)
-        return follows_a_kernel or cone.loops or read > own or len(cone.work) > MOST_SPREAD
-    return uses > 1.01 and (cone.loops or len(cone.work) > MOST_REPEATED or uses * read > (uses + 1) * own)
+    nearest = in_order(value.op.data_inputs(value), _inputs_of_condition)
+    return [x for x in nearest if x.dtype is not DType.BOOL and x not in anchors]

@@ -11,7 +11,7 @@ from brainc.lowering.ir.graph import Graph, Origin, Value, in_order, substitute
 from brainc.lowering.loops.building import results_of
 from brainc.lowering.passes.simplify import is_zeros
 from brainc.lowering.schedule.anchors import choose_anchors
-from brainc.lowering.schedule.plan import Plan
+from brainc.lowering.schedule.steps import Plan
 
 
 def seed_name(output: str) -> str:

@@ -11,10 +11,11 @@ from collections.abc import Sequence
 
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Value
-from brainc.lowering.schedule.groups import Form, Group, Member, form_of
+from brainc.lowering.schedule.groups import OTHER_FORM, Form, Group, Member, Refusal, form_of
 from brainc.lowering.schedule.tasks import Task
 
 LOOK_BACK = 6  # groups tried for each buffer that a task reads, which keeps scheduling linear
+_TOO_FEW_PROGRAMS = "too few programs would share the work"
 
 
 def fuse(tasks: Sequence[Task], cached: set[Value], *, enabled: bool = True) -> list[Group]:
@@ -32,38 +33,47 @@ def fuse(tasks: Sequence[Task], cached: set[Value], *, enabled: bool = True) -> 
         candidates = {earliest, *range(len(groups))[-LOOK_BACK:]}.union(
             *(readers[x][-LOOK_BACK:] for x in reads.offsets)
         )
-        options = [
-            (_saved_bytes(groups[at], task), at)
-            for at in candidates
-            if enabled and earliest <= at < len(groups) and _may_share(groups[at].tasks[0], task, cached)
-        ]
-        for saved, at in sorted(options, key=lambda option: (-option[0], option[1])):
-            if joined := _join(groups[at], task, saved):
+        candidates = {at for at in candidates if earliest <= at < len(groups)}
+        refused = {
+            at: _obstacle(groups[at].tasks[0], task, cached) if enabled else "fusion is off" for at in candidates
+        }
+        savings = {at: _saved_bytes(groups[at], task) for at in candidates if not refused[at]}
+        for at in sorted(savings, key=lambda at: (-savings[at], at)):
+            joined = _join(groups[at], task, savings[at])
+            if isinstance(joined, Group):
                 groups[at] = joined
                 break
+            refused[at] = joined
         else:
+            # The kernel to tell the user about is the one that would have saved most, or else that of the last input.
+            nearest = max(candidates, key=lambda at: (savings.get(at, 0), -at), default=None)
+            refusal = None if nearest is None else Refusal(groups[nearest].tasks[0].value, refused[nearest])
             at = len(groups)
-            groups.append(_alone(task, element_bytes))
+            groups.append(_alone(task, element_bytes, refusal))
         position[task.value] = at
         for x in reads.offsets:
             readers[x].append(at)
     return groups
 
 
-def _alone(task: Task, element_bytes: int) -> Group:
-    group = Group(form_of(task), task.domain.axis, task.split, element_bytes, task.target)
+def _alone(task: Task, element_bytes: int, refusal: Refusal | None) -> Group:
+    group = Group(form_of(task), task.domain.axis, task.split, element_bytes, task.target, refusal)
     member = group.fit(task)
     assert isinstance(member, Member)
     group.add(task, member)
     return group
 
 
-def _may_share(first: Task, task: Task, cached: set[Value]) -> bool:
-    if any(form_of(t) in (Form.LIBRARY, Form.PRODUCT, Form.WHERE, Form.SCAN, Form.LOOP) for t in (first, task)):
-        return False
-    # A search is a chain of dependent loads, which would hold up every wide load beside it.
-    same_kind = isinstance(first.value.op, p.Search) == isinstance(task.value.op, p.Search)
-    return same_kind and (first.value in cached) == (task.value in cached)
+def _obstacle(first: Task, task: Task, cached: set[Value]) -> str:
+    """Why `task` cannot join the kernel that `first` began, whatever their shapes; empty if it may."""
+    for each in (task, first):
+        if form_of(each) in (Form.LIBRARY, Form.PRODUCT, Form.WHERE, Form.SCAN, Form.LOOP):
+            return f"a {type(each.value.op).__name__} runs by itself"
+    if isinstance(first.value.op, p.Search) != isinstance(task.value.op, p.Search):
+        return "a search is a chain of dependent loads, which would hold up every wide load beside it"
+    if (first.value in cached) != (task.value in cached):
+        return "only one of the two depends on nothing but parameters, and is kept from run to run"
+    return ""
 
 
 def _saved_bytes(group: Group, task: Task) -> int:
@@ -72,26 +82,36 @@ def _saved_bytes(group: Group, task: Task) -> int:
     return sum(min(x.type.size, task.domain.size) * x.dtype.bytes for x in shared)
 
 
-def _join(group: Group, task: Task, saved: int) -> Group | None:
-    """Without a saving in bytes there is still a launch to save, but only between tasks of one shape."""
+def _join(group: Group, task: Task, saved: int) -> Group | str:
+    """The group with the task in it, or the reason why there is none.
+
+    Without a saving in bytes there is still a launch to save, but only between tasks of one shape.
+    """
     form = form_of(task)
     alike = group.split == task.split and group.axis == task.domain.axis and group.form == form
     if not saved and not alike:
-        return None
+        return "it would save no bytes there, and the two differ in shape"
+    reason = ""
     # The first reduction brings the split that the group needs.
-    as_it_is = form in (Form.TILES, group.form) and (group.split.local > 1 or not isinstance(task.value.op, p.Reduce))
-    if as_it_is and (member := group.fit(task)) and _parallel(group, member):
-        group.add(task, member)
-        return group
-    if task.domain.axis != group.axis or (form is not Form.TILES and group.form not in (Form.TILES, form)):
-        return None
+    if form in (Form.TILES, group.form) and (group.split.local > 1 or not isinstance(task.value.op, p.Reduce)):
+        member = group.fit(task)
+        if isinstance(member, Member) and _parallel(group, member):
+            group.add(task, member)
+            return group
+        reason = member if isinstance(member, str) else _TOO_FEW_PROGRAMS
+    if task.domain.axis != group.axis:
+        return "the two run over the rows of different axes"
+    if form is not Form.TILES and group.form not in (Form.TILES, form):
+        return OTHER_FORM
     form = group.form if form is Form.TILES else form
     for split in dict.fromkeys((group.split, task.split) if group.split.local > 1 else (task.split, group.split)):
-        changes = (form, split) != (group.form, group.split)
-        new = group.rebuilt(form, split, [*group.tasks, task]) if changes else None
-        if new and all(_parallel(new, member) for member in new.members.values()):
+        if (form, split) == (group.form, group.split):
+            continue
+        new = group.rebuilt(form, split, [*group.tasks, task])
+        if isinstance(new, Group) and all(_parallel(new, member) for member in new.members.values()):
             return new
-    return None
+        reason = reason or (new if isinstance(new, str) else _TOO_FEW_PROGRAMS)
+    return reason or "the kernel has no split that suits a reduction"
 
 
 def _parallel(group: Group, member: Member) -> bool:

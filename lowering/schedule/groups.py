@@ -17,6 +17,7 @@ from brainc.lowering.schedule.tiles import Split, column, power_of_two
 MOST_WORK = 400  # operations in one kernel
 MOST_BUFFERS = 48
 MOST_ACCUMULATORS = 6
+OTHER_FORM = "the two need kernels of different forms"
 
 
 class Form(StrEnum):
@@ -35,6 +36,8 @@ class Form(StrEnum):
 
 @dataclass(frozen=True)
 class Member:
+    """A task's place in a kernel."""
+
     value: Value
     offset: Expr  # the element of its domain that is handled at (col, k)
     local: int  # the extent of k
@@ -67,13 +70,24 @@ def form_of(task: Task) -> Form:
     return Form.LONG if split.local >= target.long_row or too_few_rows else Form.TILES
 
 
+@dataclass(frozen=True)
+class Refusal:
+    """Why a task could not join the kernel in which `beside` is computed."""
+
+    beside: Value
+    reason: str
+
+
 @dataclass
 class Group:
+    """The tasks of one kernel, in order, with the form and the split that they share."""
+
     form: Form
     axis: Axis | None
     split: Split
     element_bytes: int
     target: Target
+    refusal: Refusal | None = None  # why its first task did not join an earlier kernel
     tasks: list[Task] = field(default_factory=list)
     members: dict[Value, Member] = field(default_factory=dict)
     buffers: set[Value] = field(default_factory=set)  # all that it reads or computes
@@ -88,33 +102,36 @@ class Group:
         self.buffers.update(member.reads.offsets, [task.value])
         self.work += member.reads.work
 
-    def rebuilt(self, form: Form, split: Split, tasks: Iterable[Task]) -> Group | None:
-        """A group of these tasks in another form or split, if they all fit it."""
-        group = Group(form, self.axis, split, self.element_bytes, self.target)
+    def rebuilt(self, form: Form, split: Split, tasks: Iterable[Task]) -> Group | str:
+        """A group of these tasks in another form or split, or the reason why one of them does not fit that."""
+        group = Group(form, self.axis, split, self.element_bytes, self.target, self.refusal)
         for task in tasks:
-            if (member := group.fit(task)) is None:
-                return None
+            member = group.fit(task)
+            if isinstance(member, str):
+                return member
             group.add(task, member)
         return group
 
-    def fit(self, task: Task) -> Member | None:
-        """The task's place in this kernel, or None if it can have none."""
+    def fit(self, task: Task) -> Member | str:
+        """The task's place in this kernel, or the reason why it can have none."""
         op, columns = task.value.op, self.split.columns
         reduces = isinstance(op, p.Reduce)
         offset = (task.split if reduces else self.split).offset(task.domain.size)
-        if (
-            offset is None
-            or (reduces and task.split.columns != columns)
-            or form_of(task) not in (Form.TILES, self.form)
-        ):
-            return None
+        if offset is None or (reduces and task.split.columns != columns):
+            return "the two divide a sample among programs in different ways"
+        if form_of(task) not in (Form.TILES, self.form):
+            return OTHER_FORM
         extent = task.domain.size // columns
         merged = form_of(task) in (Form.LONG, Form.BATCH, Form.SEQUENCES)
         late = extent == 1 if self.form is Form.LONG else task.domain.axis != self.axis
         member = Member(task.value, offset, extent, task.reads_at(offset), merged, late)
         if self.members and not self._has_room(member):
-            return None
-        return member if self._shape_fits(task, member) and self._reads_fit(member) else None
+            return "the kernel would have too many operations, buffers or running sums"
+        if not self._shape_fits(task, member):
+            return "its rows do not fit the kernel's tile"
+        if not self._reads_fit(member):
+            return "it reads elements that other programs of that kernel compute"
+        return member
 
     def _has_room(self, member: Member) -> bool:
         buffers = len(self.buffers) + len(member.reads.offsets.keys() - self.buffers)

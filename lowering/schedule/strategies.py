@@ -3,51 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
 
 from brainc.dsl.diagnostics.errors import error
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import RUNNING, Graph, Type, Value, in_order, label, substitute, with_inputs
+from brainc.lowering.ir.graph import RUNNING, Graph, Value, in_order, label, substitute, with_inputs
 from brainc.lowering.loops.building import replace_all, used_results
 from brainc.lowering.loops.linear import as_scan
 from brainc.lowering.loops.stepping import input_name, step_graph
 from brainc.lowering.schedule.groups import Form
+from brainc.lowering.schedule.steps import Plan, Recurrence, Strategy
 from brainc.lowering.schedule.target import Target
 
-if TYPE_CHECKING:
-    from brainc.lowering.schedule.plan import Plan
-
-Strategy = Literal["scan", "persistent", "steps"]
 STRATEGIES: tuple[Strategy, ...] = ("scan", "persistent", "steps")
-SCAN_REASON = "the step is elementwise, and linear in one state"
-
-
-@dataclass(frozen=True, eq=False)
-class Recurrence(p.SeveralResults):
-    """A `Loop` whose step has been scheduled. `plan` names its buffers as `stepping` does."""
-
-    strategy: Strategy
-    reason: str
-    plan: Plan
-    results: dict[int, Value]  # the body's, for those that get a buffer
-
-    def expected_type(self, y: Value) -> Type:
-        for i in self.buffers(y):
-            p.require(y.inputs[i].type == self.plan.inputs[input_name(i)].type, "the operands must be as the step's")
-        return y.type
-
-    def result_type(self, number: int) -> Type:
-        return self.results[number].type
-
-    def body(self) -> Graph:
-        return self.plan.outputs
-
-    def options(self) -> list[str]:
-        return [repr(self.strategy)]
-
-    def buffers(self, value: Value) -> list[int]:
-        return [i for i in range(len(value.inputs)) if input_name(i) in self.plan.inputs]
 
 
 def choose_strategies(
