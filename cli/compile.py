@@ -17,9 +17,9 @@ from brainc.dsl.evaluate.building import without_collection
 from brainc.dsl.network.findings import Findings
 from brainc.dsl.network.graph import Network, Node
 from brainc.formats.atomic import write_atomically
-from brainc.kernels.kernel import Kernel, module_source
-from brainc.kernels.triton.build import compile_for, function_of, require_triton
+from brainc.kernels.triton.build import compile_for, function_of, require_triton, under_own_name
 from brainc.kernels.triton.emit import emit_plan
+from brainc.kernels.triton.kernel import Kernel, module_source
 from brainc.kernels.triton.shapes import gpu_shape
 from brainc.kernels.triton.targets import Binary
 from brainc.lowering.gradients import gradients_of_sum
@@ -64,9 +64,18 @@ def build_all(kernels: Mapping[int, Kernel], target: str) -> dict[int, Binary]:
     require_triton()
     for kernel in kernels.values():
         function_of(kernel)  # imports Triton, which threads must not race to do
+    different = {kernel.fingerprint: kernel.built_as for kernel in kernels.values()}
+
+    def build(kernel: Kernel) -> Binary:
+        return compile_for(kernel, gpu_shape(kernel.geometry), target)
+
+    def binary(kernel: Kernel) -> Binary:
+        shared = built[kernel.fingerprint]
+        return under_own_name(kernel, gpu_shape(kernel.geometry), target, shared) if kernel.twin else shared
+
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        binaries = pool.map(lambda kernel: compile_for(kernel, gpu_shape(kernel.geometry), target), kernels.values())
-        return dict(zip(kernels, binaries, strict=True))
+        built = dict(zip(different, pool.map(build, different.values()), strict=True))
+        return dict(zip(kernels, pool.map(binary, kernels.values()), strict=True))
 
 
 def step_name(step: Step, kernel: Kernel | None) -> str:
@@ -89,6 +98,8 @@ def _describe(step: Step, kernel: Kernel | None, binary: Binary | None) -> dict[
     if kernel:
         shape = gpu_shape(kernel.geometry)
         entry |= {"form": kernel.geometry.form, "blocks": shape.blocks(kernel), "warps": shape.warps}
+        if kernel.twin:
+            entry["same_code_as"] = kernel.twin.name
     if binary:
         entry |= {
             "registers": binary.registers,

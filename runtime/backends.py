@@ -11,8 +11,8 @@ from torch import Tensor
 
 from brainc.dsl.diagnostics.errors import error
 from brainc.kernels.cpu.machine import host
-from brainc.kernels.kernel import Kernel
 from brainc.kernels.triton.build import has_triton, require_triton
+from brainc.kernels.triton.kernel import Kernel
 from brainc.kernels.triton.launchers import Compiled, Interpreted, Launcher
 from brainc.kernels.triton.tuned import recorded_shape
 from brainc.lowering.gradients import gradients_of_sum

@@ -1,33 +1,14 @@
 """Compiles kernels for GPUs that are not there. The interpreter accepts code that Triton's compiler rejects."""
 
-import ast
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
-from brainc.kernels.kernel import dtype_of
 from brainc.kernels.triton.build import compile_for
 from brainc.kernels.triton.emit import emit_plan
 from brainc.kernels.triton.shapes import gpu_shape
 
 TARGETS = ("sm_80", "sm_90", "gfx942")
-
-
-def essence(kernel):
-    """Equal for kernels that differ only in names and comments."""
-    function = ast.parse(kernel.function).body[0]
-    function.name = "kernel"
-    del function.body[0]  # the docstring
-    numbers = {argument.arg: i for i, argument in enumerate(function.args.args)}
-    names = [node for node in ast.walk(function) if isinstance(node, ast.Name)]
-    for name in names:
-        if isinstance(name.ctx, ast.Store):
-            numbers.setdefault(name.id, len(numbers))
-    for name in names:
-        name.id = str(numbers.get(name.id, name.id))
-    shape = gpu_shape(kernel.geometry)
-    body = tuple(map(ast.dump, function.body))
-    return body, tuple(map(dtype_of, kernel.arguments)), tuple(shape.blocks(kernel).items()), shape.warps
 
 
 class Compiler:
@@ -37,7 +18,7 @@ class Compiler:
         self._pool, self._binaries = None, {}
 
     def __call__(self, kernel, target):
-        if (key := (essence(kernel), target)) not in self._binaries:
+        if (key := (kernel.fingerprint, target)) not in self._binaries:
             self._pool = self._pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
             try:
                 job = self._pool.submit(compile_for, kernel, gpu_shape(kernel.geometry), target)

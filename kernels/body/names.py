@@ -5,11 +5,29 @@ from __future__ import annotations
 import re
 from pathlib import PurePath
 
-from brainc.lowering.ir.graph import Origin, Value
+from brainc.lowering.ir import primitives as p
+from brainc.lowering.ir.build import COMPARISONS
+from brainc.lowering.ir.graph import DType, Origin, Value
+from brainc.lowering.ir.indices import VIEWS
 
 _LONGEST_NAME = 40
 _LONGEST_QUOTE = 100
 _MADE_UP = re.compile(r"\.(?:\w+Args\[|_|inputs\b|indexSequence\b)")  # from here on, a node's name is not the user's
+_NOUNS = {
+    "add": "sum",
+    "sub": "difference",
+    "mul": "product",
+    "matmul": "product",
+    "div": "ratio",
+    "neg": "negated",
+    "where": "choice",
+    "concat": "joined",
+    "compact": "counts",
+    "search": "index",
+    "rangesum": "sum",
+    **dict.fromkeys(("input", "result"), "part"),
+    **dict.fromkeys(("and", *COMPARISONS), "test"),
+}
 
 
 def identifier(text: str) -> str:
@@ -17,21 +35,67 @@ def identifier(text: str) -> str:
     return name if name[:1].isalpha() else f"v{name}"
 
 
-def name_for(origin: Origin | None, role: str) -> str:
-    """The user's name for a value; for a mere step towards a node, the nearest name and the step's role."""
-    if origin is None:
-        return role
-    name = ("grad_" if origin.gradient else "") + identifier(_MADE_UP.split(origin.node, maxsplit=1)[0])
-    return name if has_users_name(origin) else f"{name}_{role}"
+def _stem(origin: Origin) -> str:
+    return ("grad_" if origin.gradient else "") + identifier(_MADE_UP.split(origin.node, maxsplit=1)[0])
+
+
+def stem_of(value: Value) -> str:
+    """The nearest of the user's names."""
+    return _stem(value.origin) if value.origin else _role(value)
 
 
 def has_users_name(origin: Origin | None) -> bool:
     return origin is not None and origin.whole and not _MADE_UP.search(origin.node)
 
 
-def name_of(value: Value) -> str:
+def name_for(origin: Origin | None, role: str) -> str:
+    """The user's name for a value; for a mere step towards a node, the nearest name and the step's role."""
+    if origin is None:
+        return role
+    return _stem(origin) if has_users_name(origin) else f"{_stem(origin)}_{role}"
+
+
+def _role(value: Value) -> str:
     words = (getattr(value.op, field, None) for field in ("function", "reduction", "column"))
-    return name_for(value.origin, next(filter(None, words), type(value.op).__name__.lower()))
+    word = next(filter(None, words), type(value.op).__name__.lower())
+    return _NOUNS.get(word, word)
+
+
+def name_of(value: Value) -> str:
+    return name_for(value.origin, _role(value))
+
+
+def address_name(value: Value, depth: int = 8) -> str | None:
+    """What an index or a test stands for, if it follows from the layout alone, within `depth` operations.
+
+    Such a value is shared by all nodes that need it, so the one that it is credited to says nothing about it.
+    """
+    op = value.op
+    if value.dtype.is_real or not depth:
+        return None
+    if isinstance(op, p.Rows | p.Table):
+        return "row" if isinstance(op, p.Rows) else "sequence" if op.column == "order" else op.column
+    if isinstance(op, (p.Spread, p.Gather, *VIEWS)):
+        return address_name(value.inputs[0], depth - 1)
+    if not isinstance(op, p.Map) or op.function not in ("add", "sub", "where", "and", *COMPARISONS):
+        return None
+    names = [address_name(x, depth - 1) for x in value.inputs if not isinstance(x.op, p.Constant)]
+    if not names or None in names:
+        return None
+    if op.function == "where":
+        return names[1] if len(names) > 1 else "offset"
+    if value.dtype is DType.BOOL:
+        return "started" if (op.function, names) == ("ge", ["time"]) else "in_range"
+    if op.function == "sub" and names in (["end", "start"], ["row", "start"]):
+        return "length" if names[0] == "end" else "time"
+    if set(names) <= {"time", "length", "count", "sequence", "offset"}:
+        return "offset"
+    if isinstance(shift := value.inputs[1].op, p.Constant):
+        goes_back = (op.function == "sub") == (shift.value > 0)
+        if names == ["end"] and op.function == "sub" and shift.value == 1:
+            return "last_row"
+        return "earlier_row" if goes_back else "later_row"
+    return "row"
 
 
 def kernel_name(writes: list[Value], prefix: str) -> str:

@@ -12,7 +12,7 @@ from brainc.kernels.ir.expressions import Expression, Lanes, Pointer, all_of, la
 from brainc.kernels.ir.statements import Code
 from brainc.kernels.kernel import Buffer, LayoutColumn, LayoutTable
 from brainc.lowering.ir import indices
-from brainc.lowering.ir.graph import Axis, Value
+from brainc.lowering.ir.graph import RUNNING, Axis, Value
 from brainc.lowering.ir.primitives import Scatter
 
 
@@ -58,7 +58,9 @@ class Addresses:
         self._computed: dict[Coordinate, int] = {}
 
     def buffer(self, value: Value) -> Pointer:
-        return self.code.pointer(Buffer(stored_in(value)), name_of(stored_in(value)))
+        value = stored_in(value)
+        of_one_step = value.axis == RUNNING
+        return self.code.pointer(Buffer(value), f"{name_of(value)}_now" if of_one_step else name_of(value))
 
     def table(self, axis: Axis, column: LayoutColumn) -> Pointer:
         prefix = "" if axis.name == "*" else identifier(axis.name) + "_"

@@ -9,7 +9,7 @@ from functools import partial
 
 from sympy import Expr
 
-from brainc.kernels.body.names import has_users_name, name_of
+from brainc.kernels.body.names import address_name, has_users_name, name_of
 from brainc.kernels.body.places import Addresses, Coordinate, Position, lanes_at, mask_at, masks_of
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression, Lanes
@@ -73,11 +73,23 @@ class Body:
         return self.value(value, Position(position.row, broadcast_from(position.index, value.shape)))
 
     def define(self, value: Value, expression: Expression) -> Expression:
-        return self.code.define(name_of(value), expression, value.origin, temporary=not has_users_name(value.origin))
+        is_users = has_users_name(value.origin)
+        if not is_users and (name := address_name(value)):
+            return self.code.define(name, expression, temporary=name not in ("row", "started"))
+        return self.code.define(name_of(value), expression, value.origin, temporary=not is_users)
+
+    def _renamed(self, value: Value, source: Expression) -> Expression:
+        """A value that only picks from another still shows under the user's name for it."""
+        is_named = value.dtype.is_real and has_users_name(value.origin)
+        if is_named and isinstance(source, e.Variable) and source.name != name_of(value):
+            return self.define(value, source)
+        return source
 
     def load(self, value: Value, position: Position) -> Expression:
         offset, coordinates = self.addresses.offset(value, position)
-        return self.code.define(name_of(value), e.load(self.addresses.buffer(value), offset, mask_at(coordinates)))
+        begin = least(flatten(position.index, value.shape))
+        name = f"{name_of(value)}_from_{begin}" if begin else name_of(value)
+        return self.code.define(name, e.load(self.addresses.buffer(value), offset, mask_at(coordinates)))
 
     def store(self, value: Value, position: Position, expression: Expression) -> None:
         offset, coordinates = self.addresses.offset(value, position)
@@ -108,7 +120,8 @@ class Body:
             case p.Constant():
                 return e.number(op.value, value.dtype)
             case _ if isinstance(op, VIEWS):
-                return self.value(value.inputs[0], Position(row, source_index(value, position.index)))
+                source = Position(row, source_index(value, position.index))
+                return self._renamed(value, self.value(value.inputs[0], source))
             case p.Checked():
                 return self.value(value.inputs[0], position)
             case p.Map("cast"):
@@ -129,7 +142,7 @@ class Body:
             case p.Concat(dim):
                 return self._concat(value, dim, position)
             case p.Gather():
-                return self._gather(value, op, position)
+                return self._renamed(value, self._gather(value, op, position))
             case p.RangeSum():
                 return self._range_sum(value, position)
             case p.Search():
@@ -210,10 +223,10 @@ class Body:
     ) -> Coordinate:
         key = index, begin, end
         if key not in self._coordinates:
-            within, masks = self.code.define("piece", index - begin), masks_of(parents)
+            within, masks = self.code.define("piece", index - begin, temporary=True), masks_of(parents)
             if masked:
                 inside = (within >= 0) & (within < end - begin) if begin else within < end
-                masks = (*masks, self.code.define("piece_ok", inside))
+                masks = (*masks, self.code.define("piece_ok", inside, temporary=True))
             self._coordinates[key] = Coordinate(within, masks)
         return self._coordinates[key]
 
@@ -226,7 +239,7 @@ class Body:
             picked = e.broadcast(self.value(index, position), lanes_at(parents))
             picked = picked if isinstance(picked, e.Variable) else self.code.define("index", picked)
             name = picked.name if isinstance(picked, e.Variable) else "index"
-            found = (self.code.define(f"{name}_ok", picked >= 0, index.origin),) if holes else ()
+            found = (self.code.define(f"{name}_ok", picked >= 0, temporary=True),) if holes else ()
             self._coordinates[key] = Coordinate(picked, (*masks_of(parents), *found))
         return self._coordinates[key]
 
@@ -289,7 +302,7 @@ class Body:
     def _search(self, value: Value, position: Position) -> Expression:
         code, key = self.code, self.operand(value.inputs[3], position)
         low, length = self._range(value, position)
-        found, left = code.mutable(name_of(value), low, value.origin), code.mutable("left", length)
+        found, left = code.mutable(name_of(value), low, value.origin), code.mutable("left", length, value.origin)
         with code.repeat_while(e.largest_lane(left) > 0), self.scope():
             live = (code.define("searching", left > 0),) if left.lanes else ()
             half = code.define("half", left // 2)

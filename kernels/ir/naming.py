@@ -6,8 +6,8 @@ import keyword
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain, count
 
-from brainc.kernels.ir.expressions import Pointer, Variable
-from brainc.kernels.ir.statements import Statement
+from brainc.kernels.ir.expressions import Load, Pointer, Variable
+from brainc.kernels.ir.statements import Define, Statement
 from brainc.kernels.ir.traversal import all_statements, bodies_of, variables_in
 
 Names = dict[Variable | Pointer, str]
@@ -35,7 +35,14 @@ def readable_names(pointers: Iterable[Pointer], statements: Sequence[Statement],
         for statement in body:
             now = position[statement]
             for variable in statement.defines:
-                free = (x for x in _candidates(variable.name) if x not in outer and needed_until.get(x, now) <= now)
+                wish = variable.name
+                if (
+                    isinstance(statement, Define)
+                    and isinstance(load := statement.value, Load)
+                    and wish == load.pointer.name
+                ):
+                    wish = names[load.pointer].removesuffix("_ptr")
+                free = (x for x in _candidates(wish) if x not in outer and needed_until.get(x, now) <= now)
                 names[variable] = next(free)
                 needed_until[names[variable]] = max(last_use[variable], now + 1)
             for inner in bodies_of(statement).values():

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from brainc.kernels.ir import gpu
 from brainc.kernels.ir.expressions import Call, Expression, Load, Number, Pointer, Variable, number
 from brainc.kernels.ir.statements import Assign, Define, Statement, Store
-from brainc.kernels.ir.text import OPERATORS
+from brainc.kernels.ir.text import OPERATORS, digits
 from brainc.kernels.ir.traversal import (
     all_statements,
     bodies_of,
@@ -18,7 +18,7 @@ from brainc.kernels.ir.traversal import (
 )
 from brainc.lowering.ir.graph import Origin
 
-LINE_LIMIT = 100  # characters of a statement, by estimate and without its indentation
+LINE_LIMIT = 104  # characters of a statement, by estimate and without its indentation
 _WITH_VALUES = (Define, Assign, Store, gpu.DefineSeveral, gpu.AssignSeveral)
 
 
@@ -36,6 +36,19 @@ def cleaned(statements: Sequence[Statement]) -> list[Statement]:
 
 def _is_users(define: Define) -> bool:
     return define.origin is not None and not define.variable.temporary
+
+
+def _plainer(call: Call) -> Expression:
+    """`1 * x` is `x`, and `row - -1` is `row + 1`."""
+    if call.function not in ("add", "sub", "mul"):
+        return call
+    a, b = call.operands
+    if call.function == "mul":
+        other = b if a == number(1, call.dtype) else a if b == number(1, call.dtype) else call
+        return other if other.dtype is call.dtype else call
+    if isinstance(b, Number) and b.value < 0 and not call.dtype.is_real:
+        return Call(call.dtype, call.lanes, "sub" if call.function == "add" else "add", (a, number(-b.value, b.dtype)))
+    return call
 
 
 class _Repeats:
@@ -63,11 +76,7 @@ class _Repeats:
         if isinstance(x, Number):
             return x
         x = with_operands(x, self._rewritten)
-        if isinstance(x, Call) and x.function in ("add", "sub") and not x.dtype.is_real:
-            a, b = x.operands
-            if isinstance(b, Number) and b.value < 0:
-                return Call(x.dtype, x.lanes, "sub" if x.function == "add" else "add", (a, number(-b.value, b.dtype)))
-        return x
+        return _plainer(x) if isinstance(x, Call) else x
 
     def _same_as(self, define: Define, known: ChainMap[Expression, Variable]) -> Expression | None:
         variable, value = define.variable, define.value
@@ -105,18 +114,18 @@ def _line_of(origin: Origin | None) -> object:
 
 def _width(node: Expression | Statement) -> int:
     """About how many characters a target prints for it."""
-    width = (
-        sum(len(variable.name) + 3 for variable in (*node.defines, *node.assigns)) if isinstance(node, Statement) else 0
-    )
+    width = 0
     if isinstance(node, Store):
-        width += len(node.pointer.name) + 26
+        width = len(node.pointer.name) + 24
+    elif isinstance(node, Statement):
+        width = sum(len(variable.name) + 3 for variable in (*node.defines, *node.assigns))
     for x in expressions_in(node):
         if isinstance(x, Variable):
             width += len(x.name)
         elif isinstance(x, Number):
-            width += len(f"{x.value:.9g}") + 1
+            width += len(digits(x))
         elif isinstance(x, Call):
-            width += 4 if x.function in OPERATORS else len(x.function) + 10
+            width += 4 if x.function in OPERATORS else len(x.function) + 2 * len(x.operands) + 5
         else:
             width += 32
     return width

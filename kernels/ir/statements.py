@@ -179,10 +179,20 @@ class Code:
         self._open.pop()
 
     @contextmanager
-    def loop(self, name: str, begin: Operand, end: Operand, step: Operand = 1) -> Iterator[Variable]:
-        bounds = [as_expression(x) for x in (begin, end, step)]
-        is_small = all(x.dtype is DType.SMALL_INDEX for x in bounds)
-        statement = For(Variable(DType.SMALL_INDEX if is_small else DType.INDEX, SCALAR, name), *bounds)
+    def loop(
+        self,
+        name: str,
+        begin: Operand,
+        end: Operand,
+        step: Operand = 1,
+        *,
+        delayed: tuple[Pointer, ...] = (),
+        unrolled: bool = False,
+    ) -> Iterator[Variable]:
+        begin, end, step = as_expression(begin), as_expression(end), as_expression(step)
+        is_small = all(x.dtype is DType.SMALL_INDEX for x in (begin, end, step))
+        counter = Variable(DType.SMALL_INDEX if is_small else DType.INDEX, SCALAR, name)
+        statement = For(counter, begin, end, step, delayed=delayed, unrolled=unrolled)
         self.add(statement)
         with self.inside(statement.body):
             yield statement.variable

@@ -63,13 +63,23 @@ class Phrase(NamedTuple):
 
     text: str
     binding: Binding = Binding.ATOM
+    opening: int = 0  # if it is one call: where the arguments begin
+
+    def after(self, prefix: str) -> Phrase:
+        return Phrase(prefix + self.text, self.binding, self.opening and len(prefix) + self.opening)
+
+    def lines(self, indent: str) -> list[str]:
+        """The arguments of a call that is too long get a line of their own."""
+        if not self.opening or len(indent + self.text) <= LONGEST_LINE:
+            return [indent + self.text]
+        return [indent + self.text[: self.opening], indent + INDENT + self.text[self.opening : -1], indent + ")"]
 
     def within(self, binding: int) -> str:
         return self.text if self.binding >= binding else f"({self.text})"
 
 
 def applied(function: str, *arguments: object) -> Phrase:
-    return Phrase(f"{function}({', '.join(map(str, arguments))})")
+    return Phrase(f"{function}({', '.join(map(str, arguments))})", opening=len(function) + 1)
 
 
 def digits(number: e.Number) -> str:
@@ -103,46 +113,48 @@ class Printer:
         indent, heading = INDENT * depth, None
         for statement in statements:
             if isinstance(statement, s.Comment):
-                yield from [f"{indent}# {statement.text}"] if self._comments else []
+                if self._comments:
+                    yield f"{indent}# {statement.text}"
                 heading = None
                 continue
-            if self._comments and not isinstance(statement, s.Barrier):
-                line = quote(statement.origin)
-                if line != heading:
-                    heading, before = None if _only_stores(statement) else line, heading
-                    yield from [f"{indent}# {heading}"] if heading else [""] if before else []
+            if self._comments and not isinstance(statement, s.Barrier) and (line := quote(statement.origin)) != heading:
+                if line and not _only_stores(statement):
+                    yield f"{indent}# {line}"
+                    heading = line
+                elif heading:
+                    yield ""
+                    heading = None
             bodies = bodies_of(statement)
-            yield indent + self.statement(statement) + (":" if bodies else "")
-            for number, body in enumerate(bodies.values()):
-                if number and body:
-                    yield f"{indent}else:"
-                if body or not number:
-                    yield from self.lines(body, depth + 1) if body else [f"{indent}{INDENT}pass"]
+            phrase = self.statement(statement)
+            yield from [f"{indent}{phrase.text}:"] if bodies else phrase.lines(indent)
+            if bodies:
+                yield from list(self.lines(bodies["body"], depth + 1)) or [f"{indent}{INDENT}pass"]
                 heading = None
+            if bodies.get("otherwise"):
+                yield f"{indent}else:"
+                yield from self.lines(bodies["otherwise"], depth + 1)
 
-    def statement(self, statement: Statement) -> str:
+    def statement(self, statement: Statement) -> Phrase:
         match statement:
             case s.Assign(variable, e.Call(function="add", operands=(first, other))) if first is variable:
-                return f"{self.names[variable]} += {self.operands((first, other))[1].text}"
+                return self.operands((first, other))[1].after(f"{self.names[variable]} += ")
             case s.Define(variable, value) | s.Assign(variable, value):
-                return f"{self.names[variable]} = {self.text(value)}"
+                return self.phrase(value).after(f"{self.names[variable]} = ")
             case s.Store():
                 return self.store(statement)
             case s.For(variable):
-                return f"for {self.names[variable]} in {self.range(statement)}"
+                return Phrase(f"for {self.names[variable]} in {self.range(statement)}")
             case s.While(condition):
-                return f"while {self.text(condition)}"
+                return Phrase(f"while {self.text(condition)}")
             case s.If(condition):
-                return f"if {self.text(condition)}"
+                return Phrase(f"if {self.text(condition)}")
             case s.Parallel(worker, workers):
-                return f"for {self.names[worker]} in parallel({self.text(workers)})"
-        return self._by_fields(statement).text
+                return Phrase(f"for {self.names[worker]} in parallel({self.text(workers)})")
+        return self._by_fields(statement)
 
-    def store(self, store: s.Store) -> str:
+    def store(self, store: s.Store) -> Phrase:
         address = self.address(store.pointer, store.offset)
-        return applied(
-            "add_to" if store.adds else "store", address, self.text(store.value), *self.mask(store.mask)
-        ).text
+        return applied("add_to" if store.adds else "store", address, self.text(store.value), *self.mask(store.mask))
 
     def range(self, loop: s.For) -> str:
         return applied("range", *self.short_bounds(*map(self.text, (loop.begin, loop.end, loop.step)))).text
@@ -157,9 +169,12 @@ class Printer:
         return [] if mask is None else [f"mask={self.text(mask)}"]
 
     def address(self, pointer: Pointer, offset: Expression) -> str:
-        return " + ".join(
-            [self.names[pointer], *(self.phrase(term).within(Binding.PRODUCT) for term in _terms(offset))]
-        )
+        terms = (self.term(x).within(Binding.PRODUCT) for x in _terms(offset))
+        return " + ".join([self.names[pointer], *terms])
+
+    def term(self, x: Expression) -> Phrase:
+        """Of an address."""
+        return self.phrase(x)
 
     def text(self, x: Expression) -> str:
         return self.phrase(x).text

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -22,11 +21,6 @@ _ON_WHOLE_NUMBERS = ("and", "or", "xor", "not", "quotient", "remainder")
 
 class InvalidKernel(AssertionError):
     """A fault in brainc, never in the user's input."""
-
-
-def checks_bounds() -> bool:
-    """Whether kernels are verified as they are made, and their accesses checked as they run."""
-    return os.environ.get("BRAINC_CHECK_BOUNDS") == "1"
 
 
 def verify(statements: Sequence[Statement], *, needs_barriers: bool) -> None:

@@ -17,8 +17,9 @@ from importlib.util import find_spec
 from typing import Any
 
 from brainc.dsl.diagnostics.errors import error
-from brainc.kernels.kernel import Kernel, dtype_of
-from brainc.kernels.triton.shapes import Shape
+from brainc.kernels.kernel import dtype_of
+from brainc.kernels.triton.kernel import Kernel
+from brainc.kernels.triton.shapes import LaunchShape
 from brainc.kernels.triton.targets import SHARED_MEMORY, Binary, binary_of, triton_target
 from brainc.lowering.schedule.groups import Form
 
@@ -39,7 +40,7 @@ def require_triton() -> None:
         )
 
 
-def options(kernel: Kernel, shape: Shape, gpu: Any, *, all_registers: bool = False) -> dict[str, Any]:
+def options(kernel: Kernel, shape: LaunchShape, gpu: Any, *, all_registers: bool = False) -> dict[str, Any]:
     """Unless given `all_registers`, ptxas may spill a little to fit more programs on a processor."""
     # Contraction to FMA depends on a product's other uses. A value recomputed in a backward kernel could then
     # differ from its forward self in the last bit, and the gradient of a maximum would find no equal element.
@@ -64,8 +65,13 @@ def _module(text: str) -> types.ModuleType:
     return module
 
 
+def module_of(kernel: Kernel) -> types.ModuleType:
+    return _module(kernel.built_as.module)
+
+
 def function_of(kernel: Kernel) -> Any:
-    return getattr(_module(kernel.module), kernel.name)
+    """Twins have one function, and so one build."""
+    return getattr(module_of(kernel), kernel.built_as.name)
 
 
 def placeholders(kernel: Kernel) -> list[Any]:
@@ -115,7 +121,7 @@ def _cached(function: Any, build: Callable[[], Any]) -> Any:
         ) from None
 
 
-def load(kernel: Kernel, shape: Shape, *, all_registers: bool = False) -> Any:
+def load(kernel: Kernel, shape: LaunchShape, *, all_registers: bool = False) -> Any:
     """Triton's compiled kernel for the current GPU. It is loaded here, which must not be left to a stream capture."""
     from triton.runtime import driver
 
@@ -135,8 +141,8 @@ def _in_turn(function: Callable[..., Any]) -> Callable[..., Any]:
     return locked
 
 
-def compile_for(kernel: Kernel, shape: Shape, target: str, *, all_registers: bool = False) -> Binary:
-    """Specialises the kernel with Triton's own binder, exactly as a launch would."""
+def compile_for(kernel: Kernel, shape: LaunchShape, target: str, *, all_registers: bool = False) -> Binary:
+    """Specialises the kernel with Triton's own binder, exactly as a launch would. It is named as it is `built_as`."""
     import triton
     from triton.compiler import ASTSource, make_backend
     from triton.runtime.jit import create_function_from_signature
@@ -160,3 +166,16 @@ def compile_for(kernel: Kernel, shape: Shape, target: str, *, all_registers: boo
         if binary.spill_bytes and _may_spill(chosen, gpu)
         else binary
     )
+
+
+def under_own_name(kernel: Kernel, shape: LaunchShape, target: str, twins_binary: Binary) -> Binary:
+    """Only the assembler runs again, to give a twin's code the kernel's own name."""
+    from triton.backends.compiler import Language
+    from triton.compiler import make_backend
+
+    gpu = triton_target(target)
+    backend, stages = make_backend(gpu), dict[str, Callable[..., bytes]]()
+    backend.add_stages(stages, backend.parse_options(options(kernel, shape, gpu)), Language.TRITON)
+    (_, text), (code_suffix, _) = twins_binary.files.items()
+    assembly = text.decode().replace(kernel.built_as.name, kernel.name)
+    return twins_binary.with_code(assembly, stages[code_suffix](assembly, {}))

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
-from brainc.kernels.kernel import Kernel
+from dataclasses import replace
+
+from brainc.kernels.body.names import kernel_name
 from brainc.kernels.triton.forms import Emitter
+from brainc.kernels.triton.kernel import Kernel
 from brainc.kernels.triton.loops import ScanEmitter, persistent_kernel
-from brainc.kernels.triton.source import name_for
 from brainc.lowering.schedule.groups import Form
 from brainc.lowering.schedule.plan import Plan, Step
 
 
 def emit_plan(plan: Plan, prefix: str = "k") -> dict[int, Kernel]:
     """A kernel for each step that is not a library call, by the step's position."""
-    return {i: _kernel(step, f"{prefix}{i}") for i, step in enumerate(plan.steps) if not step.is_library}
+    kernels: dict[int, Kernel] = {}
+    by_fingerprint: dict[str, Kernel] = {}
+    for number, step in enumerate(plan.steps):
+        if not step.is_library:
+            kernel = _kernel(step, kernel_name(step.writes, f"{prefix}{number}"))
+            first = by_fingerprint.setdefault(kernel.fingerprint, kernel)
+            kernels[number] = kernel if first is kernel else replace(kernel, twin=first)
+    return kernels
 
 
-def _kernel(step: Step, prefix: str) -> Kernel:
-    origins = [value.origin for value in step.writes if value.origin]
-    origin = next((origin for origin in origins if origin.whole), origins[-1] if origins else None)
-    name = f"{prefix}_{name_for(origin, 'part')}"
+def _kernel(step: Step, name: str) -> Kernel:
     if step.group.form is Form.LOOP:
         return persistent_kernel(step, name)
     return (ScanEmitter if step.group.form is Form.SCAN else Emitter)(step).kernel(name)

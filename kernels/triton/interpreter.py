@@ -5,7 +5,6 @@ This is the only module that patches Triton. Every patch is undone after each la
 
 from __future__ import annotations
 
-import re
 import threading
 import types
 from collections.abc import Callable, Iterator, Sequence
@@ -16,20 +15,19 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+import torch
 import triton.language as tl
 from triton.language.extra import libdevice
 from triton.runtime import interpreter as triton_interpreter
 from triton.runtime.jit import JITFunction
 
-from brainc.kernels.kernel import Kernel, OutOfBounds
-from brainc.kernels.triton.build import function_of
-from brainc.kernels.triton.functions import LIBDEVICE
+from brainc.kernels.kernel import OutOfBounds
+from brainc.kernels.triton.build import function_of, module_of
+from brainc.kernels.triton.kernel import Kernel
 
 # (program, "load" | "store" | "atomic", argument number, byte addresses) for each access to memory
 Observer = Callable[[tuple[int, ...], str, int, np.ndarray], None]
 
-# The interpreter has none of these. NumPy spells `asin` as `arcsin`.
-_LIBDEVICE = {name: getattr(np, re.sub("^a", "arc", name)) for name in (*LIBDEVICE, "log1p")}
 _MOST_PROGRAMS = (2**31 - 1, 65535, 65535)
 _turn = threading.Lock()
 
@@ -39,8 +37,19 @@ def _rewritten(function: Callable[..., Any]) -> Callable[..., Any]:
     return triton_interpreter.InterpretedFunction(function).rewrite()
 
 
-def _elementwise(function: Callable[[np.ndarray], np.ndarray]) -> Callable[[Any], Any]:
-    return lambda x: tl.tensor(triton_interpreter.TensorHandle(function(x.handle.data), x.handle.dtype), x.type)
+class _Libdevice:
+    """The interpreter has none of libdevice's functions. Torch has them, under the same names."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        getattr(libdevice, name)  # one that a GPU lacks must not work here either
+
+        def function(*operands: Any) -> Any:
+            data = getattr(torch, name)(*(torch.from_numpy(np.array(x.handle.data)) for x in operands)).numpy()
+            dtype = operands[0].dtype
+            type = tl.block_type(dtype, list(data.shape)) if any(x.type.is_block() for x in operands) else dtype
+            return tl.tensor(triton_interpreter.TensorHandle(data, dtype), type)
+
+        return function
 
 
 def _combine(
@@ -93,7 +102,7 @@ def _rounding(cast: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @contextmanager
-def _patched() -> Iterator[Any]:
+def _patched(module: types.ModuleType) -> Iterator[Any]:
     scope = triton_interpreter._patch_lang(types.SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
     try:
         scope.set_attr(JITFunction, "__call__", lambda jit, *args, **kwargs: _rewritten(jit.fn)(*args, **kwargs))
@@ -106,8 +115,7 @@ def _patched() -> Iterator[Any]:
             builder, "options", replace(builder.options, sanitize_overflow=False)
         )  # never asserted, but slow
         scope.set_attr(builder, "cast_impl", _rounding(builder.cast_impl))
-        for name, function in _LIBDEVICE.items():
-            scope.set_attr(libdevice, name, _elementwise(function))
+        scope.set_attr(module, "libdevice", _Libdevice())
         with np.errstate(all="ignore"):
             yield scope
     finally:
@@ -152,12 +160,16 @@ def interpret(
     """`buffers` are contiguous CPU tensors. When `checked`, programs also run last to first, as a GPU might."""
     assert all(size <= most for size, most in zip(grid, _MOST_PROGRAMS, strict=True)), f"no GPU can launch {grid}"
     function = function_of(kernel).fn
-    with _turn, _patched() as scope:
+    with _turn, _patched(module_of(kernel)) as scope:
         if checked or observer:
             _watch(scope, kernel, buffers, observer)
         builder = triton_interpreter.interpreter_builder
         pointers = [triton_interpreter._implicit_cvt(buffer) for buffer in buffers]
         builder.set_grid_dim(*grid)
-        for program in product(*(range(size)[:: -1 if checked else 1] for size in grid)):
-            builder.set_grid_idx(*program)
-            _rewritten(function)(*pointers, *blocks)
+        try:
+            for program in product(*(range(size)[:: -1 if checked else 1] for size in grid)):
+                builder.set_grid_idx(*program)
+                _rewritten(function)(*pointers, *blocks)
+        except Exception as fault:
+            fault.add_note(f"in kernel {kernel.name}")  # the traceback may name its twin
+            raise

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
-from brainc.kernels.kernel import Kernel, checks_bounds
+from brainc.kernels.kernel import checks_bounds
 from brainc.kernels.triton.build import function_of, load
-from brainc.kernels.triton.shapes import Shape, gpu_shape, interpreter_shape
+from brainc.kernels.triton.kernel import Kernel
+from brainc.kernels.triton.shapes import LaunchShape, gpu_shape, interpreter_shape
 
 if TYPE_CHECKING:
     from brainc.kernels.triton.interpreter import Observer
@@ -20,11 +21,11 @@ class Launcher(Protocol):
 
     large_blocks: bool  # few, large programs are cheaper than many small ones
 
-    def shape(self, rows: int, sequences: int) -> Shape: ...
+    def shape(self, rows: int, sequences: int) -> LaunchShape: ...
 
     def build(self) -> None: ...
 
-    def launch(self, shape: Shape, grid: Grid, buffers: Sequence[Any]) -> None: ...
+    def launch(self, shape: LaunchShape, grid: Grid, buffers: Sequence[Any]) -> None: ...
 
 
 class Compiled:
@@ -32,20 +33,20 @@ class Compiled:
 
     large_blocks = False
 
-    def __init__(self, kernel: Kernel, shape: Shape | None = None) -> None:
+    def __init__(self, kernel: Kernel, shape: LaunchShape | None = None) -> None:
         self._kernel = kernel
         self._shape = shape or gpu_shape(kernel.geometry)
         self._blocks = tuple(self._shape.blocks(kernel).values())
         self._binary: Any = None
 
-    def shape(self, rows: int, sequences: int) -> Shape:
+    def shape(self, rows: int, sequences: int) -> LaunchShape:
         return self._shape
 
     def build(self) -> None:
         if self._binary is None:
             self._binary = load(self._kernel, self._shape)
 
-    def launch(self, shape: Shape, grid: Grid, buffers: Sequence[Any]) -> None:
+    def launch(self, shape: LaunchShape, grid: Grid, buffers: Sequence[Any]) -> None:
         if self._binary is None:
             self.build()
         self._binary[grid](*buffers, *self._blocks)
@@ -58,14 +59,14 @@ class Interpreted:
         self._kernel, self._observer = kernel, observer
         self.large_blocks = large_blocks  # without them, the launch shapes are those of a GPU
 
-    def shape(self, rows: int, sequences: int) -> Shape:
+    def shape(self, rows: int, sequences: int) -> LaunchShape:
         geometry = self._kernel.geometry
         return interpreter_shape(geometry, rows, sequences) if self.large_blocks else gpu_shape(geometry)
 
     def build(self) -> None:
         function_of(self._kernel)
 
-    def launch(self, shape: Shape, grid: Grid, buffers: Sequence[Any]) -> None:
+    def launch(self, shape: LaunchShape, grid: Grid, buffers: Sequence[Any]) -> None:
         from brainc.kernels.triton.interpreter import interpret
 
         blocks = tuple(shape.blocks(self._kernel).values())

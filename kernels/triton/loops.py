@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 
-from brainc.kernels.kernel import Geometry, Kernel
-from brainc.kernels.triton.expressions import Block, Expressions
-from brainc.kernels.triton.forms import Emitter, assemble
-from brainc.kernels.triton.functions import triton_type
-from brainc.kernels.triton.lanes import Coordinate, Lanes, Place, extent_of
-from brainc.kernels.triton.members import Members, mask_limit
+from brainc.kernels.body.places import Addresses, Coordinate, Position, lanes_at
+from brainc.kernels.body.values import Body
+from brainc.kernels.ir import expressions as e
+from brainc.kernels.ir import gpu
+from brainc.kernels.ir.expressions import Expression
+from brainc.kernels.ir.statements import Barrier, Statement
+from brainc.kernels.triton.forms import Emitter, last_row
+from brainc.kernels.triton.kernel import Geometry, Kernel
+from brainc.kernels.triton.members import Members
 from brainc.kernels.triton.shapes import LOOP_STEP, LOOP_TILE_BYTES
+from brainc.kernels.triton.tile import ROWS, Tile, lanes_along, mask_limit
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, DType, Value, depending_on, in_order
 from brainc.lowering.ir.indices import unflatten
@@ -21,43 +26,54 @@ from brainc.lowering.sequences import axis_of
 
 
 class ScanEmitter(Emitter):
+    """Makes the kernel of a recurrence that is linear in its state: y = slope * y + offset."""
+
     def emit(self) -> None:
-        source, lanes, member = self.source, self.lanes, self.early[0]
+        code, body, member = self.code, self.body, self.early[0]
         value = member.value
         assert isinstance(value.op, p.Scan)
-        tile = self._program()[1]
-        seq, start, end = self._whole_sequences(f"({tile})")
-        columns = extent_of(lanes.coordinates(None, member.offset))
-        state = source.assign("state", f"tl.zeros({lanes.shape(seq.extent | columns)}, {triton_type(value.dtype)})")
-        lane, step = source.assign("lane", lanes.arange("row", "ROWS")), source.name("step")
-        with self.expressions.scope(f"for {step} in range(0, tl.max({end} - {start}), ROWS)"):
-            time = source.assign("time", f"{step} + {lane}")
-            name = source.assign("row", f"{end} - 1 - {time}" if value.op.backwards else f"{start} + {time}")
-            live = source.assign("row_ok", f"{time} < {end} - {start}")
-            row = Coordinate(name, seq.extent | {("row", "ROWS")}, (live,))
-            self.expressions.know_sequence(self.axis, row, seq)
-            place = Place(row, unflatten(member.offset, value.shape))
-            extent = extent_of(lanes.at(place))
-            terms = [self.expressions.spanning(self.expressions.value(x, place), extent) for x in value.inputs]
-            self.expressions.quote(value)
+        seq, start, end = self._whole_sequences(self._program().share)
+        columns = lanes_at(self.addresses.coordinates(None, member.offset))
+        state = code.mutable("state", e.broadcast(e.number(0, value.dtype), seq.index.lanes | columns))
+        lane = code.define("lane", lanes_along("row", "ROWS"))
+        with self._steps(start, end) as step:
+            time = code.define("time", step + lane)
+            index = code.define("row", end - 1 - time if value.op.backwards else start + time)
+            row = Coordinate(index, (code.define("row_ok", time < end - start),))
+            body.know_sequence(self.axis, row, seq)
+            position = Position(row, unflatten(member.offset, value.shape))
+            terms = [e.broadcast(body.value(x, position), index.lanes | columns) for x in value.inputs]
             # Spare lanes come after every real step, so whatever they hold reaches no result.
-            follow = "follow_or_drop" if value.op.chooses else "follow"
-            slope, offset = source.name("slope"), source.name("offset")
-            source.line(f"{slope}, {offset} = tl.associative_scan(({', '.join(terms)}), 1, {follow})")
-            y = self.expressions.define(value, f"{follow}({slope}, {state}, {slope}, {offset})[1]", extent)
-            address, coordinates = lanes.address(value, place)
-            lanes.write("store", address, extent, y.text, coordinates)
-            source.line(f"{state} = tl.sum(tl.where({lane} == ROWS - 1, {y.text}, 0), 1, keep_dims=True)")
+            follow, advance = ("follow_or_drop", "advance_or_drop") if value.op.chooses else ("follow", "advance")
+            maps = gpu.define_several(code, ("slope", "offset"), gpu.scan(follow, "row", *terms), value.origin)
+            y = body.define(value, e.call(advance, state, *maps))
+            body.store(value, position, y)
+            code.assign(state, last_row(y, lane), value.origin)
+
+
+class _StepBody(Body):
+    """A weight that is read at `fixed` coordinates is loaded once, in the `preamble`, which precedes the time loop."""
+
+    def __init__(self, addresses: Addresses, loaded: Collection[Value], preamble: list[Statement]) -> None:
+        super().__init__(addresses, loaded)
+        self._preamble = preamble
+        self.fixed: set[Coordinate] | None = None
+
+    def load(self, value: Value, position: Position) -> Expression:
+        if self.fixed is None or value.axis or not self.fixed.issuperset(self.addresses.offset(value, position)[1]):
+            return super().load(value, position)
+        with self.code.inside(self._preamble):
+            return super().load(value, position)
 
 
 class _Phase:
     """One kernel's worth of a step. Its program walks the tiles of columns that a grid would share out."""
 
-    def __init__(self, lanes: Lanes, step: Step) -> None:
-        self.lanes, self.step, self.group = lanes, step, step.group
-        self.expressions = Expressions(lanes, step.reads, self.group.members)
+    def __init__(self, tile: Tile, step: Step, preamble: list[Statement]) -> None:
+        self.tile, self.step, self.group = tile, step, step.group
+        self.body = _StepBody(tile.addresses, step.reads, preamble)
         members = list(self.group.members.values())
-        self.members = Members(self.expressions, self.group, step.writes, "")
+        self.members = Members(tile, self.body, self.group, step.writes)
         blocks = [LOOP_STEP if self.members.is_walked(m) else power_of_two(m.local) for m in members]
         self.walks = any(map(self.members.is_walked, members))
         reduced = sum(block for block, m in zip(blocks, members, strict=True) if isinstance(m.value.op, p.Reduce))
@@ -68,32 +84,30 @@ class _Phase:
         self.block = min(power_of_two(self.columns), most)
         self.elements = self.block * max(blocks)
 
-    def _define_columns(self, first: str) -> None:
-        size = str(self.block)
-        coordinate = self.lanes.coordinate(
-            "col", first + self.lanes.arange("col", size), "col", size, mask_limit(self.columns)
+    def _define_columns(self, first: Expression) -> None:
+        coordinate = self.tile.coordinate(
+            f"col_of_{self.columns}", first + lanes_along("col", self.block), mask_limit(self.columns)
         )
-        self.lanes.bind(column(self.columns), coordinate)
+        self.tile.addresses.bind(column(self.columns), coordinate)
 
     def prepare(self, keep_weights: bool) -> None:
         """Defines, before the loop over time, the coordinates that do not change in it."""
         if 1 < self.columns <= self.block:
-            self._define_columns("")
+            self._define_columns(gpu.small(0))
         self.members.define_held()
-        self._bindings = self.lanes.bindings()
+        self._bound = dict(self.tile.addresses.bound)
         if keep_weights and self.columns <= self.block and not self.walks:
-            self.expressions.hoist_weights(self._bindings.values())
+            self.body.fixed = set(self._bound.values())
 
     def emit(self, row: Coordinate) -> None:
-        for expr, coordinate in self._bindings.items():
-            self.lanes.bind(expr, coordinate)
+        self.tile.addresses.bound.update(self._bound)
         members = list(self.group.members.values())
         if self.columns <= self.block:
             self.members.emit(members, row)
             return
-        start = self.lanes.source.name("col_start")
-        with self.expressions.scope(f"for {start} in range(0, {self.columns}, {self.block})"):
-            self._define_columns(f"{start} + ")
+        bounds = map(gpu.small, (0, self.columns, self.block))
+        with self.tile.code.loop("col_start", *bounds) as start, self.body.scope():
+            self._define_columns(start)
             self.members.emit(members, row)
 
 
@@ -104,36 +118,34 @@ def persistent_kernel(step: Step, name: str) -> Kernel:
     """
     assert step.recurrence is not None
     inner, axis = step.recurrence.plan, axis_of(step.writes[0])
-    lanes = Lanes(["row", "col", "k"])
-    source = lanes.source
-    phases = [_Phase(lanes, phase) for phase in inner.steps]
-    count = source.assign("n_sequences", f"tl.load({lanes.table(PER_SEQUENCE, 'count')})")
-    arange = f"tl.program_id(0).to(tl.int64) * ROWS + {lanes.arange('row', 'ROWS')}"
-    lane = lanes.coordinate("lane", arange, "row", "ROWS", count)
-    invariants = _invariants(list(inner.outputs.values()))
-    before = Expressions(lanes, (), ())
-    known = {value: before.value(value, Place(lane, ())) for value in invariants}
-    sequence = next(block for value, block in known.items() if value.op == p.Table("order"))
-    bounds = (lanes.load(f"{lanes.table(axis, 'offsets')} + {sequence.text}{i}", [lane]) for i in (" + 1", ""))
-    length = source.assign("length", " - ".join(bounds))
+    results = list(inner.outputs.values())
+    tile, preamble = Tile(["row", "col", "k"]), list[Statement]()
+    code, phases = tile.code, [_Phase(tile, phase, preamble) for phase in inner.steps]
+    index = e.cast(gpu.program_number(0), DType.INDEX) * ROWS + lanes_along("row", "ROWS")
+    lane = tile.coordinate("lane", index, tile.count(PER_SEQUENCE))
+    before = Body(tile.addresses, ())
+    known = {value: before.value(value, Position(lane, ())) for value in _invariants(results)}
+    sequence = next(x for value, x in known.items() if value.op == p.Table("order"))
+    start, end = tile.bounds(axis, Coordinate(sequence, lane.masks))
+    length = code.define("length", end - start)
     weights = sum(x.type.row_bytes for x in inner.inputs.values() if x.axis is None and x.type.size > 1024)
     for phase in phases:
         phase.prepare(keep_weights=weights <= LOOP_TILE_BYTES)
-    source.mark_preamble()
-    time = source.name("time")
-    with source.block(f"for {time} in range(0, tl.max({length}))"):
-        row = replace(lane, masks=(source.assign("running", f"{length} > {time}"),))
-        now = Block(source.assign("now", f"tl.cast({time}, tl.int64)"))
+    with code.loop("step", 0, e.largest_lane(length), delayed=tuple(map(tile.addresses.buffer, results))) as counter:
+        # An interpreted counter is Python's integer, whose arithmetic is not Triton's.
+        time = code.define("time", e.Call(DType.INDEX, e.SCALAR, "cast", (counter,)))
+        row = Coordinate(lane.index, (code.define("running", time < length),))
         for phase in phases:
             for value in phase.step.values:
                 if value in known or value.op == p.Table("time"):
-                    phase.expressions.remember(value, Place(row, ()), known.get(value, now))
+                    phase.body.provide(value, known.get(value, time))
             phase.emit(row)
-            source.line("tl.debug_barrier()")
+            code.add(Barrier())
+    code.statements[-1:-1] = preamble
     walked = LOOP_STEP if any(phase.walks for phase in phases) else 0
     element_bytes = max(phase.group.element_bytes for phase in phases)
     geometry = Geometry(Form.LOOP, RUNNING, 1, 1, max(phase.elements for phase in phases), walked, element_bytes)
-    return assemble(name, lanes, list(inner.outputs.values()), ("ROWS", "STEP")[: 1 + bool(walked)], geometry)
+    return tile.kernel(name, results, ("ROWS", "STEP") if walked else ("ROWS",), geometry)
 
 
 def _invariants(outputs: list[Value]) -> list[Value]:

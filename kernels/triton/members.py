@@ -4,22 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from brainc.kernels.kernel import Flag
-from brainc.kernels.triton.expressions import Block, Expressions, constant
-from brainc.kernels.triton.lanes import Coordinate, Extent, Place, extent_of
+from brainc.kernels.body.places import Coordinate, Position, lanes_at
+from brainc.kernels.body.values import Body
+from brainc.kernels.ir import expressions as e
+from brainc.kernels.ir.expressions import Expression, Lanes
 from brainc.kernels.triton.reductions import Accumulator
+from brainc.kernels.triton.tile import STEP, Tile, mask_limit
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import DType, Value
+from brainc.lowering.ir.graph import Value
 from brainc.lowering.ir.indices import unflatten
 from brainc.lowering.schedule.groups import Form, Group, Member
 from brainc.lowering.schedule.tiles import column, local, power_of_two
 
 
 class Members:
-    def __init__(self, expressions: Expressions, group: Group, stored: Collection[Value], index_type: str) -> None:
-        self.expressions, self.lanes, self.source = expressions, expressions.lanes, expressions.source
-        self.group, self.stored = group, stored
-        self._index_type = index_type
+    """Puts a group's tasks in order, with the loops and running states that their local parts need."""
+
+    def __init__(self, tile: Tile, body: Body, group: Group, stored: Collection[Value]) -> None:
+        self.tile, self.body, self.group, self.stored = tile, body, group, stored
         self._domains = {task.value: task.domain for task in group.tasks}
         self.accumulators: dict[Value, Accumulator] = {}
 
@@ -30,28 +32,29 @@ class Members:
     def define_held(self) -> None:
         """The coordinates of the local parts that stay on chip."""
         for extent in sorted({m.local for m in self.group.members.values() if not self.is_walked(m)} - {1}):
-            size = power_of_two(extent)
-            arange = self.lanes.arange("k", str(size)) + self._index_type
-            self.lanes.bind(local(extent), self.lanes.coordinate("k", arange, "k", str(size), mask_limit(extent)))
+            self._define_local(extent, e.lane_numbers("k", power_of_two(extent), self.tile.index_type))
 
-    def _place(self, member: Member, row: Coordinate | None) -> Place:
-        return Place(row, unflatten(member.offset, self._domains[member.value].shape))
+    def _define_local(self, extent: int, index: Expression) -> None:
+        self.tile.addresses.bind(local(extent), self.tile.coordinate("k", index, mask_limit(extent)))
 
-    def start(self, member: Member, rows: Extent) -> Accumulator:
+    def _position(self, member: Member, row: Coordinate | None) -> Position:
+        return Position(row, unflatten(member.offset, self._domains[member.value].shape))
+
+    def start(self, member: Member, rows: Lanes) -> None:
         """Clears a reduction's state, which has a lane for each lane of the tile."""
-        extent = rows | extent_of(self.lanes.coordinates(None, column(self.group.split.columns)))
+        lanes = rows | lanes_at(self.tile.addresses.coordinates(None, column(self.group.split.columns)))
         if member.local > 1:
-            extent |= {("k", "STEP" if self.is_walked(member) else str(power_of_two(member.local)))}
-        self.accumulators[member.value] = Accumulator(self.expressions, member.value, extent)
-        self.accumulators[member.value].clear()
-        return self.accumulators[member.value]
+            lanes |= {("k", "STEP" if self.is_walked(member) else power_of_two(member.local))}
+        self.accumulators[member.value] = Accumulator(self.body, member.value, lanes)
+        self.accumulators[member.value].start()
 
     def emit(self, members: Sequence[Member], row: Coordinate | None) -> None:
         """Tasks go in passes. Those that walk a long row share one loop, unless one needs another's result."""
         passes: dict[Value, int] = {}
         for member in members:
             before = (self.group.members[x] for x in member.reads.offsets if x in passes)
-            passes[member.value] = max((passes[m.value] + self._needs_own_pass(m) for m in before), default=0)
+            earliest = (passes[m.value] + 1 if self._needs_own_pass(m) else passes[m.value] for m in before)
+            passes[member.value] = max(earliest, default=0)
         for number in sorted(set(passes.values())):
             now = [member for member in members if passes[member.value] == number]
             for member in now:
@@ -67,73 +70,49 @@ class Members:
     def _walk_alone(self, members: Sequence[Member], row: Coordinate | None) -> None:
         reductions = [member for member in members if isinstance(member.value.op, p.Reduce)]
         for member in reductions:
-            self.start(member, row.extent if row else frozenset())
-        self.walk(members, row, "0", "STEP")
+            self.start(member, row.index.lanes if row else e.SCALAR)
+        self.walk(members, row, self.tile.index(0), STEP)
         for member in reductions:
             self.accumulators[member.value].collapse("k")
             self.finish(member, row)
 
-    def walk(self, members: Sequence[Member], row: Coordinate | None, begin: str, stride: str) -> None:
-        extent, start = members[0].local, self.source.name("k_start")
+    def walk(self, members: Sequence[Member], row: Coordinate | None, begin: Expression, stride: Expression) -> None:
+        extent = members[0].local
         needed = {member.value for member in members}
         for member in reversed(self.group.members.values()):  # maps of an earlier pass are computed again
             if member.value in needed:
                 earlier = (self.group.members[x] for x in member.reads.offsets if x in self.group.members)
                 needed.update(m.value for m in earlier if self.is_walked(m) and not self._needs_own_pass(m))
-        # Triton takes a bare number from 2^31 on for a uint32, which a loop would then widen as a negative one.
-        end = constant(extent, DType.INDEX)
-        with self.expressions.scope(f"for {start} in range({begin}, {end.plain or end.text}, {stride})"):
-            arange = f"{start} + {self.lanes.arange('k', 'STEP')}{self._index_type}"
-            self.lanes.bind(local(extent), self.lanes.coordinate("k", arange, "k", "STEP", mask_limit(extent)))
+        with self.tile.code.loop("k_start", begin, self.tile.index(extent), stride) as start, self.body.scope():
+            self._define_local(extent, start + e.lane_numbers("k", "STEP", self.tile.index_type))
             for member in self.group.members.values():
                 if any(member is m for m in members):
                     self._emit_one(member, row)
                 elif member.value in needed:
-                    self.expressions.value(member.value, self._place(member, row))
+                    self.body.provide(member.value, self.body.value(member.value, self._position(member, row)))
 
     def _emit_one(self, member: Member, row: Coordinate | None) -> None:
-        value, place = member.value, self._place(member, row)
+        value, position = member.value, self._position(member, row)
         if value in self.accumulators:
-            self.accumulators[value].merge(self.accumulators[value].element(place))
+            self.accumulators[value].add(position)
         elif isinstance(value.op, p.Reduce):
-            block = Accumulator(self.expressions, value, extent_of(self.lanes.at(place))).reduce_tile(place)
-            self._publish(member, row, block)
+            accumulator = Accumulator(self.body, value, lanes_at(self.tile.addresses.at(position)))
+            self._publish(member, row, accumulator.reduce_tile(position))
         elif isinstance(value.op, p.Scatter):
-            self._scatter(value, value.op, place)
+            self.body.scatter(value, position)
         else:
-            self._publish(member, row, self.expressions.value(value, place))
+            self._publish(member, row, self.body.value(value, position))
             if isinstance(value.op, p.Checked):
-                self._check(value, value.op, place)
+                self.body.check(value, position)
 
     def finish(self, member: Member, row: Coordinate | None) -> None:
         self._publish(member, row, self.accumulators[member.value].result())
 
-    def _publish(self, member: Member, row: Coordinate | None, block: Block) -> None:
+    def _publish(self, member: Member, row: Coordinate | None, result: Expression) -> None:
         value = member.value
-        place = Place(row, unflatten(member.result_offset, value.shape))
-        self.expressions.remember(value, place, block)
+        self.body.provide(value, result)
         if value in self.stored:
-            address, coordinates = self.lanes.address(value, place)
-            self.lanes.write("store", address, extent_of(coordinates), block.text, coordinates)
-
-    def _scatter(self, value: Value, op: p.Scatter, place: Place) -> None:
-        block = self.expressions.value(value.inputs[1], place)
-        at, indices = self.expressions.destination(value, op, value.inputs[2:], place)
-        address, coordinates = self.lanes.address(value, at)
-        self.expressions.quote(value)
-        function = "store" if op.overwrites else "atomic_add"
-        self.lanes.write(function, address, extent_of(coordinates), block.text, [*self.lanes.at(place), *indices])
-
-    def _check(self, value: Value, op: p.Checked, place: Place) -> None:
-        ok = self.expressions.operand(value.inputs[1], place)
-        bad = Coordinate("", ok.extent, (self.source.assign("bad", f"~{ok.text}"),))
-        flag = self.lanes.argument(Flag(op.complaint), "fault")
-        self.lanes.write("store", flag, frozenset(), "1", [*self.lanes.at(place), bad])
-
-
-def mask_limit(extent: int) -> int | None:
-    """Blocks are powers of two and no longer than need be, so they tile such an extent exactly."""
-    return None if extent == power_of_two(extent) else extent
+            self.body.store(value, Position(row, unflatten(member.result_offset, value.shape)), result)
 
 
 def _has_effect(member: Member) -> bool:

@@ -2,138 +2,234 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from brainc.kernels.body.names import stem_of
+from brainc.kernels.body.places import Position, mask_at
+from brainc.kernels.body.values import Body
+from brainc.kernels.ir import expressions as e
+from brainc.kernels.ir import gpu
+from brainc.kernels.ir.expressions import Expression, Lanes, Number, Variable
+from brainc.kernels.ir.statements import Barrier, Comment
 from brainc.kernels.kernel import Partials, Tickets
-from brainc.kernels.triton.expressions import Block, Expressions
-from brainc.kernels.triton.functions import REDUCERS, number, triton_type
-from brainc.kernels.triton.lanes import Extent, Lanes, Place, masks_of, role_of
-from brainc.kernels.triton.source import name_for
+from brainc.kernels.triton.tile import Tile, lanes_along
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import DType, Value
+from brainc.lowering.ir.graph import DType, Origin, Value
 
 FAN_IN = 8  # partial results that one program merges at a time
+NOWHERE = 2**62  # the position that an argmax holds until it has seen a value
+
+
+@dataclass(frozen=True)
+class Reducer:
+    """A reduction as a state that merges in any order."""
+
+    combiner: str  # a scalar function, or for a state of several parts a helper
+    neutral: dict[str, float]  # for each part
+    finish: Callable[..., Expression] = lambda only: only
+
+    @property
+    def is_scaled(self) -> bool:
+        """Whether its other parts are sums, in units of exp(peak)."""
+        return "total" in self.neutral
+
+
+def _weighted_mean(weighted: Expression, peak: Expression, total: Expression) -> Expression:
+    """An infinite peak gives NaN, as the weights would."""
+    return e.where(e.equal(total, 0), 0, weighted / total + (peak - peak))
+
+
+_ELEMENT_NAMES = {"acc": "terms", "peak": "scores", "total": "counts", "position": "positions"}
+_EXPONENTIALS = {"peak": -math.inf, "total": 0}
+REDUCERS = {
+    "sum": Reducer("add", {"acc": 0}),
+    "prod": Reducer("mul", {"acc": 1}),
+    "max": Reducer("maximum", {"acc": -math.inf}),
+    "min": Reducer("minimum", {"acc": math.inf}),
+    "logsum": Reducer("merge_exponentials", _EXPONENTIALS, lambda peak, total: peak + e.call("log", total)),
+    "expsum": Reducer("merge_exponentials", _EXPONENTIALS, lambda peak, total: total),
+    "weighted": Reducer("merge_weighted", {"acc": 0, **_EXPONENTIALS}, _weighted_mean),
+    "argmax": Reducer(
+        "first_largest",
+        {"peak": -math.inf, "position": NOWHERE},
+        lambda peak, position: e.where(e.equal(position, NOWHERE), -1, position),
+    ),
+}
 
 
 class Accumulator:
-    def __init__(self, expressions: Expressions, value: Value, extent: Extent) -> None:
-        assert isinstance(value.op, p.Reduce | p.ReduceRows)
-        self.expressions, self.lanes, self.source = expressions, expressions.lanes, expressions.source
-        self.value, self.reducer = value, REDUCERS[value.op.reduction]
-        real = value.inputs[0].dtype
-        self.dtypes = [DType.INDEX if part == "position" else real for part in self.reducer.parts]
-        self.neutrals = [number(x, dtype) for x, dtype in zip(self.reducer.neutral, self.dtypes, strict=True)]
-        self.extents = [extent] * len(self.dtypes)
-        if value.op.reduction == "weighted" and value.inputs[1].type.size == 1:  # one score, so one exp, for a row
-            self.extents[1:] = [_without(_without(extent, "col"), "k")] * 2
-        self.state: list[str] = []
+    """The state of one reduction. Each lane gathers its own, until `collapse` combines those along an axis."""
 
-    def _fresh_names(self) -> list[str]:
-        stem = name_for(self.value.origin, role_of(self.value))
-        return [self.source.name(f"{stem}_{part}") for part in self.reducer.parts]
+    def __init__(self, body: Body, value: Value, lanes: Lanes) -> None:
+        assert isinstance(value.op, p.Reduce | p.ReduceRows)
+        self._body, self._code, self._value = body, body.code, value
+        self._reducer, real = REDUCERS[value.op.reduction], value.inputs[0].dtype
+        parts = self._reducer.neutral
+        self.names = [f"{stem_of(value)}_{part}" for part in parts]
+        self.neutrals = [e.number(x, DType.INDEX if part == "position" else real) for part, x in parts.items()]
+        self._lanes = [lanes] * len(parts)
+        if value.op.reduction == "weighted" and value.inputs[1].type.size == 1:  # one score, so one exp, for a row
+            self._lanes[1:] = [gpu.without(lanes, "col", "k")] * 2
+        self.state: list[Expression] = []
+
+    @property
+    def _variables(self) -> tuple[Variable, ...]:
+        return tuple(part for part in self.state if isinstance(part, Variable))
+
+    def start(self) -> None:
+        parts = zip(self.names, self.neutrals, self._lanes, strict=True)
+        self.state = [self._code.mutable(name, e.broadcast(neutral, lanes)) for name, neutral, lanes in parts]
 
     def clear(self) -> None:
-        self.state = self.state or self._fresh_names()
-        for name, neutral, dtype, extent in zip(self.state, self.neutrals, self.dtypes, self.extents, strict=True):
-            self.source.line(f"{name} = tl.full({self.lanes.shape(extent)}, {neutral}, {triton_type(dtype)})")
+        for variable, neutral in zip(self._variables, self.neutrals, strict=True):
+            self._code.assign(variable, neutral)
 
-    def element(self, place: Place) -> list[str]:
-        """The source's elements as states. Spare lanes are masked here, after the fused maps."""
-        axis = "k" if isinstance(self.value.op, p.Reduce) else "row"  # lanes along other axes never meet
-        mask = " & ".join(masks_of(c for c in self.lanes.at(place) if axis in dict(c.extent)))
-        blocks = [self.expressions.operand(x, place) for x in self.value.inputs]
-        parts = [self.expressions.spanning(*pair) for pair in zip(blocks, self.extents, strict=False)]
-        parts += ["1.0"] * (len(self.extents) - len(parts))  # an element is exp(itself) * 1
-        self.expressions.quote(self.value)
-        return [f"tl.where({mask}, {x}, {y})" if mask else x for x, y in zip(parts, self.neutrals, strict=True)]
+    def add(self, position: Position) -> None:
+        self.merge(self._element(position), self._value.origin)
 
-    def merge(self, other: Sequence[str]) -> None:
-        self.source.line(f"{', '.join(self.state)} = {self.reducer.merge.format(*self.state, *other)}")
+    def merge(self, other: Sequence[Expression], origin: Origin | None = None) -> None:
+        variables, combiner = self._variables, self._reducer.combiner
+        if len(variables) == 1:
+            self._code.assign(variables[0], e.call(combiner, *variables, *other), origin)
+        else:
+            self._code.add(gpu.AssignSeveral(variables, gpu.merge(combiner, variables, other), origin=origin))
 
-    def collapse(self, axis: str) -> None:
-        expression = self.reducer.collapse.format(*self.state, axis=self.lanes.axes.index(axis))
-        self.extents = [_without(extent, axis) for extent in self.extents]
-        self.state = self._fresh_names()
-        self.source.line(f"{', '.join(self.state)} = {expression}")
-
-    def reduce_tile(self, place: Place) -> Block:
+    def reduce_tile(self, position: Position) -> Expression:
         """A whole row is on chip, so there is no state to carry."""
-        self.state = self.element(place)
-        if len(self.state) > 1:
-            self.collapse("k")
-            return self.result()
-        expression = self.reducer.collapse.format(*self.state, axis=self.lanes.axes.index("k"))
-        return self.expressions.define(self.value, expression, _without(self.extents[0], "k"))
+        self.state = self._element(position)
+        self.collapse("k")
+        return self.result()
 
-    def result(self) -> Block:
-        return self.expressions.define(self.value, self.reducer.finish.format(*self.state), self.extents[0])
+    def collapse(self, axis: str, *, mutable: bool = False) -> None:
+        """With `mutable`, other states can still be merged in afterwards."""
+        code, origin = self._code, self._value.origin
+        state = [e.broadcast(part, lanes) for part, lanes in zip(self.state, self._lanes, strict=True)]
+        if self._reducer.is_scaled:
+            parts = self._collapsed_in_scale(axis, state)
+        elif len(state) > 1:
+            parts = gpu.define_several(code, self.names, gpu.reduction(self._reducer.combiner, axis, *state), origin)
+        else:
+            parts = [gpu.reduction(self._reducer.combiner, axis, *state)]
+        if mutable:
+            parts = [code.mutable(name, part, origin) for name, part in zip(self.names, parts, strict=True)]
+        self.state = parts
 
+    def _collapsed_in_scale(self, axis: str, state: list[Expression]) -> list[Expression]:
+        code, origin, stem = self._code, self._value.origin, stem_of(self._value)
+        at = list(self._reducer.neutral).index("peak")
+        peaks = state[at] if isinstance(state[at], Variable) else code.define(f"{stem}_scores", state[at], origin)
+        peak = code.define(f"{stem}_top", gpu.reduction("maximum", axis, peaks), origin, temporary=True)
+        scale = code.define(f"{stem}_scale", e.call("relative_weight", peaks, peak), origin, temporary=True)
+        parts = []
+        for number, name in enumerate(self.names):
+            terms = scale if self.state[number] == e.number(1, scale.dtype) else state[number] * scale
+            total = gpu.reduction("add", axis, terms)
+            parts.append(peak if number == at else code.define(name, total, origin, temporary=True))
+        return parts
 
-def _without(extent: Extent, axis: str) -> Extent:
-    return frozenset(pair for pair in extent if pair[0] != axis)
+    def result(self) -> Expression:
+        result = self._reducer.finish(*self.state)
+        return result if isinstance(result, Variable) and result.mutable else self._body.define(self._value, result)
+
+    def _element(self, position: Position) -> list[Expression]:
+        """The source's elements as states. Spare lanes are masked here, after the fused maps."""
+        axis = "k" if isinstance(self._value.op, p.Reduce) else "row"  # lanes along other axes never meet
+        mask = mask_at(c for c in self._body.addresses.at(position) if axis in dict(c.index.lanes))
+        parts = [self._body.operand(x, position) for x in self._value.inputs]
+        parts = [x if x.lanes else e.broadcast(x, lanes) for x, lanes in zip(parts, self._lanes, strict=False)]
+        if self._reducer.is_scaled:  # an element is exp(itself) * 1
+            parts.append(e.number(1, parts[0].dtype))
+        if mask is None:
+            return parts
+        masked = []
+        for name, part, neutral in zip(self._reducer.neutral, parts, self.neutrals, strict=True):
+            part = e.cast(mask, part.dtype) if name == "total" else e.where(mask, part, neutral)
+            wish = f"{stem_of(self._value)}_{_ELEMENT_NAMES[name]}"
+            masked.append(self._code.define(wish, part, self._value.origin, temporary=True))
+        return masked
 
 
 @dataclass(frozen=True)
 class Team:
-    """The programs that share a reduction, as names of scalars in the kernel."""
+    """The programs that share a reduction."""
 
-    part: str  # this program's number among them
-    parts: str
-    first_slot: str  # the team's scratch starts here, and has two slots for each program
+    part: Expression  # this program's number among them
+    parts: Expression
+    first_slot: Expression  # the team's scratch starts here, and has two slots for each program
+
+
+class _Scratch:
+    """The memory through which programs pass one part of a state. Each slot holds a tile of it."""
+
+    def __init__(self, tile: Tile, name: str, part: Expression, neutral: Number) -> None:
+        self._code, self._name, self._part, self._neutral = tile.code, name, part, neutral
+        sizes = dict(part.lanes)
+        self._blocks = [(axis, sizes[axis]) for axis in tile.axes if axis in sizes]
+        unique = f"{name} {len(tile.code.pointers)}"
+        argument = Partials(unique, part.dtype, tuple(str(size) for _, size in self._blocks))
+        self._pointer = tile.code.pointer(argument, name)
+        lane = gpu.small(0)
+        for axis, size in self._blocks:
+            lane = lane * gpu.block_size(size) + lanes_along(axis, size) if lane.lanes else lanes_along(axis, size)
+        self._lane = tile.code.define("element" if len(self._blocks) > 1 else "lane", lane)
+
+    def _offset(self, slot: Expression) -> Expression:
+        for _, size in self._blocks:
+            slot = slot * gpu.block_size(size)
+        return slot + self._lane
+
+    def store(self, slot: Expression) -> None:
+        self._code.store(self._pointer, self._offset(slot), self._part)
+
+    def load(self, slot: Expression, mask: Expression) -> Expression:
+        part = self._part
+        load = gpu.SharedLoad(part.dtype, part.lanes, self._pointer, self._offset(slot), mask, other=self._neutral)
+        return self._code.define(f"peer_{self._name}", load)
 
 
 @contextmanager
-def merged(expressions: Expressions, accumulators: Sequence[Accumulator], team: Team) -> Iterator[None]:
+def merged(tile: Tile, accumulators: Sequence[Accumulator], team: Team) -> Iterator[None]:
     """Merges the team's states in a tree, and opens the code that runs in the one program that ends up with all.
 
     Each program publishes its state and takes a ticket. The last of FAN_IN to do so merges them, in a fixed
     order, and goes on to the next level. No program waits for another, so this cannot hang, and the result does
     not depend on who came last.
     """
-    lanes, source = expressions.lanes, expressions.source
-    tickets = lanes.argument(Tickets(), "tickets")
-    source.line("# programs that share a reduction publish their parts; the last to do so merges them")
-    part, parts = source.assign("rank", team.part), source.assign("ranks", team.parts)
-    level = source.assign("level", team.first_slot)
-    last = source.assign("last", f"{parts} > 0")
-    tiles = [[_scratch(lanes, *part) for part in zip(a.state, a.dtypes, a.extents, strict=True)] for a in accumulators]
-    with source.block(f"while {last} & ({parts} > 1)"):
-        for accumulator, addresses in zip(accumulators, tiles, strict=True):
-            for name, address in zip(accumulator.state, addresses, strict=True):
-                source.line(f"tl.store({address.format(f'({level} + {part})')}, {name})")
-        source.line("tl.debug_barrier()")
-        first = source.assign("first", f"{level} + {part} // {FAN_IN} * {FAN_IN}")
-        peers = source.assign("peers", f"tl.minimum({level} + {parts} - {first}, {FAN_IN})")
-        source.line(f'{last} = tl.atomic_add({tickets} + {first}, 1, sem="acq_rel") == {peers} - 1')
-        with source.block(f"if {last}"):
-            source.line(f"tl.store({tickets} + {first}, 0)")
+    code = tile.code
+    tickets = code.pointer(Tickets(), "tickets")
+    code.add(Comment("programs that share a reduction publish their parts; the last to do so merges them"))
+    rank, ranks = code.mutable("rank", team.part), code.mutable("ranks", team.parts)
+    level, last = code.mutable("level", team.first_slot), code.mutable("last", ranks > 0)
+    scratch = {
+        accumulator: [
+            _Scratch(tile, *part)
+            for part in zip(accumulator.names, accumulator.state, accumulator.neutrals, strict=True)
+        ]
+        for accumulator in accumulators
+    }
+    with code.repeat_while(last & (ranks > 1)):
+        for parts in scratch.values():
+            for part in parts:
+                part.store(level + rank)
+        code.add(Barrier())
+        first = code.define("first", level + rank // FAN_IN * FAN_IN)
+        peers = code.define("peers", e.smaller(level + ranks - first, FAN_IN))
+        ticket = Variable(tickets.dtype, e.SCALAR, "ticket")
+        code.add(gpu.TakeTicket(ticket, tickets, first))
+        code.assign(last, e.equal(ticket, peers - 1))
+        with code.when(last):
+            code.store(tickets, first, 0)
             for accumulator in accumulators:
                 accumulator.clear()
-            peer = source.name("peer")
-            with source.block(f"for {peer} in tl.static_range({FAN_IN})"):
-                for accumulator, addresses in zip(accumulators, tiles, strict=True):
-                    options = f'mask={peers} > {peer}, cache_modifier=".cg"'
-                    loads = [
-                        source.assign(
-                            "partial", f"tl.load({address.format(f'({first} + {peer})')}, other={x}, {options})"
-                        )
-                        for address, x in zip(addresses, accumulator.neutrals, strict=True)
-                    ]
-                    accumulator.merge(loads)
-        source.line(f"{level} += {parts}")
-        source.line(f"{part} = {part} // {FAN_IN}")
-        source.line(f"{parts} = ({parts} + {FAN_IN - 1}) // {FAN_IN}")
-    with expressions.scope(f"if {last}"):
+            with code.loop("peer", gpu.small(0), gpu.small(FAN_IN), gpu.small(1), unrolled=True) as peer:
+                slot, present = code.define("slot", first + peer), code.define("present", peers > peer)
+                for accumulator, parts in scratch.items():
+                    accumulator.merge([part.load(slot, present) for part in parts])
+        code.assign(level, level + ranks)
+        code.assign(rank, rank // FAN_IN)
+        code.assign(ranks, (ranks + (FAN_IN - 1)) // FAN_IN)
+    with code.when(last):
         yield
-
-
-def _scratch(lanes: Lanes, name: str, dtype: DType, extent: Extent) -> str:
-    """A template for the addresses of one part of a state, in a given slot."""
-    blocks = [(axis, size) for axis in lanes.axes if (size := dict(extent).get(axis))]
-    sizes = [size for _, size in blocks]
-    pointer = lanes.argument(Partials(name, dtype, tuple(sizes)), name)
-    offsets = [" * ".join([lanes.arange(*block), *sizes[i + 1 :]]) for i, block in enumerate(blocks)]
-    lane = " + ".join(offsets) or f"tl.zeros({lanes.shape(frozenset())}, tl.int32)"
-    return f"{lanes.source.assign(f'{name}_tile', f'{pointer} + {lane}')} + {' * '.join(['{}', *sizes])}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from brainc.kernels.kernel import Geometry, Kernel
+from brainc.kernels.triton.kernel import Geometry, Kernel
 from brainc.lowering.schedule.groups import Form
 from brainc.lowering.schedule.tiles import power_of_two
 
@@ -18,7 +18,9 @@ BY_SEQUENCE = (Form.SEQUENCES, Form.WHERE, Form.SCAN)
 
 
 @dataclass(frozen=True)
-class Shape:
+class LaunchShape:
+    """The sizes of a tile along its axes, and the threads that hold it."""
+
     SEQS: int = 1
     ROWS: int = 1
     COLS: int = 1
@@ -45,27 +47,27 @@ def _columns(extent: int, most: int) -> int:
     return block
 
 
-def _fill(geometry: Geometry, tile: int, most_columns: int) -> Shape:
+def _fill(geometry: Geometry, tile: int, most_columns: int) -> LaunchShape:
     """Spends a tile's elements on the local part first, then on columns, then on rows."""
     step = min(power_of_two(geometry.walked), tile // geometry.least_columns)
     local = max(step, geometry.held)
     columns = _columns(geometry.columns, max(min(tile // local, most_columns), geometry.least_columns))
     rows = max(tile // (local * columns), 1) if geometry.axis else 1
-    return Shape(ROWS=rows, COLS=columns, STEP=step)
+    return LaunchShape(ROWS=rows, COLS=columns, STEP=step)
 
 
-def gpu_shape(geometry: Geometry, scale: float = 1) -> Shape:
+def gpu_shape(geometry: Geometry, scale: float = 1) -> LaunchShape:
     """`scale` varies the size of the tile, for tuning."""
     form, per_thread = geometry.form, min(BYTES_PER_THREAD // geometry.element_bytes, 8 if geometry.held > 1 else 16)
     per_thread = 1 if geometry.searches else per_thread
     if form is Form.WHERE:  # doubles are added strictly in order: a tree would round some sums differently
-        return Shape(SEQS=128) if geometry.element_bytes == 8 else Shape(SEQS=4, ROWS=128)
+        return LaunchShape(SEQS=128) if geometry.element_bytes == 8 else LaunchShape(SEQS=4, ROWS=128)
     if form is Form.LOOP:  # one sequence a program: a step's latency is what counts, and sequences are few
         rows = max(int(scale), 1)
-        return Shape(ROWS=rows, STEP=LOOP_STEP, warps=8 if geometry.held * rows > 2048 else 4)
+        return LaunchShape(ROWS=rows, STEP=LOOP_STEP, warps=8 if geometry.held * rows > 2048 else 4)
     if form is Form.SCAN:  # narrow, so that even a few sequences give every processor a program
         columns = _columns(geometry.columns, 64 // geometry.element_bytes)
-        return Shape(ROWS=min(int(4 * 32 * per_thread * scale) // columns, 256), COLS=columns)
+        return LaunchShape(ROWS=min(int(4 * 32 * per_thread * scale) // columns, 256), COLS=columns)
     warps = 8 if geometry.walked or form is Form.BATCH else 4
     tile = int(warps * 32 * per_thread * scale)
     shape = _fill(geometry, tile, 128 if form in (Form.BATCH, Form.SEQUENCES) else tile)
@@ -76,10 +78,10 @@ def gpu_shape(geometry: Geometry, scale: float = 1) -> Shape:
     return replace(shape, warps=warps, programs=PROCESSORS * 32 // warps)
 
 
-def interpreter_shape(geometry: Geometry, rows: int, sequences: int) -> Shape:
+def interpreter_shape(geometry: Geometry, rows: int, sequences: int) -> LaunchShape:
     """Nothing is compiled here, so blocks can follow the data."""
     if geometry.form is Form.LOOP:
-        return Shape(ROWS=min(max(2**20 // geometry.held, 1), power_of_two(rows)), STEP=LOOP_STEP)
+        return LaunchShape(ROWS=min(max(2**20 // geometry.held, 1), power_of_two(rows)), STEP=LOOP_STEP)
     shape = _fill(geometry, INTERPRETER_TILE, INTERPRETER_TILE)
     if geometry.form not in BY_SEQUENCE:
         return replace(shape, ROWS=min(shape.ROWS, power_of_two(rows)), programs=2)
@@ -87,7 +89,7 @@ def interpreter_shape(geometry: Geometry, rows: int, sequences: int) -> Shape:
     return replace(shape, SEQS=min(shape.ROWS // steps, power_of_two(sequences)), ROWS=steps)
 
 
-def grid(geometry: Geometry, shape: Shape, units: int) -> tuple[int, int, int]:
+def grid(geometry: Geometry, shape: LaunchShape, units: int) -> tuple[int, int, int]:
     """`units` counts rows; or for a scan sequences, and for a sequence reduction the rows of its programs table.
 
     Whatever grows with the data is on the first axis, the only one that may exceed 65,535.

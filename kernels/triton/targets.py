@@ -6,7 +6,7 @@ import re
 import subprocess
 import tempfile
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,8 @@ def triton_target(target: str) -> Any:
 
 @dataclass(frozen=True)
 class Binary(ABC):
+    """A compiled kernel. A maker's subclass has a field for each of its `files`."""
+
     registers: int  # per thread
     spill_bytes: int  # of stack, per thread
     shared_bytes: int
@@ -44,6 +46,9 @@ class Binary(ABC):
     @abstractmethod
     def widest_load(self) -> int:
         """In bits."""
+
+    def with_code(self, assembly: str, machine_code: bytes) -> Binary:
+        return replace(self, **dict(zip(self.files, (assembly, machine_code), strict=True)))
 
 
 @dataclass(frozen=True)

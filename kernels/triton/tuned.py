@@ -1,4 +1,4 @@
-"""Launch shapes that tuning has found, kept on disk for each kernel and kind of GPU."""
+"""Launch shapes that tuning has found, kept on disk for each kind of GPU and each kernel with its twins."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from brainc.kernels.kernel import Kernel, cache_folder
-from brainc.kernels.triton.shapes import Shape, gpu_shape
+from brainc.kernels.kernel import cache_folder
+from brainc.kernels.triton.kernel import Kernel
+from brainc.kernels.triton.shapes import LaunchShape, gpu_shape
 from brainc.lowering.schedule.groups import Form
 
 
-def candidates(kernel: Kernel) -> list[Shape]:
+def candidates(kernel: Kernel) -> list[LaunchShape]:
     """The rule's own choice comes first."""
     shapes = [gpu_shape(kernel.geometry, scale) for scale in (1, 0.5, 2, 4)]
     shapes += [replace(shape, warps=min(2 * shape.warps, 16)) for shape in shapes[::2]]
@@ -22,14 +23,17 @@ def candidates(kernel: Kernel) -> list[Shape]:
 
 
 def record_path(kernel: Kernel, gpu: str) -> Path:
-    code = [line for line in kernel.function.splitlines() if not line.lstrip().startswith("#")]
-    return cache_folder() / "shapes" / f"{hashlib.sha256(json.dumps([gpu, code]).encode()).hexdigest()[:32]}.json"
+    return (
+        cache_folder()
+        / "shapes"
+        / f"{hashlib.sha256(json.dumps([gpu, kernel.fingerprint]).encode()).hexdigest()[:32]}.json"
+    )
 
 
-def recorded_shape(kernel: Kernel, gpu: str) -> Shape | None:
+def recorded_shape(kernel: Kernel, gpu: str) -> LaunchShape | None:
     """A record that is missing, damaged or no longer among the candidates counts as none."""
     try:
-        shape = Shape(**json.loads(record_path(kernel, gpu).read_bytes()))
+        shape = LaunchShape(**json.loads(record_path(kernel, gpu).read_bytes()))
     except (OSError, ValueError, TypeError):
         return None
     return next((candidate for candidate in candidates(kernel) if candidate == shape), None)

@@ -9,8 +9,9 @@ from itertools import groupby
 import torch
 
 from brainc.dsl.diagnostics.errors import Error
-from brainc.kernels.kernel import Flag, Kernel, checks_bounds
+from brainc.kernels.kernel import Flag, checks_bounds
 from brainc.kernels.triton.emit import emit_plan
+from brainc.kernels.triton.kernel import Kernel
 from brainc.kernels.triton.launchers import Launcher
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Value, storage

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from brainc.kernels import kernel as k
+from brainc.kernels.triton.kernel import Kernel
 from brainc.kernels.triton.launchers import Launcher
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, Axis, Value, storage
@@ -46,7 +47,7 @@ class _RunningFrame(Frame):
 
 
 class PersistentStep(KernelStep):
-    def __init__(self, step: Step, kernel: k.Kernel, launcher: Launcher, flags: dict[k.Flag, int]) -> None:
+    def __init__(self, step: Step, kernel: Kernel, launcher: Launcher, flags: dict[k.Flag, int]) -> None:
         assert step.recurrence is not None
         writes: list[Value] = [value for phase in step.recurrence.plan.steps for value in phase.writes]
         super().__init__(step, kernel, launcher, flags, writes)

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import torch
 
 from brainc.kernels import kernel as k
+from brainc.kernels.triton.kernel import Kernel
 from brainc.kernels.triton.launchers import Grid, Launcher
-from brainc.kernels.triton.shapes import BY_SEQUENCE, Shape, grid
+from brainc.kernels.triton.shapes import BY_SEQUENCE, LaunchShape, grid
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, Value, storage
 from brainc.lowering.schedule.groups import Form
@@ -22,7 +23,7 @@ FLAG_STRIDE = 4  # int32s, which keeps every flag's address 16-byte aligned
 
 class KernelStep:
     def __init__(
-        self, step: Step, kernel: k.Kernel, launcher: Launcher, flags: dict[k.Flag, int], writes: Sequence[Value] = ()
+        self, step: Step, kernel: Kernel, launcher: Launcher, flags: dict[k.Flag, int], writes: Sequence[Value] = ()
     ) -> None:
         self.step, self.kernel, self.launcher = step, kernel, launcher
         arguments = kernel.arguments
@@ -34,7 +35,7 @@ class KernelStep:
         self._flags = {a: flags.setdefault(a, len(flags)) * FLAG_STRIDE for a in arguments if isinstance(a, k.Flag)}
         self.tables = [a for a in arguments if isinstance(a, k.LayoutTable)]
 
-    def size(self, frame: Frame) -> tuple[Shape, Grid]:
+    def size(self, frame: Frame) -> tuple[LaunchShape, Grid]:
         geometry, launcher = self.kernel.geometry, self.launcher
         units = rows = frame.rows(geometry.axis) if geometry.axis else 1
         sequences = 0
@@ -61,7 +62,7 @@ class KernelStep:
         if grid[0]:
             self.launcher.launch(shape, grid, arguments)
 
-    def _other(self, argument: k.Argument, frame: Frame, shape: Shape, grid: Grid) -> torch.Tensor:
+    def _other(self, argument: k.Argument, frame: Frame, shape: LaunchShape, grid: Grid) -> torch.Tensor:
         if isinstance(argument, k.LayoutTable):
             return frame.table(argument.axis, argument.column, self.launcher.large_blocks)
         if isinstance(argument, k.Partials):

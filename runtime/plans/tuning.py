@@ -9,7 +9,7 @@ from functools import partial
 
 from brainc.formats.atomic import write_atomically
 from brainc.kernels.triton.launchers import Compiled
-from brainc.kernels.triton.shapes import Shape
+from brainc.kernels.triton.shapes import LaunchShape
 from brainc.kernels.triton.tuned import candidates, record_path, recorded_shape
 from brainc.lowering.ir import primitives as p
 from brainc.runtime.layout import Layouts
@@ -51,7 +51,7 @@ def _tune_step(step: KernelStep, frame: Frame, gpu: str, timer: Timer) -> None:
     bases = {y.inputs[0]: frame.buffers[y.inputs[0]].clone() for y in step.step.writes if isinstance(y.op, p.Scatter)}
     trial = Frame(frame.device, frame.layouts, frame.buffers | bases, frame.tickets)
     trial.flags = frame.flags
-    times: dict[Shape, float] = {}
+    times: dict[LaunchShape, float] = {}
     for shape in candidates(step.kernel):
         step.launcher = Compiled(step.kernel, shape)
         try:

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from support import FUSION, cli
 
-from brainc.kernels.kernel import HEADER
+from brainc.kernels.triton.kernel import HEADER
 
 CASES = sorted(Path(__file__).with_name("snapshots").glob("*.bs"))
 COMPILE_ALL = """

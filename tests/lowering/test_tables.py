@@ -4,7 +4,8 @@ import pytest
 
 from brainc.dsl.ops import OPS
 from brainc.dsl.ops.base import Synonym
-from brainc.kernels.triton.functions import CALLS, OPERATORS
+from brainc.kernels.ir.text import OPERATORS
+from brainc.kernels.triton import printer
 from brainc.lowering.ir.primitives import FUNCTIONS
 from brainc.lowering.lower import RULES
 from brainc.runtime.eager import primitives as torch_ops
@@ -17,9 +18,13 @@ def test_every_operation_has_a_rule():
     assert {name for name, op in OPS.items() if op.has_value} - rewritten == RULES.keys()
 
 
-@pytest.mark.parametrize("table", [CALLS | OPERATORS, torch_ops.FUNCTIONS], ids=["triton", "torch"])
-def test_each_back_end_has_every_scalar_function(table):
-    assert table.keys() == SCALAR_FUNCTIONS
+def test_torch_has_every_scalar_function():
+    assert torch_ops.FUNCTIONS.keys() == SCALAR_FUNCTIONS
+
+
+def test_a_scalar_function_that_triton_does_not_spell_is_in_libdevice():
+    libdevice = pytest.importorskip("triton.language.extra.libdevice")
+    assert SCALAR_FUNCTIONS - {"where", *OPERATORS, *printer.FUNCTIONS} <= set(dir(libdevice))
 
 
 def test_onnx_has_the_operator_that_a_function_names():

@@ -44,7 +44,7 @@ def interpreted(source, grid, arguments):
     assert all(x.data_ptr() % 16 == 0 and x.is_contiguous() for x in buffers)
     assert list(arguments[len(buffers) :]) == list(source.constants.values())
     text = "".join(linecache.getlines(source.fn.fn.__code__.co_filename))
-    kernel = SimpleNamespace(name=source.name, module=text)
+    kernel = SimpleNamespace(name=source.name, built_as=SimpleNamespace(name=source.name, module=text))
     interpret(kernel, grid, buffers, arguments[len(buffers) :], checked=True)
 
 
