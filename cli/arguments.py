@@ -44,7 +44,7 @@ backend_option = click.option(
     type=click.Choice(["auto", "triton", "native", "torch"]),
     default="auto",
     show_default=True,
-    help="Generated kernels, or torch's operators. auto is triton where there is a GPU.",
+    help="Kernels for a GPU, kernels for the CPU, or torch's operators. auto is triton with a GPU, else native.",
 )
 
 

@@ -20,6 +20,8 @@ from brainc.lowering.sparse import entries_axis
 from brainc.runtime.dtypes import DTYPES, TORCH_TYPES
 from brainc.runtime.layout import Layout, Layouts
 
+_CPU = torch.device("cpu")
+
 
 @dataclass(slots=True)
 class Fed:
@@ -49,7 +51,8 @@ def from_samples(samples: Samples, dtype: DType, device: torch.device) -> Fed:
 
 def upload(array: np.ndarray, device: torch.device, dtype: torch.dtype) -> Tensor:
     """May share the array's memory. A blocking upload would wait for all that a GPU still has to do."""
-    return torch.from_numpy(array).to(device, dtype, non_blocking=True)
+    tensor = torch.from_numpy(array)
+    return tensor if tensor.dtype is dtype and device == _CPU else tensor.to(device, dtype, non_blocking=True)
 
 
 def random_key(seed: int, first_sample: int, device: torch.device) -> Tensor:

@@ -106,7 +106,7 @@ def _run(config: Config, command: Command, backend: str, workers: Workers, log: 
         raise error("the config has a network, but no command to execute", config.top.span, help=help)
     for action in command.actions:
         if action in _SHARED or (action in _ON_DATA and workers.writes):
-            chosen = Backend.choose(backend, _device(command.block, workers, log))
+            chosen = Backend.choose(backend, _device(command.block, backend, workers, log))
             many = f", {workers.count} workers" if workers.count > 1 and action in _SHARED else ""
             log.line(f"{command.name} command ({action} action); back end: {chosen}{many}")
             _ON_DATA[action](Job(config, command, chosen, workers, log))
@@ -117,10 +117,10 @@ def _run(config: Config, command: Command, backend: str, workers: Workers, log: 
         log.line(f'Action "{action}" complete.')
 
 
-def _device(block: Block, workers: Workers, log: Log) -> torch.device:
+def _device(block: Block, backend: str, workers: Workers, log: Log) -> torch.device:
     """Each of several workers has the GPU of its rank."""
     wanted = block.get("deviceId", "auto")
-    if wanted == -1:
+    if wanted == -1 or backend == "native":
         return torch.device("cpu")
     if wanted != "auto" and workers.count == 1:
         if wanted < torch.cuda.device_count():

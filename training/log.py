@@ -77,7 +77,9 @@ class Log:
     def bar(self, title: str) -> Iterator[Callable[[float], None]]:
         """Gives a function that takes the share that is done."""
         console = Console(stderr=True, soft_wrap=True)
-        hidden = self._silent or not console.is_terminal
-        with Progress(console=console, transient=True, disable=hidden, redirect_stdout=False) as progress:
+        if self._silent or not console.is_terminal:
+            yield lambda done: None
+            return
+        with Progress(console=console, transient=True, redirect_stdout=False) as progress:
             task = progress.add_task(printable(title).replace("[", r"\["), total=1)
             yield lambda done: progress.update(task, completed=done)

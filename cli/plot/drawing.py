@@ -132,7 +132,9 @@ class Drawing:
             return
         last = next((node for node in nodes if node in self._outputs), nodes[-1])
         commonest = Counter(node.op.name for node in nodes if node.inputs).most_common()
-        operations = ", ".join(f"{count:,} {name}" for name, count in commonest[:3]) + ", ..." * (len(commonest) > 3)
+        operations = ", ".join(f"{count:,} {name}" for name, count in commonest[:3])
+        if len(commonest) > 3:
+            operations += ", ..."
         rows = [
             _cell(_font(f"{len(nodes):,} nodes", size=13, bold=True)),
             _cell(_font(operations)),
@@ -152,7 +154,9 @@ class Drawing:
         numbers = [x for x in within if _is_number(x) and len(node.inputs) <= MOST_OPERANDS]
         operation = _operation(node, numbers)
         if node.top_level or not node.inputs:
-            texts = [_font(name, look.ink, 13, bold=True), *[_font(operation, look.ink)] * bool(node.inputs)]
+            texts = [_font(name, look.ink, 13, bold=True)]
+            if node.inputs:
+                texts.append(_font(operation, look.ink))
         else:  # a name that was made up says less than the operation
             texts = [_font(operation, look.ink, 11), _font(name, soft, 8)]
         texts.append(_font(shortened(show_type(node.type), 2 * LONGEST_NAME), look.ink))
@@ -220,12 +224,13 @@ class Drawing:
                     continue
                 if delayed:
                     self._used.add("delay")
-                    closes = node in self._cycle and self._cycle.get(x) is self._cycle[node]
                     style = f'label=" t{-delay_of(node):+} ", color="{DELAY}", style=dashed, penwidth=2'
-                    style += ", constraint=false" * closes
+                    if node in self._cycle and self._cycle.get(x) is self._cycle[node]:
+                        style += ", constraint=false"
                 elif self._look(node) is UNUSED:
                     style = f'color="{UNUSED.border}"'
-                edges[f"{self._box[x]} -> {box}{f' [{style}]' * bool(style)};"] = None
+                edge = f"{self._box[x]} -> {box}"
+                edges[f"{edge} [{style}];" if style else f"{edge};"] = None
         return list(edges)
 
     def _legend(self, title: str) -> str:
@@ -252,7 +257,9 @@ class Drawing:
         launches = self._placement.launches
         calls = sum(launch.is_library for launch in launches)
         counts = f"{counted(len(launches) - calls, 'kernel')}, {counted(calls, 'library call')}"
-        heading = shortened(title, 2 * LONGEST_NAME) + f": {counts}, {self._selection.precision}" * bool(launches)
+        heading = shortened(title, 2 * LONGEST_NAME)
+        if launches:
+            heading += f": {counts}, {self._selection.precision}"
         tables = [_table(part, 'BORDER="0" CELLSPACING="3"') for part in (["".join(keys)], rows) if any(part)]
         return _table([_cell(x) for x in (_font(heading, size=12, bold=True), *tables)], 'BORDER="0" CELLSPACING="0"')
 

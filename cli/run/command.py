@@ -52,7 +52,7 @@ def run_network(
     report: Report,
     note: Callable[[str], None],
 ) -> None:
-    chosen = Backend.choose(backend, default_device(), tune=tune)
+    chosen = Backend.choose(backend, torch.device("cpu") if backend == "native" else default_device(), tune=tune)
     with (
         within_available() if chosen.device.type == "cpu" else nullcontext(),
         open_output(output) if output else nullcontext(Printer(selection)) as writer,

@@ -189,7 +189,7 @@ def test_compiling_imports_neither_training_nor_torch(files):
 def test_running_and_generating_source_need_no_triton(files):
     files(net_bs="x = Input {2}\ny = ReduceSum (x .* x)\noutputNodes = (y)", x_csv="3,4")
     done = in_a_new_process("run", "net.bs", "--input", "x.csv", "--grad", "y", absent=["triton"])
-    assert done.returncode == 0 and "back end: torch" in done.stderr, done.stderr
+    assert done.returncode == 0 and "back end: native" in done.stderr, done.stderr
     assert "0  25\n" in done.stdout and "0  6 8\n" in done.stdout
     assert in_a_new_process("compile", "net.bs", "-o", "out", absent=["triton"]).returncode == 0
 

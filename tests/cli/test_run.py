@@ -71,7 +71,7 @@ def test_an_input_with_two_names_is_found_by_either(files, args):
 
 def test_auto_says_what_it_chose(files):
     files(net_bs=NET, data_ctf=CTF)
-    assert f"back end: {'triton' if torch.cuda.is_available() else 'torch'} on " in run("--input data.ctf").stderr
+    assert f"back end: {'triton' if torch.cuda.is_available() else 'native'} on " in run("--input data.ctf").stderr
 
 
 def test_results_are_printed_in_the_order_asked_for_with_the_files_ids(files):
@@ -212,3 +212,9 @@ def test_a_terminal_gets_a_progress_bar_and_lines_that_fit(files):
 def test_results_are_rounded_to_the_nearest_bfloat16(tmp_path, backend):
     flags = "--node", "y", "--precision", "bfloat16", "--backend", backend
     assert run_files(tmp_path, "x = Input {1}; y = x + 5 / 1024", {"x": [[1]]}, *flags)["y"] == 1 + 1 / 128
+
+
+def test_native_runs_on_the_cpu_beside_a_gpu(files, monkeypatch):
+    files(net_bs=NET, data_ctf=CTF)
+    monkeypatch.setattr("brainc.cli.run.command.default_device", lambda: torch.device("cuda", 0))
+    assert "back end: native on the CPU" in run("--input data.ctf --backend native").stderr

@@ -61,7 +61,7 @@ def values(path):
     return {node.name: np.asarray(node.attrs["values"]) for node in nodes if "values" in node.attrs}
 
 
-def run(folder, network, data, sgd, *arguments, backend="torch", code=0, **parts):
+def run(folder, network, data, sgd, *arguments, backend="native", code=0, **parts):
     """The log."""
     config = write_config(folder, network, data, sgd, **parts)
     return cli("exec", config, *arguments, "--backend", backend, code=code).stderr

@@ -4,9 +4,8 @@ import re
 
 import numpy as np
 import pytest
+from fake_capture import replaying
 
-from brainc.runtime.backends import Backend, PlanFunction
-from brainc.runtime.cuda_graphs.replay import Replayer
 from brainc.training.readers.packing import columns
 
 from .jobs import TAGGER, assert_same, numbers, run, tagged, trained
@@ -108,7 +107,7 @@ def test_the_ways_to_give_momentum(momentum, kept, tmp_path):
 
 
 def test_momentum_counts_the_gaps_of_cntks_packed_minibatch(tmp_path):
-    assert [columns(np.array(lengths, int)) for lengths in ([], [2, 2], [3, 2], [2, 5, 2, 3, 1])] == [0, 4, 6, 15]
+    assert [columns(lengths) for lengths in ([], [2, 2], [3, 2], [2, 5, 2, 3, 1])] == [0, 4, 6, 15]
     sgd = "maxEpochs = 1; learningRatesPerSample = 1; momentumPerSample = 0.5"
     assert slope(tmp_path, sgd, x=[np.ones((3, 1)), np.ones((2, 1))])[0] == -5 * (1 - 0.5**6)
 
@@ -127,12 +126,12 @@ def test_noise_is_normal_and_the_same_on_both_back_ends(backend, tmp_path):
     assert_same(found, trained(tmp_path / "b", *job)[0])
 
 
-def test_the_triton_back_end_follows_the_torch_back_end(tmp_path):
-    pytest.importorskip("triton")
+@pytest.mark.parametrize("backend", ["triton", "native"], indirect=True)
+def test_kernels_follow_the_torch_back_end(backend, tmp_path):
     sgd = """maxEpochs = 2; minibatchSize = 16; learningRatesPerSample = 0.05; gradUpdateType = fsAdagrad
              dropoutRate = 0.25; traceLevel = 1; numMBsToShowResult = 1; clippingThresholdPerSample = 0.1"""
     (ours, log), (theirs, their_log) = (
-        trained(tmp_path / name, TAGGER, tagged(), sgd, "precision=float", backend=name) for name in ("triton", "torch")
+        trained(tmp_path / name, TAGGER, tagged(), sgd, "precision=float", backend=name) for name in (backend, "torch")
     )
     losses = numbers(log, "ce", "Minibatch")
     assert len(losses) == 6
@@ -140,27 +139,14 @@ def test_the_triton_back_end_follows_the_torch_back_end(tmp_path):
     assert_same(ours, theirs, 1e-5)
 
 
-def test_steps_are_replayed_as_graphs(tmp_path, monkeypatch):
+def test_steps_are_replayed_as_graphs(tmp_path):
     """Which needs the parameters to stay in place."""
     pytest.importorskip("triton")
-    import fake_capture
-
-    initialise, replays = PlanFunction.__init__, []
-
-    def record(rehearse, launch):
-        graph = fake_capture.record(rehearse, launch)
-        return lambda: replays.append(graph) or graph()
-
-    def replaying(self, *arguments):
-        initialise(self, *arguments)
-        self._run = Replayer(self.executor, lambda: record, always=True)
-
-    monkeypatch.setattr(PlanFunction, "__init__", replaying)
-    monkeypatch.setattr(Backend, "launcher", lambda _, kernel: fake_capture.Capturable(kernel))
     keys, expected = CNTK["fsadagrad"]
-    found, _ = trained(tmp_path, LINEAR, {"x": X, "y": Y}, FOUR_STEPS + keys, "deviceId=-1", backend="triton")
+    with replaying(always=True) as counts:
+        found, _ = trained(tmp_path, LINEAR, {"x": X, "y": Y}, FOUR_STEPS + keys, backend="triton")
     np.testing.assert_allclose(found["W"], expected, rtol=0, atol=2e-9)
-    assert len(replays) >= 6 and len(set(replays)) == 3  # gradients, the update, and the criteria's totals
+    assert counts["replayed"] >= 6 and counts["recorded"] == 3  # gradients, the update, and the criteria's totals
 
 
 def test_dropout_follows_its_schedule(tmp_path):

@@ -147,15 +147,14 @@ class Truncation:
         return Batch(Minibatch(streams, ids, progress), int(lengths.sum()), (*place, *pending), starts)
 
 
-def columns(lengths: np.ndarray) -> int:
+def columns(lengths: Sequence[int]) -> int:
     """The samples that CNTK takes a minibatch for, gaps included: it puts each sequence in the first row with room."""
-    listed = lengths.tolist()
-    width = max(listed, default=0)
-    if min(listed, default=0) == width:
-        return width * len(listed)
+    width = max(lengths, default=0)
+    if min(lengths, default=0) == width:
+        return width * len(lengths)
     rows, rooms = 0, list[int]()  # of the rows that are not yet too full for any sequence
-    shortest = min(filter(None, listed))
-    for length in filter(None, listed):
+    shortest = min(filter(None, lengths))
+    for length in filter(None, lengths):
         row = next((row for row, room in enumerate(rooms) if room >= length), len(rooms))
         if row == len(rooms):
             rows += 1

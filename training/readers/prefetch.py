@@ -4,34 +4,44 @@ from __future__ import annotations
 
 import queue
 import threading
+import time
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from typing import TypeVar
 
 T = TypeVar("T")
+BUNDLE_SECONDS = 0.002  # waking a thread costs more than making a small minibatch, so quick items travel together
 
 
 def prefetched(items: Iterator[T], depth: int = 4) -> Generator[T, None, None]:
     """A fault is raised in its turn, after the items before it. Closing stops the thread at its next item."""
-    ready: queue.Queue[tuple[T] | BaseException | None] = queue.Queue(depth)
+    ready: queue.Queue[list[T] | BaseException | None] = queue.Queue(depth)
     closed = threading.Event()
 
     def produce() -> None:
+        bundle: list[T] = []
+        ending: BaseException | None = None
+        due = 0.0  # the first item travels alone
         try:
             for item in items:
-                ready.put((item,))
+                bundle.append(item)
+                if time.perf_counter() >= due:
+                    ready.put(bundle)
+                    bundle, due = [], time.perf_counter() + BUNDLE_SECONDS
                 if closed.is_set():
                     return
-            ready.put(None)
         except BaseException as fault:
-            ready.put(fault)
+            ending = fault
+        ready.put(bundle)
+        if not closed.is_set():
+            ready.put(ending)
 
     threading.Thread(target=produce, name="brainc reader", daemon=True).start()
     try:
         while (found := ready.get()) is not None:
             if isinstance(found, BaseException):
                 raise found
-            yield found[0]
+            yield from found
     finally:
         closed.set()
         with suppress(queue.Empty):

@@ -160,9 +160,9 @@ class Trainer:
         """What momentum, clipping and penalties are scaled by."""
         if self.nodes[0].type.axis:
             return measured.counts[0]
-        every = [lengths_of(minibatch, node.name) for node in self._features]
+        every = {tuple(lengths_of(minibatch, node.name).tolist()) for node in self._features}
         if self._schedule.truncated:
-            return max(int(lengths.max(initial=0)) * len(lengths) for lengths in every)
+            return max(max(lengths, default=0) * len(lengths) for lengths in every)
         return max(map(columns, every))
 
     def _measure(self, batch: Batch, size: int, phase: Phase) -> Measured:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from brainc.driver.bound import BoundNetwork
 from brainc.driver.feeding import random_key, upload
+from brainc.driver.parameters import host_type
 from brainc.driver.updates import commit, placeholder
 from brainc.dsl.config.blocks import Block
 from brainc.dsl.network.graph import Node
@@ -173,7 +174,7 @@ class Learner:
     """Steps the parameters, and keeps the moments. `nodes` are all that the criterion needs."""
 
     def __init__(self, sgd: Block, model: BoundNetwork, parameters: Sequence[Node], nodes: Sequence[Node]) -> None:
-        self._model = model
+        self._model, self._host_type = model, host_type(model.precision)
         self._time_constant = sgd.get("varianceTimeConstant", 720_000.0)
         self._target, self._noisy = sgd.get("fsAdagradTargetAvDenom", 1.0), bool(sgd.get("gaussianNoiseInjectStd"))
         real = model.precision
@@ -202,7 +203,7 @@ class Learner:
         self.smoothed_samples += growth * (samples - self.smoothed_samples)
         kept, target = momentum**samples, self._target * math.sqrt(self.smoothed_samples)
         numbers = [rate, kept, 1 - kept, samples, 1 - growth, growth, target, float(self.steps == 0)]
-        given = {"rates of the step": upload(np.array(numbers), device, TORCH_TYPES[model.precision])}
+        given = {"rates of the step": upload(np.array(numbers, self._host_type), device, TORCH_TYPES[model.precision])}
         if self._noisy:
             given[RANDOM_KEY] = random_key(self.steps, 0, device)
         results = self._function({**model.tensors, **self.moments, **gradients, **given}, Layouts({}, 0))
