@@ -87,7 +87,7 @@ def work(rank):
     sys.stderr = open(f"{sys.argv[1]}/log {rank}", "w")
     for port, config, *arguments in json.loads(sys.argv[2]):
         os.environ.update(RANK=str(rank), MASTER_PORT=str(port))
-        execute(Path(config), arguments, "torch")
+        execute(Path(config), arguments, "native")
 
 workers.BUCKET_BYTES = 200
 context = multiprocessing.get_context("fork")  # torch is imported once
@@ -141,7 +141,7 @@ def test_several_workers_give_the_result_of_one(count, tmp_path):
     for name in cases:
         assert_same(values(tmp_path / name / "out/model"), values(tmp_path / f"one {name}" / "out/model"))
     assert values(tmp_path / "bn/out/model")["first.runCount"] == 2 * 38
-    cli("exec", normalised, "command=stat", f"to={tmp_path}/one", "--backend", "torch")
+    cli("exec", normalised, "command=stat", f"to={tmp_path}/one", "--backend", "native")
     assert_same(values(tmp_path / "several"), values(tmp_path / "one"))
 
 

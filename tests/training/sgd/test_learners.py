@@ -8,7 +8,7 @@ from fake_capture import replaying
 
 from brainc.training.readers.packing import columns
 
-from .jobs import TAGGER, assert_same, numbers, run, tagged, trained
+from ..jobs import TAGGER, assert_same, numbers, run, tagged, trained
 
 X = np.array([[1, 2, 0], [0, -1, 3], [2, 0, 1], [-1, 1, 0], [0, 3, 0], [1, 0, 0], [0, 0, 2], [0, 1, -2]])
 Y = np.array([[1, 0], [0, 2], [-1, 1], [0.5, 0], [2, -1], [0, 1], [1, 1], [-2, 0]])

@@ -12,7 +12,7 @@ from support import cli
 
 from brainc.training.sgd.checkpoints import Files
 
-from .jobs import TAGGER, assert_same, numbers, run, tagged, trained, values, write_config
+from ..jobs import TAGGER, assert_same, numbers, run, tagged, trained, values, write_config
 
 SGD = """minibatchSize = 8; epochSize = 15; learningRatesPerSample = 0.05; gradUpdateType = fsAdagrad
          dropoutRate = 0.25; maxEpochs = """
@@ -23,7 +23,7 @@ NORMALISED = TAGGER.replace("Dropout (h)", "BatchNormalizationLayer {} (Dropout 
 def test_a_killed_run_ends_as_an_unbroken_one(tmp_path):
     job, options = (NORMALISED, tagged(), SGD + "30"), {"reader": "randomize = true"}
     config = write_config(tmp_path / "killed", *job, **options)
-    command = [sys.executable, "-m", "brainc", f"configFile={config}", "precision=float", "--backend", "torch"]
+    command = [sys.executable, "-m", "brainc", f"configFile={config}", "precision=float", "--backend", "native"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if "Epoch[ 3 of" in line)
         process.kill()
@@ -66,7 +66,7 @@ def test_a_stop_before_any_change_of_a_file_changes_nothing(sgd, reader, tmp_pat
     config = write_config(tmp_path / "broken", NORMALISED, tagged(), sgd, reader=reader)
     for _ in range(100):
         with contextlib.suppress(Killed):
-            cli("exec", config, "--backend", "torch")
+            cli("exec", config, "--backend", "native")
             break
     every_file = {"model", *(f"model.{epoch}{ending}" for epoch in range(3) for ending in ("", ".ckp"))}
     assert {os.path.basename(path) for _, path in changed} >= every_file
