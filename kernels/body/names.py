@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from pathlib import PurePath
 
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.build import COMPARISONS
@@ -11,7 +10,6 @@ from brainc.lowering.ir.graph import DType, Origin, Value
 from brainc.lowering.ir.indices import VIEWS
 
 _LONGEST_NAME = 40
-_LONGEST_QUOTE = 100
 _MADE_UP = re.compile(r"\.(?:\w+Args\[|_|inputs\b|indexSequence\b)")  # from here on, a node's name is not the user's
 _NOUNS = {
     "add": "sum",
@@ -62,6 +60,8 @@ def _role(value: Value) -> str:
 
 
 def name_of(value: Value) -> str:
+    if isinstance(value.op, p.Input) and value.op.name.endswith((".indices", ".values")):  # of a sparse input
+        return identifier(value.op.name)
     return name_for(value.origin, _role(value))
 
 
@@ -103,17 +103,3 @@ def kernel_name(writes: list[Value], prefix: str) -> str:
     origins = [value.origin for value in writes if value.origin]
     origin = next((origin for origin in origins if origin.whole), origins[-1] if origins else None)
     return f"{prefix}_{name_for(origin, 'part')}"
-
-
-def quote(origin: Origin | None) -> str | None:
-    """The user's line, fit for a comment above the code that it became."""
-    if origin is None or origin.span is None or not origin.span.line:
-        return None
-    span, prefix = origin.span, "gradient of " if origin.gradient else ""
-    return f"{prefix}{_printable(PurePath(span.file).name)}:{span.line}  {_printable(span.text)}".rstrip()
-
-
-def _printable(text: str) -> str:
-    text = " ".join(text[: 20 * _LONGEST_QUOTE].split())  # one very long line may be quoted by every kernel
-    shown = "".join(c if c.isprintable() else " " for c in text[:_LONGEST_QUOTE])
-    return shown + "..." if len(text) > _LONGEST_QUOTE else shown

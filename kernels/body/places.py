@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 
 from sympy import Expr
 
@@ -97,7 +98,7 @@ class Addresses:
             return number(int(expr))
         first, *others = (c if factor == 1 else self.expression(factor) * c for c, factor in indices.terms(expr))
         assert isinstance(first, Expression)
-        return sum(others, first)
+        return reduce(Expression.__add__, others, first)
 
     def offset(self, value: Value, position: Position) -> tuple[Expression, list[Coordinate]]:
         """Also gives the coordinates that it uses. Rows are 64-bit, so it cannot wrap however large the buffer is."""

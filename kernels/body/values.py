@@ -292,9 +292,9 @@ class Body:
         low, length = self._range(value, Position(position.row, position.index[:leading]))
         zeros = e.broadcast(e.number(0, value.dtype), lanes_at(self.addresses.at(position)))
         total = code.mutable(name_of(value), zeros, value.origin)
-        with code.loop("step", 0, e.largest_lane(length)) as step, self.scope():
-            live = (code.define("entry_ok", length > step),) if length.lanes else ()
-            entry = Coordinate(code.define("entry", low + step), live)
+        with code.loop("term", 0, e.largest_lane(length), origin=value.origin) as number, self.scope():
+            live = (code.define("entry_ok", length > number),) if length.lanes else ()
+            entry = Coordinate(code.define("entry", low + number), live)
             term = self.value(value.inputs[0], Position(entry, position.index[leading:]))
             code.assign(total, total + (e.where(live[0], term, 0) if live else term), value.origin)
         return total
@@ -303,7 +303,7 @@ class Body:
         code, key = self.code, self.operand(value.inputs[3], position)
         low, length = self._range(value, position)
         found, left = code.mutable(name_of(value), low, value.origin), code.mutable("left", length, value.origin)
-        with code.repeat_while(e.largest_lane(left) > 0), self.scope():
+        with code.repeat_while(e.largest_lane(left) > 0, value.origin), self.scope():
             live = (code.define("searching", left > 0),) if left.lanes else ()
             half = code.define("half", left // 2)
             middle = code.define("middle", found + half)

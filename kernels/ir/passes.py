@@ -153,7 +153,7 @@ def _fold_temporaries(statements: list[Statement], uses: Counter[Variable]) -> N
 
 
 def _foldable(user: Statement, value: Expression, movable: dict[Variable, Define]) -> list[Define]:
-    """Temporaries of the user's own line, as many as fit. Addresses keep their names."""
+    """Temporaries of the user's own line, as many as fit. Addresses and reductions keep their names."""
     line = _line_of(user.origin)
     if isinstance(user, Define) and isinstance(value, Variable) and value in movable:  # it only gives a better name
         source = movable[value]
@@ -161,6 +161,8 @@ def _foldable(user: Statement, value: Expression, movable: dict[Variable, Define
     if isinstance(value, Load):
         return []
     defines = [movable[x] for x in variables_in(value) if x.temporary and x in movable]
+    if not isinstance(value, Variable):
+        defines = [define for define in defines if not isinstance(define.value, gpu.Combination)]
     growth = {d: _width(d.value) - len(d.variable.name) for d in defines if _line_of(d.origin) == line}
     chosen, width = [], _width(user) if growth else 0
     for define in sorted(growth, key=growth.__getitem__):

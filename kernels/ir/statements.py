@@ -188,18 +188,19 @@ class Code:
         *,
         delayed: tuple[Pointer, ...] = (),
         unrolled: bool = False,
+        origin: Origin | None = None,
     ) -> Iterator[Variable]:
         begin, end, step = as_expression(begin), as_expression(end), as_expression(step)
         is_small = all(x.dtype is DType.SMALL_INDEX for x in (begin, end, step))
         counter = Variable(DType.SMALL_INDEX if is_small else DType.INDEX, SCALAR, name)
-        statement = For(counter, begin, end, step, delayed=delayed, unrolled=unrolled)
+        statement = For(counter, begin, end, step, delayed=delayed, unrolled=unrolled, origin=origin)
         self.add(statement)
         with self.inside(statement.body):
             yield statement.variable
 
     @contextmanager
-    def repeat_while(self, condition: Expression) -> Iterator[None]:
-        self.add(statement := While(condition))
+    def repeat_while(self, condition: Expression, origin: Origin | None = None) -> Iterator[None]:
+        self.add(statement := While(condition, origin=origin))
         with self.inside(statement.body):
             yield
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 from enum import IntEnum
 from functools import lru_cache
+from pathlib import PurePath
 from typing import NamedTuple
 
-from brainc.kernels.body.names import quote
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir import statements as s
 from brainc.kernels.ir.expressions import Expression, Pointer, Variable
@@ -18,10 +18,11 @@ from brainc.kernels.ir.naming import Names, readable_names
 from brainc.kernels.ir.statements import Statement
 from brainc.kernels.ir.traversal import bodies_of
 from brainc.lowering.ir.build import as_float32
-from brainc.lowering.ir.graph import DType
+from brainc.lowering.ir.graph import DType, Origin
 
 LONGEST_LINE = 120
 INDENT = "    "
+_LONGEST_QUOTE = 100
 
 
 class Binding(IntEnum):
@@ -102,22 +103,40 @@ def signature(name: str, parameters: Sequence[str]) -> list[str]:
     return [line] if len(line) <= LONGEST_LINE else [f"def {name}(", *(f"{INDENT}{x}," for x in parameters), "):"]
 
 
+def quote(origin: Origin | None) -> str | None:
+    """The user's line, fit for a comment above the code that it became."""
+    if origin is None or origin.span is None or not origin.span.line:
+        return None
+    span, prefix = origin.span, "gradient of " if origin.gradient else ""
+    return f"{prefix}{_printable(PurePath(span.file).name)}:{span.line}  {_printable(span.text)}".rstrip()
+
+
+def _printable(text: str) -> str:
+    text = " ".join(text[: 20 * _LONGEST_QUOTE].split())  # one very long line may be quoted by every kernel
+    shown = "".join(c if c.isprintable() else " " for c in text[:_LONGEST_QUOTE])
+    return shown + "..." if len(text) > _LONGEST_QUOTE else shown
+
+
 class Printer:
     """Prints with as few parentheses as keep the order of operations, and the user's lines as comments."""
 
     def __init__(self, names: Names, *, comments: bool = True) -> None:
         self.names, self._comments = names, comments
 
-    def lines(self, statements: Sequence[Statement], depth: int = 1) -> Iterator[str]:
-        """A comment holds for the lines below it, up to the next comment, empty line or change of indentation."""
-        indent, heading = INDENT * depth, None
+    def lines(self, statements: Sequence[Statement], depth: int = 1, outer: str | None = None) -> Iterator[str]:
+        """A comment holds for the lines below it, up to the next comment, empty line or end of a loop or branch.
+
+        `outer` is the comment over the loop or branch that holds the statements.
+        """
+        indent, heading = INDENT * depth, outer
         for statement in statements:
             if isinstance(statement, s.Comment):
                 if self._comments:
                     yield f"{indent}# {statement.text}"
                 heading = None
                 continue
-            if self._comments and not isinstance(statement, s.Barrier) and (line := quote(statement.origin)) != heading:
+            line = quote(statement.origin) or outer if self._comments else None
+            if not isinstance(statement, s.Barrier) and line != heading:
                 if line and not _only_stores(statement):
                     yield f"{indent}# {line}"
                     heading = line
@@ -128,7 +147,7 @@ class Printer:
             phrase = self.statement(statement)
             yield from [f"{indent}{phrase.text}:"] if bodies else phrase.lines(indent)
             if bodies:
-                yield from list(self.lines(bodies["body"], depth + 1)) or [f"{indent}{INDENT}pass"]
+                yield from list(self.lines(bodies["body"], depth + 1, heading)) or [f"{indent}{INDENT}pass"]
                 heading = None
             if bodies.get("otherwise"):
                 yield f"{indent}else:"

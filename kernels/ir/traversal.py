@@ -13,9 +13,11 @@ from brainc.kernels.ir.statements import Statement
 Part = TypeVar("Part", bound=Expression | Statement)
 
 
-@cache
-def _fields_of(kind: Any, holding: str) -> tuple[str, ...]:
+def _find_fields(kind: Any, holding: str) -> tuple[str, ...]:
     return tuple(field.name for field in fields(kind) if holding in str(field.type))
+
+
+_fields_of: Callable[[type, str], tuple[str, ...]] = cache(_find_fields)
 
 
 def operands_of(node: Expression | Statement) -> list[Expression]:

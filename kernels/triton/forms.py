@@ -159,9 +159,9 @@ class Emitter:
     def _sequences(self) -> None:
         code, program = self.code, self._program()
         self.members.define_held()
-        table, entry = self.addresses.table(self.axis, "programs"), program.share * len(PROGRAM_FIELDS)
-        entry = code.define("entry", entry)
-        fields = [code.define(name, e.load(table, entry + i)) for i, name in enumerate(PROGRAM_FIELDS)]
+        table = self.addresses.table(self.axis, "programs")
+        record = code.define("record", program.share * len(PROGRAM_FIELDS))
+        fields = [code.define(name, e.load(table, record + i)) for i, name in enumerate(PROGRAM_FIELDS)]
         first_seq, end_seq, first_row, end_row, part, parts = fields
         place = program.share
         if self.group.split.columns > 1:  # each tile of columns has a stretch of the scratch to itself

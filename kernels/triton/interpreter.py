@@ -5,6 +5,8 @@ This is the only module that patches Triton. Every patch is undone after each la
 
 from __future__ import annotations
 
+import math
+import re
 import threading
 import types
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +17,6 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-import torch
 import triton.language as tl
 from triton.language.extra import libdevice
 from triton.runtime import interpreter as triton_interpreter
@@ -38,13 +39,15 @@ def _rewritten(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _Libdevice:
-    """The interpreter has none of libdevice's functions. Torch has them, under the same names."""
+    """The interpreter has none of libdevice's functions. NumPy or `math` has them, under much the same names."""
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         getattr(libdevice, name)  # one that a GPU lacks must not work here either
+        spelling = re.sub("^a(?=sin|cos|tan)", "arc", name)
+        compute = getattr(np, spelling, None) or np.vectorize(getattr(math, name), otypes=[float])
 
         def function(*operands: Any) -> Any:
-            data = getattr(torch, name)(*(torch.from_numpy(np.array(x.handle.data)) for x in operands)).numpy()
+            data = compute(*(x.handle.data for x in operands)).astype(operands[0].handle.data.dtype)
             dtype = operands[0].dtype
             type = tl.block_type(dtype, list(data.shape)) if any(x.type.is_block() for x in operands) else dtype
             return tl.tensor(triton_interpreter.TensorHandle(data, dtype), type)

@@ -133,10 +133,7 @@ class TritonPrinter(Printer):
             case gpu.LaneReduction():
                 return self._reduction(x)
             case gpu.LaneScan():
-                state, axis = _one_or_tuple([self.text(part) for part in x.state]), self._axes.index(x.axis)
-                if x.combiner == "add":
-                    return applied("tl.cumsum", state, axis)
-                return applied("tl.associative_scan", state, axis, self._function(x.combiner))
+                return self._scan(x)
         raise AssertionError(f"Triton has no {type(x).__name__}")
 
     def _function(self, name: str) -> str:
@@ -173,6 +170,12 @@ class TritonPrinter(Printer):
         elif options:
             options.append("other=0")
         return applied("tl.load", self._address_of_each(load.pointer, load.offset, load.mask), *options)
+
+    def _scan(self, x: gpu.LaneScan) -> Phrase:
+        state, axis = _one_or_tuple([self.text(part) for part in x.state]), self._axes.index(x.axis)
+        if x.combiner == "add":
+            return applied("tl.cumsum", state, axis)
+        return applied("tl.associative_scan", state, axis, self._function(x.combiner))
 
     def _reduction(self, x: gpu.LaneReduction) -> Phrase:
         parts = [self.text(part) for part in x.state]

@@ -31,7 +31,7 @@ def triton_target(target: str) -> Any:
 
 @dataclass(frozen=True)
 class Binary(ABC):
-    """A compiled kernel. A maker's subclass has a field for each of its `files`."""
+    """A compiled kernel."""
 
     registers: int  # per thread
     spill_bytes: int  # of stack, per thread
@@ -47,8 +47,8 @@ class Binary(ABC):
     def widest_load(self) -> int:
         """In bits."""
 
-    def with_code(self, assembly: str, machine_code: bytes) -> Binary:
-        return replace(self, **dict(zip(self.files, (assembly, machine_code), strict=True)))
+    @abstractmethod
+    def with_code(self, assembly: str, machine_code: bytes) -> Binary: ...
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,9 @@ class NvidiaBinary(Binary):
     @property
     def files(self) -> dict[str, bytes]:
         return {"ptx": self.ptx.encode(), "cubin": self.cubin}
+
+    def with_code(self, assembly: str, machine_code: bytes) -> Binary:
+        return replace(self, ptx=assembly, cubin=machine_code)
 
     @property
     def widest_load(self) -> int:
@@ -74,6 +77,9 @@ class AmdBinary(Binary):
     @property
     def files(self) -> dict[str, bytes]:
         return {"amdgcn": self.amdgcn.encode(), "hsaco": self.hsaco}
+
+    def with_code(self, assembly: str, machine_code: bytes) -> Binary:
+        return replace(self, amdgcn=assembly, hsaco=machine_code)
 
     @property
     def widest_load(self) -> int:

@@ -19,7 +19,7 @@ from brainc.lowering.schedule.plan import Plan
 from brainc.runtime.layout import Layouts
 from brainc.runtime.plans.frame import Frame, PoisonedFrame, Tickets
 from brainc.runtime.plans.loop_steps import PersistentStep, RepeatedSteps
-from brainc.runtime.plans.steps import FLAG_STRIDE, KernelStep, LibraryStep
+from brainc.runtime.plans.steps import FLAG_STRIDE, BeforeLaunch, KernelStep, LibraryStep, run_in_order
 
 Tensors = Mapping[str, torch.Tensor]
 Runnable = KernelStep | LibraryStep | RepeatedSteps
@@ -37,12 +37,8 @@ class Segment:
         for agreement in self.agreements:
             layouts.check(agreement)
 
-    def run(self, frame: Frame) -> None:
-        buffers = frame.buffers
-        for runnable in self.steps:
-            runnable.run(frame)
-            for value in runnable.step.frees:
-                del buffers[value]
+    def run(self, frame: Frame, before_launch: BeforeLaunch | None = None) -> None:
+        run_in_order(self.steps, frame, before_launch)
 
     def conclude(self, frame: Frame) -> None:
         if self.compact:
@@ -62,6 +58,8 @@ def _segments(steps: Sequence[Runnable]) -> list[Segment]:
 
 
 class Executor:
+    """A plan with its kernels, as a function from tensors and their layouts to tensors."""
+
     def __init__(
         self, plan: Plan, device: torch.device, launcher_for: Callable[[Kernel], Launcher], prefix: str = "k"
     ) -> None:
@@ -107,11 +105,12 @@ class Executor:
     def forget_parameters(self) -> None:
         self._cache.clear()
 
-    def run(self, frame: Frame) -> dict[str, torch.Tensor]:
+    def run(self, frame: Frame, before_launch: BeforeLaunch | None = None) -> dict[str, torch.Tensor]:
+        """`before_launch` sees each kernel that is launched once, with its inputs in the frame."""
         frame.flags = self.new_flags()
         for segment in self.segments:
             segment.check(frame.layouts)
-            segment.run(frame)
+            segment.run(frame, before_launch)
             segment.conclude(frame)
         return self.results(frame)
 

@@ -15,7 +15,7 @@ from brainc.lowering.loops.stepping import input_name, result_name
 from brainc.lowering.schedule.plan import Step
 from brainc.lowering.sequences import axis_of
 from brainc.runtime.plans.frame import Frame
-from brainc.runtime.plans.steps import KernelStep, LibraryStep
+from brainc.runtime.plans.steps import KernelStep, LibraryStep, run_in_order
 
 
 class _RunningFrame(Frame):
@@ -47,6 +47,8 @@ class _RunningFrame(Frame):
 
 
 class PersistentStep(KernelStep):
+    """One launch that runs all time steps of a loop."""
+
     def __init__(self, step: Step, kernel: Kernel, launcher: Launcher, flags: dict[k.Flag, int]) -> None:
         assert step.recurrence is not None
         writes: list[Value] = [value for phase in step.recurrence.plan.steps for value in phase.writes]
@@ -70,7 +72,4 @@ class RepeatedSteps:
         clocks = frame.table(self.axis, "clock", False).view(-1, 2)
         for time, inner.running in enumerate(frame.running_counts(self.axis)):
             inner.clock = clocks[time]
-            for runnable in self.steps:
-                runnable.run(inner)
-                for value in runnable.step.frees:
-                    del inner.buffers[value]
+            run_in_order(self.steps, inner)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol
 
 import torch
 
@@ -22,6 +23,8 @@ FLAG_STRIDE = 4  # int32s, which keeps every flag's address 16-byte aligned
 
 
 class KernelStep:
+    """One launch of a generated kernel: it allocates the results, and gathers the arguments from the frame."""
+
     def __init__(
         self, step: Step, kernel: Kernel, launcher: Launcher, flags: dict[k.Flag, int], writes: Sequence[Value] = ()
     ) -> None:
@@ -98,3 +101,23 @@ class LibraryStep:
                 frame.clear_spare_rows(summed, tensor)
         shape = (frame.rows(value.axis), *value.shape) if value.axis else value.shape
         frame.buffers[value] = call_library(value, tensors, shape, lambda: frame.allocate(value))
+
+
+class _Runnable(Protocol):
+    step: Step
+
+    def run(self, frame: Frame) -> None: ...
+
+
+BeforeLaunch = Callable[[KernelStep, Frame], None]
+
+
+def run_in_order(steps: Iterable[_Runnable], frame: Frame, before_launch: BeforeLaunch | None = None) -> None:
+    """Releases each buffer after its last use."""
+    buffers = frame.buffers
+    for runnable in steps:
+        if before_launch and isinstance(runnable, KernelStep):
+            before_launch(runnable, frame)
+        runnable.run(frame)
+        for value in runnable.step.frees:
+            del buffers[value]

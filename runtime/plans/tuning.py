@@ -28,18 +28,15 @@ def time_on_gpu(launch: Callable[[], None]) -> float:
 
 
 def tune(executor: Executor, tensors: Tensors, layouts: Layouts, gpu: str, timer: Timer = time_on_gpu) -> None:
-    """Kernels that have a record are left as they are."""
-    frame = executor.frame(tensors, layouts)
-    frame.flags = executor.new_flags()
-    for segment in executor.segments:
-        segment.check(layouts)
-        for runnable in segment.steps:
-            if isinstance(runnable, KernelStep) and recorded_shape(runnable.kernel, gpu) is None:
-                _tune_step(runnable, frame, gpu, timer)
-            runnable.run(frame)
-            for value in runnable.step.frees:
-                del frame.buffers[value]
-        segment.conclude(frame)
+    """Runs the plan once. A kernel that has a record, if only since its twin's turn, is not timed again."""
+
+    def choose_shape(step: KernelStep, frame: Frame) -> None:
+        if recorded := recorded_shape(step.kernel, gpu):
+            step.launcher = Compiled(step.kernel, recorded)
+        else:
+            _tune_step(step, frame, gpu, timer)
+
+    executor.run(executor.frame(tensors, layouts), choose_shape)
 
 
 def _tune_step(step: KernelStep, frame: Frame, gpu: str, timer: Timer) -> None:

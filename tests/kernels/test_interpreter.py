@@ -1,3 +1,4 @@
+import inspect
 from dataclasses import replace
 
 import pytest
@@ -11,6 +12,10 @@ interpreter = pytest.importorskip("brainc.kernels.triton.interpreter")
 KERNEL = emit_plan(plan("x = Input {4}; y = Tanh (x)"))[0]
 
 
+def functions_of(owner):
+    return dict(inspect.getmembers(owner, callable))
+
+
 def launch(kernel, x_rows, y_rows):
     x, y = torch.ones(x_rows, 4), torch.zeros(y_rows, 4)
     interpreter.interpret(kernel, (1, 1, 1), [x, y, torch.tensor([3])], [4, 4], checked=True)
@@ -18,9 +23,9 @@ def launch(kernel, x_rows, y_rows):
 
 
 def test_a_kernel_that_keeps_to_its_buffers_runs_and_leaves_triton_as_it_was():
-    before = dict(vars(tl)), dict(vars(tl.tensor))
+    before = functions_of(tl), functions_of(tl.tensor)
     torch.testing.assert_close(launch(KERNEL, 3, 3), torch.ones(3, 4).tanh())
-    assert (dict(vars(tl)), dict(vars(tl.tensor))) == before
+    assert (functions_of(tl), functions_of(tl.tensor)) == before
 
 
 @pytest.mark.parametrize(("x_rows", "y_rows", "access"), [(2, 3, "load"), (3, 2, "store")])

@@ -127,3 +127,13 @@ def test_tuning_with_the_real_clock():
     x = torch.randn(500, 200, generator=torch.Generator().manual_seed(0)).to(DEVICE)
     tuned, plain = (module(NETWORKS["tiles and batch"], "triton", tune=tune) for tune in (True, False))
     torch.testing.assert_close(tuned(x=x)["y"], plain(x=x)["y"])
+
+
+def test_twins_are_timed_once_and_both_get_the_shape():
+    text = "x = Input {200}; W = ParameterTensor {(200:200)}; y = Tanh (W * Tanh (W * x))"
+    executor, *arguments = prepared(text + "; outputNodes = (y)", [3], grad=None)
+    first, second = kernel_steps(executor)
+    trials, timer = [], clock(1, 0.5)
+    tuning.tune(executor, *arguments, GPU, lambda launch: trials.append(launch) or timer(launch))
+    assert len(trials) == len(candidates(first.kernel))
+    assert first.launcher.shape(0, 0) == second.launcher.shape(0, 0) == candidates(first.kernel)[1]

@@ -24,7 +24,7 @@ class Chunks(Protocol):
     def load(self, number: int) -> Minibatch: ...
 
 
-class Place(NamedTuple):
+class Bookmark(NamedTuple):
     """Of a sequence, in the endless stream of passes."""
 
     sweep: int  # the pass, from 0
@@ -46,13 +46,13 @@ class Order:
         self._chunks, self._shuffling, self._keep = chunks, shuffling, keep
         self._held: dict[int, Indexed] = {}
 
-    def pieces(self, start: Place) -> Iterator[tuple[Place, Minibatch]]:
+    def pieces(self, start: Bookmark) -> Iterator[tuple[Bookmark, Minibatch]]:
         """The rest of a pass, in copies of a few megabytes, each with the place of its first sequence."""
         windows = self._windows(start.sweep)
         shares = offsets(np.array([sum(self._chunks.chunk_samples[k] for k in each) for each in windows]))
         shares = shares / max(shares[-1], 1)
         for number in range(start.window, len(windows)):
-            place = Place(start.sweep, number, start.offset if number == start.window else 0)
+            place = Bookmark(start.sweep, number, start.offset if number == start.window else 0)
             yield from self._window(windows[number], place, shares[number], shares[number + 1])
 
     def _windows(self, sweep: int) -> list[list[int]]:
@@ -71,8 +71,8 @@ class Order:
         return windows
 
     def _window(
-        self, numbers: list[int], start: Place, before: float, after: float
-    ) -> Iterator[tuple[Place, Minibatch]]:
+        self, numbers: list[int], start: Bookmark, before: float, after: float
+    ) -> Iterator[tuple[Bookmark, Minibatch]]:
         chunks = self._load(sorted(numbers))
         firsts = offsets(np.array([len(chunk) for chunk in chunks]))
         count = int(firsts[-1])

@@ -11,10 +11,10 @@ from brainc.dsl.diagnostics.errors import Span, error
 from brainc.formats.data import Minibatch, Samples
 from brainc.formats.packing import count_rows, join_rows, offsets, slice_rows
 from brainc.formats.sequences import Indexed, join, sizes
-from brainc.training.readers.order import Order, Place
+from brainc.training.readers.order import Bookmark, Order
 
-# A `Place`, as whole numbers that JSON can hold. After it come four for each slot of a truncated minibatch, while any
-# slot is in the middle of a sequence: that sequence's place, and how many of its samples have been given.
+# A `Bookmark`, as whole numbers that JSON can hold. After it come four for each slot of a truncated minibatch, while
+# any slot is in the middle of a sequence: that sequence's place, and how many of its samples have been given.
 Position = Sequence[int]
 START: Position = (0, 0, 0)
 _IDLE = (0, 0, 0, 0)
@@ -31,7 +31,7 @@ class Batch:
 class Cursor:
     """The sequences from a place to the end of its pass."""
 
-    def __init__(self, order: Order, place: Place, counted: str | None) -> None:
+    def __init__(self, order: Order, place: Bookmark, counted: str | None) -> None:
         self._pieces, self._counted, self._first = order.pieces(place), counted, place
         self._piece = Indexed(Minibatch({}, np.zeros(0, np.int64), 0.0))
         self._bounds, self._used, self._progress = np.zeros(1, np.int64), 0, 0.0
@@ -45,11 +45,11 @@ class Cursor:
             self._bounds = offsets(sizes(found[1], self._counted))
         return True
 
-    def place(self) -> Place:
+    def place(self) -> Bookmark:
         """Of the next sequence, which may be in the next pass."""
-        return self.end() if self.more() else Place(self._first.sweep + 1, 0, 0)
+        return self.end() if self.more() else Bookmark(self._first.sweep + 1, 0, 0)
 
-    def end(self) -> Place:
+    def end(self) -> Bookmark:
         """Just after the last sequence that was taken, in the same pass."""
         return self._first._replace(offset=self._first.offset + self._used)
 
@@ -86,7 +86,7 @@ def whole(cursor: Cursor, size: int, wanted: int | None) -> Iterator[Batch]:
 
 @dataclass
 class _Slot:
-    place: Place
+    place: Bookmark
     sequence: Minibatch
     length: int
     given: int = 0
@@ -100,7 +100,9 @@ class Truncation:
         self._slots: list[_Slot | None] = []
         for at in range(len(START), len(position), len(_IDLE)):
             *place, given = position[at : at + len(_IDLE)]
-            self._slots.append(replace(self._next(Cursor(order, Place(*place), None)), given=given) if given else None)
+            self._slots.append(
+                replace(self._next(Cursor(order, Bookmark(*place), None)), given=given) if given else None
+            )
         self._slots += [None] * (slots - len(self._slots))
 
     def batches(self, cursor: Cursor, wanted: int | None) -> Iterator[Batch]:

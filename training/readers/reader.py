@@ -16,7 +16,7 @@ from brainc.formats.files import listing
 from brainc.formats.packing import to_csr
 from brainc.training.readers.images import Images
 from brainc.training.readers.joining import Joined
-from brainc.training.readers.order import Chunks, Order, Place, Shuffling
+from brainc.training.readers.order import Bookmark, Chunks, Order, Shuffling
 from brainc.training.readers.packing import START, Batch, Cursor, Position, Truncation, whole
 from brainc.training.readers.prefetch import prefetched
 from brainc.training.readers.text import CHUNK_BYTES, open_text
@@ -67,7 +67,7 @@ class Reader:
     def _delivered(
         self, pack: Callable[[Cursor, int | None], Iterator[Batch]], position: Position, samples: int | None
     ) -> Generator[Batch, None, None]:
-        batches = self._in_turn(self._passes(pack, Place(*position[: len(START)]), samples))
+        batches = self._in_turn(self._passes(pack, Bookmark(*position[: len(START)]), samples))
         return prefetched(batches) if self._prefetch else batches
 
     def _in_turn(self, batches: Iterator[Batch]) -> Generator[Batch, None, None]:
@@ -79,7 +79,7 @@ class Reader:
             yield batch
 
     def _passes(
-        self, pack: Callable[[Cursor, int | None], Iterator[Batch]], place: Place, wanted: int | None
+        self, pack: Callable[[Cursor, int | None], Iterator[Batch]], place: Bookmark, wanted: int | None
     ) -> Iterator[Batch]:
         while True:
             given = 0
@@ -90,7 +90,7 @@ class Reader:
                 raise error(f"no sequence of {self.path} is left to read", Span(self.path), help="see the warnings")
             if wanted is None or given >= wanted:
                 return
-            wanted, place = wanted - given, Place(place.sweep + 1, 0, 0)
+            wanted, place = wanted - given, Bookmark(place.sweep + 1, 0, 0)
 
     def _finished(self, minibatch: Minibatch, sweep: int) -> Minibatch:
         for decode in self._decoders:

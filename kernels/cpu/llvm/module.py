@@ -11,7 +11,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from brainc.kernels.body.names import quote
 from brainc.kernels.cpu.kernel import CpuKernel, is_passed_by_value
 from brainc.kernels.cpu.llvm.expressions import HALVES, Expressions, width_of
 from brainc.kernels.cpu.llvm.instructions import Instructions, Register, constant, element_of, type_of
@@ -19,6 +18,7 @@ from brainc.kernels.cpu.llvm.memory import OUTSIDE, ZEROS, Memory, when
 from brainc.kernels.cpu.machine import Machine
 from brainc.kernels.ir import statements as s
 from brainc.kernels.ir.expressions import Pointer, Variable
+from brainc.kernels.ir.text import quote
 
 ENTRY = "kernel"
 PARALLEL_FOR = "torch_parallel_for"
