@@ -17,14 +17,24 @@ from brainc.dsl.evaluate.building import without_collection
 from brainc.dsl.network.findings import Findings
 from brainc.dsl.network.graph import Network, Node
 from brainc.formats.atomic import write_atomically
+from brainc.kernels.cpu import emit as cpu
+from brainc.kernels.cpu.llvm.build import assembly
+from brainc.kernels.cpu.llvm.module import llvm_text
+from brainc.kernels.cpu.machine import host
+from brainc.kernels.ir.passes import cleaned
+from brainc.kernels.ir.text import function_text
 from brainc.kernels.triton.build import compile_for, function_of, require_triton, under_own_name
 from brainc.kernels.triton.emit import emit_plan
 from brainc.kernels.triton.kernel import Kernel, module_source
 from brainc.kernels.triton.shapes import gpu_shape
 from brainc.kernels.triton.targets import Binary
 from brainc.lowering.gradients import gradients_of_sum
-from brainc.lowering.schedule.costs import show_peak, traffic
+from brainc.lowering.ir.graph import Graph
+from brainc.lowering.schedule.costs import show_peak
+from brainc.lowering.schedule.explanation import Explanation
 from brainc.lowering.schedule.plan import Plan, Step, schedule
+from brainc.lowering.schedule.target import GPU
+from brainc.lowering.schedule.traffic import traffic
 
 
 class Job(NamedTuple):
@@ -55,9 +65,20 @@ def jobs(
             yield job
 
 
-def plan_of(graphs: Graphs) -> Plan:
+class Compiled(NamedTuple):
+    """The files for a target, and for each kernel, by its step's number, what `plan.json` says of it."""
+
+    files: dict[str, bytes]
+    kernels: dict[int, dict[str, Any]]
+
+
+def _graph_of(graphs: Graphs) -> Graph:
     gradients = gradients_of_sum(graphs.differentiated, graphs.wanted) if graphs.differentiated else {}
-    return schedule({**graphs.outputs, **gradients})
+    return {**graphs.outputs, **gradients}
+
+
+def plan_of(graphs: Graphs) -> Plan:
+    return schedule(_graph_of(graphs))
 
 
 def build_all(kernels: Mapping[int, Kernel], target: str) -> dict[int, Binary]:
@@ -82,10 +103,10 @@ def step_name(step: Step, kernel: Kernel | None) -> str:
     return kernel.name if kernel else type(step.writes[0].op).__name__.lower()
 
 
-def _describe(step: Step, kernel: Kernel | None, binary: Binary | None) -> dict[str, Any]:
+def _describe(step: Step, kernel: Mapping[str, Any] | None) -> dict[str, Any]:
     entry: dict[str, Any] = {
         "kind": "kernel" if kernel else "library",
-        "name": step_name(step, kernel),
+        "name": kernel["name"] if kernel else step_name(step, None),
         "nodes": step.nodes,
         "bytes": str(traffic(step)),
     }
@@ -95,11 +116,15 @@ def _describe(step: Step, kernel: Kernel | None, binary: Binary | None) -> dict[
         entry["strategy"], entry["why"] = step.strategy
     if step.cached:
         entry["only_when_parameters_change"] = True
-    if kernel:
-        shape = gpu_shape(kernel.geometry)
-        entry |= {"form": kernel.geometry.form, "blocks": shape.blocks(kernel), "warps": shape.warps}
-        if kernel.twin:
-            entry["same_code_as"] = kernel.twin.name
+    return {**entry, **(kernel or {})}
+
+
+def _describe_triton(kernel: Kernel, binary: Binary | None) -> dict[str, Any]:
+    entry: dict[str, Any] = {"name": kernel.name}
+    shape = gpu_shape(kernel.geometry)
+    entry |= {"form": kernel.geometry.form, "blocks": shape.blocks(kernel), "warps": shape.warps}
+    if kernel.twin:
+        entry["same_code_as"] = kernel.twin.name
     if binary:
         entry |= {
             "registers": binary.registers,
@@ -110,26 +135,51 @@ def _describe(step: Step, kernel: Kernel | None, binary: Binary | None) -> dict[
     return entry
 
 
-def write_compiled(selection: Selection, folder: Path, target: str | None) -> str:
-    """Gives a summary. Nothing is written until all has been built, and the plan, which names the rest, goes last."""
-    with without_collection():  # whose searches would grow faster than the network
-        plan = plan_of(selection.graphs(selection.declared_feeds()))
+def _for_a_gpu(plan: Plan, target: str | None) -> Compiled:
+    with without_collection():
         kernels = emit_plan(plan)
     binaries = build_all(kernels, target) if target else {}
-    steps = [_describe(step, kernels.get(i), binaries.get(i)) for i, step in enumerate(plan.steps)]
     files = {"kernels.py": module_source(kernels.values()).encode()}
     for i, binary in binaries.items():
         files |= {f"{kernels[i].name}.{suffix}": data for suffix, data in binary.files.items()}
+    return Compiled(files, {i: _describe_triton(kernel, binaries.get(i)) for i, kernel in kernels.items()})
+
+
+def _for_this_cpu(plan: Plan) -> Compiled:
+    kernels = cpu.emit_plan(plan)
+    texts = [function_text(kernel.name, kernel.pointers, cleaned(kernel.statements)) for kernel in kernels.values()]
+    files = {"kernels.txt": "\n\n".join(texts).encode()}
+    for kernel in kernels.values():
+        llvm = llvm_text(kernel, host(), readable=True)
+        files |= {f"{kernel.name}.ll": llvm.encode(), f"{kernel.name}.s": assembly(llvm, host()).encode()}
+    return Compiled(
+        files, {i: {"name": kernel.name, "form": plan.steps[i].group.form} for i, kernel in kernels.items()}
+    )
+
+
+def write_compiled(selection: Selection, folder: Path, target: str | None, *, explain: bool = False) -> str:
+    """Gives a summary. Nothing is written until all has been built, and the plan, which names the rest, goes last."""
+    with without_collection():  # whose searches would grow faster than the network
+        graph = _graph_of(selection.graphs(selection.declared_feeds()))
+        explanation = Explanation(graph) if explain else None
+        observer = explanation.observe if explanation else None
+        plan = schedule(graph, target=host().target if target == "cpu" else GPU, observer=observer)
+    files, kernels = _for_this_cpu(plan) if target == "cpu" else _for_a_gpu(plan, target)
+    steps = [_describe(step, kernels.get(i)) for i, step in enumerate(plan.steps)]
     record = {"precision": selection.precision, "target": target, "peak_bytes": show_peak(plan), "steps": steps}
+    if target == "cpu":
+        record["processor"] = host().cpu
     files["plan.json"] = json.dumps(record, indent=1).encode() + b"\n"
     for name, data in files.items():
         write_atomically(folder / name, data)
 
     columns = {"name": "launch", "form": "form", "bytes": "bytes moved"}
-    if target:
+    if target not in (None, "cpu"):
         columns |= {"registers": "registers", "spill_bytes": "spills", "shared_bytes": "shared memory"}
     rows = [[step.get(key, "library" if key == "form" else "") for key in columns] for step in steps]
     lines = [table([list(columns.values()), *rows]), *_loops(steps), f"peak memory: {record['peak_bytes']} bytes"]
+    if explanation:
+        lines.insert(0, explanation.text(plan, [step["name"] for step in steps]))
     return "\n".join([*lines, f"wrote {folder}"])
 
 

@@ -111,9 +111,10 @@ def check(net: tuple[str, ...], as_json: bool) -> None:
 )
 @click.option(
     "--target",
-    type=click.Choice(["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120", "gfx942"]),
-    help="Also build the assembly and machine code of each kernel for this GPU, which need not be present.",
+    type=click.Choice(["cpu", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120", "gfx942"]),
+    help="Also build the assembly of each kernel: for a GPU, which need not be present, or for this machine's CPU.",
 )
+@click.option("--explain", is_flag=True, help="Print the primitives after each pass, and the reasons for each launch.")
 def compile_(
     net: tuple[str, ...],
     nodes: tuple[str, ...],
@@ -121,10 +122,11 @@ def compile_(
     precision: str | None,
     folder: Path,
     target: str | None,
+    explain: bool,
 ) -> None:
     """Write the generated kernels and their plan.
 
-    DIR gets kernels.py and plan.json. No GPU is needed.
+    DIR gets plan.json, and kernels.py or, for the CPU, kernels.txt. No GPU is needed.
     """
     findings = read_aloud(net)
     if findings.first is None:
@@ -134,7 +136,7 @@ def compile_(
 
     for job in jobs(findings, nodes, grad, folder, note):
         selection = selection_of(job.network, job.nodes, job.grad, precision or findings.precision)
-        click.echo(write_compiled(selection, job.folder, target))
+        click.echo(write_compiled(selection, job.folder, target, explain=explain))
 
 
 @main.command(epilog=_NET)

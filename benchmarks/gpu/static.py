@@ -21,8 +21,9 @@ from brainc.lowering.ir.graph import DType
 from brainc.lowering.lower import lower
 from brainc.lowering.schedule.autograd_plans import Cut
 from brainc.lowering.schedule.plan import Plan, schedule
+from brainc.lowering.schedule.traffic import Traffic
 from brainc.runtime.eager.program import TorchProgram
-from brainc.runtime.traffic import Traffic
+from brainc.runtime.traffic import measure_traffic
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def traffic_of(workload: Workload, data: Data, given: Tensors) -> tuple[Cost, Co
     cut = Cut(lowering.outputs, wanted, schedule, sparse_gradients=False)
     known = _Saved({**given, **tensors}, cut.forward, layouts, data.device)
     plans = schedule(lowering.outputs), cut.forward, cut.backward(cut.differentiable)
-    alone, forward, backward = (Traffic(plan, known, layouts, data.device) for plan in plans)
+    alone, forward, backward = (measure_traffic(plan, known, layouts, data.device) for plan in plans)
     gradients = alone.size(lowering.outputs["y"]) + sum(map(alone.size, wanted.values()))
     return Cost([alone], alone.least()), Cost([forward, backward], alone.least() + gradients)
 

@@ -22,8 +22,9 @@ from brainc.lowering.gradients import gradients_of_sum
 from brainc.lowering.ir.graph import in_order
 from brainc.lowering.ir.primitives import Compact
 from brainc.lowering.schedule.plan import Step
+from brainc.lowering.schedule.traffic import Traffic
 from brainc.runtime.backends import Backend, default_device
-from brainc.runtime.traffic import Traffic
+from brainc.runtime.traffic import measure_traffic
 
 MOST_LINES = 20  # of source, under one launch
 LONGEST_LINE = 100
@@ -61,7 +62,7 @@ def bench_network(
 
     wheres = {str(i): value for i, value in enumerate(in_order(graphs.roots)) if isinstance(value.op, Compact)}
     Backend.choose("torch", chosen.device).function(wheres)(tensors, layouts)  # finds the lengths of their axes
-    traffic = Traffic(build.plan, tensors, layouts, chosen.device)
+    traffic = measure_traffic(build.plan, tensors, layouts, chosen.device)
     total, least = traffic.total(), traffic.least()
     if chosen.device.type == "cuda":
         times = device_times(build.plan, graphs, chosen, tensors, layouts, total)

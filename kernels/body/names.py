@@ -10,7 +10,6 @@ from brainc.lowering.ir.graph import DType, Origin, Value
 from brainc.lowering.ir.indices import VIEWS
 
 _LONGEST_NAME = 40
-_MADE_UP = re.compile(r"\.(?:\w+Args\[|_|inputs\b|indexSequence\b)")  # from here on, a node's name is not the user's
 _NOUNS = {
     "add": "sum",
     "sub": "difference",
@@ -34,7 +33,7 @@ def identifier(text: str) -> str:
 
 
 def _stem(origin: Origin) -> str:
-    return ("grad_" if origin.gradient else "") + identifier(_MADE_UP.split(origin.node, maxsplit=1)[0])
+    return ("grad_" if origin.gradient else "") + identifier(origin.users_name)
 
 
 def stem_of(value: Value) -> str:
@@ -43,7 +42,7 @@ def stem_of(value: Value) -> str:
 
 
 def has_users_name(origin: Origin | None) -> bool:
-    return origin is not None and origin.whole and not _MADE_UP.search(origin.node)
+    return origin is not None and origin.whole and origin.users_name == origin.node
 
 
 def name_for(origin: Origin | None, role: str) -> str:

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 
 from brainc.kernels.triton.kernel import Geometry, Kernel
 from brainc.lowering.schedule.groups import Form
+from brainc.lowering.schedule.target import GPU
 from brainc.lowering.schedule.tiles import power_of_two
 
 PROCESSORS = 132  # an H100's; on other GPUs the grids below are merely somewhat fuller or emptier
 BYTES_PER_THREAD = 32  # two 128-bit loads of each operand in flight
-LOOP_TILE_BYTES = 64 * 1024  # of weights, that a persistent kernel holds at a time
+LOOP_TILE_BYTES = GPU.loop_weight_bytes  # of weights, that a persistent kernel holds at a time
 LOOP_STEP = 512
 INTERPRETER_TILE = 2**18  # its cost follows the number of operations, hardly their size
 BY_SEQUENCE = (Form.SEQUENCES, Form.WHERE, Form.SCAN)

@@ -7,6 +7,7 @@ broadcasting rule is BrainScript's. A value on an axis has one more, leading dim
 from __future__ import annotations
 
 import math
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields, replace
@@ -89,6 +90,9 @@ class Type:
         return f"{self.dtype}{list(self.shape)}" + (f" on {self.axis.name}" if self.axis else "")
 
 
+_MADE_UP = re.compile(r"\.(?:\w+Args\[|_|inputs\b|indexSequence\b)")  # from here on, a node's name is not the user's
+
+
 @dataclass(frozen=True)
 class Origin:
     """The user's node that a value is, or helps to compute."""
@@ -97,6 +101,11 @@ class Origin:
     span: Span | None = None
     whole: bool = True  # the node's own value, as opposed to a step towards it
     gradient: bool = False
+
+    @property
+    def users_name(self) -> str:
+        """Of the nearest node that the user named: `y`, for the operand `y.PlusArgs[0]`."""
+        return _MADE_UP.split(self.node, maxsplit=1)[0]
 
 
 class Placement(Enum):

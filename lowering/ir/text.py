@@ -20,7 +20,7 @@ def show(graph: Graph) -> str:
 def names_of(values: Sequence[Value]) -> dict[Value, str]:
     """A name for each of the values, which come inputs first. A single number stands for itself."""
     named = [value for value in values if not _is_number(value)]
-    whole = {_stem(value): value for value in named if value.origin and value.origin.whole}  # the last one counts
+    whole = {_stem(value): value for value in named if _is_named_by_user(value)}  # the last one counts
     names = {value: _number(value) for value in values if _is_number(value)}
     steps: Counter[str] = Counter()
     for value in named:
@@ -59,8 +59,13 @@ def _lines(graph: Graph) -> Iterator[str]:
 def _stem(value: Value) -> str:
     if value.origin is None:
         return ""
-    node = value.origin.node if value.origin.node.isprintable() else repr(value.origin.node)
+    node = value.origin.users_name
+    node = node if node.isprintable() else repr(node)
     return f"grad.{node}" if value.origin.gradient else node
+
+
+def _is_named_by_user(value: Value) -> bool:
+    return value.origin is not None and value.origin.whole and value.origin.users_name == value.origin.node
 
 
 def _is_number(value: Value) -> bool:

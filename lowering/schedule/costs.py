@@ -1,4 +1,4 @@
-"""What a plan costs in memory and in traffic, as sympy expressions in the number of rows of each axis."""
+"""What a plan costs in memory, as sympy expressions in the number of rows of each axis."""
 
 from __future__ import annotations
 
@@ -9,9 +9,8 @@ import sympy
 from sympy import Expr
 
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, Axis, Value, storage
-from brainc.lowering.schedule.plan import Plan, Step
-from brainc.lowering.sequences import axis_of
+from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, Value
+from brainc.lowering.schedule.steps import Plan
 
 
 def rows_symbol(axis: Axis) -> Expr:
@@ -26,27 +25,8 @@ def bytes_per_row(values: Iterable[Value]) -> Counter[Axis | None]:
     return sizes
 
 
-def _total(per_row: Counter[Axis | None]) -> Expr:
+def total_bytes(per_row: Counter[Axis | None]) -> Expr:
     return sympy.Add(*(n * rows_symbol(axis) if axis else n for axis, n in per_row.items()))
-
-
-def _data_read(step: Step) -> list[Value]:
-    if step.is_library or step.recurrence:
-        return step.reads
-    return [x for x in step.reads if any(x in member.reads.offsets for member in step.group.members.values())]
-
-
-def traffic(step: Step) -> Expr:
-    """Every buffer that the step reads or writes, once. Layout tables and partial results are left out."""
-    total = _total(bytes_per_row([*_data_read(step), *step.writes]))
-    if not step.loop:
-        return total
-    return total.subs(rows_symbol(RUNNING), rows_symbol(axis_of(step.loop.writes[0])))  # over all time steps
-
-
-def least_traffic(plan: Plan) -> Expr:
-    """Every input read once, and every output written once."""
-    return _total(bytes_per_row({*plan.inputs.values(), *map(storage, plan.outputs.values())}))
 
 
 def peak_memory(plan: Plan) -> list[Expr]:
@@ -59,7 +39,7 @@ def peak_memory(plan: Plan) -> list[Expr]:
         if not any(now <= peak for peak in peaks):
             peaks = [*(peak for peak in peaks if not peak <= now), now]
         live -= bytes_per_row(step.frees)
-    return list(map(_total, peaks))
+    return list(map(total_bytes, peaks))
 
 
 def show_peak(plan: Plan) -> str:

@@ -15,6 +15,7 @@ class Target:
     most_step_bytes: float  # of the products of one step, for a loop to be one kernel
     most_phases: int  # of such a loop's step
     caches_parameters: bool  # what depends only on parameters is kept from call to call
+    loop_weight_bytes: int  # the most weights that such a loop keeps on chip from step to step
     vector_bytes: int = 0  # of a CPU's widest register; a GPU has none
     vector_registers: int = 0
 
@@ -31,10 +32,15 @@ class Target:
 # In a loop that is one kernel, one processor walks all of a step's weights for each sequence. Past 2 MB, spreading
 # every step over the whole GPU should win, even at a few launches a step.
 GPU = Target(
-    on_chip_bytes=32 * 1024, long_row=64 * 1024, most_step_bytes=2 * 2**20, most_phases=24, caches_parameters=True
+    on_chip_bytes=32 * 1024,
+    long_row=64 * 1024,
+    most_step_bytes=2 * 2**20,
+    most_phases=24,
+    caches_parameters=True,
+    loop_weight_bytes=64 * 1024,
 )
 
 
 def cpu_target(vector_bytes: int, vector_registers: int) -> Target:
     """Nothing is cached: to see a change that was made through `.data` would cost as much as computing again."""
-    return Target(256 * 1024, math.inf, math.inf, 256, False, vector_bytes, vector_registers)
+    return Target(256 * 1024, math.inf, math.inf, 256, False, 256 * 1024, vector_bytes, vector_registers)

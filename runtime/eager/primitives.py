@@ -11,24 +11,18 @@ from torch import Tensor
 
 from brainc.dsl.diagnostics.errors import Error
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.build import COMPARISONS
 from brainc.lowering.ir.graph import Value
 from brainc.runtime.convolution import convolve
 from brainc.runtime.dtypes import TORCH_TYPES
 from brainc.runtime.layout import Layout, Layouts
 
-_SAME_NAME = (
-    *("add", "sub", "mul", "div", "neg", "abs", "relu", "exp", "log", "sqrt", "sigmoid", "logaddexp"),
-    *("sin", "cos", "tanh", "sinh", "cosh", "asin", "acos", "atan", "asinh", "atanh"),
-    *("where", "remainder", "maximum", "minimum", *COMPARISONS),
-)
-FUNCTIONS: dict[str, Callable[..., Tensor]] = {
-    **{name: getattr(torch, name) for name in _SAME_NAME},
+_OWN_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "floor": lambda x: torch.floor(x.detach()),  # autograd's zeros would turn NaN further back
     "and": torch.logical_and,
     "xor": torch.bitwise_xor,
     "quotient": torch.floor_divide,
 }
+FUNCTIONS = {name: _OWN_FUNCTIONS.get(name) or getattr(torch, name) for name in p.FUNCTIONS if name != "cast"}
 _TORCH_NAMES = {"max": "amax", "min": "amin"}
 _NOTHING = torch.empty(0)
 _NOWHERE = torch.iinfo(torch.int64).max

@@ -158,6 +158,12 @@ def test_compile_writes_the_kernels_that_the_plan_names(files):
     assert all(step["name"] in summary for step in steps)
 
 
+def test_compiling_for_the_cpu_imports_neither_torch_nor_triton(files):
+    files(net_bs=NET)
+    done = in_a_new_process("compile", "net.bs", "-o", "out", "--target", "cpu", absent=["torch", "triton"])
+    assert done.returncode == 0 and list(Path("out").glob("*.s")), done.stderr
+
+
 def test_a_target_adds_binaries_without_importing_torch(files):
     pytest.importorskip("triton")
     files(net_bs="x = Input {8}\ny = Exp (x)\nz = -x\noutputNodes = (z)")

@@ -4,8 +4,9 @@ import torch
 from support import assert_back_ends_agree, module, plan, random_inputs, values_and_gradients
 
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.schedule.costs import least_traffic, peak_memory, traffic
+from brainc.lowering.schedule.costs import peak_memory
 from brainc.lowering.schedule.plan import schedule
+from brainc.lowering.schedule.traffic import least_traffic, traffic
 
 pytest.importorskip("triton")
 X = "x = Input {(24:10)}; z = Input {(24:10)}; b = ParameterTensor {24}; keep = Input {1}\n"

@@ -8,7 +8,6 @@ from brainc.kernels.ir.text import OPERATORS
 from brainc.kernels.triton import printer
 from brainc.lowering.ir.primitives import FUNCTIONS
 from brainc.lowering.lower import RULES
-from brainc.runtime.eager import primitives as torch_ops
 
 SCALAR_FUNCTIONS = FUNCTIONS.keys() - {"cast"}  # which takes its type from its result
 
@@ -18,10 +17,6 @@ def test_every_operation_has_a_rule():
     assert {name for name, op in OPS.items() if op.has_value} - rewritten == RULES.keys()
 
 
-def test_torch_has_every_scalar_function():
-    assert torch_ops.FUNCTIONS.keys() == SCALAR_FUNCTIONS
-
-
 def test_a_scalar_function_that_triton_does_not_spell_is_in_libdevice():
     libdevice = pytest.importorskip("triton.language.extra.libdevice")
     assert SCALAR_FUNCTIONS - {"where", *OPERATORS, *printer.FUNCTIONS} <= set(dir(libdevice))
@@ -29,6 +24,5 @@ def test_a_scalar_function_that_triton_does_not_spell_is_in_libdevice():
 
 def test_onnx_has_the_operator_that_a_function_names():
     onnx = pytest.importorskip("onnx")
-    assert [
-        function.onnx for function in FUNCTIONS.values() if function.onnx and not onnx.defs.has(function.onnx)
-    ] == []
+    named = {function.onnx for function in FUNCTIONS.values() if function.onnx}
+    assert named and all(map(onnx.defs.has, named))

@@ -9,7 +9,14 @@ from support import module, plan
 
 from brainc._tensors import Packed, accept
 from brainc.driver.feeding import bind
-from brainc.runtime.traffic import Traffic
+from brainc.dsl.reader import parse_network
+from brainc.lowering.ir.graph import DType
+from brainc.lowering.lower import lower
+from brainc.lowering.rules.context import Feed
+from brainc.lowering.schedule.plan import schedule
+from brainc.lowering.schedule.target import cpu_target
+from brainc.lowering.schedule.traffic import traffic as formula
+from brainc.runtime.traffic import measure_traffic
 
 CPU = torch.device("cpu")
 X = Packed(torch.ones(6, 8), [4, 0, 2])
@@ -29,7 +36,7 @@ def prepared(text, grad=None):
 
 
 def traffic(text, grad=None):
-    return Traffic(*prepared(text, grad), CPU)
+    return measure_traffic(*prepared(text, grad), CPU)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +91,28 @@ def test_the_count_equals_what_the_kernels_touch(text):
     steps, tensors, layouts = prepared(text, "y")
     executor = Executor(steps, CPU, launcher)
     executor(tensors, layouts)
-    found = Traffic(steps, tensors, layouts, CPU)
+    found = measure_traffic(steps, tensors, layouts, CPU)
     for runnable in executor.steps:
         if all(value.dtype.is_real for value in runnable.step.writes):  # a search is counted as reading everything
             assert found.moved(runnable.step) == len(touched[runnable.kernel.name])
+
+
+@pytest.mark.parametrize(
+    ("size", "options", "readings"),
+    [
+        (8, {}, 1),  # they stay on chip
+        (304, {}, 6),  # each sequence's program reads them at each of its steps
+        (304, {"loop_strategy": "steps"}, 4),  # a launch for each step of the longest sequence
+        (304, {"target": cpu_target(32, 16)}, 4),
+    ],
+)
+def test_a_loop_counts_its_weights_each_time_that_it_reads_them(size, options, readings):
+    text = f"x = Input {{8}}; y = Tanh (ParameterTensor {{({size}:{size})}} * PastValue ({size}, y) + ReduceSum (x))"
+    _, tensors, layouts = prepared(text)
+    network = parse_network(text)
+    outputs = lower(network, {"y": network.find("y")}, DType.FLOAT, {"x": Feed(DType.FLOAT)}).outputs
+    found = measure_traffic(schedule(outputs, **options), tensors, layouts, CPU)
+    in_loop = [step for step in found.plan.steps if step.strategy]
+    moved, weights = sum(map(found.moved, in_loop)), 4 * size * size
+    assert moved == sum(map(formula, in_loop)).subs({"samples": 6, "steps": 4})
+    assert 0 < moved - readings * weights <= 6 * 8 * 4 * size  # the rest: each sample's state, a few times
