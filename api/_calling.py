@@ -6,6 +6,7 @@ A small network computes in microseconds, so all that does not change from call 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -28,6 +29,7 @@ from brainc.runtime.dtypes import DTYPES
 from brainc.runtime.layout import Layouts
 
 LIKE = "_brainc_like"  # an empty buffer that follows `.to(...)`, so that every network has a device and a precision
+_dtype_of = attrgetter("dtype")
 
 
 @dataclass(frozen=True)
@@ -68,20 +70,19 @@ class Caller:
 
     def __call__(self, inputs: dict[str, Any], stream: StreamState | None = None) -> dict[str, Any]:
         if torch.compiler.is_dynamo_compiling():  # it is compiled already, and torch.compile cannot follow its kernels
-            return torch.compiler.disable(self._compute)(inputs, stream)
-        return self._compute(inputs, stream)
-
-    def _compute(self, inputs: dict[str, Any], stream: StreamState | None) -> dict[str, Any]:
+            return torch.compiler.disable(self.__call__)(inputs, stream)
         like = self._like()
         device, real, nodes = like.device, like.dtype, self.selection.inputs
         if inputs.keys() != self._input_names:
             inputs = self._by_node_name(inputs)
-        fed = {node.name: accept(node, inputs[node.name], device, real) for node in nodes}
+        fed = {}
+        for node in nodes:
+            fed[node.name] = accept(node, inputs[node.name], device, real)
         tensors, layouts = bind(nodes, fed)
         parameters = self._places.current(device)
         tensors |= parameters
         training, streaming = self._has_modes and self._module.training, stream is not None
-        key = (device, real, training, streaming, *tensors, *[tensor.dtype for tensor in tensors.values()])
+        key = (device, real, training, streaming, *tensors, *map(_dtype_of, tensors.values()))
         if (built := self._built.get(key)) is None:
             built = self._built[key] = self._build(
                 parameters, fed, Mode(training, self.settings.dropout_rate, streaming)

@@ -90,12 +90,13 @@ class PlanFunction:
             else Executor(plan, backend.device, backend.launcher, prefix)
         )
         self._device, self._untuned = backend.device, backend.tune
+        self._on_gpu = backend.device.type == "cuda"
         self._run: Function = self.executor
-        if backend.device.type == "cuda" and backend.cuda_graphs is not False:
+        if self._on_gpu and backend.cuda_graphs is not False:
             self._run = Replayer(self.executor, always=bool(backend.cuda_graphs))
 
     def __call__(self, tensors: Tensors, layouts: Layouts) -> dict[str, Tensor]:
-        if self._device.type == "cuda":
+        if self._on_gpu:
             if self._device.index != torch.cuda.current_device():
                 with torch.cuda.device(self._device):
                     return self(tensors, layouts)

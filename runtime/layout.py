@@ -19,6 +19,7 @@ MOST_EMITTED = 2**31 - 1  # samples that a `Where` may make in one minibatch
 GPU_PROGRAMS, INTERPRETER_PROGRAMS = 2048, 2  # about how many share a sequence reduction, for each tile of columns
 LEAST_SHARE = 32  # rows
 MOST_RECENT = 128
+FEW = 64  # sequences; for fewer, Python is quicker than a call of NumPy
 
 
 class Layout:
@@ -27,9 +28,12 @@ class Layout:
     def __init__(self, lengths: np.ndarray) -> None:
         self.lengths = lengths
         self.sequences = len(lengths)
-        self.offsets = np.zeros(self.sequences + 1, np.int64)
-        np.add.accumulate(lengths, out=self.offsets[1:])
-        self.count: int = self.offsets.item(-1)
+        if self.sequences < FEW:
+            listed = lengths.tolist() or [0]
+            self.count, shortest, longest = sum(listed), min(listed), max(listed)
+        else:
+            self.count, shortest, longest = int(lengths.sum()), int(lengths.min()), int(lengths.max())
+        self.is_sound = shortest >= 0 and longest * self.sequences < 2**62  # so that their sum has not wrapped round
         self._addresses: dict[str, tuple[int, np.ndarray]] = {}
         self._programs: dict[bool, np.ndarray] = {}
         self._uploads: dict[tuple[str, bool, torch.device], torch.Tensor] = {}
@@ -37,9 +41,11 @@ class Layout:
     @staticmethod
     def of(lengths: np.ndarray) -> Layout:
         lengths = np.asarray(lengths, np.int64)
-        key = len(lengths), lengths[:: len(lengths) // 64 + 1].tobytes()  # hashing all of many lengths would be slow
+        few = len(lengths) < FEW
+        hashed = lengths if few else lengths[:: len(lengths) // FEW + 1]  # all of many would be slow
+        key = len(lengths), hashed.tobytes()
         known = _recent.get(key)
-        if known is None or (len(lengths) >= 64 and not np.array_equal(known.lengths, lengths)):
+        if known is None or not (few or np.array_equal(known.lengths, lengths)):
             if len(_recent) >= MOST_RECENT:
                 _recent.clear()
             known = _recent[key] = Layout(lengths.copy())
@@ -51,13 +57,12 @@ class Layout:
         """One sample in each sequence."""
         return Layout(np.ones(sequences, np.int64))
 
-    @property
-    def is_sound(self) -> bool:
-        """Whether no length is negative, or so large that their sum could wrap round."""
-        lengths = self.lengths
-        if not self.sequences:
-            return True
-        return lengths.item(lengths.argmin()) >= 0 and lengths.item(lengths.argmax()) * self.sequences < 2**62
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        """Where each sequence starts, and where the last one ends."""
+        offsets = np.zeros(self.sequences + 1, np.int64)
+        np.add.accumulate(self.lengths, out=offsets[1:])
+        return offsets
 
     @cached_property
     def sequence(self) -> np.ndarray:
@@ -129,8 +134,11 @@ def _share_out(layout: Layout, programs: int) -> np.ndarray:
 class Layouts(dict[Axis, Layout]):
     """The layouts of one minibatch. Those that follow from others are worked out when first asked for."""
 
+    __slots__ = ("ids", "sequences")
+
     def __init__(self, given: Mapping[Axis, Layout], sequences: int, ids: np.ndarray | None = None) -> None:
-        super().__init__(given)
+        if given:
+            self.update(given)
         self.sequences, self.ids = sequences, ids
 
     def __missing__(self, axis: Axis) -> Layout:
