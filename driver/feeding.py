@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 import torch
@@ -14,7 +13,7 @@ from brainc.driver.parameters import own_value
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, Label
 from brainc.dsl.network.graph import Node
 from brainc.formats.data import Csr, Samples
-from brainc.lowering.ir.graph import Axis, DType
+from brainc.lowering.ir.graph import Axis, DType, plain_axis
 from brainc.lowering.rules.context import Feed
 from brainc.lowering.sparse import entries_axis
 from brainc.runtime.dtypes import DTYPES, TORCH_TYPES
@@ -66,14 +65,9 @@ def feeds_of(parameters: Mapping[str, Tensor], fed: Mapping[str, Fed]) -> dict[s
     return feeds | {name: Feed(DTYPES[x.values.dtype], x.entries is not None) for name, x in fed.items()}
 
 
-# A dict finds the very same key sooner than an equal one.
-_named_axis = lru_cache(Axis)
-_entries_axis = lru_cache(entries_axis)
-
-
 def input_axis(node: Node) -> Axis:
     assert node.type.axis is not None
-    return _named_axis(node.type.axis.name)
+    return plain_axis(node.type.axis.name)
 
 
 def bind(
@@ -94,7 +88,7 @@ def bind(
             layouts.require_equal(layout, given.layout, _unequal(first, node))
         if given.entries:
             tensors[f"{node.name}.values"] = given.values
-            tensors[f"{node.name}.indices"], layouts[_entries_axis(node.name, axis)] = given.entries
+            tensors[f"{node.name}.indices"], layouts[entries_axis(node.name, axis)] = given.entries
         else:
             tensors[node.name] = given.values
     return tensors, layouts

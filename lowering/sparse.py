@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from brainc.dsl.diagnostics.errors import Diagnostic
@@ -19,6 +20,7 @@ Linear = Callable[[Value], Value]
 Move = Callable[[Value, Linear], Value]
 
 
+@lru_cache  # as `plain_axis` is
 def entries_axis(name: str, axis: Axis) -> Axis:
     return Axis(f"entries of {name}", axis, entries=True)
 

@@ -66,17 +66,17 @@ class Layout:
 
     @cached_property
     def sequence(self) -> np.ndarray:
-        return np.repeat(np.arange(self.sequences), self.lengths)
+        return np.arange(self.sequences).repeat(self.lengths)
 
     @cached_property
     def order(self) -> np.ndarray:
         """The sequences, the longest first."""
-        return np.argsort(-self.lengths, kind="stable")
+        return (-self.lengths).argsort(kind="stable")
 
     @cached_property
     def running(self) -> np.ndarray:
         """For each time step, how many sequences have one."""
-        return self.sequences - np.cumsum(np.bincount(self.lengths))[:-1]
+        return self.sequences - np.add.accumulate(np.bincount(self.lengths)[:-1])
 
     @property
     def clock(self) -> np.ndarray:

@@ -14,12 +14,13 @@ import numpy as np
 from torch import Tensor
 
 from brainc.driver.bound import BoundNetwork
+from brainc.driver.feeding import input_axis
 from brainc.dsl.diagnostics.errors import Error
 from brainc.dsl.network.graph import Node
 from brainc.dsl.network.ordering import components, is_cycle
 from brainc.formats.data import Minibatch
 from brainc.lowering.ir import build as b
-from brainc.lowering.ir.graph import Axis, Value
+from brainc.lowering.ir.graph import Value
 from brainc.lowering.lower import INFERENCE, INPUTS, PARAMETER, lower
 from brainc.lowering.rules.context import Mode
 from brainc.lowering.rules.delays import delay_of
@@ -113,8 +114,7 @@ class Probe:
 
     def entries(self, node: Node, data: Data) -> tuple[np.ndarray, Layout]:
         """The values of a sparse input, and how many each sample has."""
-        assert node.type.axis is not None
-        axis = entries_axis(node.name, Axis(node.type.axis.name))
+        axis = entries_axis(node.name, input_axis(node))
         return to_numpy(data.tensors[f"{node.name}.values"]), data.layouts[axis]
 
     def _grades(self, data: Data, count: int) -> dict[Node, float]:

@@ -12,6 +12,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields, replace
 from enum import Enum, StrEnum, auto
+from functools import lru_cache
 from itertools import count
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
@@ -64,6 +65,12 @@ class Axis:
 
     def __hash__(self) -> int:  # the generated one builds a tuple, at every look-up of a layout
         return hash(self.name)
+
+
+@lru_cache
+def plain_axis(name: str) -> Axis:
+    """The same object each time, as a rule: a minibatch's layouts find that sooner than an equal one."""
+    return Axis(name)
 
 
 PER_SEQUENCE = Axis("per sequence")

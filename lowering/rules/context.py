@@ -10,7 +10,7 @@ from brainc.dsl.network.graph import Node
 from brainc.lowering import sequences
 from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType, Origin, Shape, Value, label
+from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType, Origin, Shape, Value, label, plain_axis
 from brainc.lowering.sparse import Sparse
 
 Lowered = Value | Sparse
@@ -57,7 +57,7 @@ class Context:
     def axis(self, node: Node) -> Axis | None:
         if node.type.axis is None or node in self.loop_axes:
             return self.loop_axes.get(node)
-        return self.axes.setdefault(node.type.axis.name, Axis(node.type.axis.name))
+        return self.axes.setdefault(node.type.axis.name, plain_axis(node.type.axis.name))
 
     def dense(self, node: Node) -> Value:
         value = self.values[node]
