@@ -276,7 +276,7 @@ def plot(net: tuple[str, ...], nodes: tuple[str, ...], grad: str | None, precisi
 @params_option
 def convert(net: tuple[str, ...], output: Path, nodes: tuple[str, ...], params: Path | None) -> None:
     """Write a network as a model, BrainScript or ONNX."""
-    from brainc.cli import convert as _convert
+    from brainc.cli.convert import convert as write_as
     from brainc.formats.models.opening import is_model, read_model
 
     if len(net) == 1 and is_model(net[0]):  # with its groups as they are stored
@@ -286,7 +286,7 @@ def convert(net: tuple[str, ...], output: Path, nodes: tuple[str, ...], params: 
         findings = read_aloud(net, first_only=True)
         network, precision = findings.require_first(), findings.precision
     options: dict[str, Any] = {"sources": net[:1], "params": params, "nodes": nodes, "report": report}
-    click.echo(printable(_convert.convert(network, precision, output, **options)))
+    click.echo(printable(write_as(network, precision, output, **options)))
 
 
 @main.command()

@@ -17,6 +17,8 @@ from brainc.dsl.diagnostics.render import printable, render
 
 
 class Score(NamedTuple):
+    """A node's sum over some samples."""
+
     total: float = 0.0
     samples: int = 0
 
@@ -51,6 +53,8 @@ def show_scores(scores: Scores) -> str:
 
 
 class Log:
+    """Writes to standard error, and gives each warning once."""
+
     def __init__(self, *, timestamps: bool = False, tracing: bool = False, silent: bool = False) -> None:
         self.timestamps, self.tracing, self._silent = timestamps, tracing, silent
         self._warned: set[Diagnostic] = set()

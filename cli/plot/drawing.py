@@ -97,6 +97,8 @@ def _library_tag(text: str) -> str:
 
 
 class Drawing:
+    """Collects a network's boxes and edges, as Graphviz's text."""
+
     def __init__(
         self, selection: Selection, placement: Placement, computed: Collection[Node], boxless: Collection[Node]
     ) -> None:

@@ -20,6 +20,8 @@ class Launch(NamedTuple):
 
 
 class Placement:
+    """Which launches of a plan work on which nodes."""
+
     def __init__(self, plan: Plan | None) -> None:
         """Without a plan, no node has a place."""
         self.launches: list[Launch] = []

@@ -1,7 +1,9 @@
 """A module works with torch's other tools, on the back end that `auto` picks for the CPU."""
 
+import copy
 import gc
 import multiprocessing
+import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -206,3 +208,21 @@ def test_a_loaders_workers_can_run_built_kernels_and_build_others():
     options = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 120}
     (found,) = torch.utils.data.DataLoader(list(X), 5, collate_fn=collate, **options)
     assert_close(tuple(found), collate(list(X)))
+
+
+def test_a_large_result_is_an_ordinary_tensor():
+    net, x = brainc.compile("x = Input {1000}; y = -x", outputs="y"), torch.randn(100, 1000)
+    shared, saved, kept = (net(x=x)["y"] for _ in range(3))
+    shared.share_memory_()
+    copies = [shared, pickle.loads(pickle.dumps(saved)), copy.deepcopy(saved), torch.from_numpy(kept.numpy())]
+    del saved, kept
+    net(x=x * 2)
+    assert all(y.equal(-x) for y in copies)
+
+
+def test_torchs_defaults_do_not_reach_into_a_call():
+    net = Net(LSTM)
+    expected = net(X)
+    with torch.device("meta"):
+        y = net(X)
+        assert y.equal(expected) and all(dx.is_cpu for dx in gradients(net, y.sum()))

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from support import cli, run_files
 
-from brainc.driver import splitting as _splitting
+from brainc.driver import splitting
+from brainc.dsl.reader import parse_network
 
 LENGTHS = [0, 3, 0, 1, 4, 2, 0]
 HEAD = "x = Input {2}\nc = Input {1}\np = ParameterTensor {2}\nh = x .* p\n"
@@ -104,7 +105,7 @@ def test_running_whole_is_announced(files):
 
 def test_memory_does_not_follow_the_size_of_the_file(files, monkeypatch):
     """The host's arrays are NumPy's, which `tracemalloc` sees."""
-    monkeypatch.setattr(_splitting, "VALUE_BYTES", 2**20)
+    monkeypatch.setattr(splitting, "VALUE_BYTES", 2**20)
     files(net_bs="x = Input {256}\ny = x - ReduceMean (x, axis='batch')\noutputNodes = (y)", small_csv="1," * 255 + "1")
     cli("run", "net.bs", "--input", "small.csv")  # imports are not counted
     x = np.lib.format.open_memmap("x.npy", "w+", np.float32, (2**16, 256))
@@ -118,3 +119,12 @@ def test_memory_does_not_follow_the_size_of_the_file(files, monkeypatch):
         tracemalloc.stop()
     y = np.load("y.npy", mmap_mode="r")
     assert peak < x.nbytes / 4 and y.shape == x.shape and (y[0, 0], y[-1, -1]) == (-1, 2**16 - 1)
+
+
+@pytest.mark.parametrize(
+    ("picked", "obstacle"), [("GatherPacked (i, x)", "picked"), ("BS.Sequences.Gather (i, x)", None)]
+)
+def test_positions_in_the_packed_minibatch_keep_it_from_being_split_into_parts(picked, obstacle):
+    network = parse_network(f"x = Input {{1}}; i = Input {{1}}; picked = {picked}; c = SumElements (picked)")
+    found = splitting.additivity(network, [network.find("c")]).obstacle
+    assert (found and found.name) == obstacle

@@ -24,6 +24,8 @@ _THREADS = 8
 
 
 class Images:
+    """An image reader's chunks. Pixels are read later, a minibatch at a time, by `decode`."""
+
     def __init__(
         self,
         block: Block,

@@ -16,6 +16,8 @@ from brainc.training.readers.order import Chunks, gather_from
 
 
 class Joined:
+    """The chunks of one deserializer, with the others' streams added to its sequences."""
+
     def __init__(self, leader: Chunks, others: Sequence[Chunks], warn: Callable[[Diagnostic], None]) -> None:
         self.path, self.chunk_samples = leader.path, leader.chunk_samples
         self._leader, self._warn = leader, warn

@@ -18,6 +18,8 @@ class Verdict(NamedTuple):
 
 
 class Adjuster:
+    """Judges each epoch as the `AutoAdjust` block says, and decides what becomes of the rate."""
+
     def __init__(self, sgd: Block, rated_epochs: int) -> None:
         block = sgd.get("AutoAdjust")
         self.get = block.get if block else lambda key, default=None: default

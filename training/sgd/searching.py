@@ -18,6 +18,8 @@ Trial = Callable[[float, int, int], float]  # (rate, minibatch size, samples) ->
 
 @dataclass(frozen=True)
 class Search:
+    """Finds an epoch's rate or minibatch size by trials."""
+
     get: Callable[..., Any]  # of the `AutoAdjust` block
     schedule: Schedule
     trial: Trial
