@@ -15,6 +15,7 @@ from brainc.driver.selection import Selection
 from brainc.dsl.evaluate.building import without_collection
 from brainc.dsl.reader import parse_network
 from brainc.kernels.triton.emit import emit_plan
+from brainc.kernels.triton.kernel import module_source
 from brainc.lowering.ir.graph import DType
 
 WEIGHTS = "ParameterTensor {(8:8)}"
@@ -71,7 +72,7 @@ def planned(text: str, lap: Callable[[], None] = lambda: None) -> None:
     selection = Selection(network, {"y": network.find("y")}, DType.FLOAT, network.find("y"))
     plan = plan_of(selection.graphs(selection.declared_feeds()))
     lap()
-    emit_plan(plan)
+    module_source(emit_plan(plan).values())
     lap()
 
 

@@ -138,8 +138,8 @@ def _describe_triton(kernel: Kernel, binary: Binary | None) -> dict[str, Any]:
 def _for_a_gpu(plan: Plan, target: str | None) -> Compiled:
     with without_collection():
         kernels = emit_plan(plan)
+        files = {"kernels.py": module_source(kernels.values()).encode()}
     binaries = build_all(kernels, target) if target else {}
-    files = {"kernels.py": module_source(kernels.values()).encode()}
     for i, binary in binaries.items():
         files |= {f"{kernels[i].name}.{suffix}": data for suffix, data in binary.files.items()}
     return Compiled(files, {i: _describe_triton(kernel, binaries.get(i)) for i, kernel in kernels.items()})

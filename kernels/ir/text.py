@@ -111,6 +111,7 @@ def quote(origin: Origin | None) -> str | None:
     return f"{prefix}{_printable(PurePath(span.file).name)}:{span.line}  {_printable(span.text)}".rstrip()
 
 
+@lru_cache(maxsize=1024)
 def _printable(text: str) -> str:
     text = " ".join(text[: 20 * _LONGEST_QUOTE].split())  # one very long line may be quoted by every kernel
     shown = "".join(c if c.isprintable() else " " for c in text[:_LONGEST_QUOTE])

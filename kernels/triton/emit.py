@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from brainc.kernels.body.names import kernel_name
 from brainc.kernels.triton.forms import Emitter
 from brainc.kernels.triton.kernel import Kernel
@@ -20,7 +18,8 @@ def emit_plan(plan: Plan, prefix: str = "k") -> dict[int, Kernel]:
         if not step.is_library:
             kernel = _kernel(step, kernel_name(step.writes, f"{prefix}{number}"))
             first = by_fingerprint.setdefault(kernel.fingerprint, kernel)
-            kernels[number] = kernel if first is kernel else replace(kernel, twin=first)
+            kernel.twin = None if first is kernel else first
+            kernels[number] = kernel
     return kernels
 
 

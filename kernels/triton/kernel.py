@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cache, cached_property
-from importlib.resources import files
+import hashlib
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from brainc.kernels.kernel import Argument
-from brainc.lowering.ir.graph import Axis
+from brainc.kernels.ir.expressions import Pointer
+from brainc.kernels.ir.naming import Names, numbered_names, readable_names
+from brainc.kernels.ir.passes import cleaned
+from brainc.kernels.ir.statements import Statement
+from brainc.kernels.ir.text import INDENT, LONGEST_LINE, signature
+from brainc.kernels.ir.verifier import verify
+from brainc.kernels.kernel import Argument, Buffer, checks_bounds
+from brainc.kernels.triton.printer import GLOBALS, TritonPrinter, helpers
+from brainc.lowering.ir.graph import PER_SEQUENCE, Axis
 from brainc.lowering.schedule.groups import Form
 
 BLOCK_NAMES = ("SEQS", "ROWS", "COLS", "STEP")
@@ -35,53 +42,78 @@ class Geometry:
     searches: bool = False  # each lane follows a chain of dependent loads
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Kernel:
-    """One launch's function. Kernels that differ only in names and comments are twins, and share one build."""
+    """One launch's function. Kernels that differ only in names and comments are twins, and share one build.
+
+    Its text is made when it is first asked for, which in a run is never for a later twin.
+    """
 
     name: str
-    function: str
-    helpers: frozenset[str]  # that it calls
-    arguments: tuple[Argument, ...]  # followed by `blocks`
+    axes: Sequence[str]  # of its tile
+    pointers: Sequence[Pointer]  # its parameters, which `blocks` follow
+    results: Sequence[Pointer]
+    statements: Sequence[Statement]  # before clean-up
     blocks: tuple[str, ...]  # the names of its constexpr block sizes
     geometry: Geometry
-    fingerprint: str  # equal for twins
     twin: Kernel | None = None  # the first of its twins in the plan, unless that is itself
+
+    @property
+    def arguments(self) -> tuple[Argument, ...]:
+        return tuple(pointer.argument for pointer in self.pointers)
 
     @property
     def built_as(self) -> Kernel:
         return self.twin or self
 
     @cached_property
+    def fingerprint(self) -> str:
+        """Equal for twins. It is taken before clean-up, which depends on names and lines."""
+        printer = TritonPrinter(numbered_names(self.pointers, self.statements), self.axes, comments=False)
+        dtypes, has_rows = [pointer.dtype for pointer in self.pointers], self.geometry.axis is not None
+        launch = repr((dtypes, self.blocks, replace(self.geometry, axis=None), has_rows))
+        return hashlib.sha256("\n".join([launch, *printer.lines(self.statements)]).encode()).hexdigest()[:32]
+
+    @cached_property
+    def _printed(self) -> tuple[str, set[str]]:
+        statements = cleaned(self.statements)
+        if checks_bounds():
+            verify(statements, needs_barriers=True)
+        names = readable_names(self.pointers, statements, {*GLOBALS, *BLOCK_NAMES, *helpers()})
+        parameters = [*(names[x] for x in self.pointers), *(f"{block}: tl.constexpr" for block in self.blocks)]
+        head = ["@triton.jit", *signature(self.name, parameters), *_docstring(self.results, names)]
+        printer = TritonPrinter(names, self.axes)
+        return "\n".join([*head, *printer.lines(statements), ""]), printer.helpers
+
+    @property
+    def function(self) -> str:
+        return self._printed[0]
+
+    @property
+    def called_helpers(self) -> set[str]:
+        return self._printed[1]
+
+    @cached_property
     def module(self) -> str:
         return module_source([self])
 
 
-@dataclass(frozen=True)
-class Helper:
-    """A function of `helpers.triton`."""
-
-    text: str
-    mentions: frozenset[str]
-
-
-@cache
-def helpers() -> dict[str, Helper]:
-    text = files("brainc.kernels.triton").joinpath("helpers.triton").read_text(encoding="utf-8")
-    lines = text.splitlines(keepends=True)
-    return {
-        function.name: Helper(
-            "".join(lines[function.decorator_list[0].lineno - 1 : function.end_lineno]),
-            frozenset(node.id for node in ast.walk(function) if isinstance(node, ast.Name)),
-        )
-        for function in ast.parse(text).body
-        if isinstance(function, ast.FunctionDef)
-    }
+def _docstring(results: Sequence[Pointer], names: Names) -> list[str]:
+    by_type: dict[str, list[str]] = {}
+    for pointer in results:
+        assert isinstance(pointer.argument, Buffer)
+        value = pointer.argument.value
+        rows = "" if value.axis is None else " per sequence" if value.axis == PER_SEQUENCE else " per sample"
+        by_type.setdefault(f"{value.dtype}{list(value.shape)}{rows}", []).append(names[pointer].removesuffix("_ptr"))
+    text = '"""Writes ' + "; ".join(f"{', '.join(alike)}: {type}" for type, alike in by_type.items()) + '."""'
+    if len(INDENT + text) <= LONGEST_LINE:
+        return [INDENT + text]
+    return textwrap.wrap(text, LONGEST_LINE, initial_indent=INDENT, subsequent_indent=INDENT, break_long_words=False)
 
 
 def module_source(kernels: Iterable[Kernel]) -> str:
     kernels = list(kernels)
-    needed = {name for kernel in kernels for name in kernel.helpers}
+    needed = {name for kernel in kernels for name in kernel.called_helpers}
     for name, helper in reversed(helpers().items()):
         if name in needed:
             needed |= helper.mentions

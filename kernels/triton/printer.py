@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
 
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir import gpu
@@ -11,7 +15,6 @@ from brainc.kernels.ir import statements as s
 from brainc.kernels.ir.expressions import Expression, Lanes, Number
 from brainc.kernels.ir.naming import Names
 from brainc.kernels.ir.text import Binding, Phrase, Printer, applied, bare, digits
-from brainc.kernels.triton.kernel import helpers
 from brainc.lowering.ir.build import as_float32
 from brainc.lowering.ir.graph import DType
 
@@ -28,6 +31,28 @@ FUNCTIONS = {
     "cos": "cosine",
     "mul": "product",  # as a combiner
 }
+
+
+@dataclass(frozen=True)
+class Helper:
+    """A function of `helpers.triton`."""
+
+    text: str
+    mentions: frozenset[str]
+
+
+@cache
+def helpers() -> dict[str, Helper]:
+    text = files("brainc.kernels.triton").joinpath("helpers.triton").read_text(encoding="utf-8")
+    lines = text.splitlines(keepends=True)
+    return {
+        function.name: Helper(
+            "".join(lines[function.decorator_list[0].lineno - 1 : function.end_lineno]),
+            frozenset(node.id for node in ast.walk(function) if isinstance(node, ast.Name)),
+        )
+        for function in ast.parse(text).body
+        if isinstance(function, ast.FunctionDef)
+    }
 
 
 def triton_type(dtype: DType) -> str:

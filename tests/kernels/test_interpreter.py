@@ -35,8 +35,10 @@ def test_a_short_buffer_is_caught(x_rows, y_rows, access):
 
 
 def test_a_missing_mask_is_caught():
+    unmasked = replace(KERNEL)
+    unmasked.module = KERNEL.module.replace(", mask=row_ok, other=0", "")
     with pytest.raises(interpreter.OutOfBounds):
-        launch(replace(KERNEL, function=KERNEL.function.replace(", mask=row_ok, other=0", "")), 3, 3)
+        launch(unmasked, 3, 3)
 
 
 def test_a_grid_that_no_gpu_takes_is_refused():
