@@ -38,6 +38,8 @@ from brainc.lowering.schedule.traffic import traffic
 
 
 class Job(NamedTuple):
+    """One network to compile, and the folder for it."""
+
     network: Network
     nodes: Sequence[str]
     grad: str | None
@@ -65,7 +67,7 @@ def jobs(
             yield job
 
 
-class Compiled(NamedTuple):
+class _TargetFiles(NamedTuple):
     """The files for a target, and for each kernel, by its step's number, what `plan.json` says of it."""
 
     files: dict[str, bytes]
@@ -135,24 +137,24 @@ def _describe_triton(kernel: Kernel, binary: Binary | None) -> dict[str, Any]:
     return entry
 
 
-def _for_a_gpu(plan: Plan, target: str | None) -> Compiled:
+def _for_a_gpu(plan: Plan, target: str | None) -> _TargetFiles:
     with without_collection():
         kernels = emit_plan(plan)
         files = {"kernels.py": module_source(kernels.values()).encode()}
     binaries = build_all(kernels, target) if target else {}
     for i, binary in binaries.items():
         files |= {f"{kernels[i].name}.{suffix}": data for suffix, data in binary.files.items()}
-    return Compiled(files, {i: _describe_triton(kernel, binaries.get(i)) for i, kernel in kernels.items()})
+    return _TargetFiles(files, {i: _describe_triton(kernel, binaries.get(i)) for i, kernel in kernels.items()})
 
 
-def _for_this_cpu(plan: Plan) -> Compiled:
+def _for_this_cpu(plan: Plan) -> _TargetFiles:
     kernels = cpu.emit_plan(plan)
     texts = [function_text(kernel.name, kernel.pointers, cleaned(kernel.statements)) for kernel in kernels.values()]
     files = {"kernels.txt": "\n\n".join(texts).encode()}
     for kernel in kernels.values():
         llvm = llvm_text(kernel, host(), readable=True)
         files |= {f"{kernel.name}.ll": llvm.encode(), f"{kernel.name}.s": assembly(llvm, host()).encode()}
-    return Compiled(
+    return _TargetFiles(
         files, {i: {"name": kernel.name, "form": plan.steps[i].group.form} for i, kernel in kernels.items()}
     )
 

@@ -24,6 +24,8 @@ INFERENCE = Mode()
 
 @dataclass(frozen=True)
 class Lowering:
+    """A network as primitives."""
+
     outputs: dict[str, Value]
     exact: dict[str, Value]  # the outputs before they are rounded to a half type
     sources: dict[str, Value]  # the dense inputs and parameters that the outputs were made from

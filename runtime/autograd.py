@@ -12,7 +12,7 @@ from torch import Tensor
 
 from brainc.dsl.diagnostics.errors import error
 from brainc.lowering.ir.graph import Graph
-from brainc.lowering.schedule.autograd_plans import Cut, part_name, seed_name
+from brainc.lowering.schedule.autograd_plans import AutogradPlans, part_name, seed_name
 from brainc.lowering.second_derivatives import gradient_graph, without_second_derivative
 from brainc.runtime.backends import Backend, PlanFunction
 from brainc.runtime.eager.program import TorchProgram
@@ -97,19 +97,21 @@ class _Pair:
     def __init__(self, owner: Differentiable, wanted: list[str], deterministic: bool) -> None:
         self.owner, self.wanted = owner, {name: owner.sources[name] for name in wanted}
         schedule = partial(owner.backend.schedule, deterministic=deterministic)
-        self.cut = Cut(owner.outputs, self.wanted, schedule, sparse_gradients=owner.sparse_gradients)
-        self.forward = PlanFunction(owner.backend, self.cut.forward)
+        self.plans = AutogradPlans(owner.outputs, self.wanted, schedule, sparse_gradients=owner.sparse_gradients)
+        self.forward = PlanFunction(owner.backend, self.plans.forward)
         self._backward: dict[tuple[str, ...], PlanFunction] = {}
         self._differentiable: dict[tuple[str, ...], tuple[Differentiable, dict[str, str]]] = {}
 
     def saved(self, inputs: Tensors, results: Tensors) -> dict[str, Tensor]:
         """What the backward plans read of the forward plan's inputs and results."""
-        return {name: inputs[name] if name in inputs else results[name] for name in self.cut.saved}
+        return {name: inputs[name] if name in inputs else results[name] for name in self.plans.saved}
 
     def gradients(self, saved: dict[str, Tensor], seeds: Tensors, layouts: Layouts) -> list[Tensor | None]:
         """Those of the `wanted` sources, from what the forward plan has saved."""
         if (function := self._backward.get(seeded := tuple(seeds))) is None:
-            function = self._backward[seeded] = PlanFunction(self.owner.backend, self.cut.backward(seeded), prefix="b")
+            function = self._backward[seeded] = PlanFunction(
+                self.owner.backend, self.plans.backward(seeded), prefix="b"
+            )
         for name, seed in seeds.items():
             saved[seed_name(name)] = seed
         results = without_autocast(function, saved, layouts)
@@ -146,7 +148,7 @@ class _Pair:
         results = function({**inputs, **{seed_name(name): seed for name, seed in seeds.items()}}, layouts)
         gradients = {source: results[name] for source, name in names.items()}
         if owner.sparse_gradients:
-            in_parts = self.cut.backward(seeded).outputs
+            in_parts = self.plans.backward(seeded).outputs
             gradients |= {n: x.to_sparse(1) for n, x in gradients.items() if part_name(n, 0, "indices") in in_parts}
         return [gradients.get(name) for name in self.wanted]
 
@@ -183,8 +185,8 @@ class _Apply(torch.autograd.Function):
             outputs, remembered = [results[name].detach() for name in names], _Remembered(inputs)
         ctx.save_for_backward(*saved.values())
         ctx.call = _Call(pair, layouts, list(saved), list(inputs), remembered)
-        if len(pair.cut.differentiable) < len(outputs):
-            fixed = (y for name, y in zip(names, outputs, strict=True) if name not in pair.cut.differentiable)
+        if len(pair.plans.differentiable) < len(outputs):
+            fixed = (y for name, y in zip(names, outputs, strict=True) if name not in pair.plans.differentiable)
             ctx.mark_non_differentiable(*fixed)
         ctx.set_materialize_grads(False)
         return tuple(outputs)

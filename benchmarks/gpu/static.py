@@ -19,7 +19,7 @@ from brainc.dsl.reader import parse_network
 from brainc.kernels.triton.emit import emit_plan
 from brainc.lowering.ir.graph import DType
 from brainc.lowering.lower import lower
-from brainc.lowering.schedule.autograd_plans import Cut
+from brainc.lowering.schedule.autograd_plans import AutogradPlans
 from brainc.lowering.schedule.plan import Plan, schedule
 from brainc.lowering.schedule.traffic import Traffic
 from brainc.runtime.eager.program import TorchProgram
@@ -51,9 +51,9 @@ def traffic_of(workload: Workload, data: Data, given: Tensors) -> tuple[Cost, Co
     fed = {n.name: accept(n, Packed(given[n.name], data.lengths), data.device, torch.float32) for n in selection.inputs}
     tensors, layouts = bind(selection.inputs, fed)
     wanted = {name: lowering.sources[name] for name, x in given.items() if x.requires_grad}
-    cut = Cut(lowering.outputs, wanted, schedule, sparse_gradients=False)
-    known = _Saved({**given, **tensors}, cut.forward, layouts, data.device)
-    plans = schedule(lowering.outputs), cut.forward, cut.backward(cut.differentiable)
+    both = AutogradPlans(lowering.outputs, wanted, schedule, sparse_gradients=False)
+    known = _Saved({**given, **tensors}, both.forward, layouts, data.device)
+    plans = schedule(lowering.outputs), both.forward, both.backward(both.differentiable)
     alone, forward, backward = (measure_traffic(plan, known, layouts, data.device) for plan in plans)
     gradients = alone.size(lowering.outputs["y"]) + sum(map(alone.size, wanted.values()))
     return Cost([alone], alone.least()), Cost([forward, backward], alone.least() + gradients)

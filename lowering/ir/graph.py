@@ -136,7 +136,7 @@ Gradients = Sequence["Value | None"]
 
 
 @dataclass(frozen=True, eq=False)
-class Op:
+class Primitive:
     """A primitive, with its rules. In each of them `y` is a value that the primitive computes.
 
     Subclasses are frozen dataclasses, so equal operations compare equal. One that lacks its `placement` or an abstract
@@ -216,7 +216,7 @@ class Op:
 class Value:
     """The result of one primitive. Only `origin` is ever set after construction, and only once."""
 
-    op: Op
+    op: Primitive
     inputs: tuple[Value, ...]
     type: Type
     origin: Origin | None = None

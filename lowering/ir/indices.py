@@ -15,7 +15,7 @@ from functools import lru_cache
 import sympy
 from sympy import Expr, Integer
 
-from brainc.lowering.ir.graph import Op, Placement, Read, Shape, Value
+from brainc.lowering.ir.graph import Placement, Primitive, Read, Shape, Value
 
 Index = tuple[Expr, ...]
 ZERO = Integer(0)
@@ -26,11 +26,11 @@ class Variable(sympy.Function):
 
 
 class Quotient(sympy.Function):
-    pass
+    """Quotient(x, n): x // n, where `quotient` could not resolve it."""
 
 
 class Remainder(sympy.Function):
-    pass
+    """Remainder(x, n): x % n, where `remainder` could not resolve it."""
 
 
 def variable(name: str, extent: int) -> Expr:
@@ -71,6 +71,12 @@ def largest(expr: Expr) -> int:
 
 def least(expr: Expr) -> int:
     return int(expr.as_coeff_Add()[0])
+
+
+def stays_below(expr: Expr, extent: int) -> bool:
+    """Whether it has the form that this module relies on, and is within an extent."""
+    sums = [expr, *(division.args[0] for division in expr.atoms(Quotient, Remainder))]
+    return all(c > 0 for each in sums for c, _ in terms(each)) and largest(expr) < extent
 
 
 def _factored(expr: Expr, divisor: int) -> tuple[int, Expr, Expr] | None:
@@ -162,7 +168,7 @@ def replaced(index: Index, dim: int, expr: Expr) -> Index:
     return (*index[:dim], expr, *index[dim + 1 :])
 
 
-class View(Op, abstract=True):
+class View(Primitive, abstract=True):
     """A primitive whose every element is one of its first input, in the same row. Kernels need only its index."""
 
     placement = Placement.FREE

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+from functools import lru_cache
 
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import Graph, Value, in_order
+from brainc.lowering.ir.graph import DType, Graph, Shape, Type, Value, in_order
+from brainc.lowering.ir.indices import stays_below, variable
 from brainc.lowering.ir.text import equation, names_of
 
 
@@ -36,3 +38,14 @@ def _check(value: Value) -> None:
     expected = value.op.expected_type(value)
     if value.type != expected:
         raise p.IllTyped(f"the result must be {expected}")
+    if isinstance(value.op, p.StaticView) and value.type.size:
+        in_bounds = _reads_in_bounds(value.op, value.inputs[0].shape, value.shape)
+        p.require(in_bounds, "a view's index must be a sum of non-negative terms, and stay within its source")
+
+
+@lru_cache(maxsize=4096)
+def _reads_in_bounds(op: p.StaticView, source: Shape, shape: Shape) -> bool:
+    x = Value(p.Input("source"), (), Type(source, DType.FLOAT))
+    index = tuple(variable(f"dimension {d}", size) for d, size in enumerate(shape))
+    read = op.source_index(Value(op, (x,), Type(shape, DType.FLOAT)), index)
+    return len(read) == len(source) and all(map(stays_below, read, source))

@@ -26,6 +26,8 @@ from brainc.lowering.sequences import axis_of, shift
 
 @dataclass(frozen=True)
 class State:
+    """A value that one step of a loop leaves for a later one."""
+
     type: Type
     delay: int  # positive to read the past, negative to read the future
     initial: Value  # stands in where there is no such step; it may have no axis, or one row a sequence
@@ -121,7 +123,8 @@ def _products(news: Sequence[Value], inside: set[Value]) -> list[Value]:
 
 def _only_adjusts(user: Value, value: Value, inside: set[Value]) -> bool:
     linear = isinstance(user.op, p.Reshape) or user.op in (p.Map("cast"), p.Map("add"))
-    return linear and user.type.size == value.type.size and sum(x in inside for x in user.inputs) == 1
+    from_state = [x for x in user.inputs if x in inside]
+    return linear and user.type.size == value.type.size and len(from_state) == 1
 
 
 def _is_cheap(value: Value) -> bool:

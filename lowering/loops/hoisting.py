@@ -29,6 +29,8 @@ def separate(roots: Sequence[Value], previous: Collection[Value], *, factors: bo
 
 
 class _Rewriter:
+    """Follows a step's sums and products, and keeps what needs the state apart from what does not."""
+
     def __init__(self, previous: Collection[Value], factors: bool) -> None:
         self._inside, self._regroups = set(previous), factors
         self._factors: dict[Value, tuple[Value, Value]] = {}
@@ -91,7 +93,7 @@ class _Rewriter:
         for recurrent, run in groupby(x.inputs, self._inside.__contains__):
             piece = b.cast(b.concat(list(run), x.op.dim), weights.dtype)
             end = begin + piece.type.size
-            part = b.narrow(weights, int(transposed), begin, end)
+            part = b.narrow(weights, 1 if transposed else 0, begin, end)
             term = b.spread(b.matmul(b.reshape(piece, (1, end - begin)), part, False, transposed), value.axis)
             term = b.cast(term, value.dtype.computed_in)
             terms[recurrent] = b.add(terms[recurrent], term) if recurrent in terms else term

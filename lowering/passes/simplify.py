@@ -9,10 +9,10 @@ from itertools import accumulate
 
 from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import DType, Graph, Op, Value, label, rewrite, with_inputs
+from brainc.lowering.ir.graph import DType, Graph, Primitive, Value, label, rewrite, with_inputs
 
 Rewrite = Callable[[Value], Value | None]  # a better value of the same type, or None if it does not apply
-Pattern = type[Op] | str  # a class of primitives, or the name of a scalar function
+Pattern = type[Primitive] | str  # a class of primitives, or the name of a scalar function
 
 REWRITES: list[tuple[Rewrite, tuple[Pattern, ...]]] = []  # of those that apply to a value, the first is taken
 
@@ -27,7 +27,8 @@ def simplify(graph: Graph) -> dict[str, Value]:
             return value
         op = value.op
         value = with_inputs(value, () if isinstance(op, p.Rows) else map(canonical, value.inputs))
-        for rule in _rewrites_for(type(op), op.function if isinstance(op, p.Map) else None):
+        primitive: type = type(op)
+        for rule in _rewrites_for(primitive, op.function if isinstance(op, p.Map) else None):
             if (better := rule(value)) is not None:
                 return canonical(label(better, value.origin))
         value = known.setdefault((op, value.inputs, value.type), value)
@@ -38,7 +39,7 @@ def simplify(graph: Graph) -> dict[str, Value]:
 
 
 @cache
-def _rewrites_for(primitive: type[Op], function: str | None) -> list[Rewrite]:
+def _rewrites_for(primitive: type, function: str | None) -> list[Rewrite]:
     def matches(pattern: Pattern) -> bool:
         return pattern == function if isinstance(pattern, str) else issubclass(primitive, pattern)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import Graph, Op, Value, in_order, with_inputs
+from brainc.lowering.ir.graph import Graph, Primitive, Value, in_order, with_inputs
 from brainc.lowering.ir.verify import verify_if_asked
 
 Pass = Callable[[Graph], Graph]
@@ -34,7 +34,7 @@ class Rewriting:
         """The outputs. After `simplify`, rows whose `Compact` is elsewhere, as in a backward pass, wait for nothing."""
         if not self._compacts:
             return self._outputs
-        compacts: dict[Op, Value] = {compact.op: compact for compact in self._compacts}
+        compacts: dict[Primitive, Value] = {compact.op: compact for compact in self._compacts}
 
         def inputs_of(value: Value) -> Sequence[Value]:
             first_built = value.axis.made_by if isinstance(value.op, p.Rows) and value.axis else None

@@ -26,6 +26,8 @@ class Feed:
 
 @dataclass(frozen=True)
 class Mode:
+    """What a network is lowered for."""
+
     training: bool = False  # batch normalisation uses the minibatch's statistics, and dropout drops
     dropout_rate: float = 0
     streaming: bool = False  # sequences come in pieces, and delays carry their state from one to the next
@@ -36,6 +38,8 @@ RANDOM_KEY = "random key"  # an input of two integers: a seed for this step, and
 
 @dataclass
 class Context:
+    """The state of one lowering: what was asked for, and the values and axes of the nodes so far."""
+
     stored: DType  # of results, and of the library's operands
     feeds: Mapping[str, Feed]
     mode: Mode

@@ -54,6 +54,8 @@ _CELLS: dict[str, Cell] = {
 
 
 class _Cursor:
+    """Takes one piece after another from the packed weights."""
+
     def __init__(self, packed: Value, position: int) -> None:
         self._packed, self._position = b.reshape(packed, (packed.type.size,)), position
 

@@ -36,7 +36,7 @@ def _transpose(context: Context, node: Node) -> Value:
     first, second = node.attrs["axis1"], node.attrs["axis2"]
     x = b.with_rank(context.operand(node, 0), max(first, second) + 1)
     order = list(range(len(x.shape)))
-    order[~first], order[~second] = order[~second], order[~first]
+    order[-1 - first], order[-1 - second] = order[-1 - second], order[-1 - first]
     return b.transpose(x, order)
 
 

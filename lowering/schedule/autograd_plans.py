@@ -18,8 +18,11 @@ def seed_name(output: str) -> str:
     return f"gradient of {output}"
 
 
-class Cut:
-    """The backward pass recomputes from the forward pass's anchors, so only those that it reads are saved."""
+class AutogradPlans:
+    """A forward plan, and a backward plan for each set of outputs that have gradients.
+
+    The backward pass recomputes from the forward pass's anchors, so only those that it reads are saved.
+    """
 
     def __init__(self, outputs: Graph, wanted: Graph, schedule: Callable[..., Plan], *, sparse_gradients: bool) -> None:
         self._outputs, self._wanted = outputs, wanted

@@ -9,7 +9,7 @@ from enum import StrEnum
 from sympy import Expr
 
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import Axis, Value
+from brainc.lowering.ir.graph import Axis, Placement, Value
 from brainc.lowering.schedule.target import Target
 from brainc.lowering.schedule.tasks import Reads, Task
 from brainc.lowering.schedule.tiles import Split, column, power_of_two
@@ -62,6 +62,7 @@ def form_of(task: Task) -> Form:
         return Form.SCAN
     if isinstance(op, p.SeveralResults):
         return Form.LOOP
+    assert op.placement is not Placement.ALONE, f"{op} runs by itself, and so needs a form of its own"
     if isinstance(op, p.ReduceRows):
         return Form.SEQUENCES if task.value.axis else Form.BATCH
     split, target = task.split, task.target

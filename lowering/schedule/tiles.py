@@ -32,6 +32,8 @@ def local(extent: int) -> Expr:
 
 @dataclass(frozen=True)
 class Split:
+    """A sample's dimensions as columns and local parts, with neighbours of one kind merged."""
+
     runs: tuple[tuple[int, bool], ...]  # (size, is local), the slowest first
 
     @classmethod

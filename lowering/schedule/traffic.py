@@ -70,7 +70,7 @@ def deciding_values(plan: Plan) -> list[Value]:
     return [value for value in wanted if value not in looped]
 
 
-class Lengths(Protocol):
+class _Sizes(Protocol):
     """What the count needs of an axis's layout."""
 
     count: int
@@ -100,7 +100,7 @@ class _Part:
 class Traffic:
     """The count for one minibatch. `known` holds the `deciding_values`; any other index touches everything."""
 
-    def __init__(self, plan: Plan, layout_of: Callable[[Axis], Lengths], known: Mapping[Value, np.ndarray]) -> None:
+    def __init__(self, plan: Plan, layout_of: Callable[[Axis], _Sizes], known: Mapping[Value, np.ndarray]) -> None:
         self.plan, self._layout_of, self._known = plan, layout_of, known
 
     def moved(self, step: Step) -> int:

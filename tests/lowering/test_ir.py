@@ -6,7 +6,7 @@ import pytest
 
 from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import Axis, DType, Op, Origin, Type, Value, in_order, label, rewrite
+from brainc.lowering.ir.graph import Axis, DType, Origin, Primitive, Type, Value, in_order, label, rewrite
 from brainc.lowering.ir.text import show
 from brainc.lowering.ir.verify import verify
 from brainc.lowering.loops.building import State, recur
@@ -33,7 +33,7 @@ def test_a_primitive_that_lacks_a_rule_cannot_be_defined():
     with pytest.raises(TypeError, match="Twice does not state its gradient, keeps_to_its_row, reads, placement"):
 
         @dataclass(frozen=True)
-        class Twice(Op):
+        class Twice(Primitive):
             def expected_type(self, y):
                 return y.inputs[0].type
 
@@ -86,6 +86,16 @@ def test_the_verifier_names_the_equation_and_the_types():
 def test_the_verifier_refuses(value, complaint):
     with pytest.raises(p.IllTyped, match=complaint):
         verify({"y": value})
+
+
+@pytest.mark.parametrize("moved", [lambda i: 2 - i, lambda i: i + 1, lambda i: 2 * i], ids=["negative", "past", "wide"])
+def test_the_verifier_refuses_a_view_whose_index_may_leave_its_source(moved):
+    class Moved(p.Reshape):
+        def source_index(self, y, index):
+            return (moved(index[0]),)
+
+    with pytest.raises(p.IllTyped, match="stay within its source"):
+        verify({"y": Value(Moved(), (X,), X.type)})
 
 
 def test_the_verifier_looks_into_a_loop():

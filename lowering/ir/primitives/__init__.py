@@ -1,4 +1,4 @@
-"""The primitives that every node is lowered to. Each class holds all its rules: see `Op`.
+"""The primitives that every node is lowered to. Each class holds all its rules: see `Primitive`.
 
 A family's module also has the constructors of its primitives, which `build` collects.
 """

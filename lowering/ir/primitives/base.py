@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from itertools import zip_longest
 
-from brainc.lowering.ir.graph import Axis, DType, Gradients, Op, Placement, Read, Shape, Value
+from brainc.lowering.ir.graph import Axis, DType, Gradients, Placement, Primitive, Read, Shape, Value
 from brainc.lowering.ir.indices import Index, broadcast_from, unflatten, unknown
 
 __all__ = ["LIBRARY_CALLS", "FromBuffers", "GradientRule", "IllTyped", "LibraryCall", "never_differentiated", "require"]
@@ -57,12 +57,12 @@ def elementwise(inputs: Sequence[Value], index: Index) -> list[Read]:
     return [Read(x, broadcast_from(index, x.shape)) for x in inputs]
 
 
-def never_differentiated(op: Op, dy: Value, y: Value) -> Gradients:
+def never_differentiated(op: Primitive, dy: Value, y: Value) -> Gradients:
     """For a primitive that gives integers, is made after differentiation, or is only used under `Stated`."""
     raise AssertionError(f"{op} must be given a stated gradient")
 
 
-class FromBuffers(Op, abstract=True):
+class FromBuffers(Primitive, abstract=True):
     """A primitive that runs by itself, and may read any element of its operands."""
 
     placement = Placement.ALONE

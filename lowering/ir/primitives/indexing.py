@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from brainc.dsl.diagnostics.errors import Diagnostic
-from brainc.lowering.ir.graph import Axis, DType, Gradients, Op, Placement, Read, Type, Value
+from brainc.lowering.ir.graph import Axis, DType, Gradients, Placement, Primitive, Read, Type, Value
 from brainc.lowering.ir.indices import Index, unknown
 from brainc.lowering.ir.primitives.base import (
     LibraryCall,
@@ -34,7 +34,8 @@ def index_pair(indices: Sequence[Value], by_row: bool) -> tuple[Value | None, Va
 
 def _picked_type(op: Gather | Scatter, source: Value, indices: Sequence[Value]) -> Type:
     """The type of source[row, slot]."""
-    require(len(indices) == [op.by_row, op.by_slot].count(True) > 0, "it has the wrong number of indices")
+    require(op.by_row or op.by_slot, "it must index by row or by slot")
+    require(len(indices) == (2 if op.by_row and op.by_slot else 1), "it has the wrong number of indices")
     require_indices(indices)
     row, slot = index_pair(indices, op.by_row)
     require(op.by_row == (source.axis is not None), "a value is indexed by row if, and only if, it has rows")
@@ -44,7 +45,7 @@ def _picked_type(op: Gather | Scatter, source: Value, indices: Sequence[Value]) 
 
 
 @dataclass(frozen=True)
-class Gather(Op):
+class Gather(Primitive):
     """(x, [row], [slot]) -> x[row, slot]. `slot` indexes x's first static dimension, and may have any shape."""
 
     by_row: bool
@@ -81,7 +82,7 @@ def gather(x: Value, row: Value | None = None, slot: Value | None = None, *, hol
 
 
 @dataclass(frozen=True)
-class Scatter(Op):
+class Scatter(Primitive):
     """(base, x, [row], [slot]) -> base, with x added at [row, slot]: the transpose of `Gather`."""
 
     by_row: bool
@@ -119,7 +120,7 @@ def scatter(x: Value, into: Type, row: Value | None = None, slot: Value | None =
 
 
 @dataclass(frozen=True)
-class RangeSum(Op):
+class RangeSum(Primitive):
     """(x, low, high) -> the sum of x's rows from low up to high. The ranges follow each other without gaps."""
 
     placement = Placement.WHERE_USED
@@ -146,7 +147,7 @@ def range_sum(x: Value, low: Value, high: Value) -> Value:
 
 
 @dataclass(frozen=True)
-class Search(Op):
+class Search(Primitive):
     """(sorted, low, high, key) -> the first row from low up to high at which `sorted` exceeds key, or high."""
 
     placement = Placement.ANCHOR
@@ -171,7 +172,7 @@ def search(ordered: Value, low: Value, high: Value, key: Value) -> Value:
 
 
 @dataclass(frozen=True)
-class Compact(Op):
+class Compact(Primitive):
     """(weights) -> how many samples `Where` has emitted up to each row of a sequence. Gives `axis` its lengths."""
 
     axis: Axis

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from brainc.lowering.ir.graph import PER_SEQUENCE, DType, Gradients, Op, Placement, Read, Type, Value
+from brainc.lowering.ir.graph import PER_SEQUENCE, DType, Gradients, Placement, Primitive, Read, Type, Value
 from brainc.lowering.ir.indices import Index
 from brainc.lowering.ir.primitives.base import (
     GradientRule,
@@ -22,7 +22,7 @@ from brainc.lowering.ir.primitives.base import (
 from brainc.lowering.ir.primitives.sources import constant
 from brainc.lowering.ir.primitives.views import Reshape, spread
 
-__all__ = ["FUNCTIONS", "Function", "Map", "is_cast", "uncast"]
+__all__ = ["FUNCTIONS", "Map", "ScalarFunction", "is_cast", "uncast"]
 
 Operand = Value | float
 
@@ -35,7 +35,7 @@ ANY = NUMBERS | CONDITIONS
 
 
 @dataclass(frozen=True)
-class Function:
+class ScalarFunction:
     """A scalar function. Unless it has a form of its own there, each back end calls its library's of the same name."""
 
     name: str
@@ -48,7 +48,7 @@ class Function:
 
 
 @dataclass(frozen=True)
-class Map(Op):
+class Map(Primitive):
     """One of the `FUNCTIONS`, elementwise. Operands broadcast, and may lack the result's axis."""
 
     function: str
@@ -130,12 +130,12 @@ def _sign(x: Value) -> Value:
     return sub(cast(gt(x, 0), x.dtype), cast(lt(x, 0), x.dtype))
 
 
-def _unary(name: str, derivative: Callable[[Value, Value, Value], Value], node: str | None = None) -> Function:
+def _unary(name: str, derivative: Callable[[Value, Value, Value], Value], node: str | None = None) -> ScalarFunction:
     """A real function that ONNX knows by the same name. `derivative` is (dy, y, x) -> dx."""
-    return Function(name, lambda dy, y, x: (derivative(dy, y, x),), node=node, onnx=name.title())
+    return ScalarFunction(name, lambda dy, y, x: (derivative(dy, y, x),), node=node, onnx=name.title())
 
 
-_binary = partial(Function, operands=2, takes=NUMBERS)
+_binary = partial(ScalarFunction, operands=2, takes=NUMBERS)
 
 _ROWS = (
     _unary("abs", lambda dy, y, x: mul(dy, _sign(x)), node="Abs"),
@@ -154,8 +154,8 @@ _ROWS = (
     _unary("atan", lambda dy, y, x: div(dy, add(1, mul(x, x))), node="Atan"),
     _unary("asinh", lambda dy, y, x: div(dy, sqrt(add(1, mul(x, x)))), node="Asinh"),
     _unary("atanh", lambda dy, y, x: div(dy, _one_less_square(x)), node="Atanh"),
-    Function("floor", None, node="Floor", onnx="Floor"),
-    Function("neg", lambda dy, y, x: (neg(dy),), takes=NUMBERS, node="Negate", onnx="Neg", fold=operator.neg),
+    ScalarFunction("floor", None, node="Floor", onnx="Floor"),
+    ScalarFunction("neg", lambda dy, y, x: (neg(dy),), takes=NUMBERS, node="Negate", onnx="Neg", fold=operator.neg),
     _binary("add", lambda dy, y, a, b: (dy, dy), node="Plus", onnx="Add", fold=operator.add),
     _binary("sub", lambda dy, y, a, b: (dy, neg(dy)), node="Minus", onnx="Sub", fold=operator.sub),
     _binary("mul", lambda dy, y, a, b: (mul(dy, b), mul(dy, a)), node="ElementTimes", onnx="Mul", fold=operator.mul),
@@ -173,7 +173,7 @@ _ROWS = (
     _binary("le", None, onnx="LessOrEqual", fold=operator.le),
     _binary("gt", None, onnx="Greater", fold=operator.gt),
     _binary("ge", None, onnx="GreaterOrEqual", fold=operator.ge),
-    Function("where", lambda dy, y, c, a, b: (None, where(c, dy, 0), where(c, 0, dy)), 3, ANY, onnx="Where"),
-    Function("cast", lambda dy, y, x: (cast(dy, x.dtype),), takes=ANY),
+    ScalarFunction("where", lambda dy, y, c, a, b: (None, where(c, dy, 0), where(c, 0, dy)), 3, ANY, onnx="Where"),
+    ScalarFunction("cast", lambda dy, y, x: (cast(dy, x.dtype),), takes=ANY),
 )
 FUNCTIONS = {row.name: row for row in _ROWS}

@@ -6,15 +6,15 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from brainc.lowering.ir.graph import PER_SEQUENCE, Gradients, Op, Placement, Read, Type, Value
+from brainc.lowering.ir.graph import PER_SEQUENCE, Gradients, Placement, Primitive, Read, Type, Value
 from brainc.lowering.ir.indices import Index
 from brainc.lowering.ir.primitives.base import FromBuffers, broadcasts_to, elementwise, never_differentiated, require
-from brainc.lowering.ir.primitives.sources import Constant, Rows
+from brainc.lowering.ir.primitives.sources import Constant, Input, Rows
 
 __all__ = ["Loop", "Result", "Scan", "SeveralResults", "Tap"]
 
 
-def _differentiated_as_a_whole(op: Op, dy: Value, y: Value) -> Gradients:
+def _differentiated_as_a_whole(op: Primitive, dy: Value, y: Value) -> Gradients:
     raise AssertionError("a loop's gradient takes those of all its results at once: see `loop_gradients`")
 
 
@@ -41,7 +41,7 @@ class SeveralResults(FromBuffers, abstract=True):
 
 
 @dataclass(frozen=True)
-class Result(Op):
+class Result(Primitive):
     """(loop) -> one of its results."""
 
     number: int
@@ -101,11 +101,15 @@ class Loop(SeveralResults):
         return {f"result {number}": result for number, result in enumerate(self.results)}
 
     def options(self) -> list[str]:
-        return [f"{tap.previous.op.options()[0]}: 'result {tap.result}' delayed by {tap.delay}" for tap in self.taps]
+        shown = []
+        for tap in self.taps:
+            assert isinstance(tap.previous.op, Input)
+            shown.append(f"{tap.previous.op.name!r}: 'result {tap.result}' delayed by {tap.delay}")
+        return shown
 
 
 @dataclass(frozen=True)
-class Scan(Op):
+class Scan(Primitive):
     """(a, b) -> y, where y[t] = a[t] * y[t - 1] + b[t] along each sequence, from y = 0."""
 
     backwards: bool

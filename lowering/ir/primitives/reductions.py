@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType, Gradients, Op, Placement, Read, Type, Value
+from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType, Gradients, Placement, Primitive, Read, Type, Value
 from brainc.lowering.ir.indices import Index
 from brainc.lowering.ir.primitives.base import broadcasts_to, elementwise, require, shared_axis
 from brainc.lowering.ir.primitives.maps import cast, div, eq, gt, mul, share, sub, where
@@ -25,7 +25,9 @@ NEUTRAL = {"sum": 0, "prod": 1, "max": -math.inf, "min": math.inf}  # what a red
 
 
 @dataclass(frozen=True)
-class _Reducing(Op, abstract=True):
+class _Reducing(Primitive, abstract=True):
+    """The rules that do not depend on which elements are reduced together."""
+
     reduction: Reduction
 
     placement = Placement.ANCHOR

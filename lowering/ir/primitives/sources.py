@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, Axis, DType, Op, Placement, Read, Shape, Type, Value
+from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, Axis, DType, Placement, Primitive, Read, Shape, Type, Value
 from brainc.lowering.ir.indices import Index
 from brainc.lowering.ir.primitives.base import never_differentiated, require
 
@@ -17,7 +17,9 @@ __all__ = ["Column", "Constant", "Input", "Iota", "Rows", "Table"]
 Column = Literal["sequence", "start", "end", "count", "order", "time"]
 
 
-class _Leaf(Op, abstract=True):
+class _Leaf(Primitive, abstract=True):
+    """A value that follows from its type and its layout alone, or is supplied."""
+
     placement = Placement.WHERE_USED
     gradient = never_differentiated
 

@@ -8,7 +8,18 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
 from brainc.dsl.diagnostics.errors import Diagnostic
-from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType, Gradients, Op, Placement, Read, Shape, Type, Value
+from brainc.lowering.ir.graph import (
+    PER_SEQUENCE,
+    Axis,
+    DType,
+    Gradients,
+    Placement,
+    Primitive,
+    Read,
+    Shape,
+    Type,
+    Value,
+)
 from brainc.lowering.ir.indices import Index, View, broadcast_from, flatten, replaced, unflatten, unknown
 from brainc.lowering.ir.primitives.base import (
     GradientRule,
@@ -53,6 +64,8 @@ STATIC_VIEWS = (StaticView,)
 
 @dataclass(frozen=True)
 class Reshape(StaticView):
+    """The same elements, in the same order, in the result's shape."""
+
     same_memory = True
 
     def expected_type(self, y: Value) -> Type:
@@ -74,6 +87,8 @@ def reshape(x: Value, shape: Shape) -> Value:
 
 @dataclass(frozen=True)
 class Broadcast(StaticView):
+    """Repeats x along leading dimensions, and along those of size 1, to the result's shape."""
+
     def expected_type(self, y: Value) -> Type:
         (x,) = y.inputs
         require(broadcasts_to(x.shape, y.shape), "only a dimension of size 1 can be stretched")
@@ -94,6 +109,8 @@ def broadcast(x: Value, shape: Shape) -> Value:
 
 @dataclass(frozen=True)
 class Transpose(StaticView):
+    """Dimension d of the result is dimension `order[d]` of x."""
+
     order: tuple[int, ...]
 
     @property
@@ -122,6 +139,8 @@ def transpose(x: Value, order: Sequence[int]) -> Value:
 
 @dataclass(frozen=True)
 class Slice(StaticView):
+    """The elements from `begin` on along `dim`, as many as the result has."""
+
     dim: int
     begin: int
 
@@ -145,7 +164,7 @@ def narrow(x: Value, dim: int, begin: int, end: int) -> Value:
 
 
 @dataclass(frozen=True)
-class Concat(Op):
+class Concat(Primitive):
     """(*pieces) -> the pieces, one after another along `dim`. Some may lack the result's axis."""
 
     dim: int
@@ -194,7 +213,7 @@ def _on_rows(y: Value) -> Type:
 
 
 @dataclass(frozen=True)
-class Spread(Op):
+class Spread(Primitive):
     """(x, rows) -> x, which has no axis or one row a sequence, at each of the rows."""
 
     placement = Placement.FREE
@@ -298,7 +317,7 @@ def copy(x: Value) -> Value:
 
 
 @dataclass(frozen=True)
-class Checked(Op):
+class Checked(Primitive):
     """(x, ok) -> x. Raises a flag on the device wherever `ok` is false."""
 
     complaint: Diagnostic = field(repr=False)
@@ -322,7 +341,7 @@ class Checked(Op):
 
 
 @dataclass(frozen=True)
-class Stated(Op):
+class Stated(Primitive):
     """(y, *xs) -> y, with `rule(dy, y, *xs)` as the gradients of the xs in place of y's own gradient.
 
     A rule that is not `binding` only computes the same gradient more cheaply; the torch back end ignores it,
