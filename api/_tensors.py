@@ -115,7 +115,7 @@ def accept(node: Node, given: Any, device: torch.device, real: torch.dtype) -> F
     if not dtype.is_floating_point:
         given = given if dtype is torch.int64 else given.long()
         if node.type.sparse and len(shape) == 1:
-            return _one_hot(node, given, layout, real)
+            return Fed(_in_range(node, given), layout, one_hot=True)
     return Fed(given if shape == (shape[0], *shape_of(node)) else _reshaped(node, given), layout)
 
 
@@ -151,13 +151,6 @@ def _sparse(node: Node, x: Tensor, layout: Layout) -> Fed:
     weights = x.values() if x.is_floating_point() else x.values().long()
     indices = _in_range(node, x.col_indices().long())
     return Fed(weights, layout, (indices, _layout_from(node, x.crow_indices(), len(indices))))
-
-
-def _one_hot(node: Node, indices: Tensor, layout: Layout, real: torch.dtype) -> Fed:
-    count = indices.shape[0]
-    return Fed(
-        torch.ones(count, dtype=real, device=indices.device), layout, (_in_range(node, indices), Layout.singles(count))
-    )
 
 
 _verified = WeakIdKeyDictionary()  # indices on a GPU -> (version, size) for which they were found in range

@@ -29,6 +29,7 @@ class Fed:
     values: Tensor
     layout: Layout
     entries: tuple[Tensor, Layout] | None = None  # the indices, and how many each sample has
+    one_hot: bool = False  # `values` are the index of the one entry of each sample
 
 
 def parameter_tensor(node: Node, given: Mapping[str, np.ndarray], precision: DType, device: torch.device) -> Tensor:
@@ -62,7 +63,7 @@ def random_key(seed: int, first_sample: int, device: torch.device) -> Tensor:
 def feeds_of(parameters: Mapping[str, Tensor], fed: Mapping[str, Fed]) -> dict[str, Feed]:
     """The forms of these tensors, for which a network is lowered."""
     feeds = {name: Feed(DTYPES[tensor.dtype]) for name, tensor in parameters.items()}
-    return feeds | {name: Feed(DTYPES[x.values.dtype], x.entries is not None) for name, x in fed.items()}
+    return feeds | {name: Feed(DTYPES[x.values.dtype], x.one_hot or x.entries is not None, x.one_hot) for name, x in fed.items()}
 
 
 def input_axis(node: Node) -> Axis:
@@ -90,7 +91,7 @@ def bind(
             tensors[f"{node.name}.values"] = given.values
             tensors[f"{node.name}.indices"], layouts[entries_axis(node.name, axis)] = given.entries
         else:
-            tensors[node.name] = given.values
+            tensors[f"{node.name}.indices" if given.one_hot else node.name] = given.values
     return tensors, layouts
 
 

@@ -55,12 +55,24 @@ class Sparse:
         weights = Value(p.Input(f"{name}.values"), (), Type((), type.dtype, entries))
         return cls(indices, b.cast(weights, real), type.shape, type.axis)
 
+    @classmethod
+    def one_hot(cls, name: str, type: Type, real: DType) -> Sparse:
+        """An input that is given as an index for each sample. Its entries are its samples, and weigh 1."""
+        indices = Value(p.Input(f"{name}.indices"), (), Type((), DType.INDEX, type.axis))
+        return cls(indices, b.filled(1, Type((), real, type.axis)), type.shape, type.axis)
+
+    @property
+    def _is_one_hot(self) -> bool:
+        return not axis_of(self.indices).entries
+
     def moved(self, move: Move, axis: Axis | None) -> Sparse:
         return replace(self, axis=axis, moves=(*self.moves, move))
 
     @property
     def _samples(self) -> Runs:
         entries = axis_of(self.indices)
+        if self._is_one_hot:
+            return Runs(b.rows(entries), b.rows(entries), b.add(b.rows(entries), 1), single=True)
         return Runs(b.table("sequence", entries), b.table("start", entries), b.table("end", entries))
 
     def _finish(self, value: Value, linear: Linear) -> Value:
@@ -69,7 +81,7 @@ class Sparse:
         return value
 
     def dense(self) -> Value:
-        flat = Type((math.prod(self.shape),), self.weights.dtype, axis_of(self.indices).parent)
+        flat = Type((math.prod(self.shape),), self.weights.dtype, self._samples.low.axis)
         value = b.scatter(self.weights, flat, self._samples.index, self.indices)
         return self._finish(b.reshape(value, self.shape), lambda sample: sample)
 
@@ -109,6 +121,8 @@ class Sparse:
         """Where each sample has its largest entry, or 0 if none is positive; None if the moves may add samples up."""
         if (traced := self._traced()) is None or _adds(traced[2]):
             return None
+        if self._is_one_hot:
+            return self._finish(self.indices, lambda sample: sample)
         samples = self._samples.low.axis
         position = b.reduce_rows("argmax", self.weights, samples, self.indices)
         position = b.where(b.gt(b.reduce_rows("max", self.weights, samples), 0), position, 0)
@@ -124,7 +138,7 @@ class Sparse:
         slot = self.indices if n == 1 else b.apply("remainder", self.indices, k)
         terms = b.mul(self.weights, b.gather(table, samples.index if table.axis else None, slot))
         if n == 1:
-            product = b.reshape(samples.sum(terms), (1, m))
+            product = b.reshape(terms if self._is_one_hot else samples.sum(terms), (1, m))
         else:
             into = Type((n, m), terms.dtype, samples.low.axis)
             product = b.scatter(terms, into, samples.index, b.apply("quotient", self.indices, k))

@@ -77,7 +77,7 @@ class _Reductions:
         late = [*merged, *(member for member in members if member.late)]
         self.late = Members(builder, self.body, step, late, [member.value for member in merged])
         # Merging a chunk's state must cost little beside its rows.
-        least = min(-(-64 * sum(member.value.type.size for member in merged) // self.early.work), 32)
+        least = min(-(-2048 * sum(member.value.type.size for member in merged) // self.early.work), 64)
         self.rows = min(max(_CHUNK_WORK // self.early.work, least), MOST_ROWS) if of_batch else MOST_ROWS
         self._states = {
             m.value: _States(builder, m.value, step.group.axis, self.rows, private=not of_batch) for m in merged

@@ -17,14 +17,16 @@ from brainc.kernels.cpu.reductions import Accumulator
 from brainc.kernels.cpu.runs import SHORTEST, Run, divide, walk
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression, Pointer
+from brainc.kernels.ir.statements import Prefetch
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import DType, Value
-from brainc.lowering.ir.indices import ZERO, substituted, unflatten, variable
+from brainc.lowering.ir.indices import ZERO, flatten, substituted, unflatten, variable
 from brainc.lowering.schedule.groups import Member
 from brainc.lowering.schedule.plan import Step
 from brainc.lowering.schedule.tiles import column, local
 
 MOST_TERMS = 2048  # of a float sum in one lane; a longer one is kept in double precision
+LEAST_AHEAD, MOST_AHEAD = 1024, 128 * 1024  # bytes of a row that is worth prefetching, and that the cache has room for
 
 
 class Special(Protocol):
@@ -148,6 +150,8 @@ class Members:
         for k in walk(self._builder, self.body, runs) if runs else self._each_local(extent):
             lanes = lanes_at(addresses.coordinates(None, k, col))
             self._recall(members, row, col, k)
+            if runs and row and self._passes[members[0].value] == 1:
+                self._prefetch(members[0], row, col, k)
             for member in members:
                 value, position = member.value, self._position(member, row, col, k)
                 if value not in accumulators:
@@ -160,6 +164,18 @@ class Members:
         for value, accumulator in accumulators.items():
             result = self.body.define(value, accumulator.result_of_all_lanes() if runs else accumulator.result())
             self._publish(value, Position(row, unflatten(col, value.shape)), result)
+
+    def _prefetch(self, member: Member, row: Coordinate, col: Expr, k: Expr) -> None:
+        """The second pass finds its row in the cache, so memory is free to bring the next one, and the results' lines."""
+        domain, addresses = self._domains[member.value], self._builder.addresses
+        if not LEAST_AHEAD <= member.local * domain.dtype.bytes <= MOST_AHEAD:
+            return
+        for value in (*self._step.reads, *self._step.writes):
+            is_direct = value in self._step.writes or any(None not in m.reads.offsets.get(value, {None}) for m in self._members)
+            if (value.axis, value.type.size) == (domain.axis, domain.size) and is_direct:
+                index = unflatten(flatten(self._position(member, row, col, k).index, domain.shape), value.shape)
+                ahead = 0 if self._passes.get(value, 0) > 1 else member.local
+                self._code.add(Prefetch(addresses.buffer(value), addresses.offset(value, Position(row, index))[0] + ahead))
 
     def _each_local(self, extent: int) -> Iterator[Expr]:
         with self._scalar_loop("k", extent) as k:

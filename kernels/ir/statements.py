@@ -76,6 +76,14 @@ class Store(Statement):
 
 
 @dataclass(eq=False)
+class Prefetch(Statement):
+    """On a CPU: asks for a cache line that will be needed soon. The offset may lie outside the buffer."""
+
+    pointer: Pointer
+    offset: Expression
+
+
+@dataclass(eq=False)
 class For(Statement):
     variable: Variable
     begin: Expression

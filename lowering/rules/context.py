@@ -22,6 +22,7 @@ class Feed:
 
     dtype: DType
     sparse: bool = False
+    one_hot: bool = False  # sparse, as one index for each sample
 
 
 @dataclass(frozen=True)

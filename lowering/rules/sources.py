@@ -22,6 +22,8 @@ def _source(context: Context, node: Node) -> Lowered:
         return b.constant(node.attrs["value"], context.real, shape_of(node))
     feed = context.feeds.get(node.name, Feed(context.stored, node.type.sparse))
     type = Type(shape_of(node), feed.dtype, context.axis(node))
+    if feed.one_hot:
+        return Sparse.one_hot(node.name, type, context.real)
     if feed.sparse:
         return Sparse.input(node.name, type, context.real)
     context.sources[node.name] = Value(p.Input(node.name, parameter), (), type, Origin(node.name, node.span))

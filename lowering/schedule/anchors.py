@@ -47,6 +47,7 @@ def choose_anchors(roots: Iterable[Value], target: Target = GPU) -> dict[Value, 
     values = in_order(roots)
     anchors = _required_anchors(roots, values)
     uses, read_by_many_rows = _count_uses(values, anchors)
+    reduced = _read_by_reductions(values, anchors) if target.has_vectors else set()
     numbers = {value: number for number, value in enumerate(values)}
     costs: dict[Value, _Cost] = {}
 
@@ -74,7 +75,7 @@ def choose_anchors(roots: Iterable[Value], target: Target = GPU) -> dict[Value, 
         costs[value] = cost
         if value in anchors or value.op.placement is Placement.FREE:
             continue
-        if reason := _reason_to_keep(value, cost, uses[value], value in read_by_many_rows, target):
+        if reason := _reason_to_keep(value, cost, uses[value], value in read_by_many_rows, value in reduced):
             anchors[value] = reason
     return anchors
 
@@ -105,12 +106,21 @@ def _count_uses(values: Sequence[Value], anchors: Anchors) -> tuple[Mapping[Valu
     return uses, read_by_many_rows
 
 
-def _reason_to_keep(value: Value, cost: _Cost, uses: float, read_by_many_rows: bool, target: Target) -> str | None:
+def _read_by_reductions(values: Sequence[Value], anchors: Anchors) -> set[Value]:
+    """What a reduction within a sample evaluates. A CPU walks the sample in a pass of its own for that."""
+    reduced: set[Value] = set()
+    for value in reversed(values):
+        if isinstance(value.op, p.Reduce) or (value in reduced and value not in anchors):
+            reduced.update(value.op.data_inputs(value))
+    return reduced
+
+
+def _reason_to_keep(value: Value, cost: _Cost, uses: float, read_by_many_rows: bool, is_reduced: bool) -> str | None:
     """The main rule: a value is computed once if that costs less than computing it for each use."""
     if not value.dtype.is_real or not cost.anchors:
         return None
-    if target.has_vectors and uses > _ONCE and value.op in _COSTLY:
-        return "it is used several times, and the function is dearer than a load"
+    if is_reduced and uses > _ONCE and value.op in _COSTLY:
+        return "a reduction reads it, and another pass over the row would have to call a costly function again"
     read, own = cost.read_bytes(value), value.type.row_bytes
     if read_by_many_rows:
         if any(not isinstance(x.op, p.Input | p.LibraryCall) for x in cost.anchors):

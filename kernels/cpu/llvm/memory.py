@@ -55,6 +55,13 @@ class Memory:
             else:
                 self._scatter(out.vector(offset, width), out.vector(value, width), out.vector(constant(1, "i1"), width))
 
+    def prefetch(self, offset: Register) -> None:
+        """Of each cache line that a run of neighbours lies in, into the second level."""
+        if are_neighbours(offset.steps):
+            for step in offset.steps[:: 64 // _BYTES[self.element]]:
+                address = self._address(self.out.binary("add", Register(offset.text, "i64"), constant(step, "i64")))
+                self.out.call("llvm.prefetch.p0", "void", 0, address, *(constant(n, "i32") for n in (0, 2, 1)))
+
     def _scatter(self, offset: Register, value: Register, mask: Register) -> None:
         name = f"llvm.masked.scatter.{self._suffix(mask.width)}.v{mask.width}p0"
         self.out.call(name, "void", 0, value, self._address(offset), self._alignment, mask)

@@ -137,6 +137,8 @@ class _Function:
                 out.do(f"store {new.typed}, ptr {self._cells[variable]}")
             case s.Store():
                 self._expressions.store(statement)
+            case s.Prefetch():
+                self._memory(statement.pointer).prefetch(value(statement.offset))
             case s.For():
                 self._for(statement)
             case s.While():
