@@ -63,7 +63,9 @@ def random_key(seed: int, first_sample: int, device: torch.device) -> Tensor:
 def feeds_of(parameters: Mapping[str, Tensor], fed: Mapping[str, Fed]) -> dict[str, Feed]:
     """The forms of these tensors, for which a network is lowered."""
     feeds = {name: Feed(DTYPES[tensor.dtype]) for name, tensor in parameters.items()}
-    return feeds | {name: Feed(DTYPES[x.values.dtype], x.one_hot or x.entries is not None, x.one_hot) for name, x in fed.items()}
+    return feeds | {
+        name: Feed(DTYPES[x.values.dtype], x.one_hot or x.entries is not None, x.one_hot) for name, x in fed.items()
+    }
 
 
 def input_axis(node: Node) -> Axis:

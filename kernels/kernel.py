@@ -57,15 +57,14 @@ class Lengths:
 class Scratch:
     """Memory that a CPU's kernel works in: slots of some elements each.
 
-    There is one slot or, with an axis, one more than the number of times that `rows` goes into its rows. If the
-    scratch is `private`, every thread has that many.
+    There is one slot, and one more for every so many rows of each axis in `slots_per`, rounded up. If the scratch is
+    `private`, every thread has that many.
     """
 
     dtype: DType
     elements: int
     private: bool = True
-    axis: Axis | None = None
-    rows: int = 1
+    slots_per: tuple[tuple[Axis, int], ...] = ()
 
 
 @dataclass(frozen=True)

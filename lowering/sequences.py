@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 from brainc.dsl.diagnostics.errors import Diagnostic
 from brainc.lowering.ir import build as b
@@ -10,15 +11,16 @@ from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType, Type, Value, storage
 
 EPSILON = {DType.FLOAT: 2.0**-23, DType.DOUBLE: 2.0**-52}
+_gather = partial(b.gather, within_sequence=True)
 
 
 def _move_back(dy: Value, y: Value, x: Value, inverse: Value) -> tuple[Value]:
-    return (b.gather(dy, inverse, holes=True),)
+    return (_gather(dy, inverse, holes=True),)
 
 
 def move(x: Value, index: Value, inverse: Value) -> Value:
     """A gather that takes no row twice. `inverse` says where each of x's rows went, or is negative."""
-    return b.stated(b.gather(x, index, holes=True), _move_back, x, inverse, binding=False)
+    return b.stated(_gather(x, index, holes=True), _move_back, x, inverse, binding=False)
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,8 @@ class Runs:
 
     def repeat(self, x: Value) -> Value:
         if self.single:
-            return b.stated(b.gather(x, self.index), _move_back, x, self._place, binding=False)
-        return b.stated(b.gather(x, self.index), _sum_runs, x, self.index, self.low, self.high, binding=False)
+            return b.stated(_gather(x, self.index), _move_back, x, self._place, binding=False)
+        return b.stated(_gather(x, self.index), _sum_runs, x, self.index, self.low, self.high, binding=False)
 
     def sum(self, x: Value) -> Value:
         if self.single:
@@ -50,7 +52,7 @@ def _sum_runs(dy: Value, y: Value, x: Value, index: Value, low: Value, high: Val
 
 
 def _repeat_runs(dy: Value, y: Value, x: Value, index: Value) -> tuple[Value]:
-    return (b.gather(dy, index),)
+    return (_gather(dy, index),)
 
 
 def axis_of(x: Value) -> Axis:
@@ -105,7 +107,7 @@ def where(weights: Value, name: str, complaint: Diagnostic) -> Runs:
     emitted = Value(op, (b.reshape(weights, ()),), Type((), DType.INDEX, source))
     axis = Axis(name, made_by=emitted)
     index = b.search(emitted, b.table("start", source), b.table("end", source), b.time(axis))
-    before = b.gather(emitted, _shifted_rows(source, 1), holes=True)
+    before = _gather(emitted, _shifted_rows(source, 1), holes=True)
     flags = storage(weights).op == p.Map("cast") and storage(weights).inputs[0].dtype is DType.BOOL
     return Runs(index, b.add(b.table("start", axis), before), b.add(b.table("start", axis), emitted), flags)
 

@@ -56,6 +56,7 @@ class Addresses:
     def __init__(self, code: Code) -> None:
         self.code = code
         self.bound: dict[Expr, Coordinate] = {}
+        self.rows_back: dict[Value, Expression] = {}  # how far before its own place each row of a buffer is kept
         self._computed: dict[Coordinate, int] = {}
 
     def buffer(self, value: Value) -> Pointer:
@@ -100,9 +101,12 @@ class Addresses:
         assert isinstance(first, Expression)
         return reduce(Expression.__add__, others, first)
 
+    def row_start(self, value: Value, row: Expression) -> Expression:
+        return (row - self.rows_back.get(value, 0)) * value.type.size
+
     def offset(self, value: Value, position: Position) -> tuple[Expression, list[Coordinate]]:
         """Also gives the coordinates that it uses. Rows are 64-bit, so it cannot wrap however large the buffer is."""
         within = indices.flatten(position.index, value.shape)
         row = position.row if value.axis else None
         offset = self.expression(within)
-        return (row.index * value.type.size + offset if row else offset), self.coordinates(row, within)
+        return (self.row_start(value, row.index) + offset if row else offset), self.coordinates(row, within)

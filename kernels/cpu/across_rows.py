@@ -11,33 +11,32 @@ from collections.abc import Callable
 from brainc.kernels.body.names import name_of
 from brainc.kernels.body.places import Coordinate, Position, lanes_at
 from brainc.kernels.body.values import Body
-from brainc.kernels.cpu.kernel import Builder
+from brainc.kernels.cpu.kernel import LEAST_WORK, Builder, SlotsPer
 from brainc.kernels.cpu.members import Members
 from brainc.kernels.cpu.reductions import Accumulator, State, as_state, neutral_state, reduction_of, rescaled
 from brainc.kernels.cpu.sequences import each_sequence
 from brainc.kernels.cpu.tiles import additions
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression, Operand
-from brainc.lowering.ir.graph import Axis, Value
+from brainc.lowering.ir.graph import Value
 from brainc.lowering.ir.indices import flatten
 from brainc.lowering.schedule.groups import Member
 from brainc.lowering.schedule.plan import Step
 
 MOST_ROWS = 1024  # of a chunk
-_CHUNK_WORK = 2**17
 
 
 class _States:
     """The scratch memory of one reduction: for each chunk, each part of the state at each element."""
 
-    def __init__(self, builder: Builder, value: Value, axis: Axis, rows: int, *, private: bool) -> None:
+    def __init__(self, builder: Builder, value: Value, slots_per: SlotsPer, *, private: bool) -> None:
         self._builder, self.neutral = builder, neutral_state(value)
         parts = reduction_of(value).parts
         # Attention has one score for a whole row, and so one peak and one total.
         self.shares_weights = len(parts) == 3 and value.inputs[1].type.size < value.type.size
         self._sizes = [value.type.size, 1, 1] if self.shares_weights else [value.type.size] * len(parts)
         self._pointers = [
-            builder.scratch(f"{name_of(value)}_{part}", x.dtype, size, private=private, axis=axis, rows=rows)
+            builder.scratch(f"{name_of(value)}_{part}", x.dtype, size, private=private, slots_per=slots_per)
             for part, x, size in zip(parts, self.neutral, self._sizes, strict=True)
         ]
 
@@ -67,42 +66,58 @@ class _States:
 class _Reductions:
     """A kernel's reductions over rows, and the members that come before and after them."""
 
-    def __init__(self, builder: Builder, step: Step, *, of_batch: bool) -> None:
+    def __init__(self, builder: Builder, step: Step) -> None:
         assert step.group.axis is not None
-        self._builder, self._code, self._of_batch = builder, builder.code, of_batch
+        self.builder, self.step, self.axis = builder, step, step.group.axis
         self.body = Body(builder.addresses, step.reads, branches=True)
         members = list(step.group.members.values())
         merged = [member for member in members if member.merged]
+        self.values = [member.value for member in merged]
         self.early = Members(builder, self.body, step, [member for member in members if not member.late])
-        late = [*merged, *(member for member in members if member.late)]
-        self.late = Members(builder, self.body, step, late, [member.value for member in merged])
-        # Merging a chunk's state must cost little beside its rows.
-        least = min(-(-2048 * sum(member.value.type.size for member in merged) // self.early.work), 64)
-        self.rows = min(max(_CHUNK_WORK // self.early.work, least), MOST_ROWS) if of_batch else MOST_ROWS
-        self._states = {
-            m.value: _States(builder, m.value, step.group.axis, self.rows, private=not of_batch) for m in merged
-        }
+        self.late = Members(builder, self.body, step, [*merged, *(m for m in members if m.late)], self.values)
+        self.states: dict[Value, _States] = {}
 
-    def chunks(self, rows: Expression) -> Expression:
-        """No rows are one chunk, whose state stays neutral."""
-        return self._code.define("chunks", e.larger((rows + (self.rows - 1)) // self.rows, 1))
-
-    def emit_chunk(
-        self, chunk: Expression, start: Operand, end: Expression, sequence: tuple[Axis, Coordinate] | None
-    ) -> None:
-        code = self._code
-        starts = {value: states.starts(chunk) for value, states in self._states.items()}
-        for value, states in self._states.items():
+    def emit_chunk(self, slot: Expression, first: Expression, end: Expression, sequence: Coordinate | None) -> None:
+        starts = {value: states.starts(slot) for value, states in self.states.items()}
+        for value, states in self.states.items():
             states.clear(starts[value], self.early.lanes)
-        first = code.define("first_row", chunk * self.rows + start)
-        with code.loop("row", first, e.smaller(first + self.rows, end)) as index, self.body.scope():
+        _, end_row = self.builder.rows(self.axis)
+        with self.builder.code.loop("row", first, end) as index, self.body.scope():
             row = Coordinate(index)
             if sequence:
-                self.body.know_sequence(sequence[0], row, sequence[1])
-            self.early.emit(row, special=_Merging(self.body, self._states, starts))
+                self.body.know_sequence(self.axis, row, sequence)
+            self.early.prefetch_gathered(row, end_row)
+            self.early.emit(row, special=_Merging(self.body, self.states, starts))
 
-    def finishing(self, chunks: Expression) -> _Finishing:
-        return _Finishing(self.body, self._states, chunks, wide=self._of_batch)
+
+class BatchReductions(_Reductions):
+    """Chunks begin at multiples of their size, and in a sweep also with each block. `blocks` counts those."""
+
+    def __init__(self, builder: Builder, step: Step, blocks: SlotsPer = ()) -> None:
+        super().__init__(builder, step)
+        # Merging a chunk's state must cost little beside its rows.
+        least = min(-(-2048 * sum(value.type.size for value in self.values) // self.early.work), 64)
+        self._rows = MOST_ROWS if blocks else min(max(LEAST_WORK // self.early.work, least), MOST_ROWS)
+        slots_per = ((self.axis, self._rows), *blocks)
+        self.states = {value: _States(builder, value, slots_per, private=False) for value in self.values}
+
+    def emit_chunks(self, block: Operand) -> None:
+        builder, code, size = self.builder, self.builder.code, self._rows
+        first, end = builder.rows(self.axis)
+        chunks = code.define("chunks", end // size + 1 - first // size)
+        workers = 1 if additions(self.step) else builder.workers_for((end - first) * self.early.work, chunks)
+        with builder.parallel(workers) as share, code.loop("number", *share.of(chunks)) as number:
+            chunk = code.define("chunk", first // size + number)
+            self.emit_chunk(chunk + block, e.larger(chunk * size, first), e.smaller((chunk + 1) * size, end), None)
+
+    def emit_results(self, blocks: Operand) -> None:
+        builder = self.builder
+        chunks = builder.code.define("chunks", builder.count(self.axis) // self._rows + blocks)
+        with (
+            builder.parallel(builder.workers_for(chunks * self.late.work, self.late.columns)) as share,
+            self.body.scope(),
+        ):
+            self.late.emit(None, share, _Finishing(self.body, self.states, chunks, wide=True))
 
 
 def _offset(body: Body, value: Value, position: Position) -> Expression:
@@ -157,21 +172,19 @@ class _Finishing:
 
 
 def emit_batch(builder: Builder, step: Step) -> None:
-    reductions, rows = _Reductions(builder, step, of_batch=True), builder.count(step.group.axis)
-    chunks, late = reductions.chunks(rows), reductions.late
-    workers = 1 if additions(step) else builder.workers_for(rows * reductions.early.work, chunks)
-    with builder.parallel(workers) as share, builder.code.loop("chunk", *share.of(chunks)) as chunk:
-        reductions.emit_chunk(chunk, 0, rows, None)
-    with builder.parallel(builder.workers_for(chunks * late.work, late.columns)) as share, reductions.body.scope():
-        late.emit(None, share, reductions.finishing(chunks))
+    reductions = BatchReductions(builder, step)
+    reductions.emit_chunks(0)
+    reductions.emit_results(1)
 
 
 def emit_sequences(builder: Builder, step: Step) -> None:
-    reductions, axis = _Reductions(builder, step, of_batch=False), step.group.axis
-    assert axis is not None
+    reductions, code = _Reductions(builder, step), builder.code
+    slots_per = ((reductions.axis, MOST_ROWS),)
+    reductions.states = {value: _States(builder, value, slots_per, private=True) for value in reductions.values}
     work = 0 if additions(step) else reductions.early.work
-    with each_sequence(builder, axis, work) as (sequence, start, end), reductions.body.scope():
-        chunks = reductions.chunks(end - start)
-        with builder.code.loop("chunk", 0, chunks) as chunk:
-            reductions.emit_chunk(chunk, start, end, (axis, sequence))
-        reductions.late.emit(sequence, special=reductions.finishing(chunks))
+    with each_sequence(builder, reductions.axis, work) as (sequence, start, end), reductions.body.scope():
+        chunks = code.define("chunks", (end - start) // MOST_ROWS + 1)
+        with code.loop("chunk", 0, chunks) as chunk:
+            first = code.define("first_row", start + chunk * MOST_ROWS)
+            reductions.emit_chunk(chunk, first, e.smaller(first + MOST_ROWS, end), sequence)
+        reductions.late.emit(sequence, special=_Finishing(reductions.body, reductions.states, chunks, wide=False))

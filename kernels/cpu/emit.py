@@ -11,30 +11,31 @@ from brainc.kernels.cpu.kernel import Builder, CpuKernel
 from brainc.kernels.cpu.loops import emit_loop
 from brainc.kernels.cpu.products import emit_product
 from brainc.kernels.cpu.sequences import emit_scan, emit_where
+from brainc.kernels.cpu.sweeps import emit_sweep
 from brainc.kernels.cpu.tiles import emit_tiles
-from brainc.kernels.ir.expressions import number
 from brainc.lowering.schedule.groups import Form
 from brainc.lowering.schedule.plan import Plan, Step
 
 
 def _tiles(builder: Builder, step: Step) -> None:
     body = Body(builder.addresses, step.reads, branches=True)
-    emit_tiles(builder, body, step, number(0), builder.count(step.group.axis))
-
-
-def _product(builder: Builder, step: Step) -> None:
-    emit_product(builder, step.writes[0], builder.count(step.group.axis))
+    emit_tiles(builder, body, step, *builder.rows(step.group.axis))
 
 
 _FRAMES: dict[Form, Callable[[Builder, Step], None]] = {
     Form.TILES: _tiles,
-    Form.PRODUCT: _product,
+    Form.PRODUCT: emit_product,
     Form.BATCH: emit_batch,
     Form.SEQUENCES: emit_sequences,
     Form.WHERE: emit_where,
     Form.SCAN: emit_scan,
     Form.LOOP: emit_loop,
+    Form.SWEEP: lambda builder, step: emit_sweep(builder, step, _emit_frame),
 }
+
+
+def _emit_frame(builder: Builder, step: Step) -> None:
+    _FRAMES[step.group.form](builder, step)
 
 
 def emit_plan(plan: Plan, prefix: str = "k") -> dict[int, CpuKernel]:
@@ -44,5 +45,5 @@ def emit_plan(plan: Plan, prefix: str = "k") -> dict[int, CpuKernel]:
 
 def emit_step(step: Step, prefix: str) -> CpuKernel:
     builder = Builder(step.group.target)
-    _FRAMES[step.group.form](builder, step)
+    _emit_frame(builder, step)
     return builder.kernel(kernel_name(step.writes, prefix))

@@ -11,11 +11,12 @@ from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression, Operand, Pointer
 from brainc.kernels.ir.statements import Code, Parallel, Statement
 from brainc.kernels.kernel import Argument, LayoutTable, Scratch, Threads
-from brainc.lowering.ir.graph import RUNNING, Axis, DType
+from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, Axis, DType, Value
 from brainc.lowering.schedule.target import Target
 
 LEAST_WORK = 2**17  # operations on single elements that repay waking a thread
 _CACHE_LINE = 64
+SlotsPer = tuple[tuple[Axis, int], ...]
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class Builder:
         self.target, self.code = target, Code()
         self.addresses = Addresses(self.code)
         self.threads = self.code.define("threads", e.load(self.code.pointer(Threads(), "threads"), 0))
+        self.block: tuple[Expression, Expression] | None = None  # in a sweep, the sequences that frames are to take
+        self.ahead: dict[Value, int] = {}  # buffers that a frame is to prefetch, with how many rows before their use
         self._thread: Expression = e.number(0)
 
     def kernel(self, name: str) -> CpuKernel:
@@ -61,6 +64,16 @@ class Builder:
         if axis is None:
             return e.number(1)
         return self.code.define("count", e.load(self.addresses.table(axis, "count"), 0))
+
+    def first_row(self, axis: Axis, sequence: Expression) -> Expression:
+        return sequence if axis == PER_SEQUENCE else e.load(self.addresses.table(axis, "offsets"), sequence)
+
+    def rows(self, axis: Axis | None) -> tuple[Expression, Expression]:
+        """Where the rows that a frame is to take begin and end."""
+        if self.block is None or axis is None:
+            return e.number(0), self.count(axis)
+        first, end = (self.first_row(axis, sequence) for sequence in self.block)
+        return self.code.define("first_row", first), self.code.define("end_row", end)
 
     def workers_for(self, work: Operand, units: Operand) -> Expression:
         """How many threads should share `work` operations, which come in so many units."""
@@ -79,15 +92,17 @@ class Builder:
         self._thread = outer
 
     def scratch(
-        self, name: str, dtype: DType, elements: int, *, private: bool = True, axis: Axis | None = None, rows: int = 1
+        self, name: str, dtype: DType, elements: int, *, private: bool = True, slots_per: SlotsPer = ()
     ) -> Pointer:
         """Slots are whole cache lines, so that threads do not contend for one."""
         per_line = _CACHE_LINE // dtype.bytes
-        return self.code.pointer(Scratch(dtype, -(-elements // per_line) * per_line, private, axis, rows), name)
+        return self.code.pointer(Scratch(dtype, -(-elements // per_line) * per_line, private, slots_per), name)
 
     def slot(self, scratch: Pointer, number: Operand = 0) -> Expression:
         """Where one of this thread's slots starts."""
         form = scratch.argument
         assert isinstance(form, Scratch)
-        slots = self.count(form.axis) // form.rows + 1 if form.axis and form.private else 1
-        return (self._thread * slots + number if form.private else e.as_expression(number)) * form.elements
+        if not form.private:
+            return e.as_expression(number) * form.elements
+        slots = sum(((self.count(axis) + (rows - 1)) // rows for axis, rows in form.slots_per), e.number(1))
+        return (self._thread * slots + number) * form.elements

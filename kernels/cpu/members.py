@@ -14,12 +14,12 @@ from brainc.kernels.body.places import Coordinate, Position, lanes_at
 from brainc.kernels.body.values import Body
 from brainc.kernels.cpu.kernel import Builder, Share
 from brainc.kernels.cpu.reductions import Accumulator
-from brainc.kernels.cpu.runs import SHORTEST, Run, divide, walk
+from brainc.kernels.cpu.runs import MOST_REGISTERS, SHORTEST, Run, divide, walk
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression, Pointer
 from brainc.kernels.ir.statements import Prefetch
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import DType, Value
+from brainc.lowering.ir.graph import DType, Value, storage
 from brainc.lowering.ir.indices import ZERO, flatten, substituted, unflatten, variable
 from brainc.lowering.schedule.groups import Member
 from brainc.lowering.schedule.plan import Step
@@ -27,6 +27,7 @@ from brainc.lowering.schedule.tiles import column, local
 
 MOST_TERMS = 2048  # of a float sum in one lane; a longer one is kept in double precision
 LEAST_AHEAD, MOST_AHEAD = 1024, 128 * 1024  # bytes of a row that is worth prefetching, and that the cache has room for
+ROWS_AHEAD = 8
 
 
 class Special(Protocol):
@@ -102,8 +103,7 @@ class Members:
     def emit(self, row: Coordinate | None, share: Share | None = None, special: Special | None = None) -> None:
         """With a `share`, only that part of the columns."""
         if self.along_columns:
-            runs = self._runs(self._members, self.columns, row)
-            for col in walk(self._builder, self.body, runs, share):
+            for col in walk(self._builder, self.body, self._runs(self._members, self.columns, row), share):
                 self._emit_passes(row, col, special)
             return
         with self._scalar_loop("col", self.columns, share) as col:
@@ -119,6 +119,8 @@ class Members:
             yield self._builder.addresses.bind(variable(name, extent), Coordinate(index))
 
     def _emit_passes(self, row: Coordinate | None, col: Expr, special: Special | None) -> None:
+        if row and self.along_columns and self._members[0].local == 1:
+            self._prefetch(self._members[0], self._position(self._members[0], row, col, ZERO))
         for number in sorted(set(self._passes.values())):
             now = [member for member in self._members if self._passes[member.value] == number]
             for member in now:
@@ -150,8 +152,8 @@ class Members:
         for k in walk(self._builder, self.body, runs) if runs else self._each_local(extent):
             lanes = lanes_at(addresses.coordinates(None, k, col))
             self._recall(members, row, col, k)
-            if runs and row and self._passes[members[0].value] == 1:
-                self._prefetch(members[0], row, col, k)
+            if runs and row:
+                self._prefetch(members[0], self._position(members[0], row, col, k))
             for member in members:
                 value, position = member.value, self._position(member, row, col, k)
                 if value not in accumulators:
@@ -165,17 +167,35 @@ class Members:
             result = self.body.define(value, accumulator.result_of_all_lanes() if runs else accumulator.result())
             self._publish(value, Position(row, unflatten(col, value.shape)), result)
 
-    def _prefetch(self, member: Member, row: Coordinate, col: Expr, k: Expr) -> None:
-        """The second pass finds its row in the cache, so memory is free to bring the next one, and the results' lines."""
-        domain, addresses = self._domains[member.value], self._builder.addresses
-        if not LEAST_AHEAD <= member.local * domain.dtype.bytes <= MOST_AHEAD:
-            return
-        for value in (*self._step.reads, *self._step.writes):
-            is_direct = value in self._step.writes or any(None not in m.reads.offsets.get(value, {None}) for m in self._members)
-            if (value.axis, value.type.size) == (domain.axis, domain.size) and is_direct:
-                index = unflatten(flatten(self._position(member, row, col, k).index, domain.shape), value.shape)
-                ahead = 0 if self._passes.get(value, 0) > 1 else member.local
-                self._code.add(Prefetch(addresses.buffer(value), addresses.offset(value, Position(row, index))[0] + ahead))
+    def _prefetch(self, member: Member, position: Position) -> None:
+        """Asks for the cache lines at this position in later rows, of the buffers that are shaped like the member."""
+        domain, addresses, number = self._domains[member.value], self._builder.addresses, self._passes[member.value]
+        ahead = {}
+        if number == 0 and self._builder.ahead:
+            ahead = {value: rows * domain.size for value, rows in self._builder.ahead.items()}
+        elif number == 1 and not self._builder.block and LEAST_AHEAD <= member.local * domain.dtype.bytes <= MOST_AHEAD:
+            # This pass finds its row in the cache, so memory is free to bring the next one, and the results' lines.
+            ahead = {value: 0 if self._passes.get(value, 0) > 1 else member.local for value in streamed(self._step)}
+        for value, distance in ahead.items():
+            if (value.axis, value.type.size) == (domain.axis, domain.size):
+                index = unflatten(flatten(position.index, domain.shape), value.shape)
+                offset, _ = addresses.offset(value, Position(position.row, index))
+                self._code.add(Prefetch(addresses.buffer(value), offset + distance))
+
+    def prefetch_gathered(self, row: Coordinate, end: Expression) -> None:
+        """Asks for what a later row, before `end`, takes from a table. The processor cannot foresee that."""
+        reads, addresses = self._step.reads, self._builder.addresses
+        for value in self._step.values:
+            if not isinstance(value.op, p.Gather) or value.axis != self._step.group.axis or len(value.inputs) > 2:
+                continue
+            table, index = map(storage, value.inputs)
+            if table in reads and index in reads and index.type.size == 1 and 64 <= value.type.row_bytes <= 1024:
+                later = e.load(
+                    addresses.buffer(index), addresses.row_start(index, e.smaller(row.index + ROWS_AHEAD, end - 1))
+                )
+                if table not in addresses.rows_back:
+                    piece = later * value.type.size + e.lane_numbers("lane", value.type.size)
+                    self._code.add(Prefetch(addresses.buffer(table), piece))
 
     def _each_local(self, extent: int) -> Iterator[Expr]:
         with self._scalar_loop("k", extent) as k:
@@ -217,7 +237,7 @@ class Members:
         if result is None or value in self._step.writes or not any(value in m.reads.offsets for m in later):
             return
         if value not in self._kept:
-            elements = member.local * (4 * self.lanes if self.along_columns else 1)
+            elements = member.local * (MOST_REGISTERS * self.lanes if self.along_columns else 1)
             self._kept[value] = self._builder.scratch(f"{name_of(value)}_row", value.dtype, elements)
         self._code.store(
             self._kept[value], self._scratch_offset(self._kept[value], col, k), result, origin=value.origin
@@ -239,3 +259,10 @@ class Members:
 
 def _is_special(member: Member) -> bool:
     return member.merged or isinstance(member.value.op, p.Scan)
+
+
+def streamed(step: Step) -> list[Value]:
+    """The buffers of which it reads or writes one row after another."""
+    members = step.group.members.values()
+    read = [x for x in step.reads if any(None not in member.reads.offsets.get(x, {None}) for member in members)]
+    return [x for x in (*read, *step.writes) if x.axis == step.group.axis and x.type.row_bytes >= 64]

@@ -11,6 +11,7 @@ from brainc.kernels.cpu.kernel import Builder
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression, Operand
 from brainc.lowering.ir.graph import Value, storage
+from brainc.lowering.schedule.steps import Step
 
 TILE_ROWS = 6
 BLOCK_ROWS = 8 * TILE_ROWS  # that stay in the cache while the panels go by
@@ -31,6 +32,10 @@ class _Product:
         """Few rows are bound by reading the weights."""
         return e.larger(rows, 3) * (self.value.inputs[1].type.size // _TERMS_AN_OPERATION)
 
+    def start(self, matrices: Value, row: Expression, length: int) -> Expression:
+        """Of a row of the one matrix that all samples' matrices make."""
+        return row * length + self.builder.addresses.row_start(matrices, e.number(0))
+
     def tile(self, row: Expression, rows: int, panel: Expression, panels: int = 1) -> None:
         code, origin = self.builder.code, self.value.origin
         x, weights, y = (self.builder.addresses.buffer(storage(v)) for v in (*self.value.inputs, self.value))
@@ -38,7 +43,10 @@ class _Product:
         lane = e.lane_numbers("lane", width)
         zeros = e.broadcast(e.number(0, y.dtype), lane.lanes)
         sums = {(i, j): code.mutable("sum", zeros, origin) for i in range(rows) for j in range(panels)}
-        left, top = code.define("left", row * depth), code.define("top", panel * (depth * width))
+        left, top = (
+            code.define("left", self.start(storage(self.value.inputs[0]), row, depth)),
+            code.define("top", panel * (depth * width)),
+        )
         with code.loop("k", 0, depth) as k:
             at = code.define("at", top + k * width)
             columns = [code.define("weights", e.load(weights, at + j * depth * width + lane)) for j in range(panels)]
@@ -46,7 +54,7 @@ class _Product:
                 factor = code.define("factor", e.load(x, left + k + i * depth))
                 for j in range(panels):
                     code.assign(sums[i, j], e.call("fma", factor, columns[j], sums[i, j]))
-        corner = code.define("corner", (row * self.panels + panel) * width)
+        corner = code.define("corner", self.start(self.value, row, self.panels * width) + panel * width)
         for (i, j), total in sums.items():
             code.store(y, corner + (i * self.panels + j) * width + lane, total)
 
@@ -78,12 +86,14 @@ class _Product:
                 code.assign(row, row + height)
 
 
-def emit_product(builder: Builder, value: Value, samples: Expression) -> None:
+def emit_product(builder: Builder, step: Step) -> None:
     """Threads share the rows."""
-    product, code = _Product(builder, value), builder.code
-    rows = code.define("rows", samples * value.shape[0])
+    value, code = step.writes[0], builder.code
+    product = _Product(builder, value)
+    first_sample, end_sample = builder.rows(value.axis)
+    rows = code.define("rows", (end_sample - first_sample) * value.shape[0])
     with builder.parallel(builder.workers_for(product.work(rows), rows)) as share:
-        begin, end = share.of(rows)
+        begin, end = (first_sample * value.shape[0] + bound for bound in share.of(rows))
         with code.loop("block", begin, end, BLOCK_ROWS) as first:
             product.block(first, code.define("end", e.smaller(first + BLOCK_ROWS, end)), 0, product.panels, None)
 

@@ -35,7 +35,8 @@ def rescaled(code: Code, peak_a: Expression, peak_b: Expression) -> tuple[Expres
     """The factors for two numbers that are held as multiples of exp(peak), to hold both by the larger peak."""
     gap = code.define("gap", where(equal(peak_a, peak_b), 0, peak_b - peak_a))
     scale = code.define("scale", call("exp", -call("abs", gap)))
-    return code.define("old_share", where(gap > 0, scale, 1)), code.define("new_share", where(gap > 0, 1, scale))
+    rises = code.define("rises", e.cast(gap > 0, gap.dtype))  # as a number, since a choice would be a branch
+    return code.define("old_share", larger(1 - rises, scale)), code.define("new_share", larger(rises, scale))
 
 
 def _merge_exponentials(code: Code, a: State, b: State) -> State:

@@ -18,12 +18,13 @@ from brainc.kernels.body.places import Addresses, Coordinate
 from brainc.kernels.body.values import Body
 from brainc.kernels.cpu.kernel import Builder, Share
 from brainc.kernels.ir import expressions as e
-from brainc.kernels.ir.statements import Code, Define
+from brainc.kernels.ir.statements import Code, Define, For, If, Statement
 from brainc.lowering.ir import indices
 from brainc.lowering.ir.graph import Value
 
 SHORTEST = 4  # elements of a run that is worth a loop of its own
 MOST_RUNS = 8  # since each is compiled by itself
+MOST_REGISTERS = 8  # that one value takes in a turn of the loop
 _LONG_BODY = 24  # instructions, from which one vector after another keeps the processor busy enough
 _SERIES = ("exp", "log", "tanh", "sigmoid", "logaddexp")
 
@@ -102,11 +103,21 @@ def _try(run: Run, work: Work, loaded: list[Value]) -> _Findings:
     for index, ends in body.open_choices:
         if indices.variables_in(index) == (run.inner,) and (stride := _stride(index, run.inner)):
             findings.cuts.update(-((indices.least(index) - end) // stride) for end in ends)
-    for statement in body.code.statements:
-        if isinstance(statement, Define) and statement.value.lanes:
-            is_series = isinstance(statement.value, e.Call) and statement.value.function in _SERIES
-            findings.instructions += 20 if is_series else 1
+    findings.instructions = _instructions(body.code.statements)
     return findings
+
+
+def _instructions(statements: list[Statement]) -> int:
+    """About how many that work on vectors."""
+    count = 0
+    for statement in statements:
+        if isinstance(statement, Define) and statement.value.lanes:
+            count += 20 if isinstance(statement.value, e.Call) and statement.value.function in _SERIES else 1
+        elif isinstance(statement, For):
+            count += _instructions(statement.body)
+        elif isinstance(statement, If):
+            count += _instructions(statement.body) + _instructions(statement.otherwise)
+    return count
 
 
 def divide(extent: int, work: Work, loaded: list[Value], lanes: int) -> list[Run]:
@@ -135,7 +146,9 @@ def _registers_a_turn(findings: _Findings) -> int:
     """Several hide the latency of a sum, and share the arithmetic on addresses."""
     if findings.gathers or findings.instructions > 4 * _LONG_BODY:
         return 1
-    return 2 if findings.instructions > _LONG_BODY else 4
+    if findings.instructions > _LONG_BODY:
+        return 2
+    return 4 if findings.instructions > 2 else MOST_REGISTERS
 
 
 def walk(builder: Builder, body: Body, runs: list[Run], share: Share | None = None) -> Iterator[Expr]:

@@ -18,30 +18,32 @@ from brainc.lowering.schedule.groups import Member
 from brainc.lowering.schedule.plan import Step
 
 
+def first_sequence_from(
+    builder: Builder, axis: Axis, weight: Expression, low: Expression, high: Expression
+) -> Expression:
+    """The first from `low` up to `high` with that weight before it. A row weighs 1, and a sequence 1 more."""
+    code, weight = builder.code, builder.code.define("weight", weight)
+    low, high = code.mutable("low", low), code.mutable("high", high)
+    with code.repeat_while(low < high):
+        middle = code.define("middle", (low + high) // 2)
+        is_before = code.define("is_before", builder.first_row(axis, middle) + middle < weight)
+        code.assign(low, e.where(is_before, middle + 1, low))
+        code.assign(high, e.where(is_before, high, middle))
+    return low
+
+
 @contextmanager
 def each_sequence(builder: Builder, axis: Axis, work: int) -> Iterator[tuple[Coordinate, Expression, Expression]]:
     """Opens a loop that gives a sequence and its bounds. A row takes `work` operations, and threads get equal rows."""
-    code, offsets = builder.code, builder.addresses.table(axis, "offsets")
-    sequences = builder.count(axis.parent if axis.entries else PER_SEQUENCE)
-    weight = code.define("weight", builder.count(axis) + sequences)  # a sequence costs about as much as a row
-
-    def first_from(bound: Expression) -> Expression:
-        low, high = code.mutable("low", 0), code.mutable("high", sequences)
-        with code.repeat_while(low < high):
-            middle = code.define("middle", (low + high) // 2)
-            is_before = code.define("is_before", e.load(offsets, middle) + middle < bound)
-            code.assign(low, e.where(is_before, middle + 1, low))
-            code.assign(high, e.where(is_before, high, middle))
-        return low
-
-    with builder.parallel(builder.workers_for(weight * work, sequences)) as share:
-        first, last = (first_from(code.define("bound", bound)) for bound in share.of(weight))
+    code = builder.code
+    low, high = builder.rows(axis.parent if axis.entries else PER_SEQUENCE)
+    first_row, end_row = builder.rows(axis)
+    weight = code.define("weight", end_row - first_row + (high - low))
+    with builder.parallel(builder.workers_for(weight * work, high - low)) as share:
+        first, last = (first_sequence_from(builder, axis, first_row + low + x, low, high) for x in share.of(weight))
         with code.loop("sequence", first, last) as sequence:
-            start, end = (
-                code.define("start", e.load(offsets, sequence)),
-                code.define("end", e.load(offsets, sequence + 1)),
-            )
-            yield Coordinate(sequence), start, end
+            start, end = (builder.first_row(axis, sequence + ahead) for ahead in (0, 1))
+            yield Coordinate(sequence), code.define("start", start), code.define("end", end)
 
 
 class _Following:

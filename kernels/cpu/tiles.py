@@ -9,7 +9,7 @@ from brainc.kernels.cpu.members import Members
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import Value
+from brainc.lowering.ir.graph import RUNNING, Value
 from brainc.lowering.schedule.plan import Step
 
 _LEAST_COLUMNS = 32  # for one thread
@@ -29,6 +29,8 @@ def emit_tiles(builder: Builder, body: Body, step: Step, first: Expression, end:
 
     def each_row(begin: Expression, stop: Expression, share: Share | None = None) -> None:
         with code.loop("row", begin, stop) as row, body.scope():
+            if has_rows and step.group.axis != RUNNING:
+                members.prefetch_gathered(Coordinate(row), stop)
             members.emit(Coordinate(row) if has_rows else None, share)
 
     if scatters := additions(step):

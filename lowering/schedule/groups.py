@@ -31,6 +31,7 @@ class Form(StrEnum):
     SCAN = "scan"  # each takes some columns of a sequence, and scans a block of steps at a time
     LOOP = "loop"  # each runs every step for its own sequences
     PRODUCT = "product"  # on a CPU: each takes some panels of packed weights, or some rows
+    SWEEP = "sweep"  # on a CPU: each runs several kernels on a few sequences, and then on the next few
     LIBRARY = "library"
 
 

@@ -21,6 +21,7 @@ from brainc.lowering.schedule.fusion import fuse
 from brainc.lowering.schedule.groups import Group
 from brainc.lowering.schedule.steps import Plan, Recurrence, Step, Strategy
 from brainc.lowering.schedule.strategies import choose_strategies
+from brainc.lowering.schedule.sweeps import sweeps
 from brainc.lowering.schedule.target import GPU, Target
 from brainc.lowering.schedule.tasks import Task
 
@@ -57,6 +58,7 @@ def schedule(
     varying = depending_on(values, lambda v: v in results or _varies(v))
     cached = set(values) - varying if target.caches_parameters else set()
     steps = _steps(fuse(tasks, cached, enabled=fused), values, results, cached)
+    steps = sweeps(steps, results) if target.has_vectors and fused else steps
     _free_after_last_use(steps, results, cached)
     inputs = {value.op.name: value for value in values if isinstance(value.op, p.Input)}
     return Plan(inputs, outputs, steps, anchors)

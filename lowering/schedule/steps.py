@@ -28,6 +28,7 @@ class Step:
     cached: bool  # depends only on parameters, so its results outlive the run
     frees: list[Value] = field(default_factory=list)
     loop: Step | None = None  # if it is launched once for each time step: the stage that it is part of
+    phases: list[Step] = field(default_factory=list)  # of a sweep
 
     @property
     def recurrence(self) -> Recurrence | None:
@@ -39,7 +40,8 @@ class Step:
         """How the loop that it belongs to is run, and why."""
         if recurrence := (self.loop or self).recurrence:
             return recurrence.strategy, recurrence.reason
-        return ("scan", SCAN_REASON) if self.group.form is Form.SCAN else None
+        scans = any(step.group.form is Form.SCAN for step in (self, *self.phases))
+        return ("scan", SCAN_REASON) if scans else None
 
     @property
     def is_library(self) -> bool:

@@ -34,7 +34,8 @@ class _Segment:
         arguments = [argument for call in calls for argument in call.arguments]
         tables = dict.fromkeys(x for x in arguments if isinstance(x, k.LayoutTable) and x != CLOCK)
         self._tables = [(slots.of(x), x.axis, x.column) for x in tables if not is_passed_by_value(x)]
-        axes = [x.axis for stage in stages for x in (*stage.step.reads, *stage.step.writes)]
+        steps = [step for stage in stages for step in (stage.step, *stage.step.phases)]
+        axes = [axis for step in steps for axis in (step.group.axis, *(x.axis for x in (*step.reads, *step.writes)))]
         axes += [table.axis for table in tables]
         self._counts = [(slots.rows(x), x) for x in dict.fromkeys(axes) if x and x not in (PER_SEQUENCE, RUNNING)]
         last = stages[-1].step.writes[0].op

@@ -63,29 +63,44 @@ class _Buffers:
             owners[slot] = None
 
 
+class _Scratch:
+    """Sizes a kernel's scratch memory."""
+
+    def __init__(self, scratch: k.Scratch, slots: Slots) -> None:
+        self.slot, self._bytes = slots.of(scratch), scratch.elements * scratch.dtype.bytes
+        self._copies = slots.of(k.Threads()) if scratch.private else slots.rows(None)
+        self._per = [(slots.rows(axis), rows) for axis, rows in scratch.slots_per]
+
+    def bytes(self, words: list[int]) -> int:
+        count = 1
+        for slot, rows in self._per:
+            count += -(-words[slot] // rows)
+        return count * words[self._copies] * self._bytes
+
+
 class KernelStep:
-    """One call of machine code. That of a loop also has the buffers that pass values between its phases."""
+    """One call of machine code. That of a loop or a sweep also has the buffers that pass values between its phases."""
 
     checked = False
 
     def __init__(self, step: Step, kernel: CpuKernel, slots: Slots) -> None:
         self.step, self.kernel = step, kernel
-        phases = step.recurrence.plan.steps if step.recurrence else ()
-        passing = [x for phase in phases for x in phase.writes if not isinstance(x.op, p.Scatter)]
+        phases = step.recurrence.plan.steps if step.recurrence else step.phases
+        written = [x for phase in phases for x in phase.writes]
+        passing = [x for x in written if not isinstance(x.op, p.Scatter) and x not in step.writes]
         self._buffers = _Buffers(slots, [*step.writes, *passing], [*step.frees, *passing])
         self.arguments = [pointer.argument for pointer in kernel.pointers]
         numbers = [_slot_of(argument, slots) for argument in self.arguments]
-        self._threads = slots.of(k.Threads())
-        self._scratch = [(slots.of(x), slots.rows(x.axis), x) for x in self.arguments if isinstance(x, k.Scratch)]
+        self._scratch = {x: _Scratch(x, slots) for x in self.arguments if isinstance(x, k.Scratch)}
         self._pick, self._pack = itemgetter(*numbers), struct.Struct(f"{len(numbers)}q").pack
         self._function = function_of(llvm_text(kernel, host(), checked=self.checked))
 
     def run(self, run: Run) -> None:
         words, blocks = run.words, []
         self._buffers.make(run)
-        for slot, rows, scratch in self._scratch:
-            blocks.append(POOL.take(_scratch_bytes(scratch, words[rows], words[self._threads])))
-            words[slot] = blocks[-1].address
+        for scratch in self._scratch.values():
+            blocks.append(POOL.take(scratch.bytes(words)))
+            words[scratch.slot] = blocks[-1].address
         self._call(run)
         for block in blocks:
             POOL.give(block)
@@ -101,11 +116,6 @@ def _slot_of(argument: k.Argument, slots: Slots) -> int:
     if isinstance(argument, k.LayoutTable) and is_passed_by_value(argument):
         return slots.rows(argument.axis)
     return slots.of(argument)
-
-
-def _scratch_bytes(scratch: k.Scratch, rows: int, threads: int) -> int:
-    slots = rows // scratch.rows + 1 if scratch.axis else 1
-    return slots * (threads if scratch.private else 1) * scratch.elements * scratch.dtype.bytes
 
 
 class CheckedKernelStep(KernelStep):
@@ -131,7 +141,7 @@ class CheckedKernelStep(KernelStep):
             case k.Buffer(value):
                 return run.words[self._rows(value.axis)] * value.type.row_bytes
             case k.Scratch():
-                return _scratch_bytes(argument, run.words[self._rows(argument.axis)], run.words[self._threads])
+                return self._scratch[argument].bytes(run.words)
             case k.LayoutTable(axis, column):
                 return 16 if argument == CLOCK else run.layouts[axis].host_table(column).nbytes
             case k.Lengths():

@@ -117,7 +117,9 @@ class Instructions:
         return self.make(f"{opcode} {a.typed}, {b.text}", element or a.element, a.width)
 
     def select(self, condition: Register, then: Register, otherwise: Register) -> Register:
-        return self.make(f"select {condition.typed}, {then.typed}, {otherwise.typed}", then.element, then.width)
+        return self.make(
+            f"select {condition.typed}, {then.typed}, {otherwise.typed}, !unpredictable !{{}}", then.element, then.width
+        )
 
     def lane(self, x: Register, number: object) -> Register:
         return self.make(f"extractelement {x.typed}, i64 {number}", x.element) if x.width else x

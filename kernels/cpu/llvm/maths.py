@@ -133,14 +133,19 @@ def log(x: Expression) -> Expression:
     return where((x > 0) & (x < math.inf), result, special)
 
 
+def _or_nan(result: Expression, a: Expression) -> Expression:
+    """A NaN with every bit set takes one instruction to put in, and no branch."""
+    if not a.dtype.is_real:
+        return result
+    return where(_is_nan(a), _reinterpreted(number(-1, _FORMATS[a.dtype].integer), a.dtype), result)
+
+
 def maximum(a: Expression, b: Expression) -> Expression:
-    plain = where(a > b, a, b)
-    return where(_is_nan(a), a, plain) if a.dtype.is_real else plain
+    return _or_nan(where(a > b, a, b), a)
 
 
 def minimum(a: Expression, b: Expression) -> Expression:
-    plain = where(a < b, a, b)
-    return where(_is_nan(a), a, plain) if a.dtype.is_real else plain
+    return _or_nan(where(a < b, a, b), a)
 
 
 def logaddexp(a: Expression, b: Expression) -> Expression:

@@ -51,6 +51,7 @@ class Gather(Primitive):
     by_row: bool
     by_slot: bool
     holes: bool = False  # an index may be negative, which gives zeros
+    within_sequence: bool = False  # each row is known to be taken from its own sequence
 
     placement = Placement.WHERE_USED
 
@@ -74,10 +75,12 @@ class Gather(Primitive):
         return not self.by_row or isinstance(self.indices(y)[0].op, Rows)
 
 
-def gather(x: Value, row: Value | None = None, slot: Value | None = None, *, holes: bool = False) -> Value:
+def gather(
+    x: Value, row: Value | None = None, slot: Value | None = None, *, holes: bool = False, within_sequence: bool = False
+) -> Value:
     indices = [index for index in (row, slot) if index is not None]
     shape = x.shape if slot is None else slot.shape + x.shape[1:]
-    op = Gather(row is not None, slot is not None, holes)
+    op = Gather(row is not None, slot is not None, holes, within_sequence)
     return Value(op, (x, *indices), Type(shape, x.dtype, indices[0].axis))
 
 
