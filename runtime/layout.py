@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from array import array
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -32,9 +34,10 @@ class Layout:
             listed = lengths.tolist() or [0]
             self.count, shortest, longest = sum(listed), min(listed), max(listed)
         else:
-            self.count, shortest, longest = int(lengths.sum()), int(lengths.min()), int(lengths.max())
+            shortest, longest = lengths.item(lengths.argmin()), lengths.item(lengths.argmax())  # quicker than `min`
+            self.count = self.offsets.item(-1)
         self.is_sound = shortest >= 0 and longest * self.sequences < 2**62  # so that their sum has not wrapped round
-        self._addresses: dict[str, tuple[int, np.ndarray]] = {}
+        self._addresses: dict[str, tuple[int, object]] = {}
         self._programs: dict[bool, np.ndarray] = {}
         self._uploads: dict[tuple[str, bool, torch.device], torch.Tensor] = {}
 
@@ -94,10 +97,18 @@ class Layout:
 
     def address(self, column: LayoutColumn) -> int:
         """Of a table on the host, which lasts as long as the layout does."""
-        if column not in self._addresses:
-            table = self.host_table(column)
-            self._addresses[column] = table.ctypes.data, table
-        return self._addresses[column][0]
+        if (known := self._addresses.get(column)) is None:
+            if self.sequences < FEW and column in ("offsets", "order"):
+                lengths = self.lengths.tolist()
+                longest_first = partial(sorted, key=lengths.__getitem__, reverse=True)
+                listed = accumulate(lengths, initial=0) if column == "offsets" else longest_first(range(len(lengths)))
+                table = array("q", listed)
+                known = table.buffer_info()[0], table
+            else:
+                made = self.host_table(column)
+                known = made.ctypes.data, made
+            self._addresses[column] = known
+        return known[0]
 
     def table(self, column: LayoutColumn, device: torch.device, large_blocks: bool = False) -> torch.Tensor:
         key = column, large_blocks, device

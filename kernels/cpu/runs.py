@@ -18,7 +18,8 @@ from brainc.kernels.body.places import Addresses, Coordinate
 from brainc.kernels.body.values import Body
 from brainc.kernels.cpu.kernel import Builder, Share
 from brainc.kernels.ir import expressions as e
-from brainc.kernels.ir.statements import Code, Define, For, If, Statement
+from brainc.kernels.ir.statements import Code, Define
+from brainc.kernels.ir.traversal import all_statements
 from brainc.lowering.ir import indices
 from brainc.lowering.ir.graph import Value
 
@@ -103,21 +104,11 @@ def _try(run: Run, work: Work, loaded: list[Value]) -> _Findings:
     for index, ends in body.open_choices:
         if indices.variables_in(index) == (run.inner,) and (stride := _stride(index, run.inner)):
             findings.cuts.update(-((indices.least(index) - end) // stride) for end in ends)
-    findings.instructions = _instructions(body.code.statements)
-    return findings
-
-
-def _instructions(statements: list[Statement]) -> int:
-    """About how many that work on vectors."""
-    count = 0
-    for statement in statements:
+    for statement in all_statements(body.code.statements):
         if isinstance(statement, Define) and statement.value.lanes:
-            count += 20 if isinstance(statement.value, e.Call) and statement.value.function in _SERIES else 1
-        elif isinstance(statement, For):
-            count += _instructions(statement.body)
-        elif isinstance(statement, If):
-            count += _instructions(statement.body) + _instructions(statement.otherwise)
-    return count
+            is_series = isinstance(statement.value, e.Call) and statement.value.function in _SERIES
+            findings.instructions += 20 if is_series else 1
+    return findings
 
 
 def divide(extent: int, work: Work, loaded: list[Value], lanes: int) -> list[Run]:

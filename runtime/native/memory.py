@@ -11,7 +11,7 @@ import torch
 
 MOST_IDLE = 2**29  # bytes
 LEAST_LENT = 2**17  # of a result; torch's own allocator is quick for smaller ones
-_ALIGNMENT = 64
+CACHE_LINE = 64
 _CPU = torch.device("cpu")
 
 
@@ -21,8 +21,8 @@ class Block:
     __slots__ = ("address", "bytes", "size")
 
     def __init__(self, size: int) -> None:
-        whole = np.empty(size + _ALIGNMENT, np.uint8)
-        self.bytes = whole[-whole.ctypes.data % _ALIGNMENT :][:size]
+        whole = np.empty(size + CACHE_LINE, np.uint8)
+        self.bytes = whole[-whole.ctypes.data % CACHE_LINE :][:size]
         self.size, self.address = size, self.bytes.ctypes.data
 
     def tensor(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:

@@ -22,7 +22,7 @@ from brainc.lowering.sequences import axis_of
 from brainc.runtime.dtypes import TORCH_TYPES
 from brainc.runtime.library import call_library
 from brainc.runtime.native.cache import function_of
-from brainc.runtime.native.memory import POOL, Block
+from brainc.runtime.native.memory import CACHE_LINE, POOL, Block
 from brainc.runtime.native.slots import Run, Slots
 
 CLOCK = k.LayoutTable(RUNNING, "count")
@@ -63,46 +63,63 @@ class _Buffers:
             owners[slot] = None
 
 
-class _Scratch:
-    """Sizes a kernel's scratch memory."""
+class _Workspace:
+    """One block for all that a kernel needs only while it runs: its scratch, and what passes between its phases."""
 
-    def __init__(self, scratch: k.Scratch, slots: Slots) -> None:
-        self.slot, self._bytes = slots.of(scratch), scratch.elements * scratch.dtype.bytes
-        self._copies = slots.of(k.Threads()) if scratch.private else slots.rows(None)
-        self._per = [(slots.rows(axis), rows) for axis, rows in scratch.slots_per]
+    def __init__(self, slots: Slots, scratch: Iterable[k.Scratch], passing: Iterable[Value]) -> None:
+        one = slots.rows(None)
+        # A part's slot, the slot that counts its copies, its bytes, and how the rows add to their number.
+        self._parts = [(slots.of(x), slots.rows(x.axis), x.type.row_bytes, list[tuple[int, int]]()) for x in passing]
+        for x in scratch:
+            slots_per = [(slots.rows(axis), rows) for axis, rows in x.slots_per]
+            self._parts.append(
+                (slots.of(x), slots.of(k.Threads()) if x.private else one, x.elements * x.dtype.bytes, slots_per)
+            )
 
-    def bytes(self, words: list[int]) -> int:
-        count = 1
-        for slot, rows in self._per:
-            count += -(-words[slot] // rows)
-        return count * words[self._copies] * self._bytes
+    def sizes(self, words: list[int]) -> dict[int, int]:
+        """In bytes, by slot."""
+        sizes = {}
+        for slot, copies, size, slots_per in self._parts:
+            count = 1
+            for rows, per in slots_per:
+                count += -(-words[rows] // per)
+            sizes[slot] = count * words[copies] * size
+        return sizes
+
+    def take(self, words: list[int]) -> Block:
+        """Each part starts a cache line."""
+        sizes = self.sizes(words)
+        block = POOL.take(sum(sizes.values()) + CACHE_LINE * len(sizes))
+        address = block.address
+        for slot, size in sizes.items():
+            words[slot] = address
+            address += size + -size % CACHE_LINE
+        return block
 
 
 class KernelStep:
-    """One call of machine code. That of a loop or a sweep also has the buffers that pass values between its phases."""
+    """One call of machine code."""
 
     checked = False
 
     def __init__(self, step: Step, kernel: CpuKernel, slots: Slots) -> None:
         self.step, self.kernel = step, kernel
+        self.arguments = [pointer.argument for pointer in kernel.pointers]
         phases = step.recurrence.plan.steps if step.recurrence else step.phases
         written = [x for phase in phases for x in phase.writes]
         passing = [x for x in written if not isinstance(x.op, p.Scatter) and x not in step.writes]
-        self._buffers = _Buffers(slots, [*step.writes, *passing], [*step.frees, *passing])
-        self.arguments = [pointer.argument for pointer in kernel.pointers]
-        numbers = [_slot_of(argument, slots) for argument in self.arguments]
-        self._scratch = {x: _Scratch(x, slots) for x in self.arguments if isinstance(x, k.Scratch)}
-        self._pick, self._pack = itemgetter(*numbers), struct.Struct(f"{len(numbers)}q").pack
+        scratch = [x for x in self.arguments if isinstance(x, k.Scratch)]
+        self._workspace = _Workspace(slots, scratch, passing) if scratch or passing else None
+        self._buffers = _Buffers(slots, step.writes, step.frees)
+        self._slots = [_slot_of(argument, slots) for argument in self.arguments]
+        self._pick, self._pack = itemgetter(*self._slots), struct.Struct(f"{len(self._slots)}q").pack
         self._function = function_of(llvm_text(kernel, host(), checked=self.checked))
 
     def run(self, run: Run) -> None:
-        words, blocks = run.words, []
         self._buffers.make(run)
-        for scratch in self._scratch.values():
-            blocks.append(POOL.take(scratch.bytes(words)))
-            words[scratch.slot] = blocks[-1].address
+        block = self._workspace.take(run.words) if self._workspace else None
         self._call(run)
-        for block in blocks:
+        if block:
             POOL.give(block)
         self._buffers.release(run)
 
@@ -130,8 +147,15 @@ class CheckedKernelStep(KernelStep):
 
     def _call(self, run: Run) -> None:
         self._buffers.poison(run)
+        own = self._workspace.sizes(run.words) if self._workspace else {}
+        for slot, size in own.items():
+            ctypes.memset(run.words[slot], 0xFF, size)
+        sizes = [
+            own[slot] if slot in own else self._bytes(x, run)
+            for slot, x in zip(self._slots, self.arguments, strict=True)
+        ]
         fault = ctypes.c_int64()
-        words = [*self._pick(run.words), *(self._bytes(x, run) for x in self.arguments), ctypes.addressof(fault)]
+        words = [*self._pick(run.words), *sizes, ctypes.addressof(fault)]
         self._function(struct.pack(f"{len(words)}q", *words))
         if fault.value:
             raise k.OutOfBounds(f"{self.kernel.name}: an access leaves its buffer")
@@ -140,8 +164,6 @@ class CheckedKernelStep(KernelStep):
         match argument:
             case k.Buffer(value):
                 return run.words[self._rows(value.axis)] * value.type.row_bytes
-            case k.Scratch():
-                return self._scratch[argument].bytes(run.words)
             case k.LayoutTable(axis, column):
                 return 16 if argument == CLOCK else run.layouts[axis].host_table(column).nbytes
             case k.Lengths():
