@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from itertools import groupby
 
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.build import COMPARISONS
@@ -28,28 +29,39 @@ _NOUNS = {
 
 
 def identifier(text: str) -> str:
-    name = "_".join(re.findall("[A-Za-z0-9]+", text))[-_LONGEST_NAME:].lstrip("_")
+    """A long one keeps its end, from the start of a word if it has one there."""
+    name = "_".join(re.findall("[A-Za-z0-9]+", text))
+    if len(name) > _LONGEST_NAME:
+        name = re.sub("^.*?_(?=[A-Za-z])", "", name[-_LONGEST_NAME:], count=1)
     return name if name[:1].isalpha() else f"v{name}"
 
 
-def _stem(origin: Origin) -> str:
-    return ("grad_" if origin.gradient else "") + identifier(origin.users_name)
+def _stem(origin: Origin, *, local: bool) -> str:
+    """What `Sequential` adds is shortened: `z.x.x.x` is `z_x`, and `model.arrayOfFunctions[2].W` is `model_2_W`.
+
+    The `local` name of that is `W`, as on the line that defines it.
+    """
+    path = [part for part, _ in groupby(origin.users_name.replace(".arrayOfFunctions[", "[").split("."))]
+    if local and path[-1] != "x" and path[-1].isidentifier():
+        path = path[-1:]
+    return ("grad_" if origin.gradient else "") + identifier(".".join(path))
 
 
 def stem_of(value: Value) -> str:
     """The nearest of the user's names."""
-    return _stem(value.origin) if value.origin else _role(value)
+    return _stem(value.origin, local=True) if value.origin else _role(value)
 
 
 def has_users_name(origin: Origin | None) -> bool:
     return origin is not None and origin.whole and origin.users_name == origin.node
 
 
-def name_for(origin: Origin | None, role: str) -> str:
+def name_for(origin: Origin | None, role: str, *, local: bool = False) -> str:
     """The user's name for a value; for a mere step towards a node, the nearest name and the step's role."""
     if origin is None:
         return role
-    return _stem(origin) if has_users_name(origin) else f"{_stem(origin)}_{role}"
+    stem = _stem(origin, local=local)
+    return stem if has_users_name(origin) else f"{stem}_{role}"
 
 
 def _role(value: Value) -> str:
@@ -58,10 +70,11 @@ def _role(value: Value) -> str:
     return _NOUNS.get(word, word)
 
 
-def name_of(value: Value) -> str:
+def name_of(value: Value, *, local: bool = True) -> str:
+    """A variable has the `local` name, and a buffer the whole path."""
     if isinstance(value.op, p.Input) and value.op.name.endswith((".indices", ".values")):  # of a sparse input
         return identifier(value.op.name)
-    return name_for(value.origin, _role(value))
+    return name_for(value.origin, _role(value), local=local)
 
 
 def address_name(value: Value, depth: int = 8) -> str | None:

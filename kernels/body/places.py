@@ -61,8 +61,8 @@ class Addresses:
 
     def buffer(self, value: Value) -> Pointer:
         value = stored_in(value)
-        of_one_step = value.axis == RUNNING
-        return self.code.pointer(Buffer(value), f"{name_of(value)}_now" if of_one_step else name_of(value))
+        name = name_of(value, local=False)
+        return self.code.pointer(Buffer(value), f"{name}_now" if value.axis == RUNNING else name)
 
     def table(self, axis: Axis, column: LayoutColumn) -> Pointer:
         prefix = "" if axis.name == "*" else identifier(axis.name) + "_"

@@ -76,3 +76,9 @@ def test_a_function_that_the_printer_does_not_know_is_libdevices(function, opera
     interpreter.interpret(kernel, (1, 1, 1), [given, result], [], checked=True)
     assert f"libdevice.{function}(" in kernel.function
     torch.testing.assert_close(result, getattr(torch, function)(*[given, given + 1][:operands]), rtol=1e-6, atol=0)
+
+
+def test_the_names_of_stacked_layers_stay_short():
+    layers = "Sequential (Sequential (DenseLayer {4} : Tanh) : DenseLayer {4} : Sin : Tanh)"
+    first = next(iter(emit_plan(plan(f"model = {layers}; y = model (Input {{4}})")).values())).function
+    assert " b = tl.load(model_0_0_0_b_ptr" in first and "x_x" not in first
