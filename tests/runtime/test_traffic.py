@@ -1,18 +1,16 @@
 """Bytes moved, worked out by hand, and against the addresses that the kernels touch."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from support import module, plan
+from support import module
 
 from brainc._tensors import Packed, accept
-from brainc.driver.feeding import bind
-from brainc.dsl.reader import parse_network
-from brainc.lowering.ir.graph import DType
-from brainc.lowering.lower import lower
-from brainc.lowering.rules.context import Feed
+from brainc.driver.feeding import bind, feeds_of
+from brainc.lowering.gradients import gradients_of_sum
 from brainc.lowering.schedule.plan import schedule
 from brainc.lowering.schedule.target import cpu_target
 from brainc.lowering.schedule.traffic import traffic as formula
@@ -26,13 +24,14 @@ SELECT = "x = Input {8}; keep = Input {1}; y = BS.Sequences.Gather (keep, x .* T
 EMBED = "w = Input {100, sparse=true}; E = ParameterTensor {(8:100)}; y = E * w"
 
 
-def prepared(text, grad=None):
+def prepared(text, grad=None, **options):
     net, given = module(text, "torch").cpu(), {"x": X, "keep": KEEP, "w": WORDS}
-    tensors, layouts = bind(
-        net._caller.selection.inputs,
-        {n.name: accept(n, given[n.name], CPU, torch.float32) for n in net._caller.selection.inputs},
-    )
-    return plan(text, grad), tensors | net.state_dict(), layouts
+    selection = net._caller.selection
+    fed = {node.name: accept(node, given[node.name], CPU, torch.float32) for node in selection.inputs}
+    tensors, layouts = bind(selection.inputs, fed)
+    graphs = replace(selection, grad=grad and selection.network.find(grad)).graphs(feeds_of({}, fed))
+    gradients = gradients_of_sum(graphs.differentiated, graphs.wanted) if grad else {}
+    return schedule({**graphs.outputs, **gradients}, **options), tensors | net.state_dict(), layouts
 
 
 def traffic(text, grad=None):
@@ -47,7 +46,7 @@ def traffic(text, grad=None):
         ("x = Input {8}; y = Slice (0, 3, x) + Slice (1, 4, x)", 24 + 18),
         ("x = Input {8}; y = BS.Sequences.Last (Tanh (x))", 2 * 8 + 3 * 8),
         ("x = Input {8}; y = PastValue (8, x)", 4 * 8 + 48),
-        (EMBED, 6 * 3 + 3 * 8 + 48),  # an entry is a weight and an index of twice its size; three words occur
+        (EMBED, 6 * 2 + 3 * 8 + 48),  # an index has twice a number's size; three words occur
     ],
 )
 def test_one_launch_moves_the_least_possible(text, numbers):
@@ -62,7 +61,7 @@ def test_a_gather_reads_only_the_rows_that_it_keeps():
 
 def test_a_scatter_writes_only_the_rows_that_it_adds_to():
     found = traffic(EMBED, "y")
-    assert [found.moved(step) for step in found.plan.steps[-2:]] == [4 * 800, 4 * (6 * 3 + 3 * 8)]
+    assert [found.moved(step) for step in found.plan.steps[-2:]] == [4 * 800, 4 * (6 * 2 + 3 * 8)]
 
 
 def test_launches_that_wait_for_a_parameter_to_change_are_left_out():
@@ -108,10 +107,7 @@ def test_the_count_equals_what_the_kernels_touch(text):
 )
 def test_a_loop_counts_its_weights_each_time_that_it_reads_them(size, options, readings):
     text = f"x = Input {{8}}; y = Tanh (ParameterTensor {{({size}:{size})}} * PastValue ({size}, y) + ReduceSum (x))"
-    _, tensors, layouts = prepared(text)
-    network = parse_network(text)
-    outputs = lower(network, {"y": network.find("y")}, DType.FLOAT, {"x": Feed(DType.FLOAT)}).outputs
-    found = measure_traffic(schedule(outputs, **options), tensors, layouts, CPU)
+    found = measure_traffic(*prepared(text, **options), CPU)
     in_loop = [step for step in found.plan.steps if step.strategy]
     moved, weights = sum(map(found.moved, in_loop)), 4 * size * size
     assert moved == sum(map(formula, in_loop)).subs({"samples": 6, "steps": 4})
