@@ -106,9 +106,11 @@ def test_a_bias_needs_no_launch_and_a_scan_saves_no_gate():
     assert [step.is_library for step in plan(f"n = 8 {LSTM}").steps] == [True, False]
     net = module("x = Input {4}; g = Input {4}; a = Sigmoid (g); y = a .* PastValue (4, y) + (1 - a) .* x", "triton")
     inputs, saved = random_inputs(net, [5]), []
-    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x.data_ptr()) or x, lambda x: x):
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
         y = net(**inputs)["y"]
-    assert set(saved) == {x.values.data_ptr() for x in (y, *inputs.values())}
+    given = {x.values.data_ptr() for x in inputs.values()}
+    (computed,) = [x for x in saved if x.data_ptr() not in given]
+    assert torch.equal(computed, y.values)
 
 
 def test_weight_gradients_are_products_after_the_backward_loop():

@@ -50,7 +50,9 @@ def prepared(text, lengths, grad="loss"):
     text += "; loss = Sin (y)"
     net, generator, rows = module(text, "torch"), torch.Generator().manual_seed(0), sum(lengths)
     (node,) = net._caller.selection.inputs
-    x = torch.arange(rows) % 9 if node.type.sparse else torch.randn(rows, node.type.size, generator=generator)
+    x = torch.randn(rows, node.type.size, generator=generator)
+    if node.type.sparse:
+        x = x.relu().to_sparse()
     tensors, layouts = bind([node], {"x": accept(node, Packed(x.to(DEVICE), lengths), DEVICE, torch.float32)})
     return Executor(plan(text, grad), DEVICE, LAUNCHER), tensors | net.state_dict(), layouts
 
