@@ -9,7 +9,8 @@ from brainc.kernels.body.values import Body
 from brainc.kernels.cpu.across_rows import emit_batch, emit_sequences
 from brainc.kernels.cpu.kernel import Builder, CpuKernel
 from brainc.kernels.cpu.loops import emit_loop
-from brainc.kernels.cpu.products import emit_product
+from brainc.kernels.cpu.products.frames import emit_product
+from brainc.kernels.cpu.products.summed import emit_summed_product
 from brainc.kernels.cpu.sequences import emit_scan, emit_where
 from brainc.kernels.cpu.sweeps import emit_sweep
 from brainc.kernels.cpu.tiles import emit_tiles
@@ -25,6 +26,7 @@ def _tiles(builder: Builder, step: Step) -> None:
 _FRAMES: dict[Form, Callable[[Builder, Step], None]] = {
     Form.TILES: _tiles,
     Form.PRODUCT: emit_product,
+    Form.SUMMED: emit_summed_product,
     Form.BATCH: emit_batch,
     Form.SEQUENCES: emit_sequences,
     Form.WHERE: emit_where,

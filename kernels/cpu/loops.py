@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from brainc.kernels.body.values import Body
 from brainc.kernels.cpu.kernel import Builder, Share
-from brainc.kernels.cpu.products import BLOCK_ROWS, TILE_ROWS, emit_step_product
+from brainc.kernels.cpu.products.frames import Product, work_of
+from brainc.kernels.cpu.products.tiles import BLOCK_ROWS, TILE_ROWS
 from brainc.kernels.cpu.tiles import emit_tiles
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression, Operand
@@ -26,20 +27,21 @@ def emit_loop(builder: Builder, step: Step) -> None:
     """Threads take sequences of their own if there are enough to fill their tiles, and else share every step."""
     assert step.recurrence is not None
     code, axis, phases = builder.code, axis_of(step.writes[0]), step.recurrence.plan.steps
-    weights = [phase.writes[0].inputs[1].type for phase in phases if phase.group.form is Form.PRODUCT]
-    work = sum(x.size // 4 for x in weights)
+    multiplied = {phase: phase.writes[0] for phase in phases if phase.group.form is Form.PRODUCT}
+    work = sum(map(work_of, multiplied.values()))
     work += sum(task.domain.size * task.reads.work for phase in phases for task in phase.group.tasks)
     rows, sequences, threads = builder.count(axis), builder.count(PER_SEQUENCE), builder.threads
     with code.when(rows > 0):
+        products = {phase: Product(builder, value, rows) for phase, value in multiplied.items()}
         workers = builder.workers_for(rows * work, sequences)
-        if sum(x.row_bytes for x in weights) > _FEW_WEIGHTS:
+        if sum(x.inputs[1].type.row_bytes for x in multiplied.values()) > _FEW_WEIGHTS:
             workers = e.where(rows >= _length(builder, axis, 0) * TILE_ROWS * threads, workers, 1)
         with builder.parallel(workers) as share:
             builder.threads = code.define("threads", e.where(share.parts > 1, 1, threads))
             begin, end = _own_sequences(builder, axis, share, rows)
-            block = BLOCK_ROWS if weights else _ROWS_WITHOUT_PRODUCTS
+            block = BLOCK_ROWS if products else _ROWS_WITHOUT_PRODUCTS
             with code.loop("first", begin, end, block) as first:
-                _emit_steps(builder, axis, phases, first, e.smaller(first + block, end))
+                _emit_steps(builder, axis, phases, products, first, e.smaller(first + block, end))
     builder.threads = threads
 
 
@@ -62,7 +64,9 @@ def _own_sequences(builder: Builder, axis: Axis, share: Share, rows: Expression)
     return bounds
 
 
-def _emit_steps(builder: Builder, axis: Axis, phases: list[Step], first: Expression, end: Expression) -> None:
+def _emit_steps(
+    builder: Builder, axis: Axis, phases: list[Step], products: dict[Step, Product], first: Expression, end: Expression
+) -> None:
     code = builder.code
     running = code.mutable("running", end)
     with code.loop("time", 0, code.define("longest", _length(builder, axis, first))) as time:
@@ -70,8 +74,8 @@ def _emit_steps(builder: Builder, axis: Axis, phases: list[Step], first: Express
             code.assign(running, running - 1)
         end = code.define("end", running)
         for phase in phases:
-            if phase.group.form is Form.PRODUCT:
-                emit_step_product(builder, phase.writes[0], first, end, time)
+            if phase in products:
+                products[phase].emit(first, end, time)
                 continue
             body = Body(builder.addresses, phase.reads, branches=True)
             for value in phase.values:

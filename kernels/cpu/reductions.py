@@ -94,12 +94,6 @@ def as_state(operands: Sequence[Expression], like: State) -> State:
     return [*(e.cast(x, part.dtype) for x, part in zip(operands, like, strict=False)), *ones]
 
 
-def _lanes_from(x: Expression, first: int, width: int, fill: Expression) -> Expression:
-    """So many lanes of x from the first on, with `fill` past its end."""
-    lanes: Lanes = frozenset([("lane", width)]) if width > 1 else e.SCALAR
-    return e.SomeLanes(x.dtype, lanes, x, first, fill)
-
-
 class Accumulator:
     """A reduction's state in registers, for each of some lanes."""
 
@@ -130,7 +124,7 @@ class Accumulator:
         """Of operands that stand for these lanes, which may be fewer than the state's."""
         other = [e.broadcast(x, lanes) for x in as_state(operands, self._neutral)]
         if lanes != self._state[0].lanes:
-            other = [_lanes_from(x, 0, self._width, fill) for x, fill in zip(other, self._neutral, strict=True)]
+            other = [e.some_lanes(x, 0, self._width, fill) for x, fill in zip(other, self._neutral, strict=True)]
         self.merge(other)
 
     @property
@@ -147,7 +141,7 @@ class Accumulator:
             width //= 2
             halves = [
                 [
-                    self._code.define("half", _lanes_from(x, first, width, fill))
+                    self._code.define("half", e.some_lanes(x, first, width, fill))
                     for x, fill in zip(state, self._neutral, strict=True)
                 ]
                 for first in (0, width)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from brainc.kernels.cpu.across_rows import BatchReductions
 from brainc.kernels.cpu.kernel import Builder
 from brainc.kernels.cpu.members import streamed
+from brainc.kernels.cpu.products.frames import Product, work_of
 from brainc.kernels.cpu.sequences import first_sequence_from
 from brainc.kernels.ir import expressions as e
 from brainc.lowering.ir.graph import PER_SEQUENCE, Value
@@ -24,13 +25,18 @@ def emit_sweep(builder: Builder, step: Step, emit_frame: Callable[[Builder, Step
     size = max(BLOCK_BYTES // sum(x.type.row_bytes for x in touched if x.axis != PER_SEQUENCE or axis == x.axis), 1)
     passing = [x for phase in phases for x in phase.writes if x not in step.writes]
     work = sum(task.domain.size * task.reads.work for task in step.group.tasks)
-    work += sum(phase.writes[0].inputs[1].type.size // 4 for phase in phases if phase.group.form is Form.PRODUCT)
+    work += sum(work_of(phase.writes[0]) for phase in phases if phase.group.form is Form.PRODUCT)
 
     sequences, threads = builder.count(PER_SEQUENCE), builder.threads
     weight = code.define("weight", builder.count(axis) + sequences)
     blocks = code.define("blocks", weight // size + 1)
     slots = ((axis, size), (PER_SEQUENCE, size))
     batches = {phase: BatchReductions(builder, phase, slots) for phase in phases if phase.group.form is Form.BATCH}
+    products = {
+        phase: Product(builder, phase.writes[0], builder.count(phase.group.axis))
+        for phase in phases
+        if phase.group.form is Form.PRODUCT
+    }
     workers = e.where(sequences >= 2 * threads, builder.workers_for(weight * work, blocks), 1)
     with builder.parallel(workers) as share:
         builder.threads = code.define("threads", e.where(share.parts > 1, 1, threads))
@@ -50,6 +56,8 @@ def emit_sweep(builder: Builder, step: Step, emit_frame: Callable[[Builder, Step
                 builder.ahead = dict.fromkeys(buffers, size)
                 if phase in batches:
                     batches[phase].emit_chunks(block)
+                elif phase in products:
+                    products[phase].emit(*builder.rows(phase.group.axis))
                 else:
                     emit_frame(builder, phase)
     builder.threads, builder.block, builder.ahead = threads, None, {}

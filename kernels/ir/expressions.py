@@ -142,12 +142,12 @@ class LargestLane(Expression):
 
 
 @dataclass(frozen=True)
-class SomeLanes(Expression):
-    """On a CPU: a vector's lanes from the `first` on, with `fill` past the vector's end."""
+class Shuffle(Expression):
+    """On a CPU: some lanes of two vectors, in any order. Those of the second are numbered on from the first's."""
 
-    operand: Expression
-    first: int
-    fill: Expression
+    first: Expression
+    second: Expression
+    order: tuple[int, ...]
 
 
 def lanes_of(expressions: Iterable[Expression | None]) -> Lanes:
@@ -227,3 +227,16 @@ def load(pointer: Pointer, offset: Operand, mask: Expression | None = None) -> E
 
 def largest_lane(x: Expression) -> Expression:
     return LargestLane(x.dtype, SCALAR, x) if x.lanes else x
+
+
+def shuffle(first: Expression, second: Expression, order: tuple[int, ...]) -> Expression:
+    lanes = lane_numbers("lane", len(order)).lanes if len(order) > 1 else SCALAR
+    return Shuffle(first.dtype, lanes, first, second, order)
+
+
+def some_lanes(x: Expression, start: int, count: int, fill: Operand) -> Expression:
+    """So many of a vector's lanes from the `start` on, with `fill` past its end."""
+    width = int(dict(x.lanes).get("lane", 1))
+    if (start, count) == (0, width):
+        return x
+    return shuffle(x, as_expression(fill, x.dtype), tuple(min(start + lane, width) for lane in range(count)))

@@ -1,4 +1,4 @@
-"""Products with weights as generated code for a CPU, which wants the weights packed in panels of a few columns."""
+"""Products with weights as generated code for a CPU."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Graph, Type, Value, rewrite
 
-MOST_WEIGHTS = 128 * 128  # outside a loop, a product with more than these is left to the library
+MOST_WEIGHTS = 2**20  # outside a loop, a product with more than these is left to the library
 
 
 def is_by_weights(value: Value) -> bool:
@@ -17,23 +17,27 @@ def is_by_weights(value: Value) -> bool:
 
 
 def tiled(product: Value, panel_columns: Callable[[int], int]) -> Value:
-    """Packing is only views, so it becomes an ordinary kernel, which a loop runs once before its first step."""
+    """`panel_columns` gives the width of a tile, for the bytes of an element."""
     assert isinstance(product.op, p.MatMul)
     real = product.dtype.computed_in
     x, weights = (b.cast(operand, real) for operand in product.inputs)
     x = b.transpose(x, (1, 0)) if product.op.transpose_a else x
-    weights = b.transpose(weights, (1, 0)) if product.op.transpose_b else weights
-    (depth, columns), width = weights.shape, panel_columns(real.bytes)
-    count = -(-columns // width)
-    padded = b.pad(weights, 1, 0, count * width - columns)
-    panels = b.transpose(b.reshape(padded, (depth, count, width)), (1, 0, 2))
-    result = Value(p.TiledProduct(), (x, panels), Type((x.shape[0], count * width), real, product.axis))
+    op, (rows, columns) = p.TiledProduct(product.op.transpose_b, panel_columns(real.bytes)), product.shape
+    result = Value(op, (x, weights), Type((rows, op.padded(columns)), real, product.axis))
     return b.cast(b.narrow(result, 1, 0, columns), product.dtype)
+
+
+def _summed(product: Value) -> Value:
+    real = product.dtype.computed_in
+    operands = tuple(b.cast(operand, real) for operand in product.inputs)
+    return b.cast(Value(p.SummedProduct(), operands, Type(product.shape, real)), product.dtype)
 
 
 def tile_small_products(graph: Graph, panel_columns: Callable[[int], int]) -> dict[str, Value]:
     def rule(value: Value) -> Value:
-        is_small = is_by_weights(value) and value.inputs[1].type.size <= MOST_WEIGHTS
-        return tiled(value, panel_columns) if is_small else value
+        if is_by_weights(value) and value.inputs[1].type.size <= MOST_WEIGHTS:
+            return tiled(value, panel_columns)
+        is_summed = isinstance(value.op, p.MatMul) and value.axis is None and value.inputs[0].axis is not None
+        return _summed(value) if is_summed and value.type.size <= MOST_WEIGHTS else value
 
     return rewrite(graph, rule)

@@ -31,6 +31,7 @@ class Form(StrEnum):
     SCAN = "scan"  # each takes some columns of a sequence, and scans a block of steps at a time
     LOOP = "loop"  # each runs every step for its own sequences
     PRODUCT = "product"  # on a CPU: each takes some panels of packed weights, or some rows
+    SUMMED = "summed product"  # on a CPU: each takes some rows of a product that is summed over the batch
     SWEEP = "sweep"  # on a CPU: each runs several kernels on a few sequences, and then on the next few
     LIBRARY = "library"
 
@@ -57,6 +58,8 @@ def form_of(task: Task) -> Form:
         return Form.LIBRARY
     if isinstance(op, p.TiledProduct):
         return Form.PRODUCT
+    if isinstance(op, p.SummedProduct):
+        return Form.SUMMED
     if isinstance(op, p.Compact):
         return Form.WHERE
     if isinstance(op, p.Scan):

@@ -15,6 +15,7 @@ from brainc.lowering.schedule.groups import Form
 from brainc.lowering.schedule.steps import Step
 
 MOST_PHASES = 12
+MOST_WEIGHT_BYTES = 64 * 1024  # of a product, which reads them all for each few sequences
 MOST_BATCH_BYTES = 16 * 1024  # of a reduction over the batch, which has a state for each few sequences
 
 
@@ -57,8 +58,11 @@ def _keeps_within_sequences(step: Step) -> bool:
     group = step.group
     if group.form not in (Form.TILES, Form.SEQUENCES, Form.SCAN, Form.PRODUCT, Form.BATCH):
         return False
-    state_bytes = sum(member.value.type.row_bytes for member in group.members.values() if member.merged)
-    is_small = group.form is not Form.BATCH or state_bytes <= MOST_BATCH_BYTES
+    if group.form is Form.PRODUCT:
+        is_small = step.writes[0].inputs[1].type.row_bytes <= MOST_WEIGHT_BYTES
+    else:
+        state_bytes = sum(member.value.type.row_bytes for member in group.members.values() if member.merged)
+        is_small = group.form is not Form.BATCH or state_bytes <= MOST_BATCH_BYTES
     return is_small and _has_sequences(group.axis) and not any(isinstance(x.op, p.Scatter) for x in group.members)
 
 

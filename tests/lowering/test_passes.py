@@ -116,16 +116,12 @@ def test_a_scatter_without_atomics_sorts_and_adds_up_runs():
     assert found == ["Sort", "Search", "Search", "RangeSum"]
 
 
-def test_weights_are_padded_and_packed_in_panels():
+def test_a_small_product_is_tiled_in_whole_panels():
     product = b.matmul(given("a", 1, 3), given("m", 3, 6, axis=None))
     assert show(tile_small_products({"y": product}, lambda element_bytes: 4)).splitlines()[2:] == [
-        "%1: float32[3, 2] = Constant[value=0.0]",
-        "%2: float32[3, 8] = Concat[dim=1](m, %1)",
-        "%3: float32[3, 2, 4] = Reshape(%2)",
-        "%4: float32[2, 3, 4] = Transpose[order=(1, 0, 2)](%3)",
-        "%5: float32[1, 8] on t = TiledProduct(a, %4)",
-        "%6: float32[1, 6] on t = Slice[dim=1, begin=0](%5)",
-        "output 'y' = %6",
+        "%1: float32[1, 8] on t = TiledProduct[transposed=False, panel_columns=4](a, m)",
+        "%2: float32[1, 6] on t = Slice[dim=1, begin=0](%1)",
+        "output 'y' = %2",
     ]
 
 

@@ -58,8 +58,8 @@ class Expressions:
             case e.Load():
                 mask = self.value(x.mask) if x.mask else None
                 return self._widened(self._memory(x.pointer).load(self.value(x.offset), mask), x.dtype)
-            case e.SomeLanes():
-                return self._some_lanes(x)
+            case e.Shuffle():
+                return self._shuffle(x)
             case e.LargestLane():
                 (lanes,) = out.alike(self.value(x.operand))
                 return out.call(f"llvm.vector.reduce.smax.v{lanes.width}i64", "i64", 0, lanes) if lanes.width else lanes
@@ -83,12 +83,11 @@ class Expressions:
         parameters = [e.Variable(dtype, e.SCALAR, "operand") for _ in operands]
         return self.value(function(*parameters), dict(zip(map(id, parameters), operands, strict=True)))
 
-    def _some_lanes(self, x: e.SomeLanes) -> Register:
-        out, count = self._out, width_of(x.operand) or 1
-        source, fill = (out.vector(self.value(operand), count) for operand in (x.operand, x.fill))
-        if not x.lanes:
-            return out.lane(source, x.first)
-        return out.shuffle(source, (min(x.first + lane, count) for lane in range(width_of(x))), fill)
+    def _shuffle(self, x: e.Shuffle) -> Register:
+        out, width = self._out, width_of(x.first) or 1
+        first, second = (out.vector(self.value(operand), width) for operand in (x.first, x.second))
+        result = out.shuffle(first, x.order, second)
+        return result if x.lanes else out.lane(result, 0)
 
     def _narrowed(self, x: Register, dtype: DType) -> Register:
         """As it is stored."""

@@ -16,7 +16,7 @@ from brainc.lowering.ir.primitives.base import (
 )
 from brainc.lowering.ir.primitives.views import spread, transpose
 
-__all__ = ["Convolution", "MatMul", "TiledProduct"]
+__all__ = ["Convolution", "MatMul", "SummedProduct", "TiledProduct"]
 
 Role = Literal["x", "w", "y"]
 _ROLES: tuple[Role, ...] = ("x", "w", "y")
@@ -72,18 +72,43 @@ def matmul(a: Value, b: Value, transpose_a: bool = False, transpose_b: bool = Fa
 
 @dataclass(frozen=True)
 class TiledProduct(FromBuffers):
-    """(x, panels) -> each row's (n, k) matrix times weights that are packed as (panels, k, columns of a panel)."""
+    """(x, weights) -> each row's (n, k) matrix times weights that are (k, m), or (m, k) if `transposed`.
+
+    It is generated code for a CPU, which works in panels of columns. The result has whole panels, and what stands
+    past its m columns is undefined.
+    """
+
+    transposed: bool
+    panel_columns: int
+
+    gradient = never_differentiated
+
+    def padded(self, columns: int) -> int:
+        return -(-columns // self.panel_columns) * self.panel_columns
+
+    def expected_type(self, y: Value) -> Type:
+        x, weights = y.inputs
+        (n, k), (depth, columns) = x.shape, weights.shape[::-1] if self.transposed else weights.shape
+        require(k == depth and x.axis and not weights.axis, "each row's matrix must fit weights that all rows share")
+        return Type((n, self.padded(columns)), shared_dtype(y.inputs), x.axis)
+
+    def keeps_to_its_row(self, y: Value) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class SummedProduct(FromBuffers):
+    """(a, b) -> the sum over all rows of a^T b, as generated code for a CPU."""
 
     gradient = never_differentiated
 
     def expected_type(self, y: Value) -> Type:
-        x, panels = y.inputs
-        (n, k), (count, depth, width) = x.shape, panels.shape
-        require(k == depth and x.axis and not panels.axis, "each row's matrix must fit weights that all rows share")
-        return Type((n, count * width), shared_dtype(y.inputs), x.axis)
+        a, b = y.inputs
+        require(a.axis and a.axis == b.axis and a.shape[0] == b.shape[0], "the operands must have the same rows")
+        return Type((a.shape[1], b.shape[1]), shared_dtype(y.inputs))
 
     def keeps_to_its_row(self, y: Value) -> bool:
-        return True
+        return False
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Products with weights, as generated code."""

@@ -1,0 +1,54 @@
+"""Copies weights into panels, so that a tile reads them in order."""
+
+from __future__ import annotations
+
+from brainc.kernels.cpu.products.operands import Operands
+from brainc.kernels.ir import expressions as e
+from brainc.kernels.ir.expressions import Expression
+
+_ROWS_TOGETHER = 8  # of the weights: few enough for the processor to follow each, and enough to write long stretches
+_SQUARE = 4  # the side of the blocks that are transposed in registers
+
+
+def pack(operands: Operands, low: Expression, high: Expression) -> None:
+    """The panels from `low` up to `high`."""
+    (_pack_transposed if operands.transposed else _pack_rows)(operands, low, high)
+
+
+def _pack_rows(o: Operands, low: Expression, high: Expression) -> None:
+    code = o.code
+    with code.loop("top", 0, o.depth, _ROWS_TOGETHER) as top:
+        for panel, lane in o.each_panel(low, high):
+            with code.loop("k", top, e.smaller(top + _ROWS_TOGETHER, o.depth)) as k:
+                row = code.define("weights", e.load(o.weights, k * o.columns + panel * o.width + lane))
+                at = (panel * o.depth + k) * o.width + e.lane_numbers("lane", o.width)
+                code.store(o.packed, at, e.some_lanes(row, 0, o.width, 0), origin=o.value.origin)
+
+
+def _pack_transposed(o: Operands, low: Expression, high: Expression) -> None:
+    code, lane, whole = o.code, e.lane_numbers("lane", _SQUARE), o.depth - o.depth % _SQUARE
+
+    def column_of(column: Expression, k: Expression) -> Expression:
+        return code.define(
+            "weights", e.load(o.weights, column * o.depth + k, column < o.columns if o.padded > o.columns else None)
+        )
+
+    with code.loop("panel", low, high) as panel, code.loop("left", 0, o.width, _SQUARE) as left:
+        first, corner = (
+            code.define("first", panel * o.width + left),
+            code.define("corner", panel * o.depth * o.width + left),
+        )
+        with code.loop("k", 0, whole, _SQUARE) as k:
+            rows = _transposed(o, [column_of(first + j, k + lane) for j in range(_SQUARE)])
+            for i, row in enumerate(rows):
+                code.store(o.packed, corner + (k + i) * o.width + lane, row, origin=o.value.origin)
+        if whole < o.depth:
+            with code.loop("k", whole, o.depth) as k, code.loop("j", 0, _SQUARE) as j:
+                code.store(o.packed, corner + k * o.width + j, column_of(first + j, k))
+
+
+def _transposed(o: Operands, vectors: list[Expression]) -> list[Expression]:
+    for orders in (((0, 4, 1, 5), (2, 6, 3, 7)),) * 2:
+        pairs = zip(vectors[:2], vectors[2:], strict=True)
+        vectors = [o.code.define("mixed", e.shuffle(a, b, order)) for a, b in pairs for order in orders]
+    return vectors

@@ -1,0 +1,45 @@
+"""A product of so few rows that it is over before the weights could have been packed. It reads them as they lie."""
+
+from __future__ import annotations
+
+from brainc.kernels.cpu.products.operands import Operands
+from brainc.kernels.ir import expressions as e
+from brainc.kernels.ir.expressions import Expression
+
+
+def multiply_unpacked(o: Operands, first: Expression, end: Expression, low: Expression, high: Expression) -> None:
+    """The rows from `first` up to `end` by the panels from `low` up to `high`."""
+    with o.code.loop("row", first, end) as row:
+        x, y = o.code.define("left", o.x_row(row)), o.code.define("corner", o.y_row(row))
+        (_by_dot_products if o.transposed else _by_rows_of_weights)(o, x, y, low, high)
+
+
+def _by_rows_of_weights(o: Operands, x: Expression, y: Expression, low: Expression, high: Expression) -> None:
+    code = o.code
+    with code.loop("k", 0, o.depth) as k:
+        factor = code.define("factor", e.load(o.x, x + k))
+        for panel, lane in o.each_panel(low, high):
+            column = code.define("column", panel * o.width + lane)
+            so_far = e.load(o.y, y + column, k > 0)
+            total = e.call("fma", factor, e.load(o.weights, k * o.columns + column), so_far)
+            code.store(o.y, y + column, total, origin=o.value.origin)
+
+
+def _by_dot_products(o: Operands, x: Expression, y: Expression, low: Expression, high: Expression) -> None:
+    code, width = o.code, 2 * o.width
+    whole, lane = o.depth - o.depth % width, e.lane_numbers("lane", width)
+    with code.loop("column", low * o.width, e.smaller(high * o.width, o.columns)) as column:
+
+        def factors(k: Expression) -> tuple[Expression, Expression]:
+            return e.load(o.x, x + k), e.load(o.weights, column * o.depth + k)
+
+        sums = code.mutable("sum", e.broadcast(e.number(0, o.y.dtype), lane.lanes), o.value.origin)
+        with code.loop("k", 0, whole, width) as k:
+            code.assign(sums, e.call("fma", *factors(k + lane), sums))
+        if whole < o.depth:
+            last = e.call("mul", *factors(whole + e.lane_numbers("lane", o.depth - whole)))
+            code.assign(sums, sums + e.some_lanes(last, 0, width, 0))
+        total: Expression = sums
+        for half in (width >> shift for shift in range(1, width.bit_length())):
+            total = code.define("sum", e.some_lanes(total, 0, half, 0) + e.some_lanes(total, half, half, 0))
+        code.store(o.y, y + column, total)
