@@ -52,7 +52,7 @@ class _Buffers:
 
     def poison(self, run: Run) -> None:
         """An element that no kernel writes then shows in the results, as NaN."""
-        for slot, rows, row_bytes, *_ in (*self._inner, *self._results):
+        for slot, rows, row_bytes in (*self._inner, *(result[:3] for result in self._results)):
             ctypes.memset(run.words[slot], 0xFF, run.words[rows] * row_bytes)
 
     def release(self, run: Run) -> None:

@@ -50,7 +50,7 @@ class Memory:
             return
         with when(out, mask):
             if offset.is_uniform or are_neighbours(offset.steps):
-                value = out.vector(value, width) if width else out.lane(*out.alike(value), 0)
+                value = out.vector(value, width) if width else out.lane(out.alike(value)[0], 0)
                 out.do(f"store {value.typed}, {self._address(offset).typed}, align {_BYTES[self.element]}")
             else:
                 self._scatter(out.vector(offset, width), out.vector(value, width), out.vector(constant(1, "i1"), width))
@@ -95,7 +95,9 @@ class Memory:
         if offset.steps and (mask is None or mask.is_uniform):
             start = Register(offset.text, offset.element)
             first, last = (out.binary("add", start, constant(end(offset.steps), "i64")) for end in (min, max))
-            outside = out.binary("or", *(out.binary("icmp uge", x, count, "i1") for x in (first, last)))
+            outside = out.binary(
+                "or", out.binary("icmp uge", first, count, "i1"), out.binary("icmp uge", last, count, "i1")
+            )
         else:
             offset, count = out.alike(offset, count)
             outside = out.binary("icmp uge", offset, count, "i1")
