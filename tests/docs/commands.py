@@ -78,7 +78,8 @@ def parse(line):
             _parse_options(main, arguments)
         case ["python", "-m", module, *arguments] if module.startswith("benchmarks"):
             if importlib.util.find_spec("triton"):
-                module += ".__main__" * (module == "benchmarks")
+                if importlib.util.find_spec(module).submodule_search_locations:
+                    module += ".__main__"
                 _parse_options(importlib.import_module(module).main, arguments)
         case ["python", "-m", module, *_]:
             assert importlib.util.find_spec(module), f"there is no module {module}"
