@@ -19,13 +19,22 @@ def _move_back(dy: Value, y: Value, x: Value, inverse: Value) -> tuple[Value]:
 
 
 def move(x: Value, index: Value, inverse: Value) -> Value:
-    """A gather that takes no row twice. `inverse` says where each of x's rows went, or is negative."""
+    """A gather within sequences that takes no row twice. `inverse` says where each of x's rows went, or is negative."""
     return b.stated(_gather(x, index, holes=True), _move_back, x, inverse, binding=False)
+
+
+def _permute_back(dy: Value, y: Value, x: Value, inverse: Value) -> tuple[Value]:
+    return (b.gather(dy, inverse),)
+
+
+def permute(x: Value, index: Value, inverse: Value) -> Value:
+    """A gather that takes every row of the minibatch once, from any sequence."""
+    return b.stated(b.gather(x, index), _permute_back, x, inverse, binding=False)
 
 
 @dataclass(frozen=True)
 class Runs:
-    """An ascending index: source row r stands at the rows from `low[r]` up to `high[r]`."""
+    """An ascending index within sequences: source row r stands at the rows from `low[r]` up to `high[r]`."""
 
     index: Value
     low: Value

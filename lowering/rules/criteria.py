@@ -13,7 +13,7 @@ from brainc.lowering.ir.graph import DType, Type, Value
 from brainc.lowering.rules.context import Context, lowers, shape_of
 from brainc.lowering.rules.elementwise import log, reciprocal, sqrt
 from brainc.lowering.rules.reductions import exponentials
-from brainc.lowering.sequences import axis_of, move, onto
+from brainc.lowering.sequences import axis_of, onto, permute
 from brainc.lowering.sparse import Entries, Sparse
 
 
@@ -177,7 +177,7 @@ def _rotated(x: Value, distance: int) -> Value:
     rows, count = b.rows(axis_of(x)), b.table("count", axis_of(x))
     count = b.where(b.gt(count, 0), count, 1)
     ahead = b.apply("remainder", b.constant(distance, DType.INDEX), count)
-    return move(x, *(b.apply("remainder", b.add(rows, shift), count) for shift in (ahead, b.sub(count, ahead))))
+    return permute(x, *(b.apply("remainder", b.add(rows, shift), count) for shift in (ahead, b.sub(count, ahead))))
 
 
 @lowers("CosDistance", "CosDistanceWithNegativeSamples")
