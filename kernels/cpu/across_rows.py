@@ -117,7 +117,7 @@ class BatchReductions(_Reductions):
             builder.parallel(builder.workers_for(chunks * self.late.work, self.late.columns)) as share,
             self.body.scope(),
         ):
-            self.late.emit(None, share, _Finishing(self.body, self.states, chunks, wide=True))
+            self.late.emit(None, share, _Finishing(self.body, self.states, chunks))
 
 
 def _offset(body: Body, value: Value, position: Position) -> Expression:
@@ -154,8 +154,8 @@ class _Merging:
 class _Finishing:
     """Merges the chunks' states, and gives the reductions' values."""
 
-    def __init__(self, body: Body, states: dict[Value, _States], chunks: Expression, *, wide: bool) -> None:
-        self._body, self._states, self._chunks, self._wide = body, states, chunks, wide
+    def __init__(self, body: Body, states: dict[Value, _States], chunks: Expression) -> None:
+        self._body, self._states, self._chunks = body, states, chunks
 
     def before_pass(self, member: Member, at: Callable[[], Position]) -> None:
         pass
@@ -164,7 +164,7 @@ class _Finishing:
         value, body = member.value, self._body
         states, offset = self._states[value], _offset(body, value, position)
         lanes = lanes_at(body.addresses.coordinates(None, *position.index))
-        accumulator = Accumulator(body.code, value, name_of(value), lanes, wide=self._wide)
+        accumulator = Accumulator(body.code, value, name_of(value), lanes, wide=True)
         accumulator.start_from(states.load(states.starts(0), offset))
         with body.code.loop("chunk", 1, self._chunks) as chunk:
             accumulator.merge(states.load(states.starts(chunk), offset))
@@ -187,4 +187,4 @@ def emit_sequences(builder: Builder, step: Step) -> None:
         with code.loop("chunk", 0, chunks) as chunk:
             first = code.define("first_row", start + chunk * MOST_ROWS)
             reductions.emit_chunk(chunk, first, e.smaller(first + MOST_ROWS, end), sequence)
-        reductions.late.emit(sequence, special=_Finishing(reductions.body, reductions.states, chunks, wide=False))
+        reductions.late.emit(sequence, special=_Finishing(reductions.body, reductions.states, chunks))

@@ -22,7 +22,8 @@ def emit_sweep(builder: Builder, step: Step, emit_frame: Callable[[Builder, Step
     code, axis, phases = builder.code, step.group.axis, step.phases
     assert axis is not None
     touched = {x for phase in phases for x in (*phase.reads, *phase.writes) if x.axis}
-    size = max(BLOCK_BYTES // sum(x.type.row_bytes for x in touched if x.axis != PER_SEQUENCE or axis == x.axis), 1)
+    growing = [x for x in touched if x.axis != PER_SEQUENCE] or touched
+    size = max(BLOCK_BYTES // sum(x.type.row_bytes for x in growing), 1)
     passing = [x for phase in phases for x in phase.writes if x not in step.writes]
     work = sum(task.domain.size * task.reads.work for task in step.group.tasks)
     work += sum(work_of(phase.writes[0]) for phase in phases if phase.group.form is Form.PRODUCT)

@@ -31,7 +31,7 @@ def _optimized(text: str, target: binding.TargetMachine) -> binding.ModuleRef:
     module = binding.parse_assembly(text)
     module.data_layout = str(target.target_data)
     module.verify()
-    options = binding.create_pipeline_tuning_options(speed_level=int(__import__("os").environ.get("O", 1)))
+    options = binding.create_pipeline_tuning_options(speed_level=1)
     options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
     builder = binding.create_pass_builder(target, options)
     builder.getModulePassManager().run(module, builder)
