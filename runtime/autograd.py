@@ -195,7 +195,7 @@ class _Apply(torch.autograd.Function):
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         call: _Call = ctx.call
         pair, layouts = call.pair, call.layouts
-        seeds = {name: dy for name, dy in zip(pair.owner.outputs, given, strict=True) if dy is not None}
+        seeds = {name: dy.to_dense() for name, dy in zip(pair.owner.outputs, given, strict=True) if dy is not None}
         try:
             saved = dict(zip(call.saved, ctx.saved_tensors, strict=True))
         except RuntimeError:

@@ -19,6 +19,7 @@ from brainc.lowering.schedule.plan import Plan, Step
 from brainc.runtime.layout import Layouts
 from brainc.runtime.native.slots import Run, Slots
 from brainc.runtime.native.steps import CLOCK, CheckedKernelStep, KernelStep, LibraryStep, RepeatedSteps
+from brainc.runtime.tensors import readable
 
 Stage = KernelStep | LibraryStep | RepeatedSteps
 
@@ -100,7 +101,7 @@ class NativeExecutor:
         words[self._threads] = torch.get_num_threads()
         words[self._sequences] = words[self._running] = layouts.sequences
         for name, slot in self._inputs:
-            tensor = owners[slot] = tensors[name].contiguous()
+            tensor = owners[slot] = readable(tensors[name])
             words[slot] = tensor.data_ptr()
         for slot, _ in self._flags:
             owners[slot] = np.zeros(1, np.int32)

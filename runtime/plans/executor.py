@@ -20,7 +20,9 @@ from brainc.runtime.layout import Layouts
 from brainc.runtime.plans.frame import Frame, PoisonedFrame, Tickets
 from brainc.runtime.plans.loop_steps import PersistentStep, RepeatedSteps
 from brainc.runtime.plans.steps import FLAG_STRIDE, BeforeLaunch, KernelStep, LibraryStep, run_in_order
+from brainc.runtime.tensors import readable
 
+_ALIGNMENT = 16  # bytes, of the buffers that kernels are built for
 Tensors = Mapping[str, torch.Tensor]
 Runnable = KernelStep | LibraryStep | RepeatedSteps
 
@@ -90,7 +92,7 @@ class Executor:
 
     def frame(self, tensors: Tensors, layouts: Layouts) -> Frame:
         """A frame that holds the inputs, and all that depends only on parameters."""
-        buffers = {value: _aligned(tensors[name]) for name, value in self.plan.inputs.items()}
+        buffers = {value: readable(tensors[name], _ALIGNMENT) for name, value in self.plan.inputs.items()}
         stream = torch.cuda.current_stream(self.device).cuda_stream if self.device.type == "cuda" else 0
         if stream not in self._tickets:
             self._tickets[stream] = Tickets(self.device)
@@ -131,13 +133,6 @@ class Executor:
                 tensor = tensor.view((len(tensor), *value.shape) if value.axis else value.shape)
             results[name] = tensor
         return results
-
-
-def _aligned(tensor: torch.Tensor) -> torch.Tensor:
-    """Kernels are built for contiguous buffers at 16-byte boundaries."""
-    if tensor.is_contiguous() and not tensor.data_ptr() % 16:
-        return tensor
-    return tensor.clone(memory_format=torch.contiguous_format)
 
 
 class _ParameterCache:

@@ -226,3 +226,13 @@ def test_torchs_defaults_do_not_reach_into_a_call():
     with torch.device("meta"):
         y = net(X)
         assert y.equal(expected) and all(dx.is_cpu for dx in gradients(net, y.sum()))
+
+
+def test_tensors_whose_memory_is_not_their_values(backend):
+    """The gradient of `sgn` has no memory, that of a sparse lookup is sparse, and a conjugate only notes its sign."""
+    net = brainc.compile("x = Input {1}; y = 2 .* x", outputs="y", backend=backend, device="cpu")
+    x = torch.ones(3, 1, requires_grad=True)
+    assert torch.autograd.grad(net(x=x)["y"].sgn().sum(), x)[0].clone().tolist() == [[0], [0], [0]]
+    picked = torch.nn.functional.embedding(torch.tensor([1]), net(x=x)["y"], sparse=True)
+    assert torch.autograd.grad(picked.square().sum(), x)[0].tolist() == [[0], [8], [0]]
+    assert net(x=torch.tensor([[3j]]).conj().imag)["y"].tolist() == [[-6]]
