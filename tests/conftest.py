@@ -13,21 +13,26 @@ os.environ["BRAINC_VERIFY"] = "1"
 def backend(request):
     if request.param == "triton":
         pytest.importorskip("triton")
+    if request.param == "native":
+        from native import skip_beside_a_gpu
+
+        skip_beside_a_gpu()
     return request.param
 
 
 @pytest.fixture(scope="session")
-def analysed_grammars(tmp_path_factory):
-    return tmp_path_factory.mktemp("grammars")
+def shared_caches(tmp_path_factory):
+    return {name: tmp_path_factory.mktemp(name) for name in ("grammars", "native")}
 
 
 @pytest.fixture(autouse=True)
-def private_cache(tmp_path, monkeypatch, analysed_grammars):
-    """Empty for each test, but for the grammars, which every child process would otherwise analyse again."""
+def private_cache(tmp_path, monkeypatch, shared_caches):
+    """Empty for each test, but for the grammars and machine code, which every child process would make again."""
     folder = tmp_path.with_name(f"{tmp_path.name}-cache")
     folder.mkdir()
     with suppress(OSError):  # on Windows, links need a privilege
-        (folder / "grammars").symlink_to(analysed_grammars)
+        for name, shared in shared_caches.items():
+            (folder / name).symlink_to(shared)
     monkeypatch.setenv("BRAINC_CACHE_DIR", str(folder))
     return folder
 

@@ -1,6 +1,7 @@
 """Ways to run a network from a test. Everything runs on the GPU where there is one."""
 
 import json
+import os
 from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
@@ -15,6 +16,7 @@ from brainc.cli.compile import plan_of
 from brainc.cli.main import main
 from brainc.driver.selection import Selection, choose_outputs
 from brainc.dsl.reader import parse_network
+from brainc.kernels.triton.build import has_triton
 from brainc.kernels.triton.launchers import Interpreted
 from brainc.lowering.ir.graph import PRECISIONS
 from brainc.runtime.backends import Backend, default_device
@@ -22,6 +24,8 @@ from brainc.runtime.backends import Backend, default_device
 ROOT = Path(__file__).parent.parent
 DATA = ROOT.parent / "shared" / "data"
 DEVICE = default_device()
+# The back ends that are compared with `torch`.
+COMPILED = os.environ.get("BRAINC_TEST_BACKENDS", "native,triton" if has_triton() else "native").split(",")
 GOLDEN = sorted((ROOT / "tests" / "golden").glob("*.json"))
 FUSION = sorted((ROOT / "tests" / "fusion").glob("*.bs"))
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the public data sets are not in ../shared/data")
@@ -49,8 +53,12 @@ def golden_record(case):
     return case.with_suffix(".bs").read_text(), json.loads(case.read_text())
 
 
+def device_of(backend):
+    return torch.device("cpu") if backend == "native" else DEVICE
+
+
 def module(text, backend, **options):
-    return brainc.compile(text, backend=backend, device=DEVICE, **{"outputs": "y", **options})
+    return brainc.compile(text, backend=backend, device=device_of(backend), **{"outputs": "y", **options})
 
 
 def packed(*sequences, dtype=torch.float32):
@@ -100,13 +108,13 @@ def gpu_launch_shapes(observer=None):
 def random_inputs(net, lengths, seed=0):
     """Normal values for each dense input of a module, and one index a sample for each sparse one."""
     generator, rows = torch.Generator().manual_seed(seed), sum(lengths)
-    inputs = {}
+    inputs, device = {}, net._brainc_like.device
     for node in net._caller.selection.inputs:
         if node.type.sparse:
-            values = torch.randint(node.type.size, (rows,), generator=generator).to(DEVICE)
+            values = torch.randint(node.type.size, (rows,), generator=generator).to(device)
         else:
             values = torch.randn(rows, *node.type.shape[::-1], generator=generator, dtype=torch.float64)
-            values = values.to(DEVICE, net._brainc_like.dtype).requires_grad_()
+            values = values.to(device, net._brainc_like.dtype).requires_grad_()
         inputs[node.name] = brainc.Packed(values, lengths)
     return inputs
 
@@ -129,21 +137,27 @@ def values_and_gradients(net, inputs):
     return {name: y.detach() for name, y in outputs.items()} | gradients
 
 
-def assert_back_ends_agree(text, lengths, *, precision="float", inputs=None, **options):
-    """The triton back end against the torch back end in double precision."""
-    ours, reference = (
-        module(text, backend, precision=real, **options)
-        for backend, real in (("triton", precision), ("torch", "double"))
-    )
-    reference.load_state_dict(ours.state_dict())
-    given = random_inputs(ours, lengths) | (inputs or {})
-    wide = {
-        name: x._replace(values=x.values.detach().double().requires_grad_(x.values.requires_grad))
-        if x.values.is_floating_point()
-        else x
-        for name, x in given.items()
-    }
-    got, want = values_and_gradients(ours, given), values_and_gradients(reference, wide)
+def assert_back_ends_agree(text, lengths, *, precision="float", inputs=None, backends=COMPILED, **options):
+    """Each compiled back end against the torch back end in double precision."""
+    reference = module(text, "torch", precision="double", **options)
+    nets = {backend: module(text, backend, precision=precision, **options) for backend in backends}
+    first = nets[backends[0]]
+    reference.load_state_dict(first.state_dict())
+    given = random_inputs(first, lengths) | (inputs or {})
+    want = values_and_gradients(reference, _moved(given, DEVICE, torch.float64))
+    for backend, net in nets.items():
+        net.load_state_dict(first.state_dict())
+        _assert_close(values_and_gradients(net, _moved(given, device_of(backend))), want, precision, backend)
+
+
+def _moved(inputs, device, real=None):
+    def move(x):
+        return x.detach().to(device, real if x.is_floating_point() else None).requires_grad_(x.requires_grad)
+
+    return {name: x._replace(values=move(x.values)) for name, x in inputs.items()}
+
+
+def _assert_close(got, want, precision, backend):
     assert got.keys() == want.keys()
     # Some tens of roundings in the precision; in double, room for long sums too.
     tolerance = {"double": 1e-11, "float": 2e-5, "half": 4e-3, "bfloat16": 4e-2}[precision]
@@ -151,10 +165,10 @@ def assert_back_ends_agree(text, lengths, *, precision="float", inputs=None, **o
         finite = y[y.isfinite()]
         scale = max(finite.abs().max().item(), 1) if finite.numel() else 1
         torch.testing.assert_close(
-            got[name].double(),
+            got[name].to(y.device, torch.float64),
             y,
             rtol=tolerance,
             atol=tolerance * scale,
             equal_nan=True,
-            msg=lambda m, name=name: f"{name}: {m}",
+            msg=lambda m, name=name: f"{name} on {backend}: {m}",
         )

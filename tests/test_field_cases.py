@@ -7,7 +7,8 @@ from contextlib import nullcontext
 
 import pytest
 import torch
-from support import DEVICE, cli, evaluate, gpu_launch_shapes, module, packed, plan, samples_of
+from native import skip_beside_a_gpu
+from support import COMPILED, DEVICE, cli, device_of, evaluate, gpu_launch_shapes, module, packed, plan, samples_of
 
 import brainc
 from brainc.formats.images.maps import read_labels
@@ -18,9 +19,11 @@ NAN, INF = math.nan, math.inf
 GATED = "x = Input {1}\nc = Input {1}\nGather = BS.Sequences.Gather\nScatter = BS.Sequences.Scatter\n"
 
 
-@pytest.fixture(params=["torch", "triton", "triton as on a GPU"])
+@pytest.fixture(params=["torch", "native", "triton", "triton as on a GPU"])
 def backend(request):
-    if request.param != "torch":
+    if request.param == "native":
+        skip_beside_a_gpu()
+    if "triton" in request.param:
         pytest.importorskip("triton")
     with gpu_launch_shapes() if "GPU" in request.param else nullcontext():
         yield request.param.split()[0]
@@ -212,16 +215,16 @@ def test_views_are_not_read_as_if_contiguous(backend, view):
 
 
 @pytest.mark.parametrize("y", ["BS.Sequences.Last (x)", "BS.Sequences.Gather (c, x)"])
-def test_offsets_beyond_32_bits(y):
+@pytest.mark.parametrize("backend", COMPILED)
+def test_offsets_beyond_32_bits(y, backend):
     """The system provides only those pages of the 4 GiB that are touched."""
-    pytest.importorskip("triton")
     rows, width = 32769, 65536
     try:
-        x = torch.empty(rows, width, dtype=torch.float16, device=DEVICE)
+        x = torch.empty(rows, width, dtype=torch.float16, device=device_of(backend))
     except RuntimeError:
         pytest.skip("4 GiB cannot be reserved")
-    x[-1], c = 7, torch.arange(rows, device=DEVICE) == rows - 1
-    net = module(f"x = Input {{{width}}}; c = Input {{1}}; y = {y}", "triton", precision="half")
+    x[-1], c = 7, torch.arange(rows, device=x.device) == rows - 1
+    net = module(f"x = Input {{{width}}}; c = Input {{1}}; y = {y}", backend, precision="half")
     got = net(x=brainc.Packed(x, [rows]), c=brainc.Packed(c, [rows]))["y"]
     assert (samples_of(got)[-1] == 7).all()
 
@@ -232,9 +235,8 @@ def test_more_sequences_than_a_grids_second_axis_holds(axis):
     for kernel in emit_plan(plan(text, "y")).values():
         first, *others = grid(kernel.geometry, gpu_shape(kernel.geometry), 2**30)
         assert first < 2**31 and max(others) <= 65535
-    assert evaluate(text, "torch", x=x) == [2] * 70_000
-    pytest.importorskip("triton")
-    assert evaluate(text, "triton", x=x) == [2] * 70_000
+    for backend in ("torch", *COMPILED):
+        assert evaluate(text, backend, x=x.to(device_of(backend))) == [2] * 70_000
 
 
 @pytest.mark.parametrize(

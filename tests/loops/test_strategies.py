@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 import torch
 from support import (
+    COMPILED,
     DEVICE,
     GOLDEN,
     as_lists,
     assert_back_ends_agree,
+    device_of,
     golden_record,
     gpu_launch_shapes,
     module,
@@ -37,11 +39,12 @@ def strategies(text, grad=None):
 
 @pytest.mark.parametrize("strategy", ["scan", "persistent", "steps"])
 @pytest.mark.parametrize("case", LOOPS, ids=lambda case: case.stem)
-def test_each_strategy_gives_cntks_values_and_gradients(case, strategy):
+@pytest.mark.parametrize("backend", COMPILED)
+def test_each_strategy_gives_cntks_values_and_gradients(backend, case, strategy):
     text, record = golden_record(case)
-    net = module(text, "triton", outputs=["y", record["grad"]], loop_strategy=strategy)
+    net = module(text, backend, outputs=["y", record["grad"]], loop_strategy=strategy)
     leaves = {
-        name: torch.tensor(x, device=DEVICE, requires_grad=True)
+        name: torch.tensor(x, device=device_of(backend), requires_grad=True)
         for name, x in record["inputs"].items()
         if "." not in name
     }

@@ -48,5 +48,4 @@ def test_dropout_at_no_rate_changes_nothing():
     dropping, plain = module(text, "torch"), module(text.replace("Dropout (x)", "x"), "torch")
     inputs = random_inputs(plain, [2, 3])
     torch.testing.assert_close(values_and_gradients(dropping.train(), inputs), values_and_gradients(plain, inputs))
-    pytest.importorskip("triton")
     assert_back_ends_agree(text, [2, 3])

@@ -30,6 +30,9 @@ class Case:
     route: str = "module"  # or "training", or "command", which schedules one joint graph and splits the data
     deterministic: bool = False
     loop_strategy: str | None = None
+    one_hot: bool = False  # sparse inputs have one entry a sample, and a module is given only its index
+    vector_bytes: int | None = None  # that native code is scheduled for, if not this processor's
+    threads: int = 1  # with more, native code shares out even the least work
     shapes: dict = field(default_factory=dict, compare=False)  # what each node's should be
 
     def __repr__(self):
@@ -50,7 +53,7 @@ class Case:
                 lengths = np.array(self.lengths if node.type.axis.name == "*" else self.lengths[::-1], np.int64)
                 inputs[f"{node.name}.lengths"] = lengths
                 if node.type.sparse:
-                    inputs |= _sparse(random, node, lengths.sum())
+                    inputs |= _sparse(random, node, lengths.sum(), self.one_hot)
                 else:
                     inputs[node.name] = self._numbers(random, node.name, (lengths.sum(), *shape))
             elif node.op.name in STATISTICS or node.attrs.get("init") == "uniform":
@@ -70,13 +73,13 @@ class Case:
         return values
 
 
-def _sparse(random, node, rows):
-    counts = np.minimum(random.choice((0, 1, 1, 1, 3), rows), node.type.size)
+def _sparse(random, node, rows, one_hot):
+    counts = np.minimum(random.choice((1,) if one_hot else (0, 1, 1, 1, 3), rows), node.type.size)
     indices = [i for count in counts for i in sorted(random.choice(node.type.size, count, replace=False))]
     return {
         f"{node.name}.indptr": np.concatenate([[0], np.cumsum(counts)]).astype(np.int64),
         f"{node.name}.indices": np.array(indices, np.int64),
-        f"{node.name}.values": random.choice((1.0, 1.0, 0.5, 2.0), len(indices)),
+        f"{node.name}.values": random.choice((1.0,) if one_hot else (1.0, 1.0, 0.5, 2.0), len(indices)),
     }
 
 
@@ -119,5 +122,8 @@ def made_with(random):
         route=b.choose("module", "training", "command") if sum(lengths) else "training",
         deterministic=b.one_in(5),
         loop_strategy=b.choose(None, None, "steps") if b.steps_through_time else None,
+        one_hot=b.one_in(2),
+        vector_bytes=b.choose(None, None, 16, 64),
+        threads=b.choose(1, 2, 3),
         shapes={name: x.shape for name, x in b.types.items() if name in b.lines},
     )

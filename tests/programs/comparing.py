@@ -1,10 +1,11 @@
-"""Runs a case three ways, and compares the values and the gradients."""
+"""Runs a case on each back end, fused and unfused, and compares the values and the gradients."""
 
 import tempfile
 import warnings
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from unittest import mock
 
@@ -12,7 +13,8 @@ import numpy as np
 import torch
 from compiling import TARGETS
 from fake_capture import replaying
-from support import DEVICE, gpu_launch_shapes, module, plan, run_files, values_and_gradients
+from native import small_shares, threads, vectors_of
+from support import COMPILED, device_of, gpu_launch_shapes, module, plan, run_files, values_and_gradients
 
 import brainc
 from brainc.dsl.reader import parse_network
@@ -43,19 +45,22 @@ def _by_module(case, way):
     torch.manual_seed(case.seed)
     if case.launches == "graphs":  # one call launches plainly, and the next records graphs for other data
         for lengths in ([2], [1, *case.lengths[::-1]]):
-            values_and_gradients(net, _inputs(net, replace(case, lengths=lengths)))
-    results = values_and_gradients(net, _inputs(net, case)) | dict(net.named_buffers())
+            values_and_gradients(net, _inputs(net, replace(case, lengths=lengths), way))
+    results = values_and_gradients(net, _inputs(net, case, way)) | dict(net.named_buffers())
     return {name: x.cpu().double().numpy() for name, x in results.items()}
 
 
-def _inputs(net, case):
+def _inputs(net, case, backend):
     arrays, real, inputs = case.arrays()[0], net._brainc_like.dtype, {}
+    device = device_of(backend)
     for node in net._caller.selection.inputs:
-        if node.type.sparse:
+        if node.type.sparse and case.one_hot and backend != "torch":
+            values = torch.from_numpy(arrays[f"{node.name}.indices"]).to(device)
+        elif node.type.sparse:
             parts = [torch.from_numpy(arrays[f"{node.name}.{part}"]) for part in ("indptr", "indices", "values")]
-            values = torch.sparse_csr_tensor(*parts, (len(parts[0]) - 1, node.type.size)).to(DEVICE, real)
+            values = torch.sparse_csr_tensor(*parts, (len(parts[0]) - 1, node.type.size)).to(device, real)
         else:
-            values = torch.from_numpy(arrays[node.name]).to(DEVICE, real).requires_grad_()
+            values = torch.from_numpy(arrays[node.name]).to(device, real).requires_grad_()
         inputs[node.name] = brainc.Packed(values, arrays[f"{node.name}.lengths"])
     return inputs
 
@@ -69,20 +74,31 @@ def _by_command(case, way, split):
         return run_files(Path(folder), case.text, inputs, *flags, params=parameters)
 
 
-def results(case, way):
-    """`way` is "fused", "unfused" or "torch"."""
+def _circumstances(case, backend):
+    """Of the fused run."""
+    if backend == "native":
+        if case.vector_bytes:
+            yield vectors_of(case.vector_bytes)
+        if case.threads > 1:
+            yield from (small_shares(), threads(case.threads))
+        return
+    if case.launches == "gpu":
+        yield gpu_launch_shapes()
+    if case.launches == "graphs":
+        yield replaying(always=True)
+    if case.deterministic:
+        yield _deterministic()
+
+
+def results(case, backend, fused=False):
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore"))
-        if way == "unfused":
+        if fused:
+            for circumstance in _circumstances(case, backend):
+                stack.enter_context(circumstance)
+        else:
             stack.enter_context(mock.patch.object(backends, "schedule", partial(backends.schedule, fused=False)))
-        if way == "fused" and case.launches == "gpu":
-            stack.enter_context(gpu_launch_shapes())
-        if way == "fused" and case.launches == "graphs":
-            stack.enter_context(replaying(always=True))
-        if way == "fused" and case.deterministic:
-            stack.enter_context(_deterministic())
-        backend = "torch" if way == "torch" else "triton"
-        return _by_command(case, backend, way == "fused") if case.route == "command" else _by_module(case, backend)
+        return _by_command(case, backend, fused) if case.route == "command" else _by_module(case, backend)
 
 
 def assert_close(got, want, tolerance, what):
@@ -94,8 +110,8 @@ def assert_agreement(case):
     network = parse_network(case.text)
     assert {name: network.find(name).type.shape for name in case.shapes} == case.shapes
     reference = results(case, "torch")
-    for way in ("unfused", "fused"):
-        found = results(case, way)
+    for backend, fused in product(COMPILED, (False, True)):
+        found, way = results(case, backend, fused), f"{backend}, {'fused' if fused else 'unfused'},"
         assert found.keys() == reference.keys()
         for name in sorted(reference, key=lambda name: name.startswith("grad.")):
             assert_close(found[name], reference[name], TOLERANCE[case.precision], f"{name}: {way} against torch")

@@ -9,12 +9,11 @@ import pytest
 from hypothesis import HealthCheck, given, seed, settings
 from programs.cases import Case, cases, made_with
 from programs.comparing import assert_agreement, assert_builds
+from support import COMPILED
 
 from brainc.dsl.reader import parse_network
 from brainc.lowering.lower import needed_nodes
 from brainc.lowering.rules.context import RULES
-
-pytest.importorskip("triton")
 
 PROGRAMS = int(os.environ.get("BRAINC_PROGRAMS", 20))
 SHRUNK = sorted(Path(__file__).with_name("shrunk").glob("*.bs"))
@@ -22,13 +21,15 @@ SEEDED = settings(database=None, deadline=None, suppress_health_check=list(Healt
 
 
 @pytest.mark.parametrize("first", range(0, PROGRAMS, 100))
-def test_plans_and_back_ends_agree_and_one_in_twenty_compiles(first, compiler):
+def test_plans_and_back_ends_agree_and_one_in_twenty_compiles(first, request):
+    compiler = request.getfixturevalue("compiler") if "triton" in COMPILED else None
+
     @seed(first)
     @settings(SEEDED, max_examples=min(PROGRAMS - first, 100))
     @given(cases())
     def check(case):
         assert_agreement(case)
-        if zlib.crc32(case.text.encode()) % 20 == 0:
+        if compiler and zlib.crc32(case.text.encode()) % 20 == 0:
             assert_builds(case, compiler)
 
     check()

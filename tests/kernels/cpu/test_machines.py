@@ -1,0 +1,77 @@
+"""Code for processors and systems that are not this one."""
+
+import re
+from functools import cache
+
+import pytest
+import torch
+from native import assert_right, launches, native, vectors_of
+from support import random_inputs
+
+from brainc.kernels.cpu.llvm.build import assembly, object_code
+from brainc.kernels.cpu.llvm.module import PARALLEL_FOR, llvm_text
+from brainc.kernels.cpu.machine import Machine, host
+
+AVX512 = Machine("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx,+avx512f,+f16c")
+MACHINES = {
+    "AVX-512": (AVX512, b"\x7fELF"),
+    "SSE2": (Machine("x86_64-unknown-linux-gnu", "x86-64", ""), b"\x7fELF"),
+    "Windows": (Machine("x86_64-pc-windows-msvc", "haswell", "+avx,+f16c"), b"\x64\x86"),
+    "macOS": (Machine("arm64-apple-darwin", "apple-m1", ""), b"\xcf\xfa\xed\xfe"),
+}
+NETWORK = """
+x = Input {37}; word = Input {9, sparse=true}; E = ParameterTensor {(37:9)}; H = ParameterTensor {(37:37)}
+h = Tanh (x + E * word + H * PastValue (37, h))
+k = BS.Sequences.Gather (Slice (0, 1, x) > 0, Sigmoid (h) .* Log (2 + h))
+y = LogPlus (ReduceSum (Softmax (k), axis='sequence'), Exp (ReduceMax (x, axis='batch')))
+"""
+# What LLVM makes of loops that fill or copy, and of rounding where there is no instruction for it.
+C_LIBRARY = {"memset", "memcpy", "memmove", "bzero", "ceil", "floor", "floorf"}
+
+
+@pytest.mark.parametrize("size", [16, 64])
+def test_code_for_other_vector_widths_is_right(size):
+    with vectors_of(size):
+        launched = assert_right(NETWORK, [5, 0, 9, 1], precision="float")
+    assert {call.step.group.target.vector_bytes for call in launched} == {size}
+
+
+@cache
+def kernels(size):
+    with vectors_of(size), launches() as launched:
+        forward(native(NETWORK, precision="half"))
+    return [call.kernel for call in launched if not call.step.is_library]
+
+
+def forward(net):
+    with torch.no_grad():
+        net(**random_inputs(net, [3]))
+
+
+def called_in(code):
+    """The functions that some assembly calls and does not define, by their names in C."""
+    called = re.findall(r"^\s+(?:callq?|bl?|jmp|movabsq|adrp\s+\w+,)\s+[$*]?([A-Za-z_][\w.@]*)", code, re.MULTILINE)
+    called = [re.sub("@(GOTPAGE|PAGE|PLT)$", "", name) for name in called]
+    return {name.removeprefix("_") for name in called if f"\n{name}:" not in code}
+
+
+@pytest.mark.parametrize("name", MACHINES)
+def test_other_machines_need_only_torchs_threads_and_the_c_library(name):
+    """So no scalar `expf`, and none of a C compiler's own helpers, such as `__chkstk` or `__truncsfhf2`."""
+    machine, magic = MACHINES[name]
+    texts = [llvm_text(kernel, machine) for kernel in kernels(machine.target.vector_bytes)]
+    code = [assembly(text, machine) for text in texts]
+    assert set().union(*map(called_in, code)) - C_LIBRARY == {PARALLEL_FOR}
+    assert any("%zmm" in one for one in code) == (machine is AVX512)
+    assert object_code(texts[0], machine).startswith(magic)
+
+
+@pytest.mark.parametrize("precision", ["float", "double"])
+def test_common_functions_are_never_called_lane_by_lane(precision):
+    def called(expression):
+        with launches() as launched:
+            forward(native(f"x = Input {{40}}; y = {expression}", precision=precision))
+        return set().union(*(called_in(assembly(llvm_text(call.kernel, host()), host())) for call in launched))
+
+    assert called("LogPlus (Exp (x) + Log (x), Tanh (x) + Sigmoid (x)) + Sqrt (x)") == {PARALLEL_FOR}
+    assert called("Sin (x)") & {"sin", "sinf"}

@@ -1,0 +1,70 @@
+"""Ways to watch the native back end, and to make it act as on large data or on other processors."""
+
+from contextlib import ExitStack, contextmanager
+from unittest import mock
+
+import pytest
+import torch
+from support import DEVICE, assert_back_ends_agree, module
+
+from brainc.kernels.cpu import across_rows, kernel, sweeps, tiles
+from brainc.kernels.cpu.machine import Machine
+from brainc.lowering.schedule.target import cpu_target
+from brainc.runtime.native import steps
+
+
+def skip_beside_a_gpu():
+    if DEVICE.type != "cpu":
+        pytest.skip("this test keeps its data on the GPU")
+
+
+@contextmanager
+def threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def small_shares():
+    """Kernels that are built meanwhile share out any work at all, and cut a few rows into chunks and blocks."""
+    with ExitStack() as stack:
+        for frame in (across_rows, kernel, tiles):
+            stack.enter_context(mock.patch.object(frame, "LEAST_WORK", 16))
+        stack.enter_context(mock.patch.object(across_rows, "MOST_ROWS", 4))
+        stack.enter_context(mock.patch.object(sweeps, "BLOCK_BYTES", 1024))
+        yield
+
+
+def vectors_of(size):
+    """Schedules for registers of so many bytes. LLVM splits or joins them to suit this processor."""
+    return mock.patch.object(Machine, "target", property(lambda _: cpu_target(size, 32)))
+
+
+@contextmanager
+def launches():
+    """Gives a list that receives each step that runs meanwhile: a `KernelStep` or a `LibraryStep`."""
+    seen = []
+    with ExitStack() as stack:
+        for kind in (steps.KernelStep, steps.LibraryStep):
+            noted = lambda step, state, run=kind.run: seen.append(step) or run(step, state)  # noqa: E731
+            stack.enter_context(mock.patch.object(kind, "run", noted))
+        yield seen
+
+
+def forms(launched):
+    return [call.step.group.form for call in launched]
+
+
+def native(text, **options):
+    return module(text, "native", **options)
+
+
+def assert_right(text, lengths, **options):
+    """Values and gradients, against the torch back end. Gives the steps that ran."""
+    with launches() as launched:
+        assert_back_ends_agree(text, lengths, backends=["native"], **{"precision": "double", **options})
+    return launched
