@@ -1,4 +1,4 @@
-"""brainc compiles BrainScript networks to Triton kernels."""
+"""brainc compiles BrainScript networks to vector code for CPUs, and to Triton kernels for GPUs."""
 
 from __future__ import annotations
 

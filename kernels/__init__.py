@@ -1,1 +1,1 @@
-"""Plan steps to Triton source, and that source to launches."""
+"""A plan's steps as kernels: typed statements, and from those Triton source or machine code for a CPU."""

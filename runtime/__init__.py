@@ -1,1 +1,1 @@
-"""Layouts and values on the device, and the two back ends."""
+"""Layouts and values on the device, and the three back ends."""

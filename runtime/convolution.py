@@ -1,4 +1,4 @@
-"""The library's convolution, which both back ends call."""
+"""The library's convolution, which every back end calls."""
 
 from __future__ import annotations
 

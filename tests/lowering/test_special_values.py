@@ -1,4 +1,4 @@
-"""Every combination of special values, as operands and as the incoming gradient, gives the same on both back ends."""
+"""Every combination of special values, as operands and as the incoming gradient, gives the same on each back end."""
 
 import itertools
 
