@@ -27,7 +27,7 @@ from brainc.kernels.triton.build import compile_for, function_of, require_triton
 from brainc.kernels.triton.emit import emit_plan
 from brainc.kernels.triton.kernel import Kernel, module_source
 from brainc.kernels.triton.shapes import gpu_shape
-from brainc.kernels.triton.targets import Binary
+from brainc.kernels.triton.targets import GpuBinary
 from brainc.lowering.gradients import gradients_of_sum
 from brainc.lowering.ir.graph import Graph
 from brainc.lowering.schedule.costs import show_peak
@@ -37,7 +37,7 @@ from brainc.lowering.schedule.target import GPU
 from brainc.lowering.schedule.traffic import traffic
 
 
-class Job(NamedTuple):
+class Compilation(NamedTuple):
     """One network to compile, and the folder for it."""
 
     network: Network
@@ -48,17 +48,19 @@ class Job(NamedTuple):
 
 def jobs(
     findings: Findings, nodes: Sequence[str], grad: str | None, folder: Path, note: Callable[[str], None]
-) -> Iterator[Job]:
+) -> Iterator[Compilation]:
     """The first network in `folder`, and each different one below it, with those of the chosen nodes that it has."""
     done: set[tuple[Node, tuple[str, ...]]] = set()
     for name, _, network, _ in findings.entries:
         if network is None:
             continue
-        job = Job(network, nodes, grad, folder)
+        job = Compilation(network, nodes, grad, folder)
         if done:
             known = network.by_name.keys() | network.aliases.keys()
             own_folder = folder / re.sub(r"[^\w-]", "_", name)
-            job = Job(network, [node for node in nodes if node in known], grad if grad in known else None, own_folder)
+            job = Compilation(
+                network, [node for node in nodes if node in known], grad if grad in known else None, own_folder
+            )
         outputs = tuple(job.nodes or (node.name for node in network.groups["output"]))
         if done and not outputs and not job.grad:
             note(f"`{name}` is passed over: its network names no outputs")
@@ -83,16 +85,16 @@ def plan_of(graphs: Graphs) -> Plan:
     return schedule(_graph_of(graphs))
 
 
-def build_all(kernels: Mapping[int, Kernel], target: str) -> dict[int, Binary]:
+def build_all(kernels: Mapping[int, Kernel], target: str) -> dict[int, GpuBinary]:
     require_triton()
     for kernel in kernels.values():
         function_of(kernel)  # imports Triton, which threads must not race to do
     different = {kernel.fingerprint: kernel.built_as for kernel in kernels.values()}
 
-    def build(kernel: Kernel) -> Binary:
+    def build(kernel: Kernel) -> GpuBinary:
         return compile_for(kernel, gpu_shape(kernel.geometry), target)
 
-    def binary(kernel: Kernel) -> Binary:
+    def binary(kernel: Kernel) -> GpuBinary:
         shared = built[kernel.fingerprint]
         return under_own_name(kernel, gpu_shape(kernel.geometry), target, shared) if kernel.twin else shared
 
@@ -121,7 +123,7 @@ def _describe(step: Step, kernel: Mapping[str, Any] | None) -> dict[str, Any]:
     return {**entry, **(kernel or {})}
 
 
-def _describe_triton(kernel: Kernel, binary: Binary | None) -> dict[str, Any]:
+def _describe_triton(kernel: Kernel, binary: GpuBinary | None) -> dict[str, Any]:
     entry: dict[str, Any] = {"name": kernel.name}
     shape = gpu_shape(kernel.geometry)
     entry |= {"form": kernel.geometry.form, "blocks": shape.blocks(kernel), "warps": shape.warps}
@@ -191,4 +193,5 @@ def _loops(steps: list[dict[str, Any]]) -> Iterator[str]:
         if strategy:
             first, *others = run
             names = first["name"] + (f" to {others[-1]['name']}" if others else "")
-            yield f"{names}{', once for each time step' * ('per_time_step' in first)}: strategy {strategy}; {why}"
+            repeated = ", once for each time step" if "per_time_step" in first else ""
+            yield f"{names}{repeated}: strategy {strategy}; {why}"

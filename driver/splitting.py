@@ -84,6 +84,8 @@ def passes(selection: Selection) -> list[list[Node]]:
 
 
 class Additivity(NamedTuple):
+    """Whether a value for a whole minibatch is the sum of those for its parts."""
+
     obstacle: Node | None  # the first node that needs the whole minibatch
     has_constant: bool  # whether a term, such as a penalty on weights, would count once for every part
 

@@ -13,13 +13,13 @@ from brainc.dsl.diagnostics.errors import Diagnostic, Error, Label, Span
 from brainc.dsl.network.findings import Note
 from brainc.dsl.reader import read_networks
 from brainc.editor.configs import stand_ins
-from brainc.editor.view import LIBRARY, View, load_model, located
+from brainc.editor.open_files import LIBRARY, OpenFiles, load_model, located
 
 _UNSET = re.compile(r"`\$(\w+)\$` is (used, but|defined by itself)")
 _NO_NODES = "the network has no nodes"
 
 
-class Report(NamedTuple):
+class CheckedDocument(NamedTuple):
     """Every span is in a file, under its real path."""
 
     diagnostics: Sequence[Diagnostic] = ()
@@ -27,17 +27,17 @@ class Report(NamedTuple):
     read: frozenset[str] = frozenset()  # the other files that the result depends on
 
 
-def check(view: View) -> Report:
-    document = os.path.realpath(view.file)
+def check(open_files: OpenFiles) -> CheckedDocument:
+    document = os.path.realpath(open_files.file)
     if os.path.dirname(document) == LIBRARY:
-        return Report()  # its files are parts of one record, and no networks
-    with view.entered() as read:
-        found, notes = _findings(view.file)
+        return CheckedDocument()  # its files are parts of one record, and no networks
+    with open_files.entered() as read:
+        found, notes = _findings(open_files.file)
         top = Span(document)
         diagnostics = [_located(diagnostic, top) for diagnostic in found]
         notes = [Note(message, (span and located(span)) or top) for message, span in notes]
     diagnostics += [_echo(diagnostic, document, read) for diagnostic in diagnostics if _file(diagnostic) != document]
-    return Report(diagnostics, notes, frozenset(read) - {document})
+    return CheckedDocument(diagnostics, notes, frozenset(read) - {document})
 
 
 def _findings(file: str) -> tuple[list[Diagnostic], Sequence[Note]]:

@@ -12,12 +12,12 @@ from brainc.dsl.network.graph import Node
 from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.values import Record, Thunk
 from brainc.editor import signatures
-from brainc.editor.lenient_builder import HOLE
+from brainc.editor.lenient_builder import MADE_UP
 from brainc.editor.names import callees, owners
+from brainc.editor.open_files import Cursor, OpenFiles, source_of
 from brainc.editor.outline import Outline, Spot
 from brainc.editor.probe import Probe
 from brainc.editor.signatures import Description
-from brainc.editor.view import Cursor, View, source_of
 
 _MARK = "_here_"  # typed at the cursor, so that there is a name to look for in the tree
 _NUMBER = re.compile(r"(?<![\w.])[0-9][\w.]*$")
@@ -31,23 +31,23 @@ class Choice(NamedTuple):
     description: Description | None = None
 
 
-def complete(view: View, cursor: Cursor) -> list[Choice]:
+def complete(open_files: OpenFiles, cursor: Cursor) -> list[Choice]:
     """The nearest first. The editor narrows them down by what has been typed."""
-    with view.entered():
-        source = source_of(view.file)
+    with open_files.entered():
+        source = source_of(open_files.file)
     offset = cursor.offset_in(source)
     if _NUMBER.search(source.text[max(offset - 30, 0) : offset].rpartition("..")[2]):
         return []
     marked = source.text[:offset] + _MARK + source.text[offset:]
-    view = view._replace(buffers={**view.buffers, os.path.realpath(view.file): marked})
-    with view.entered():
-        spot = Outline(view, cursor._replace(column=offset - source.text.rfind("\n", 0, offset) - 1)).spot()
+    open_files = open_files._replace(buffers={**open_files.buffers, os.path.realpath(open_files.file): marked})
+    with open_files.entered():
+        spot = Outline(open_files, cursor._replace(column=offset - source.text.rfind("\n", 0, offset) - 1)).spot()
         if spot is None or not isinstance(spot.part, syntax.Name | syntax.Binding):
             return []
         choices: dict[str, Choice] = {}
         for choice in _choices(spot):
             choices.setdefault(choice.label, choice)  # an inner name hides an outer one
-    hidden = HOLE if spot.part.name.partition(_MARK)[0].startswith("_") else "_"
+    hidden = MADE_UP if spot.part.name.partition(_MARK)[0].startswith("_") else "_"
     return [choice for label, choice in choices.items() if _MARK not in label and not label.startswith(hidden)]
 
 
@@ -69,7 +69,7 @@ def _choices(spot: Spot) -> Iterator[Choice]:
             yield from (_choice(name, thunk) for name, thunk in scope.members.items())
             scope = scope.outer
     defining = isinstance(parent, syntax.RecordLiteral) or (
-        isinstance(parent, syntax.Binding) and parent.name.startswith(HOLE)
+        isinstance(parent, syntax.Binding) and parent.name.startswith(MADE_UP)
     )
     yield from (Choice(name, "value") for name in GROUP_MEMBERS if defining)
 

@@ -14,7 +14,7 @@ from pygls.workspace import Workspace
 
 from brainc.dsl.diagnostics.errors import Diagnostic, Span
 from brainc.dsl.network.findings import Note
-from brainc.editor.view import Cursor, View
+from brainc.editor.open_files import Cursor, OpenFiles
 
 _BOM = "\ufeff"
 _SEVERITIES = {"error": types.DiagnosticSeverity.Error, "warning": types.DiagnosticSeverity.Warning}
@@ -59,10 +59,10 @@ class Documents:
     def version(self, key: str) -> int | None:
         return self._open[key].version if key in self._open else None
 
-    def view(self, key: str, includer: str | None = None) -> View:
+    def open_files(self, key: str, includer: str | None = None) -> OpenFiles:
         buffers = {key: document.text for key, document in self._open.items()}
         root = self._open[includer or key]
-        return View(self._open[key].path, buffers, root.directory, root.path if includer else "")
+        return OpenFiles(self._open[key].path, buffers, root.directory, root.path if includer else "")
 
     def cursor(self, key: str, position: types.Position) -> Cursor:
         lines = re.split(r"\r\n?|\n", self._open[key].text)

@@ -14,12 +14,12 @@ from brainc.dsl.network.types import show_type
 from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.values import FAILED, Array, Function, Record, Value, show_number
 from brainc.editor import signatures
-from brainc.editor.lenient_builder import HOLE
+from brainc.editor.lenient_builder import MADE_UP
 from brainc.editor.names import owners
+from brainc.editor.open_files import Cursor, OpenFiles, located
 from brainc.editor.outline import Outline
 from brainc.editor.probe import Outcome, Probe
 from brainc.editor.signatures import code
-from brainc.editor.view import Cursor, View, located
 
 _SHOWN = 8  # items of an array, members of a record, different results of a function's calls
 
@@ -29,9 +29,9 @@ class Hover(NamedTuple):
     span: Span
 
 
-def hover(view: View, cursor: Cursor) -> Hover | None:
-    with view.entered():
-        outline = Outline(view, cursor)
+def hover(open_files: OpenFiles, cursor: Cursor) -> Hover | None:
+    with open_files.entered():
+        outline = Outline(open_files, cursor)
         if outline.config and (variable := outline.config.variable_at(outline.offset)):
             place, value = variable[0], outline.config.value_of(variable[0])
             text = "" if value is None else code(f"{place.text} = {shortened(value)}")
@@ -58,7 +58,7 @@ def _library_entry(probe: Probe) -> str:
 
 def _evaluated(probe: Probe) -> str:
     part, parent = probe.spot.part, probe.spot.parent
-    name = part.name if isinstance(part, syntax.Name | syntax.Binding) and not part.name.startswith(HOLE) else ""
+    name = part.name if isinstance(part, syntax.Name | syntax.Binding) and not part.name.startswith(MADE_UP) else ""
     expression: syntax.Expression
     if isinstance(part, syntax.Binding):
         expression = syntax.Name(name, part.place) if name and not isinstance(parent, syntax.Apply) else part.value

@@ -9,7 +9,7 @@ from brainc.dsl.diagnostics.source import Place
 from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.syntax.tree_builder import TreeBuilder
 
-HOLE = "_?"  # a name that no text can spell. The made-up names of members start with it too
+MADE_UP = "_?"  # a name that no text can spell. The made-up names of members start with it too
 
 
 class LenientBuilder(TreeBuilder):
@@ -48,7 +48,7 @@ def _distinct(items: Sequence[Any]) -> list[Any]:
     """A definition that repeats a name becomes nameless."""
     first: dict[str, int] = {}
     return [
-        item._replace(name=f"{HOLE}{index}")
+        item._replace(name=f"{MADE_UP}{index}")
         if isinstance(item, syntax.Binding) and first.setdefault(item.name, index) != index
         else item
         for index, item in enumerate(items)

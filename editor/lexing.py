@@ -14,7 +14,7 @@ from brainc.dsl.diagnostics.errors import Error
 from brainc.dsl.diagnostics.includes import find_file
 from brainc.dsl.diagnostics.source import Place, Source
 from brainc.dsl.syntax.grammars import Token, grammar_text
-from brainc.editor.view import source_of
+from brainc.editor.open_files import source_of
 
 _STRINGS_IN_ONE_LINE = r"""%override STRING: /"[^"\n]*"|'[^'\n]*'/"""
 

@@ -8,14 +8,14 @@ from brainc.dsl.evaluate.assembly import NetworkValue
 from brainc.dsl.network.graph import Node
 from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.values import Function, Record
+from brainc.editor.open_files import Cursor, OpenFiles, located
 from brainc.editor.outline import Outline
 from brainc.editor.probe import Probe
-from brainc.editor.view import Cursor, View, located
 
 
-def definition(view: View, cursor: Cursor) -> list[Span]:
-    with view.entered():
-        outline = Outline(view, cursor)
+def definition(open_files: OpenFiles, cursor: Cursor) -> list[Span]:
+    with open_files.entered():
+        outline = Outline(open_files, cursor)
         spans = _outside_the_tree(outline)
         if not spans and (spot := outline.spot()):
             spans = _definitions(Probe(spot, thorough=False))

@@ -12,8 +12,8 @@ from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.syntax.grammars import Token
 from brainc.editor.configs import Embedding, embedding_of
 from brainc.editor.lexing import Expansion
+from brainc.editor.open_files import Cursor, OpenFiles, source_of
 from brainc.editor.recovery import parse_leniently
-from brainc.editor.view import Cursor, View, source_of
 
 Part = syntax.Expression | syntax.Binding
 _PARTS = frozenset(get_args(Part))
@@ -40,15 +40,15 @@ class Spot(NamedTuple):
 
 
 class Outline:
-    """To be made and used within `view.entered()`. An included file is read as a part of its includer."""
+    """To be made and used within `open_files.entered()`. An included file is read as a part of its includer."""
 
-    def __init__(self, view: View, cursor: Cursor) -> None:
-        self._file = os.path.realpath(view.file)
-        self.source = source_of(view.file)
+    def __init__(self, open_files: OpenFiles, cursor: Cursor) -> None:
+        self._file = os.path.realpath(open_files.file)
+        self.source = source_of(open_files.file)
         self.offset = cursor.offset_in(self.source)
         self.config: Embedding | None = None  # the one that this very document is
         self._links: list[tuple[Place, str]] = []
-        self._networks = self._read(source_of(view.includer)) if view.includer else []
+        self._networks = self._read(source_of(open_files.includer)) if open_files.includer else []
         if not self._networks:
             self._networks = self._read(self.source)
 

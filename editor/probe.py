@@ -12,15 +12,15 @@ from brainc.dsl.diagnostics.source import Site
 from brainc.dsl.evaluate import rates
 from brainc.dsl.evaluate.assembly import NetworkValue, from_record, walk
 from brainc.dsl.evaluate.evaluator import Evaluator
-from brainc.dsl.evaluate.machine import Failed, Task
+from brainc.dsl.evaluate.trampoline import Computation, Failed
 from brainc.dsl.inference.solver import infer_types
 from brainc.dsl.network.graph import UNTYPED, Node
 from brainc.dsl.network.ordering import components
 from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.values import FAILED, Record, Thunk, Value
-from brainc.editor.lenient_builder import HOLE
+from brainc.editor.lenient_builder import MADE_UP
+from brainc.editor.open_files import LIBRARY, load_model
 from brainc.editor.outline import Part, Spot
-from brainc.editor.view import LIBRARY, load_model
 
 _ABORTS = 3  # runaway definitions and missing models that are set aside before the rest is given up
 
@@ -97,7 +97,7 @@ class Probe(Evaluator):
         self.steps += rates.STEPS_PER_ERROR
         return Failed()
 
-    def _watch(self, expression: syntax.Expression, scope: Record, task: Any) -> Task:
+    def _watch(self, expression: syntax.Expression, scope: Record, task: Any) -> Computation:
         outcomes = self._outcomes[id(expression)]
         index = len(outcomes)
         outcomes.append(Outcome(scope, FAILED))
@@ -123,8 +123,8 @@ class Probe(Evaluator):
         return scopes
 
     def _called(self, function: syntax.Lambda, scopes: list[Record]) -> list[Record]:
-        hole = syntax.Name(HOLE, function.place)
-        required = (syntax.Binding(name, hole, place) for name, place in function.required_as_written)
+        made_up = syntax.Name(MADE_UP, function.place)
+        required = (syntax.Binding(name, made_up, place) for name, place in function.required_as_written)
         parameters = (*required, *function.optional)
         calls = [outcome.scope for outcome in self._outcomes[id(function.body)]] or [
             Record({name: Thunk(value, scope, name, name) for name, value, _ in parameters}, scope, None)

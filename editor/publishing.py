@@ -12,9 +12,9 @@ from pygls.lsp.server import LanguageServer
 
 from brainc.dsl.diagnostics.errors import Diagnostic, Span
 from brainc.dsl.network.findings import Note
-from brainc.editor.checking import Report, check
+from brainc.editor.checking import CheckedDocument, check
 from brainc.editor.documents import Documents
-from brainc.editor.workers import Unanswered, Workers
+from brainc.editor.workers import ProcessPool, Unanswered
 
 _PAUSE = 0.15  # seconds without a keystroke before a check starts
 
@@ -24,9 +24,9 @@ class Publisher:
 
     def __init__(self, server: LanguageServer) -> None:
         self._server = server
-        self.workers = Workers(2)  # so that one slow document does not keep the others waiting
+        self.workers = ProcessPool(2)  # so that one slow document does not keep the others waiting
         self._checks: dict[str, asyncio.Task[None]] = {}
-        self._reports: dict[str, Report] = {}
+        self._reports: dict[str, CheckedDocument] = {}
         self._shown: dict[str, list[types.Diagnostic]] = {}  # by URI
         self._owed: set[str] = set()  # the URIs whose diagnostics were held back
 
@@ -47,7 +47,7 @@ class Publisher:
 
     def includer(self, key: str) -> str | None:
         """The outermost open document that includes another. Files that include each other stand alone."""
-        own = self._reports.get(key, Report()).read
+        own = self._reports.get(key, CheckedDocument()).read
         found = [other for other, report in self._reports.items() if key in report.read and other not in own]
         return max(found, key=lambda other: len(self._reports[other].read), default=None)
 
@@ -61,17 +61,17 @@ class Publisher:
     async def _check(self, key: str, pause: float) -> None:
         while True:
             await asyncio.sleep(pause)
-            view = Documents(self._server.workspace).view(key)
+            open_files = Documents(self._server.workspace).open_files(key)
             try:
-                report = await self.workers.run(check, view)
+                report = await self.workers.run(check, open_files)
             except Unanswered as fault:
                 logging.getLogger(__name__).error("\n".join(fault.args))
                 failure = Diagnostic(f"this file was not checked: {fault.args[0]}", Span(key), severity="warning")
-                report = Report([failure], read=self._reports.get(key, Report()).read)
+                report = CheckedDocument([failure], read=self._reports.get(key, CheckedDocument()).read)
             documents = Documents(self._server.workspace)
-            buffers = documents.view(key).buffers
+            buffers = documents.open_files(key).buffers
             # A file that it includes for the first time may have been edited meanwhile.
-            if all(buffers.get(file) == view.buffers.get(file) for file in report.read):
+            if all(buffers.get(file) == open_files.buffers.get(file) for file in report.read):
                 break
         del self._checks[key]
         self._reports[key] = report
@@ -92,7 +92,9 @@ class Publisher:
         for uri in {*wanted, *self._shown, *self._owed, answered}:
             key = documents.key(uri)
             # A text that has changed since would get old ranges. The checks that it waits for will publish it.
-            waiting = key in self._checks or any(key in self._reports.get(x, Report()).read for x in self._checks)
+            waiting = key in self._checks or any(
+                key in self._reports.get(x, CheckedDocument()).read for x in self._checks
+            )
             due = uri in self._owed or uri == answered or wanted[uri] != self._shown.get(uri, [])
             if due and waiting:
                 self._owed.add(uri)

@@ -14,7 +14,7 @@ from lark import UnexpectedToken
 from brainc.dsl.diagnostics.source import Place
 from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.syntax.grammars import CLOSER_OF, END, OPENER_OF, Token, parser_for
-from brainc.editor.lenient_builder import HOLE, LenientBuilder
+from brainc.editor.lenient_builder import MADE_UP, LenientBuilder
 
 # What to make up, in order of preference, to bring an unfinished construct nearer to its end.
 _ENDINGS = (*OPENER_OF, "THEN", "ELSE", "RANGE", "NAME", "EQUALS", "COLON", "LPAR", "LSQB")
@@ -123,11 +123,11 @@ class _Repair:
         if indentation(token.place)[1] or not self._accepts("SIGN"):
             self._close_outdented(token)
             if self._accepts(*_MEMBER):  # a bare expression, which is kept as the value of a nameless member
-                self._make_up("NAME", f"{HOLE}{len(self.tokens)}:{token.place.start}")
+                self._make_up("NAME", f"{MADE_UP}{len(self.tokens)}:{token.place.start}")
                 self._make_up("EQUALS")
                 if self._accepts(token.type):
                     return
-        # The hole spoils the value, of which only a part has been understood.
+        # The made-up name spoils the value, of which only a part has been understood.
         if self._accepts("NAME") and not self._accepts(*_MEMBER):
             self._make_up("NAME")
         elif not self._accepts(token.type) and self._accepts("SIGN"):
@@ -146,7 +146,7 @@ class _Repair:
             self.finish(CLOSER_OF[opener.type])
             self._make_up(CLOSER_OF[opener.type])
 
-    def _make_up(self, kind: str, text: str = HOLE) -> None:
+    def _make_up(self, kind: str, text: str = MADE_UP) -> None:
         if kind in CLOSER_OF or kind in OPENER_OF:
             self._unclosed[OPENER_OF.get(kind, kind)] += 1 if kind in CLOSER_OF else -1
         self._shift(Token.at(self._last._replace(start=self._last.end), kind, text))

@@ -15,9 +15,9 @@ from brainc.editor.completion import complete
 from brainc.editor.documents import Documents
 from brainc.editor.hover import hover
 from brainc.editor.names import definition
+from brainc.editor.open_files import Cursor, OpenFiles
 from brainc.editor.publishing import Publisher
-from brainc.editor.view import Cursor, View
-from brainc.editor.workers import Unanswered, Workers
+from brainc.editor.workers import ProcessPool, Unanswered
 
 T = TypeVar("T")
 _Question = types.HoverParams | types.DefinitionParams | types.CompletionParams
@@ -31,25 +31,27 @@ _KINDS = {
 
 
 class Server(LanguageServer):
+    """Answers the editor's requests, each by a question to a worker process."""
+
     def __init__(self) -> None:
         # Whole texts, because pygls applies a partial change by Python's idea of lines, which form feeds end too.
         super().__init__("brainc", version("brainc"), text_document_sync_kind=types.TextDocumentSyncKind.Full)
         self.publisher = Publisher(self)
-        self.workers = Workers(3)  # one for each kind of question
-        self._asked: dict[asyncio.Future[Any], tuple[object, View]] = {}
+        self.workers = ProcessPool(3)  # one for each kind of question
+        self._asked: dict[asyncio.Future[Any], tuple[object, OpenFiles]] = {}
 
-    async def ask(self, function: Callable[[View, Cursor], T], question: _Question) -> tuple[T | None, Documents]:
+    async def ask(self, function: Callable[[OpenFiles, Cursor], T], question: _Question) -> tuple[T | None, Documents]:
         """A question takes the place of those of its kind that were about an older text."""
         documents = Documents(self.workspace)
         key = documents.key(question.text_document.uri)
         if key not in documents:
             return None, documents
-        view = documents.view(key, self.publisher.includer(key))
+        open_files = documents.open_files(key, self.publisher.includer(key))
         for older, (kind, seen) in self._asked.items():
-            if kind is function and seen.buffers != view.buffers:
+            if kind is function and seen.buffers != open_files.buffers:
                 older.cancel()
-        work = asyncio.ensure_future(self.workers.run(function, view, documents.cursor(key, question.position)))
-        self._asked[work] = function, view
+        work = asyncio.ensure_future(self.workers.run(function, open_files, documents.cursor(key, question.position)))
+        self._asked[work] = function, open_files
         try:
             await asyncio.wait([work])
             return None if work.cancelled() else work.result(), documents

@@ -30,7 +30,7 @@ class Unanswered(Exception):
     """The work gave no result. The first argument says why, and a second may hold a traceback."""
 
 
-class Workers:
+class ProcessPool:
     """At most `count` processes, each started when it is first needed."""
 
     def __init__(self, count: int) -> None:

@@ -39,7 +39,7 @@ def digit(number: int, chance: random.Random) -> str:
         for row in range(y + top * height, y + bottom * height + 2):
             for column in range(x + left * width, x + right * width + 2):
                 pixels[row * 28 + column] = chance.randint(150, 255)
-    label = " ".join("01"[k == number % 10] for k in range(10))
+    label = " ".join("1" if k == number % 10 else "0" for k in range(10))
     return f"|labels {label} |features {' '.join(map(str, pixels))}\n"
 
 

@@ -17,7 +17,7 @@ Pieces = Generator[Minibatch, None, None]
 
 
 @dataclass(frozen=True)
-class Reader:
+class FileReader:
     """Some of the inputs, from one file."""
 
     path: str
@@ -31,7 +31,7 @@ class Reader:
 class JoinedInputs:
     """The inputs of a network, joined by the position of each sequence in its file."""
 
-    def __init__(self, readers: Sequence[Reader]) -> None:
+    def __init__(self, readers: Sequence[FileReader]) -> None:
         self._readers = sorted(readers, key=lambda reader: not reader.has_ids)  # the first one names the sequences
         known = [(reader, reader.count) for reader in readers if reader.count is not None]
         if len({count for _, count in known}) > 1:
@@ -131,7 +131,7 @@ def _join(parts: Sequence[Minibatch]) -> Minibatch:
     return Minibatch(streams, np.concatenate([part.ids for part in parts]), parts[-1].progress)
 
 
-def _unequal(counts: Sequence[tuple[Reader, int]]) -> Error:
+def _unequal(counts: Sequence[tuple[FileReader, int]]) -> Error:
     first, first_count = counts[0]
     other, other_count = next((reader, count) for reader, count in counts if count != first_count)
     larger = first if first_count > other_count else other

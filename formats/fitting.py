@@ -7,8 +7,7 @@ import math
 import numpy as np
 
 from brainc.dsl.diagnostics.errors import Error, Span, error
-
-Shape = tuple[int, ...]
+from brainc.lowering.ir.graph import Shape
 
 
 def fits(found: Shape, expected: Shape) -> bool:

@@ -12,7 +12,8 @@ from brainc.dsl.diagnostics.errors import error, suggest
 from brainc.dsl.network.types import show_shape
 from brainc.formats import memory
 from brainc.formats.files import listing
-from brainc.formats.fitting import Shape, narrow
+from brainc.formats.fitting import narrow
+from brainc.lowering.ir.graph import Shape
 
 _DRAWN_AT_ONCE = 2**20
 

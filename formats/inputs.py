@@ -9,14 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, Span, error, suggest
-from brainc.formats.batching import JoinedInputs, Reader
+from brainc.formats.batching import FileReader, JoinedInputs
 from brainc.formats.ctf.reader import CtfFile
 from brainc.formats.data import StreamSpec
 from brainc.formats.files import extension, listing
 from brainc.formats.packing import flatten
 from brainc.formats.tables.delimited import csv_table
 from brainc.formats.tables.npy import open_npy
-from brainc.formats.tables.readers import Lengths, NpzFile, dense_table, table_reader
+from brainc.formats.tables.readers import LengthsArray, NpzFile, dense_table, table_reader
 
 __all__ = ["JoinedInputs", "open_inputs"]
 
@@ -62,7 +62,7 @@ def open_inputs(
     if faults:
         raise Error(*faults)
 
-    readers: list[Reader] = []
+    readers: list[FileReader] = []
     for file, wanted in zip(files, chosen, strict=True):
         if wanted:
             readers += file.readers(wanted)
@@ -86,7 +86,7 @@ class _OneValueFile:
     def names(self) -> list[str]:
         return [self.name]
 
-    def readers(self, streams: Mapping[StreamSpec, str]) -> list[Reader]:
+    def readers(self, streams: Mapping[StreamSpec, str]) -> list[FileReader]:
         lengths = self._lengths(self.lengths_path) if self.lengths_path else None
         readers = []
         for stream in streams:
@@ -97,13 +97,13 @@ class _OneValueFile:
             readers.append(table_reader(stream, table, lengths, f"add `--input {self.name}{_LENGTHS}=FILE`"))
         return readers
 
-    def _lengths(self, path: str) -> Lengths:
+    def _lengths(self, path: str) -> LengthsArray:
         name = self.name + _LENGTHS
         if extension(path) == ".npy":
-            return Lengths.of(open_npy(path, name).read(), name, path)
+            return LengthsArray.of(open_npy(path, name).read(), name, path)
         table = csv_table(path, StreamSpec(name, (1,)), np.dtype(np.float64), self.warn)
         parts = [flatten(rows) for rows, _ in table.stretches() if isinstance(rows, np.ndarray)]
-        return Lengths.of(np.concatenate(parts), name, path)
+        return LengthsArray.of(np.concatenate(parts), name, path)
 
 
 def _parse_spec(spec: str, streams: Sequence[StreamSpec]) -> tuple[str | None, str]:

@@ -10,8 +10,9 @@ import safetensors
 
 from brainc.dsl.diagnostics.errors import Diagnostic, Span, error, suggest
 from brainc.formats.files import extension, listing, reading
-from brainc.formats.fitting import Shape, check_shape, convert
+from brainc.formats.fitting import check_shape, convert
 from brainc.formats.tables.npy import Npz
+from brainc.lowering.ir.graph import Shape
 
 _SAFETENSORS_TYPES = {"BOOL": "?", "F16": "<f2", "F32": "<f4", "F64": "<f8"} | {
     f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)

@@ -18,11 +18,15 @@ PROGRAM_FIELDS = ("first_seq", "end_seq", "first_row", "end_row", "part", "parts
 
 @dataclass(frozen=True)
 class Buffer:
+    """The memory that holds a value."""
+
     value: Value
 
 
 @dataclass(frozen=True)
 class LayoutTable:
+    """One table of an axis's layout, such as its sequences' offsets."""
+
     axis: Axis
     column: LayoutColumn
 

@@ -1,6 +1,6 @@
 """Sliding windows as views of a sample, and the way back from the windows to the sample.
 
-Each function takes one `Window` for each dimension. A window's cells, its taps, are numbered in memory order.
+Each function takes one `Window` for each dimension. A window's cells are numbered in memory order.
 """
 
 from __future__ import annotations
@@ -47,15 +47,15 @@ def _strides(x: Value, windows: Sequence[Window], fill: float) -> Value:
     return b.reshape(x, tuple(shape))
 
 
-def taps(x: Value, windows: Sequence[Window], fill: float) -> Iterator[Value]:
-    """For each tap, its value in every window."""
+def cells(x: Value, windows: Sequence[Window], fill: float) -> Iterator[Value]:
+    """For each cell of a window, its value in every window."""
     windows = _tight(windows)
     strides = _strides(x, windows, fill)
-    for tap in product(*(range(w.kernel) for w in windows)):
+    for place in product(*(range(w.kernel) for w in windows)):
         view = strides
-        for dim, (w, cell) in enumerate(zip(windows, tap, strict=True)):
-            first, phase = divmod(cell, w.stride)
-            view = b.narrow(b.narrow(view, 2 * dim, first, first + w.number), 2 * dim + 1, phase, phase + 1)
+        for dim, (w, cell) in enumerate(zip(windows, place, strict=True)):
+            first, within = divmod(cell, w.stride)
+            view = b.narrow(b.narrow(view, 2 * dim, first, first + w.number), 2 * dim + 1, within, within + 1)
         yield b.reshape(view, tuple(w.number for w in windows))
 
 
@@ -70,25 +70,25 @@ def unfold(x: Value, windows: Sequence[Window], fill: float) -> Value:
 
 
 def fold(values: Value, windows: Sequence[Window], chosen: Value | None = None, *, add: bool = True) -> Value:
-    """Gives each window's value to all of its cells, or only to the tap whose number is in `chosen`.
+    """Gives each window's value to all of its cells, or only to the one whose number is in `chosen`.
 
     Each cell looks up the few windows that cover it, so nothing is scattered. It takes their sum, or the last of them.
     """
     windows, rank = _tight(windows), len(windows)
     grid = tuple(w.number + _depth(w) - 1 for w in windows)
     # The cells of a stride lead, because torch is slow on short innermost dimensions.
-    phases = [positions(w.stride, dim, 2 * rank) for dim, w in enumerate(windows)]
+    in_stride = [positions(w.stride, dim, 2 * rank) for dim, w in enumerate(windows)]
     result = None
     for back in product(*(reversed(range(_depth(w))) for w in windows)):
-        term, choice, tap = values, chosen, b.constant(0, phases[0].dtype)
+        term, choice, number = values, chosen, b.constant(0, in_stride[0].dtype)
         for dim, (w, steps) in enumerate(zip(windows, back, strict=True)):
             term = stretch(term, dim, -steps, grid[dim] - steps)
             choice = choice and stretch(choice, dim, -steps, grid[dim] - steps, -1)
-            cell = b.add(phases[dim], steps * w.stride)
-            if (steps + 1) * w.stride > w.kernel:  # a cell beyond the window makes the tap's number less than -1
+            cell = b.add(in_stride[dim], steps * w.stride)
+            if (steps + 1) * w.stride > w.kernel:  # a cell beyond the window makes the number less than -1
                 cell = b.where(b.lt(cell, w.kernel), cell, -2 * math.prod(w.kernel for w in windows))
-            tap = b.add(b.mul(tap, w.kernel), cell)
-        hit = b.eq(choice, b.cast(tap, choice.dtype)) if choice else b.ge(tap, 0)
+            number = b.add(b.mul(number, w.kernel), cell)
+        hit = b.eq(choice, b.cast(number, choice.dtype)) if choice else b.ge(number, 0)
         if result is not None and not add:
             result = b.where(hit, term, result)
             continue

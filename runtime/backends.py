@@ -36,6 +36,8 @@ def default_device() -> torch.device:
 
 @dataclass(frozen=True)
 class Backend:
+    """One of the three ways to run a graph, with its device and options."""
+
     name: str
     device: torch.device
     tune: bool = False
@@ -83,6 +85,8 @@ class Backend:
 
 
 class PlanFunction:
+    """A plan as a function of tensors. On a GPU it also tunes and replays the plan's launches."""
+
     def __init__(self, backend: Backend, plan: Plan, prefix: str = "k") -> None:
         self.executor: Executor | NativeExecutor = (
             NativeExecutor(plan, prefix)

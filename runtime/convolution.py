@@ -39,4 +39,5 @@ def convolve(value: Value, operands: Sequence[Tensor], shape: Shape) -> Tensor:
         sized_like = first.new_empty(1).expand(shape if op.role == "w" else (len(second), *value.shape[1:]))
         x, w = (first, sized_like) if op.role == "w" else (sized_like, first)
         wanted = [op.role == "x", op.role == "w", False]
-        return torch.ops.aten.convolution_backward(second, x, w, None, *geometry, wanted)[op.role == "w"].reshape(shape)
+        of_x, of_w, _ = torch.ops.aten.convolution_backward(second, x, w, None, *geometry, wanted)
+        return (of_w if op.role == "w" else of_x).reshape(shape)

@@ -21,7 +21,7 @@ from brainc.runtime.backends import Backend, PlanFunction
 from brainc.runtime.cuda_graphs.bucket import Bucket
 from brainc.runtime.cuda_graphs.capture import CudaRecorder
 from brainc.runtime.cuda_graphs.replay import Replayer
-from brainc.runtime.plans.frame import PoisonedFrame
+from brainc.runtime.plans.state import PoisonedState
 
 _HOST_READS = ("tolist", "numpy", "item", "cpu", "__bool__", "__int__", "__float__", "__index__")
 
@@ -145,7 +145,7 @@ def replaying(always=False):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(PlanFunction, "__init__", with_replayer)
-        patch.setattr(Bucket, "empty", PoisonedFrame.empty)
+        patch.setattr(Bucket, "empty", PoisonedState.empty)
         if DEVICE.type != "cuda":
             patch.setattr(Backend, "launcher", lambda _, kernel: Capturable(kernel))
         yield counts

@@ -27,7 +27,7 @@ DEVICE = default_device()
 # The back ends that are compared with `torch`.
 COMPILED = os.environ.get("BRAINC_TEST_BACKENDS", "native,triton" if has_triton() else "native").split(",")
 GOLDEN = sorted((ROOT / "tests" / "golden").glob("*.json"))
-FUSION = sorted((ROOT / "tests" / "fusion").glob("*.bs"))
+FUSION = sorted((ROOT / "tests/lowering/schedule/fusion").glob("*.bs"))
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the public data sets are not in ../shared/data")
 
 

@@ -55,6 +55,8 @@ class Phase:
 
 
 class Measured(NamedTuple):
+    """The criteria, metrics and gradients of some samples."""
+
     tensors: dict[str, Tensor]  # TOTALS, and each parameter's gradient
     counts: list[int]  # the samples of each node
 

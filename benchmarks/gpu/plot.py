@@ -75,7 +75,7 @@ def _traffic(results: Results) -> Figure:
     for record in records:
         ratio = sum(step["bytes"] for step in record["steps"]) / record["least"]
         panel, launches = panels[PASSES.index(record["pass"])], len(record["steps"])
-        label = f"{ratio:.2f} in {launches} launch{'es' * (launches > 1)}"
+        label = f"{ratio:.2f} in {launches} {'launches' if launches > 1 else 'launch'}"
         if any(step["per_time_step"] for step in record["steps"]):
             label = f"{ratio:.2f}, by steps"
         bars = panel.barh(names.index(record["workload"]), ratio - 1, 0.6, 1, color="#0072b2")

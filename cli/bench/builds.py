@@ -32,7 +32,9 @@ _VECTOR_REGISTER = re.compile(r"(?:%[xyz]mm|[\t ][vqdsh])(\d+)\b")
 _SPILL = re.compile(r"(-?\d*\(%r[sb]p\)|\[(?:sp|x29)[^\]]*\]).* (\d+)-byte (?:Folded )?Spill")
 
 
-class Needs(NamedTuple):
+class Resources(NamedTuple):
+    """What one built kernel asks of its processor."""
+
     load_bits: int  # of the widest load
     registers: int
     spill_bytes: int
@@ -43,7 +45,7 @@ class Build(NamedTuple):
 
     plan: Plan
     names: dict[int, str]
-    needs: dict[int, Needs]
+    needs: dict[int, Resources]
     target: str
     seconds: float
 
@@ -59,27 +61,27 @@ def cold_build(graph: Graph, backend: Backend) -> Build:
     return Build(plan, names, needs, target, time.perf_counter() - start)
 
 
-def _for_this_cpu(plan: Plan) -> tuple[dict[int, str], dict[int, Needs]]:
+def _for_this_cpu(plan: Plan) -> tuple[dict[int, str], dict[int, Resources]]:
     kernels = cpu.emit_plan(plan)
     texts = {i: llvm_text(kernel, host()) for i, kernel in kernels.items()}
     needs = {text: needs_of(text, host()) for text in set(texts.values())}
     return {i: kernel.name for i, kernel in kernels.items()}, {i: needs[text] for i, text in texts.items()}
 
 
-def needs_of(llvm: str, machine: Machine) -> Needs:
+def needs_of(llvm: str, machine: Machine) -> Resources:
     """Of a CPU kernel. Only vector registers count, and a place on the stack counts once however often it is used."""
     loads = (int(lanes or 1) * (_BITS.get(element) or int(element[1:])) for lanes, element in _LOAD.findall(llvm))
     widest = min(max(loads, default=0), 8 * machine.target.vector_bytes)  # a longer vector takes several loads
     assembled = assembly(llvm, machine)
     places = {place: int(size) for place, size in _SPILL.findall(assembled)}
-    return Needs(widest, len(set(_VECTOR_REGISTER.findall(assembled))), sum(places.values()))
+    return Resources(widest, len(set(_VECTOR_REGISTER.findall(assembled))), sum(places.values()))
 
 
-def _for_a_gpu(plan: Plan, target: str) -> tuple[dict[int, str], dict[int, Needs]]:
+def _for_a_gpu(plan: Plan, target: str) -> tuple[dict[int, str], dict[int, Resources]]:
     kernels = triton.emit_plan(plan)
     with _empty_triton_cache():
         binaries = build_all(kernels, target)
-    needs = {i: Needs(binary.widest_load, binary.registers, binary.spill_bytes) for i, binary in binaries.items()}
+    needs = {i: Resources(binary.widest_load, binary.registers, binary.spill_bytes) for i, binary in binaries.items()}
     return {i: kernel.name for i, kernel in kernels.items()}, needs
 
 

@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 import torch
 
 from brainc.cli.bench.builds import Build, cold_build
-from brainc.cli.bench.launch_times import Times, device_times, interpreter_times, native_times
+from brainc.cli.bench.launch_times import TimeColumn, device_times, interpreter_times, native_times
 from brainc.cli.bench.random_data import random_minibatch
 from brainc.cli.compile import step_name
 from brainc.cli.data import Report, open_source, with_stand_ins
@@ -90,7 +90,7 @@ def _backend(name: str, tune: bool) -> Backend:
     return Backend.choose("triton", device, tune=tune)
 
 
-def _launches(traffic: Traffic, build: Build, times: Times) -> Iterator[str]:
+def _launches(traffic: Traffic, build: Build, times: TimeColumn) -> Iterator[str]:
     rows: list[list[object]] = [
         ["launch", "form", "bytes moved", "load bits", "registers", "spills", times.heading, ""]
     ]

@@ -33,7 +33,7 @@ NATIVE_BYTES = 2**30  # machine code is given as much of the minibatch as moves 
 _NO_GPU = "there is no GPU"
 
 
-class Times(NamedTuple):
+class TimeColumn(NamedTuple):
     """The table's column of times, and the lines that go below it."""
 
     seconds: dict[int, float]  # by the launch's number
@@ -49,18 +49,20 @@ class _OutOfTime(Exception):
     pass
 
 
-def device_times(plan: Plan, graphs: Graphs, backend: Backend, tensors: Tensors, layouts: Layouts, moved: int) -> Times:
+def device_times(
+    plan: Plan, graphs: Graphs, backend: Backend, tensors: Tensors, layouts: Layouts, moved: int
+) -> TimeColumn:
     whole = compare_times(graphs, backend, tensors, layouts, moved)  # first, since it may tune
     with torch.no_grad():
         seconds = StepTimer(Executor(plan, backend.device, backend.launcher), on_device).medians(tensors, layouts)
     total = sum(x for number, x in seconds.items() if not plan.steps[number].cached)
     remark = f"the launches take {total * 1e6:,.1f} us on the device, without Python and the gaps between them"
-    return Times(seconds, "device us", 10**6, [remark, *whole])
+    return TimeColumn(seconds, "device us", 10**6, [remark, *whole])
 
 
 def native_times(
     plan: Plan, graphs: Graphs, bound: BoundNetwork, minibatch: Minibatch, moved: int, samples: int
-) -> Times:
+) -> TimeColumn:
     """`moved` is the bytes that the plan moves for the minibatch's `samples`."""
     remarks, most = [], max(samples * NATIVE_BYTES // max(moved, 1), FEW_SAMPLES)
     if most < samples:
@@ -71,11 +73,13 @@ def native_times(
         with torch.no_grad():
             seconds = StepTimer(NativeExecutor(plan), on_clock).medians(tensors, layouts)
     except Error as fault:  # random data need not suit the network
-        return Times({}, "CPU us", 10**6, [f"nothing was timed, because {printable(fault.diagnostics[0].message)}"])
+        return TimeColumn(
+            {}, "CPU us", 10**6, [f"nothing was timed, because {printable(fault.diagnostics[0].message)}"]
+        )
     threads = "one thread" if torch.get_num_threads() == 1 else f"{torch.get_num_threads()} threads"
     remarks.append(f"the launches take {sum(seconds.values()) * 1e6:,.1f} us on {threads}")
     remarks += compare_times(graphs, bound.backend, tensors, layouts, None if most < samples else moved)
-    return Times(seconds, "CPU us", 10**6, remarks)
+    return TimeColumn(seconds, "CPU us", 10**6, remarks)
 
 
 def compare_times(graphs: Graphs, backend: Backend, tensors: Tensors, layouts: Layouts, moved: int | None) -> list[str]:
@@ -99,7 +103,7 @@ def compare_times(graphs: Graphs, backend: Backend, tensors: Tensors, layouts: L
     ]
 
 
-def interpreter_times(plan: Plan, bound: BoundNetwork, minibatch: Minibatch, moved: int, samples: int) -> Times:
+def interpreter_times(plan: Plan, bound: BoundNetwork, minibatch: Minibatch, moved: int, samples: int) -> TimeColumn:
     """`moved` is the bytes that the plan moves for the minibatch's `samples`."""
     seconds, finished = dict[int, float](), False
     remarks = [f"{_NO_GPU}: the times are those of Triton's interpreter on the CPU, and no guide to a GPU's"]
@@ -115,7 +119,7 @@ def interpreter_times(plan: Plan, bound: BoundNetwork, minibatch: Minibatch, mov
     else:
         if not finished:
             remarks.append("it would take too long over the launches marked -")
-    return Times(seconds, "interpreter ms", 10**3, remarks)
+    return TimeColumn(seconds, "interpreter ms", 10**3, remarks)
 
 
 def _only(samples: int) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from brainc.cli.compile import plan_of
 from brainc.cli.plot.drawing import Drawing, boxless
 from brainc.cli.plot.folding import Part, crossings, runs
-from brainc.cli.plot.placement import Placement
+from brainc.cli.plot.launches import NodeLaunches
 from brainc.driver.selection import Selection
 from brainc.dsl.diagnostics.errors import Diagnostic, Error
 from brainc.dsl.network.graph import Node
@@ -61,14 +61,14 @@ def plot_network(
     write_atomically(path, draw(text, kind) if kind in PICTURES else text.encode())
 
 
-def _placed(selection: Selection, report: Callable[[Diagnostic], None]) -> Placement:
+def _placed(selection: Selection, report: Callable[[Diagnostic], None]) -> NodeLaunches:
     """A picture helps most when something is wrong, so a network that cannot be compiled is still drawn."""
     try:
-        return Placement(plan_of(selection.graphs(selection.declared_feeds())))
+        return NodeLaunches(plan_of(selection.graphs(selection.declared_feeds())))
     except Error as fault:
         first = fault.diagnostics[0]
         report(replace(first, severity="warning", notes=(*first.notes, "so the picture shows no kernels")))
-        return Placement(None)
+        return NodeLaunches(None)
 
 
 def _alone(parts: Sequence[Part], roots: Sequence[Node]) -> list[Node]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from brainc.cli.listing import show_type
 from brainc.cli.plot.folding import Part
-from brainc.cli.plot.placement import Launch, Placement
+from brainc.cli.plot.launches import Launch, NodeLaunches
 from brainc.driver.selection import Selection, is_learnable
 from brainc.dsl.network.graph import Node
 from brainc.dsl.network.ordering import is_cycle
@@ -100,12 +100,12 @@ class Drawing:
     """Collects a network's boxes and edges, as Graphviz's text."""
 
     def __init__(
-        self, selection: Selection, placement: Placement, computed: Collection[Node], boxless: Collection[Node]
+        self, selection: Selection, placed: NodeLaunches, computed: Collection[Node], boxless: Collection[Node]
     ) -> None:
-        self._selection, self._placement, self._computed, self._boxless = selection, placement, computed, boxless
+        self._selection, self._placed, self._computed, self._boxless = selection, placed, computed, boxless
         self._outputs = set(selection.outputs.values())
         self._numbers = {node: number for number, node in enumerate(selection.network.nodes)}
-        self._colours = {x: i for i, x in enumerate(x for x in placement.launches if not x.is_library)}
+        self._colours = {x: i for i, x in enumerate(x for x in placed.launches if not x.is_library)}
         self._lines: list[str] = []
         self._box: dict[Node, str] = {}  # the identifier of the box that stands for it
         self._cycle: dict[Node, Node] = {}  # the first node of its cycle, if that is drawn node by node
@@ -189,14 +189,14 @@ class Drawing:
         self._box |= dict.fromkeys(nodes, name)
         self._used.add(look)
         tags = list(self._tags(nodes))
-        if not tags and self._placement.launches and look is not UNUSED and any(map(_is_operation, nodes)):
+        if not tags and self._placed.launches and look is not UNUSED and any(map(_is_operation, nodes)):
             self._used.add("folded")
             tags = [_cell(_font("folded away", FAINT, 9))]
         label = _table([*rows, *tags], f'{_filled(look)} CELLBORDER="0" CELLSPACING="0" CELLPADDING="2"')
         self._lines.append(f"{name} [label=<{label}>];")
 
     def _tags(self, nodes: Sequence[Node]) -> Iterator[str]:
-        values, gradients = (self._placement.of(nodes, gradient=gradient) for gradient in (False, True))
+        values, gradients = (self._placed.of(nodes, gradient=gradient) for gradient in (False, True))
         launches = sorted(values | gradients)
         if len(launches) > (MOST_ROWS if len(nodes) == 1 else MOST_ROWS_IN_RUN):
             first, *_, last = map(_launch_text, launches)
@@ -214,7 +214,7 @@ class Drawing:
         return [
             _cell(_font(f"{what}: {strategy} ({STRATEGIES[strategy]})", DELAY, bold=True), 'ALIGN="LEFT"')
             for what, gradient in (("loop", False), ("its gradient", True))
-            for strategy in self._placement.strategies(nodes, gradient=gradient)
+            for strategy in self._placed.strategies(nodes, gradient=gradient)
         ]
 
     def _edges(self) -> list[str]:
@@ -256,7 +256,7 @@ class Drawing:
             for name, (key, text) in meanings.items()
             if name in self._used
         ]
-        launches = self._placement.launches
+        launches = self._placed.launches
         calls = sum(launch.is_library for launch in launches)
         counts = f"{counted(len(launches) - calls, 'kernel')}, {counted(calls, 'library call')}"
         heading = shortened(title, 2 * LONGEST_NAME)

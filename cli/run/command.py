@@ -15,7 +15,7 @@ from rich.progress import Progress
 
 from brainc.cli.data import Report, given_values, open_source
 from brainc.cli.run.nan_check import NanCheck
-from brainc.cli.run.printing import Printer
+from brainc.cli.run.printing import ResultPrinter
 from brainc.driver.bound import BoundNetwork
 from brainc.driver.merging import Merger
 from brainc.driver.nans.search import Data, to_numpy
@@ -27,7 +27,7 @@ from brainc.dsl.network.graph import Node
 from brainc.formats.data import Minibatch, Samples
 from brainc.formats.inputs import JoinedInputs
 from brainc.formats.memory import within_available
-from brainc.formats.outputs.encoders import Value as Stored
+from brainc.formats.outputs.encoders import SpooledNode as Stored
 from brainc.formats.outputs.writer import Writer, open_output
 from brainc.formats.packing import to_csr
 from brainc.lowering.ir.graph import PER_SEQUENCE
@@ -55,7 +55,7 @@ def run_network(
     chosen = Backend.choose(backend, torch.device("cpu") if backend == "native" else default_device(), tune=tune)
     with (
         within_available() if chosen.device.type == "cpu" else nullcontext(),
-        open_output(output) if output else nullcontext(Printer(selection)) as writer,
+        open_output(output) if output else nullcontext(ResultPrinter(selection)) as writer,
     ):
         opener = partial(open_source, specs=inputs, aliases=aliases, report=cache(report))
         selection, source = opener(selection)
@@ -75,7 +75,7 @@ def run_network(
             note(f"random initial values are used for {listed}; give others with --params")
         with torch.no_grad():
             _Run(bound, source, minibatch_size, note, check_nan=check_nan).write(writer)
-    if isinstance(writer, Printer):
+    if isinstance(writer, ResultPrinter):
         writer.show()
 
 
@@ -165,7 +165,7 @@ class _Run:
         for node in filter(is_learnable, self.selection.nodes):
             bound.tensors[node.name] = bound.tensors[node.name].to(TORCH_TYPES[wide])
 
-    def write(self, writer: Writer | Printer) -> None:
+    def write(self, writer: Writer | ResultPrinter) -> None:
         graphs, selection = self.graphs, self.selection
         sparse = {name for name, node in selection.outputs.items() if node.type.sparse and node.type.axis}
         values = graphs.outputs | graphs.wanted

@@ -11,7 +11,7 @@ from torch import Tensor
 from brainc.driver.bound import BoundNetwork
 from brainc.driver.nans.evidence import Evidence, evidence_for, titled
 from brainc.driver.nans.gradients import first_in_gradient
-from brainc.driver.nans.search import NAN, Data, Finding, Probe, to_numpy
+from brainc.driver.nans.search import NAN, Data, Finding, Grader, to_numpy
 from brainc.driver.selection import Graphs, is_learnable
 from brainc.dsl.diagnostics.errors import Diagnostic, Error
 from brainc.dsl.network.graph import Node
@@ -25,8 +25,8 @@ class NanCheck:
     def __init__(self, bound: BoundNetwork, first: Minibatch) -> None:
         self._selection, self._bound, self._first = bound.selection, bound, first
 
-    def _probe(self, nodes: Sequence[Node]) -> Probe:
-        return Probe(self._bound, nodes, self._first)
+    def _probe(self, nodes: Sequence[Node]) -> Grader:
+        return Grader(self._bound, nodes, self._first)
 
     def nodes(self, nodes: Sequence[Node], minibatches: Iterable[Minibatch]) -> None:
         """Reads on after a NaN, so that the node that is named does not depend on the size of the minibatches."""

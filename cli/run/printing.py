@@ -34,7 +34,7 @@ class _Shown:
     sequences: int = 0
 
 
-class Printer:
+class ResultPrinter:
     """Takes results as an output file would."""
 
     def __init__(self, selection: Selection) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from brainc.driver.nans.search import Data, Finding, Probe, Spot, fetch, to_numpy
+from brainc.driver.nans.search import Data, Finding, Grader, SampleOfNode, fetch, to_numpy
 from brainc.dsl.diagnostics.errors import Label
 from brainc.dsl.network.graph import Node
 from brainc.dsl.ops.elementwise import Elementwise
@@ -32,7 +32,7 @@ def titled(node: Node) -> str:
     return f"`{node.name}` ({node.title})"
 
 
-def evidence_for(finding: Finding, probe: Probe, data: Data) -> Evidence:
+def evidence_for(finding: Finding, probe: Grader, data: Data) -> Evidence:
     node, row = finding.spot
     if node in probe.sparse:
         values = probe.entries(node, data)[0]
@@ -56,7 +56,7 @@ def evidence_for(finding: Finding, probe: Probe, data: Data) -> Evidence:
     return Evidence(where, tuple(notes), tuple(labels), HALF_ADVICE if overflows else "")
 
 
-def axis_of(node: Node, probe: Probe) -> Axis | None:
+def axis_of(node: Node, probe: Grader) -> Axis | None:
     if node in probe.values:
         return probe.values[node].axis
     return Axis(node.type.axis.name) if node.type.axis else None
@@ -81,7 +81,9 @@ def _element(node: Node, flat: int) -> str:
     return f"element {flat}" if len(index) == 1 else f"element ({':'.join(map(str, index))})"
 
 
-def operands_of(spot: Spot, probe: Probe, data: Data, element: int | None = None) -> list[tuple[Node, np.ndarray]]:
+def operands_of(
+    spot: SampleOfNode, probe: Grader, data: Data, element: int | None = None
+) -> list[tuple[Node, np.ndarray]]:
     """The values that the sample was computed from; for an elementwise operation, those of the one `element`."""
     node = spot.node
     read_now = node.inputs[1:] if node.op.late else node.inputs  # a delay reads its first input at another step
@@ -102,7 +104,7 @@ def operands_of(spot: Spot, probe: Probe, data: Data, element: int | None = None
     return found
 
 
-def _rows_read(spot: Spot, operand: Node, probe: Probe, data: Data) -> tuple[int, int]:
+def _rows_read(spot: SampleOfNode, operand: Node, probe: Grader, data: Data) -> tuple[int, int]:
     ours, theirs = axis_of(spot.node, probe), axis_of(operand, probe)
     if theirs is None or ours is None:
         return 0, data.layouts[theirs].count if theirs else 1

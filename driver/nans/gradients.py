@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from brainc.driver.nans.evidence import HALF_ADVICE, Evidence, axis_of, operands_note, operands_of, place, titled
-from brainc.driver.nans.search import INFINITE, NAN, Data, Probe, Spot, earliest, fetch, row_grades
+from brainc.driver.nans.search import INFINITE, NAN, Data, Grader, SampleOfNode, earliest, fetch, row_grades
 from brainc.dsl.diagnostics.errors import Label
 from brainc.dsl.network.graph import Network, Node
 from brainc.lowering.gradients import differentiate
@@ -34,7 +34,7 @@ class _Point(NamedTuple):
 class _Walker:
     """Grades every value that a gradient is computed from, and steps from a bad one to what made it so."""
 
-    def __init__(self, gradient: Value, probe: Probe, data: Data) -> None:
+    def __init__(self, gradient: Value, probe: Grader, data: Data) -> None:
         self._data = data
         self._loops: dict[Value, tuple[list[Value], list[Value]]] = {}
         self._sources: dict[Value, list[tuple[Value, Value]]] = {}
@@ -106,7 +106,7 @@ class _Walker:
 
 
 def first_in_gradient(
-    network: Network, of: Value, wanted: Mapping[str, Value], name: str, probe: Probe, data: Data
+    network: Network, of: Value, wanted: Mapping[str, Value], name: str, probe: Grader, data: Data
 ) -> tuple[Node, Evidence] | None:
     """For the gradient `name` among `wanted`, when no node's value holds a NaN. None if brainc's rules give none."""
     if (gradient := differentiate([(of, b.filled(1, of.type))], wanted)[name]) is None:
@@ -129,13 +129,13 @@ def first_in_gradient(
                 labels.append(Label(first.span, "the infinite value comes from here"))
     axis = at.value.axis if at.value.axis and not (at.value.axis.entries or at.value.axis.repeat) else None
     if node in probe.values and axis_of(node, probe) in (axis, None):
-        operands = operands_of(Spot(node, at.row if node.type.axis else 0), probe, data)
+        operands = operands_of(SampleOfNode(node, at.row if node.type.axis else 0), probe, data)
         notes[1:1] = [operands_note(node, operands)] if operands else []
     help = HALF_ADVICE if probe.precision is DType.HALF and infinite else ""
     return node, Evidence(place(axis, at.row, data), tuple(notes), tuple(labels), help)
 
 
-def _arithmetic(point: _Point, probe: Probe, data: Data) -> str:
+def _arithmetic(point: _Point, probe: Grader, data: Data) -> str:
     value, row, _ = point
     if not isinstance(value.op, p.Map):
         return "its derivative adds up infinities of both signs, or products of infinity and 0"

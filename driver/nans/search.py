@@ -39,7 +39,7 @@ class Data(NamedTuple):
     layouts: Layouts
 
 
-class Spot(NamedTuple):
+class SampleOfNode(NamedTuple):
     """A sample of a node. One without a dynamic axis has only row 0."""
 
     node: Node
@@ -47,7 +47,9 @@ class Spot(NamedTuple):
 
 
 class Finding(NamedTuple):
-    spot: Spot
+    """The first NaN of one minibatch."""
+
+    spot: SampleOfNode
     rank: int  # findings in different minibatches compare by this: the least is the first
     grades: Mapping[Node, float]  # of the nodes that could be computed
 
@@ -76,7 +78,7 @@ def earliest(rows: np.ndarray, layout: Layout, *, forwards: bool) -> int:
     return int(rows[0] if forwards else rows[layout.sequence[rows] == layout.sequence[rows[0]]][-1])
 
 
-class Probe:
+class Grader:
     """Grades the values of some nodes, for minibatches in the form of the `example`.
 
     A sparse value is never made dense: an input's entries are read, and what only moves them makes no NaN.
@@ -103,7 +105,7 @@ class Probe:
         spoilt = {node for node, grade in grades.items() if grade == NAN}
         return Finding(*self._first(spoilt, NAN, data), grades) if spoilt else None
 
-    def first_infinity(self, finding: Finding, data: Data) -> Spot | None:
+    def first_infinity(self, finding: Finding, data: Data) -> SampleOfNode | None:
         """Where the infinite values among the operands of the node that was found began."""
         pending, reached = [finding.spot.node], set[Node]()
         for node in pending:
@@ -142,18 +144,18 @@ class Probe:
         grades[layout.sequence[np.isnan(values)]] = NAN
         return grades
 
-    def _first(self, nodes: Collection[Node], grade: int, data: Data) -> tuple[Spot, int]:
+    def _first(self, nodes: Collection[Node], grade: int, data: Data) -> tuple[SampleOfNode, int]:
         """In a cycle every node may be spoilt in the end. The first is one that is so at the earliest step."""
         rank, part = next((i, part) for i, part in enumerate(self._parts) if any(node in nodes for node in part))
         if part[0] in self.sparse:
-            return Spot(part[0], int(np.argmax(self._sparse_grades(part[0], data) >= grade))), rank
+            return SampleOfNode(part[0], int(np.argmax(self._sparse_grades(part[0], data) >= grade))), rank
         graded = {node: row_grades(self.values[node]) for node in part if node in nodes}
         arrays = fetch(self.backend, graded.values(), data)
         bad = {node: arrays[value] >= grade for node, value in graded.items()}
         rows = np.flatnonzero(np.any(list(bad.values()), axis=0))
         if not len(rows):  # a sum that only just overflows may not do so in another order
-            return Spot(next(iter(bad)), 0), rank
+            return SampleOfNode(next(iter(bad)), 0), rank
         row, axis = int(rows[0]), self.values[part[0]].axis
         if is_cycle(part) and axis:
             row = earliest(rows, data.layouts[axis], forwards=delay_of(part[0]) > 0)
-        return Spot(next(node for node in bad if bad[node][row]), row), rank
+        return SampleOfNode(next(node for node in bad if bad[node][row]), row), rank

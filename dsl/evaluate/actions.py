@@ -10,7 +10,7 @@ from brainc.dsl.diagnostics.source import Site
 from brainc.dsl.evaluate.assembly import Assembly, assemble_thunk
 from brainc.dsl.evaluate.base import BaseEvaluator
 from brainc.dsl.evaluate.factory import Fields
-from brainc.dsl.evaluate.machine import Failed, Task
+from brainc.dsl.evaluate.trampoline import Computation, Failed
 from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.values import Array, Function, Record, Thunk, kind_of
 
@@ -72,7 +72,7 @@ class Settings:
         thunk = self._record.lookup(name)
         return None if thunk is None or thunk.scope is self._evaluator.library else thunk
 
-    def _plain(self, thunk: Thunk) -> Task:
+    def _plain(self, thunk: Thunk) -> Computation:
         value = yield self._evaluator.force(thunk)
         items = [self._wrapped(leaf) for leaf in (yield self._evaluator.leaves(thunk))]
         return tuple(items) if isinstance(value, Array) else items[0]

@@ -14,7 +14,7 @@ from brainc.dsl.diagnostics.errors import Diagnostic, Error, suggest
 from brainc.dsl.diagnostics.source import Site
 from brainc.dsl.evaluate import rates
 from brainc.dsl.evaluate.base import BaseEvaluator
-from brainc.dsl.evaluate.machine import Failed, Task
+from brainc.dsl.evaluate.trampoline import Computation, Failed
 from brainc.dsl.network.graph import GROUPS, UNTYPED, Node
 from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.values import FAILED, Record, Thunk, kind_of
@@ -78,7 +78,7 @@ def _untyped(model: NetworkValue) -> Assembly:
     return model.assembly
 
 
-def from_record(evaluator: BaseEvaluator, record: Record, site: Site, path: str) -> Task:
+def from_record(evaluator: BaseEvaluator, record: Record, site: Site, path: str) -> Computation:
     """A `NetworkValue` of all the members that could be evaluated."""
     groups: dict[str, list[Node]] = {group: [] for group in GROUPS}
     named: dict[str, Node] = {}
@@ -104,7 +104,7 @@ def from_record(evaluator: BaseEvaluator, record: Record, site: Site, path: str)
     return model
 
 
-def node_list(evaluator: BaseEvaluator, thunk: Thunk) -> Task:
+def node_list(evaluator: BaseEvaluator, thunk: Thunk) -> Computation:
     leaves = yield evaluator.leaves(thunk)
     for leaf in leaves:
         if not isinstance(leaf.value, Node):
@@ -125,7 +125,7 @@ def relink(node: Node, image: Mapping[Node, Node], but: Node | None = None) -> N
     node.options |= {name: image[x] for name, x in node.options.items() if type(x) is Node and x in image}
 
 
-def walk(evaluator: BaseEvaluator, roots: Iterable[Node], ends: Iterable[Node] = ()) -> Task:
+def walk(evaluator: BaseEvaluator, roots: Iterable[Node], ends: Iterable[Node] = ()) -> Computation:
     """All that the roots reach without passing `ends`, breadth first. A delay gets its inputs on the way."""
     reached = list(dict.fromkeys(roots))
     seen, stops = set(reached), set(ends)

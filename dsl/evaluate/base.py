@@ -10,8 +10,8 @@ from brainc.dsl import limits
 from brainc.dsl.diagnostics.errors import Label, error
 from brainc.dsl.diagnostics.source import Place, Site
 from brainc.dsl.evaluate import rates, stdlib
-from brainc.dsl.evaluate.machine import Failed, Machine, Task
 from brainc.dsl.evaluate.nodes import NodeFactory
+from brainc.dsl.evaluate.trampoline import Computation, Failed, Trampoline
 from brainc.dsl.network.graph import Network
 from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.values import (
@@ -33,10 +33,10 @@ def no_loader(path: str) -> Network:
     raise error(f"`{path}` cannot be loaded: saved models are not read here")
 
 
-class BaseEvaluator(Machine):
+class BaseEvaluator(Trampoline):
     """What the rules for the kinds of expression work with. `Evaluator` adds the choice of the rule.
 
-    Each method that evaluates gives a value, or a task for it; either may be yielded.
+    Each method that evaluates gives a value, or a computation for it; either may be yielded.
     """
 
     def __init__(
@@ -61,7 +61,7 @@ class BaseEvaluator(Machine):
         value = thunk.value
         return self._compute(thunk) if value is UNEVALUATED or value is RUNNING or value is FAILED else value
 
-    def _compute(self, thunk: Thunk) -> Task:
+    def _compute(self, thunk: Thunk) -> Computation:
         if thunk.value is RUNNING:
             raise self._circular(thunk)
         if thunk.value is FAILED:
@@ -93,7 +93,7 @@ class BaseEvaluator(Machine):
             help = f"inside this record `{thunk.name}` means the member itself; give the outer one another name"
         return self.fail(f"circular reference: {chain}", Site(*self.latest[1:]), labels, help)
 
-    def leaves(self, thunk: Thunk) -> Task:
+    def leaves(self, thunk: Thunk) -> Computation:
         """The evaluated thunks of a value with its nested arrays flattened."""
         pending, found, seen, failed = [thunk], [], 0, False
         while pending:

@@ -11,14 +11,14 @@ from brainc.dsl.diagnostics.errors import suggest
 from brainc.dsl.diagnostics.source import NAMELESS, Call
 from brainc.dsl.evaluate import rates
 from brainc.dsl.evaluate.base import BaseEvaluator
-from brainc.dsl.evaluate.machine import Failed, Task
+from brainc.dsl.evaluate.trampoline import Computation, Failed
 from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.values import Closure, Function, Native, Record, Thunk, Value, kind_of, member_path
 
 _MOST_CURRIED = 16  # in `f (a) (b) (c)`; naming each call of a longer chain would take quadratic time
 
 
-def applied(evaluator: BaseEvaluator, apply: syntax.Apply, scope: Record, path: str) -> Task:
+def applied(evaluator: BaseEvaluator, apply: syntax.Apply, scope: Record, path: str) -> Computation:
     function = yield evaluator.evaluate(apply.callee, scope, path)
     name = _name_of(apply.callee)
     if not isinstance(function, Function):
@@ -52,7 +52,7 @@ def _enter(evaluator: BaseEvaluator, function: Function, arguments: dict[str, Th
 
 def _enter_composition(
     evaluator: BaseEvaluator, first: Function, second: Function, arguments: dict[str, Thunk], call: Call, path: str
-) -> Task:
+) -> Computation:
     inner_path = member_path(path, "arg")
     first_call = _as_written(first, call)
     inner = syntax.Deferred(lambda: _enter(evaluator, first, arguments, first_call, inner_path), call.place)

@@ -20,8 +20,8 @@ from brainc.dsl.evaluate.assembly import (
 )
 from brainc.dsl.evaluate.base import BaseEvaluator
 from brainc.dsl.evaluate.factory import Fields
-from brainc.dsl.evaluate.machine import Task
 from brainc.dsl.evaluate.models import settle
+from brainc.dsl.evaluate.trampoline import Computation
 from brainc.dsl.network.graph import Node
 from brainc.dsl.network.ordering import depending_on_itself
 from brainc.dsl.ops import kinds
@@ -31,7 +31,7 @@ from brainc.dsl.values import Function, Native, Record, Thunk, Value, kind_of, m
 _FROZEN = {"learningRateMultiplier": 0.0, "normalizationTimeConstant": math.inf, "blendTimeConstant": math.inf}
 
 
-def edit(fields: Fields) -> Task:
+def edit(fields: Fields) -> Computation:
     """A network in which every link to a node leads to what the first function that changes it returns."""
     evaluator, model = fields.evaluator, (yield fields.value("inputModel"))
     if not isinstance(model, NetworkValue):
@@ -81,7 +81,7 @@ def edit(fields: Fields) -> Task:
     return result
 
 
-def _edits(fields: Fields, model: NetworkValue) -> Task:
+def _edits(fields: Fields, model: NetworkValue) -> Computation:
     evaluator, edits = fields.evaluator, {}
     functions = yield evaluator.leaves(fields.thunk("editFunctions"))
     for function in functions:
@@ -127,7 +127,7 @@ def _wrappers(evaluator: BaseEvaluator, edits: Mapping[Node, Node], model: Netwo
     return found
 
 
-def clone_function(fields: Fields) -> Task:
+def clone_function(fields: Fields) -> Computation:
     """A function that copies the part of a graph between some inputs and outputs."""
     evaluator = fields.evaluator
     treatment = yield fields.read("parameters", kinds.choice("learnable", "constant", "shared"))
@@ -164,7 +164,7 @@ def _clone(
     arguments: Mapping[str, Thunk],
     site: Site,
     path: str,
-) -> Task:
+) -> Computation:
     image = {}
     for name, node in inputs.items():
         image[node] = yield evaluator.force(arguments[name])

@@ -11,8 +11,8 @@ from brainc.dsl.evaluate import calls, objects, operators, rates, stdlib
 from brainc.dsl.evaluate.assembly import NetworkValue
 from brainc.dsl.evaluate.base import BaseEvaluator
 from brainc.dsl.evaluate.factory import node_member
-from brainc.dsl.evaluate.machine import Failed, Task
 from brainc.dsl.evaluate.models import settle
+from brainc.dsl.evaluate.trampoline import Computation, Failed
 from brainc.dsl.network.graph import Node
 from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.values import (
@@ -42,8 +42,8 @@ class Evaluator(BaseEvaluator):
         thunk = scope.lookup(name.name)
         return self._unknown(name, scope, None) if thunk is None else self.force(thunk)
 
-    def _unknown(self, name: syntax.Name, scope: Record, record: Record | None) -> Task:
-        yield  # makes this a task: only a task may fail
+    def _unknown(self, name: syntax.Name, scope: Record, record: Record | None) -> Computation:
+        yield  # makes this a computation: only a computation may fail
         qualified = member_path(record.path, name.name) if record else name.name
         if advice := stdlib.instead_of(qualified):
             raise self.fail(f"CNTK's `{qualified}` is not supported yet", self.at(name, scope), help=advice)
@@ -57,7 +57,7 @@ class Evaluator(BaseEvaluator):
             help = "its members are " + ", ".join(known if len(known) <= 12 else [*known[:12], "..."])
         raise self.fail(message, self.at(name, scope), help=help)
 
-    def _select(self, select: syntax.Select, scope: Record, path: str) -> Task:
+    def _select(self, select: syntax.Select, scope: Record, path: str) -> Computation:
         target = yield self.evaluate(select.target, scope, path)
         member = select.member
         if isinstance(target, Node):
@@ -73,7 +73,7 @@ class Evaluator(BaseEvaluator):
         thunk = target.lookup(member.name)
         return (yield self._unknown(member, scope, target) if thunk is None else self.force(thunk))
 
-    def _index(self, index: syntax.Index, scope: Record, path: str) -> Task:
+    def _index(self, index: syntax.Index, scope: Record, path: str) -> Computation:
         array = yield self.evaluate(index.target, scope, member_path(path, "_vector"))
         if not isinstance(array, Array):
             help = "part of a node is `Slice (begin, end, x)`" if isinstance(array, Node) else ""
@@ -84,7 +84,7 @@ class Evaluator(BaseEvaluator):
             raise self.fail(f"index {position} is outside the array, which {bounds}", self.at(index.position, scope))
         return (yield self.force(array.item(position)))
 
-    def _whole(self, expression: syntax.Expression, scope: Record, path: str, role: str) -> Task:
+    def _whole(self, expression: syntax.Expression, scope: Record, path: str, role: str) -> Computation:
         value = yield self.evaluate(expression, scope, path)
         if not is_whole(value):
             raise self.fail(f"{role} must be a whole number, not {kind_of(value)}", self.at(expression, scope))
@@ -102,7 +102,7 @@ class Evaluator(BaseEvaluator):
     def _array(self, array: syntax.ArrayLiteral, scope: Record, path: str) -> Array:
         return Array(range(len(array.items)), lambda i: Thunk(array.items[i], scope, item_path(path, i)))
 
-    def _tabulate(self, tabulate: syntax.Tabulate, scope: Record, path: str) -> Task:
+    def _tabulate(self, tabulate: syntax.Tabulate, scope: Record, path: str) -> Computation:
         first = yield self._whole(tabulate.first, scope, member_path(path, "array_first"), "an array's bound")
         last = yield self._whole(tabulate.last, scope, member_path(path, "array_last"), "an array's bound")
         if last - first >= limits.ARRAY_LENGTH:

@@ -9,7 +9,7 @@ from brainc.dsl.diagnostics.errors import Error, suggest
 from brainc.dsl.diagnostics.source import Site
 from brainc.dsl.evaluate import rates, stdlib
 from brainc.dsl.evaluate.base import BaseEvaluator
-from brainc.dsl.evaluate.machine import Failed, Task
+from brainc.dsl.evaluate.trampoline import Computation, Failed
 from brainc.dsl.network.graph import GROUPS, REQUIRED, Node
 from brainc.dsl.ops import OPS, kinds
 from brainc.dsl.ops.base import Fault
@@ -44,7 +44,7 @@ class Fields:
         return self.evaluator.force(self.thunk(name))
 
     def read(self, name: str, kind: kinds.Kind, default: Any = REQUIRED, own: bool = False) -> Any:
-        """A member as the plain value that `kind` makes of it, or a task for that. Most members need no task."""
+        """The plain value that `kind` makes of a member, or a computation of it. Most members need none."""
         thunk = self.record.members.get(name) if own else self.record.lookup(name)
         if thunk is None:
             if default is not REQUIRED:
@@ -53,10 +53,10 @@ class Fields:
             try:
                 return kind(thunk.value)
             except kinds.Unsuitable:
-                pass  # only a task may fail
+                pass  # only a computation may fail
         return self._read(name, kind)
 
-    def _read(self, name: str, kind: kinds.Kind) -> Task:
+    def _read(self, name: str, kind: kinds.Kind) -> Computation:
         thunk = self.thunk(name)
         value, leaves = (yield self.evaluator.force(thunk)), []
         if isinstance(value, Array):
@@ -72,7 +72,7 @@ class Fields:
             raise self.evaluator.fail(message, site, help=fault.help) from None
 
 
-def node_from_record(fields: Fields) -> Task:
+def node_from_record(fields: Fields) -> Computation:
     evaluator = fields.evaluator
     operation = yield fields.read("operation", kinds.text)
     if operation not in OPS:
@@ -102,7 +102,7 @@ def node_from_record(fields: Fields) -> Task:
     return node
 
 
-def node_member(evaluator: BaseEvaluator, node: Node, member: syntax.Name, scope: Record) -> Task:
+def node_member(evaluator: BaseEvaluator, node: Node, member: syntax.Name, scope: Record) -> Computation:
     name, site = member.name, evaluator.at(member, scope)
     if name in ("name", "operation"):
         return node.name if name == "name" else node.op.name
@@ -118,7 +118,7 @@ def node_member(evaluator: BaseEvaluator, node: Node, member: syntax.Name, scope
     raise evaluator.fail(f"a node has no member `{name}`", site, help=help)
 
 
-def _inputs(fields: Fields, arity: tuple[int, int]) -> Task:
+def _inputs(fields: Fields, arity: tuple[int, int]) -> Computation:
     evaluator, inputs = fields.evaluator, []
     for index, leaf in enumerate((yield evaluator.leaves(fields.thunk("inputs")))):
         value = leaf.value

@@ -7,7 +7,7 @@ from brainc.dsl.evaluate import rates
 from brainc.dsl.evaluate.assembly import Assembly, NetworkValue, from_record, relink, walk
 from brainc.dsl.evaluate.base import BaseEvaluator
 from brainc.dsl.evaluate.factory import Fields
-from brainc.dsl.evaluate.machine import Task
+from brainc.dsl.evaluate.trampoline import Computation
 from brainc.dsl.inference.solver import infer_types
 from brainc.dsl.network.graph import UNTYPED
 from brainc.dsl.network.ordering import components
@@ -23,11 +23,11 @@ class MissingModel(Error):
         self.path = path
 
 
-def construct(fields: Fields) -> Task:
+def construct(fields: Fields) -> Computation:
     return from_record(fields.evaluator, fields.record, fields.site, fields.path)
 
 
-def load(fields: Fields) -> Task:
+def load(fields: Fields) -> Computation:
     evaluator, path = fields.evaluator, (yield fields.read("pathName", kinds.text))
     try:
         network = evaluator.loader(path)

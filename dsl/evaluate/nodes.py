@@ -7,7 +7,7 @@ from typing import Any
 
 from brainc.dsl import limits
 from brainc.dsl.diagnostics.source import Site
-from brainc.dsl.evaluate.machine import Machine, Task
+from brainc.dsl.evaluate.trampoline import Computation, Trampoline
 from brainc.dsl.network.graph import Node, Op
 from brainc.dsl.ops import OPS
 from brainc.dsl.ops.leaves import literal_options
@@ -16,18 +16,18 @@ from brainc.dsl.ops.leaves import literal_options
 class NodeFactory:
     """Every node comes from here, so that the limits see it."""
 
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+    def __init__(self, trampoline: Trampoline) -> None:
+        self._trampoline = trampoline
         self._count = 0
         self._seeds = 0
         self.groups: dict[Node, set[str]] = {}  # those that the nodes of finished networks bring with them
-        self._unattached: dict[Node, Callable[[], Task]] = {}
+        self._unattached: dict[Node, Callable[[], Computation]] = {}
 
     def node(self, op: Op, options: dict[str, Any], site: Site, path: str) -> Node:
         self._count += 1
-        self._machine.step_limit += limits.STEPS_PER_NODE
+        self._trampoline.step_limit += limits.STEPS_PER_NODE
         if self._count > limits.NODES:
-            raise self._machine.abort(f"the network has more nodes than the limit of {limits.NODES:,}", site)
+            raise self._trampoline.abort(f"the network has more nodes than the limit of {limits.NODES:,}", site)
         return Node(path or op.name, op, options, site)
 
     def literal(self, value: float, site: Site, path: str) -> Node:
@@ -52,11 +52,11 @@ class NodeFactory:
         self._seeds += 1
         return self._seeds
 
-    def postpone(self, delay: Node, inputs: Callable[[], Task]) -> None:
+    def postpone(self, delay: Node, inputs: Callable[[], Computation]) -> None:
         """A delay's inputs wait for `attach`, so that they can close a cycle."""
         self._unattached[delay] = inputs
 
-    def attach(self, node: Node) -> Task:
+    def attach(self, node: Node) -> Computation:
         """Evaluates the inputs of a delay. If that fails, it keeps none."""
         if inputs := self._unattached.pop(node, None):
             node.inputs = yield inputs()

@@ -14,15 +14,15 @@ from brainc.dsl.diagnostics.render import printable
 from brainc.dsl.evaluate import actions, editing, models, rates
 from brainc.dsl.evaluate.base import BaseEvaluator
 from brainc.dsl.evaluate.factory import Fields, node_from_record
-from brainc.dsl.evaluate.machine import Task
 from brainc.dsl.evaluate.operators import divide
+from brainc.dsl.evaluate.trampoline import Computation
 from brainc.dsl.network.graph import Node
 from brainc.dsl.ops import kinds
 from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.values import Array, Function, Record, Value, kind_of, show_number
 
 
-def new(evaluator: BaseEvaluator, expression: syntax.New, scope: Record, path: str) -> Task:
+def new(evaluator: BaseEvaluator, expression: syntax.New, scope: Record, path: str) -> Computation:
     kind = expression.kind.name
     if kind not in _CONSTRUCTORS:
         help = suggest(kind, _CONSTRUCTORS)
@@ -36,10 +36,10 @@ def new(evaluator: BaseEvaluator, expression: syntax.New, scope: Record, path: s
     return (yield _CONSTRUCTORS[kind](Fields(evaluator, record, site, path, f"new {kind}")))
 
 
-def _sequence(name: str, kind: kinds.Kind) -> Callable[[Fields], Task]:
+def _sequence(name: str, kind: kinds.Kind) -> Callable[[Fields], Computation]:
     """Shapes and vectors are plain arrays here, so their constructors only check."""
 
-    def construct(fields: Fields) -> Task:
+    def construct(fields: Fields) -> Computation:
         yield fields.read(name, kind)
         return (yield fields.value(name))
 
@@ -56,7 +56,7 @@ def _text(value: Value, how: str = "") -> str:
     return f"{value.name} = {value.op.name}" if isinstance(value, Node) else kind_of(value)
 
 
-def _display(fields: Fields, name: str, how: str = "") -> Task:
+def _display(fields: Fields, name: str, how: str = "") -> Computation:
     leaves = yield fields.evaluator.leaves(fields.thunk(name))
     parts, length = [], 0
     for leaf in leaves:
@@ -72,7 +72,7 @@ def _spend(fields: Fields, length: int, work: int) -> None:
         raise fields.fail(f"this string is longer than the limit of {limits.STRING_LENGTH:,} characters")
 
 
-def _string_function(fields: Fields) -> Task:
+def _string_function(fields: Fields) -> Computation:
     what = yield fields.read("what", kinds.choice("Format", "Replace", "Substr", "Chr"))
     if what == "Format":
         how = yield fields.read("how", kinds.text)
@@ -95,7 +95,7 @@ def _string_function(fields: Fields) -> Task:
     return text.replace(old, replacement)
 
 
-def _numeric_function(fields: Fields) -> Task:
+def _numeric_function(fields: Fields) -> Computation:
     what = yield fields.read("what", kinds.choice("Length", "Mod", "IntDiv", "Floor", "Count"))
     if what == "Count":
         return float(len((yield fields.evaluator.leaves(fields.thunk("arg")))))
@@ -115,7 +115,7 @@ def _numeric_function(fields: Fields) -> Task:
     return (remainder if what == "Mod" else divide(numbers[0] - remainder, numbers[1])) + 0.0
 
 
-def _compare_function(fields: Fields) -> Task:
+def _compare_function(fields: Fields) -> Computation:
     tests: dict[str, Any] = {"IsArray": Array, "IsDouble": float, "IsBool": bool, "IsFunction": Function}
     what = yield fields.read("what", kinds.choice("IsSameObject", *tests))
     value = yield fields.value("args")
@@ -127,24 +127,24 @@ def _compare_function(fields: Fields) -> Task:
     return first is second
 
 
-def _print(fields: Fields) -> Task:
+def _print(fields: Fields) -> Computation:
     text = yield _display(fields, "what")
     print("\n".join(map(printable, text.split("\n"))), file=sys.stderr)
     return text
 
 
-def _fail(fields: Fields) -> Task:
+def _fail(fields: Fields) -> Computation:
     raise fields.fail((yield _display(fields, "what"))[:2000])
 
 
-def _debug(fields: Fields) -> Task:
+def _debug(fields: Fields) -> Computation:
     if (yield fields.read("enabled", kinds.flag, True)):
         say, value = (yield fields.read("say", kinds.text, "")), (yield _display(fields, "value"))
         print(printable(f"{say}: {value}" if say else value), file=sys.stderr)
     return (yield fields.value("value"))
 
 
-_CONSTRUCTORS: dict[str, Callable[[Fields], Task]] = {
+_CONSTRUCTORS: dict[str, Callable[[Fields], Computation]] = {
     "ComputationNode": node_from_record,
     "ComputationNetwork": models.construct,
     "ComputationNetworkFromFile": models.load,

@@ -11,7 +11,7 @@ from brainc.dsl import limits
 from brainc.dsl.diagnostics.source import Site
 from brainc.dsl.evaluate import rates
 from brainc.dsl.evaluate.base import BaseEvaluator
-from brainc.dsl.evaluate.machine import Failed, Task
+from brainc.dsl.evaluate.trampoline import Computation, Failed
 from brainc.dsl.network.graph import Node
 from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.values import Array, Composition, Function, Record, Value, is_whole, kind_of, member_path
@@ -82,7 +82,7 @@ _NODE_HELP = {
 }
 
 
-def binary(evaluator: BaseEvaluator, expression: syntax.Binary, scope: Record, path: str) -> Task:
+def binary(evaluator: BaseEvaluator, expression: syntax.Binary, scope: Record, path: str) -> Computation:
     symbol = expression.operator
     operands = member_path(path, f"{_OPERATORS[symbol][0]}Args")
     try:
@@ -139,7 +139,7 @@ def _on_nodes(evaluator: BaseEvaluator, symbol: str, left: Value, right: Value, 
     return evaluator.nodes.from_operator(operation, symbol, [left, right], site, path)
 
 
-def prefix(evaluator: BaseEvaluator, expression: syntax.Prefix, scope: Record, path: str) -> Task:
+def prefix(evaluator: BaseEvaluator, expression: syntax.Prefix, scope: Record, path: str) -> Computation:
     symbol = expression.operator
     inner = path if symbol == "+" else member_path(path, "_not" if symbol == "!" else "_negate")
     value = yield evaluator.evaluate(expression.operand, scope, inner)
@@ -157,7 +157,7 @@ def prefix(evaluator: BaseEvaluator, expression: syntax.Prefix, scope: Record, p
     return evaluator.nodes.from_operator("Negate", symbol, [value], site, path)
 
 
-def conditional(evaluator: BaseEvaluator, expression: syntax.Conditional, scope: Record, path: str) -> Task:
+def conditional(evaluator: BaseEvaluator, expression: syntax.Conditional, scope: Record, path: str) -> Computation:
     condition = yield evaluator.evaluate(expression.condition, scope, member_path(path, "if"))
     if isinstance(condition, bool):
         return (yield evaluator.evaluate(expression.then if condition else expression.otherwise, scope, path))

@@ -25,6 +25,8 @@ _NESTING = 8
 
 
 class Script(NamedTuple):
+    """A network as BrainScript, and the names that it gives the nodes."""
+
     text: str
     names: dict[Node, str]  # of all nodes but those that are written within another's expression
 

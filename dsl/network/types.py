@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-Shape = tuple[int, ...]
+Shape = tuple[int, ...]  # in BrainScript's order: the first axis varies fastest
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from brainc.dsl.ops.base import Fault, is_known, require_static, sized
 from brainc.dsl.ops.kinds import signature
 from brainc.dsl.ops.windows import (
     GEOMETRY,
-    Setting,
+    AxisOptions,
     Window,
     channels_first,
     extended,
@@ -121,7 +121,9 @@ def _laid_out(node: Node, maps: int) -> Shape:
     return result
 
 
-def _transposed_windows(asked: list[Setting], shape: Shape, maps: int, wanted: Shape | None, x: Node) -> list[Window]:
+def _transposed_windows(
+    asked: list[AxisOptions], shape: Shape, maps: int, wanted: Shape | None, x: Node
+) -> list[Window]:
     """The windows of the convolution that would turn the result into `shape`."""
     if shape[-1] % maps:
         raise Fault(f"is set up for {maps} input channels, but its input has {shape[-1]}", x)
@@ -129,7 +131,7 @@ def _transposed_windows(asked: list[Setting], shape: Shape, maps: int, wanted: S
         raise Fault(f"needs an `outputShape` with {len(shape)} axes, channels included, not {show_shape(wanted)}", x)
     numbers, channels = (*shape[:-1], shape[-1] // maps), asked[-1].kernel
     if numbers[-1] == 1 and (not wanted or wanted[-1] == channels):
-        asked = [*asked[:-1], Setting(channels, channels, 1, False, 0, 0)]  # padding is not meant for the channels
+        asked = [*asked[:-1], AxisOptions(channels, channels, 1, False, 0, 0)]  # padding is not meant for the channels
     windows = []
     for axis, (setting, number) in enumerate(zip(asked, numbers, strict=True)):
         last = 1 if setting.automatic else setting.reach - setting.lower - setting.upper

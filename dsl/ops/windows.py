@@ -62,7 +62,7 @@ class Window(NamedTuple):
         return self.kernel == 1 and self.start == 0 and self.number == self.size == self.end
 
 
-class Setting(NamedTuple):
+class AxisOptions(NamedTuple):
     """What the user asks for along one axis."""
 
     kernel: int
@@ -88,7 +88,7 @@ def extended(values: Sequence[T], listed: int, rest: Sequence[T], name: str, x: 
     return (*given, *rest[len(given) :])
 
 
-def settings(options: Mapping[str, Any], x: Node, unlisted: Shape) -> list[Setting]:
+def settings(options: Mapping[str, Any], x: Node, unlisted: Shape) -> list[AxisOptions]:
     """One for each axis. `unlisted` has the kernel and the stride of the axes that the user's kernel leaves out."""
     rank, listed = len(unlisted), len(options["kernelShape"])
     rows: Iterator[tuple[Any, ...]] = zip(
@@ -100,10 +100,10 @@ def settings(options: Mapping[str, Any], x: Node, unlisted: Shape) -> list[Setti
         extended(options["dimPadUpper"], listed, (0,) * rank, "`upperPad`", x),
         strict=True,
     )
-    return [Setting(*row) for row in rows]
+    return [AxisOptions(*row) for row in rows]
 
 
-def place(setting: Setting, size: int, axis: int, x: Node, *, round_up: bool = False) -> Window:
+def place(setting: AxisOptions, size: int, axis: int, x: Node, *, round_up: bool = False) -> Window:
     kernel, stride, dilation, automatic, lower, upper = setting
     room = size - 1 if automatic else size + lower + upper - setting.reach
     if room < 0:

@@ -23,7 +23,7 @@ _LINE_FORM = (
 
 
 @dataclass(frozen=True)
-class Fields:
+class StreamWords:
     """The samples of one stream in a block, still as words."""
 
     lines: np.ndarray  # of each sample, counted from the block's first
@@ -71,7 +71,7 @@ class Lines:
     def stream_names(self) -> list[str]:
         return list(dict.fromkeys(map(self.word, self._names.tolist())))
 
-    def fields(self, name: str) -> Fields:
+    def fields(self, name: str) -> StreamWords:
         spelling = name.encode("utf-8", "replace")
         starts = self.starts[self._names]
         chosen = np.flatnonzero(self.ends[self._names] - starts == len(spelling))
@@ -85,7 +85,7 @@ class Lines:
                 help="give each sample a line of its own; lines with the same id form a sequence",
             )
         indptr = offsets(counts)
-        return Fields(lines, names, indptr, np.arange(indptr[-1]) + np.repeat(names + 1 - indptr[:-1], counts))
+        return StreamWords(lines, names, indptr, np.arange(indptr[-1]) + np.repeat(names + 1 - indptr[:-1], counts))
 
     def word(self, index: int) -> str:
         return self.block.data[self.starts[index] : self.ends[index]].decode()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, Span, error
-from brainc.formats.batching import Pieces, Reader
+from brainc.formats.batching import FileReader, Pieces
 from brainc.formats.ctf.lines import NO_ID, Lines
 from brainc.formats.ctf.values import StreamParser
 from brainc.formats.data import Minibatch, Samples, StreamSpec
@@ -38,7 +38,7 @@ class CtfFile:
         self.names = list(names)
         self._has_ids = first_id != NO_ID
 
-    def readers(self, streams: Mapping[StreamSpec, str]) -> list[Reader]:
+    def readers(self, streams: Mapping[StreamSpec, str]) -> list[FileReader]:
         """For the given inputs, each with its stream's name in the file."""
         parsers = [
             StreamParser(stream, name, stream.sparse or self._is_sparse(name), self._dtype, self._warn)
@@ -46,7 +46,7 @@ class CtfFile:
         ]
         advice = "" if self._has_ids else f"the first line of {self.path} has no id, so each line is a sequence"
         names = tuple(stream.name for stream in streams)
-        return [Reader(self.path, names, lambda: self._pieces(parsers), has_ids=self._has_ids, advice=advice)]
+        return [FileReader(self.path, names, lambda: self._pieces(parsers), has_ids=self._has_ids, advice=advice)]
 
     def _is_sparse(self, name: str) -> bool:
         """A field with no values fits both kinds, so the first value decides."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, error
 from brainc.formats import memory
-from brainc.formats.ctf.lines import Fields, Lines
+from brainc.formats.ctf.lines import Lines, StreamWords
 from brainc.formats.data import Csr, StreamSpec
 from brainc.formats.decimals import BadWord, number_advice, parse_naturals, parse_reals
 from brainc.formats.files import counted
@@ -42,10 +42,10 @@ class StreamParser:
     def _check_dimension(self) -> str:
         return f"check the dimension of the input `{self.stream.name}`"
 
-    def parse(self, lines: Lines, fields: Fields) -> Rows:
+    def parse(self, lines: Lines, fields: StreamWords) -> Rows:
         return self._sparse(lines, fields) if self.sparse else self._dense(lines, fields)
 
-    def _dense(self, lines: Lines, fields: Fields) -> np.ndarray:
+    def _dense(self, lines: Lines, fields: StreamWords) -> np.ndarray:
         values = self._reals(lines, lines.starts.take(fields.words), lines.ends.take(fields.words))
         counts = np.diff(fields.indptr)
         if len(long := np.flatnonzero(counts > self.size)):
@@ -63,7 +63,7 @@ class StreamParser:
             values = padded
         return values.reshape(len(counts), *self.stream.shape)
 
-    def _sparse(self, lines: Lines, fields: Fields) -> Csr:
+    def _sparse(self, lines: Lines, fields: StreamWords) -> Csr:
         starts, ends = lines.starts.take(fields.words), lines.ends.take(fields.words)
         colons = np.append(np.flatnonzero(lines.text == ord(":")), len(lines.text))
         colons = colons[np.searchsorted(colons, starts)]

@@ -73,7 +73,7 @@ def resize(pixels: np.ndarray, width: int, height: int, interpolation: str) -> n
     result = pixels
     for axis, size in enumerate((height, width)):
         if size != result.shape[axis]:
-            places, weights = _taps(result.shape[axis], size, interpolation)
+            places, weights = _terms(result.shape[axis], size, interpolation)
             shape = (-1, 1, 1) if axis == 0 else (-1, 1)
             result = np.sum([result.take(p, axis) * w.reshape(shape) for p, w in zip(places, weights, strict=True)], 0)
     if pixels.dtype == np.uint8 and result is not pixels:
@@ -82,8 +82,8 @@ def resize(pixels: np.ndarray, width: int, height: int, interpolation: str) -> n
 
 
 @lru_cache(1024)
-def _taps(before: int, after: int, interpolation: str) -> tuple[np.ndarray, np.ndarray]:
-    """For each tap and each new pixel, the old pixel and its weight."""
+def _terms(before: int, after: int, interpolation: str) -> tuple[np.ndarray, np.ndarray]:
+    """For each term of the interpolation and each new pixel, the old pixel and its weight."""
     if interpolation == "nearest":
         return (np.arange(after) * before // after)[None], np.ones((1, after), np.float32)
     centres, radius = (np.arange(after) + 0.5) * before / after - 0.5, _RADII[interpolation]

@@ -9,7 +9,7 @@ from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType
 
 
 @dataclass
-class Layouts:
+class LayoutTensors:
     """Where the sequences of each axis lie, as tensors of the ONNX graph."""
 
     graph: OnnxGraph

@@ -8,7 +8,7 @@ from dataclasses import replace
 from onnx import ValueInfoProto, helper
 
 from brainc.formats.onnx.graph import OnnxGraph, element_type
-from brainc.formats.onnx.layouts import Layouts
+from brainc.formats.onnx.layouts import LayoutTensors
 from brainc.formats.onnx.ops import translate
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, DType, Shape, Value, in_order
@@ -18,7 +18,7 @@ from brainc.lowering.passes.simplify import simplify
 from brainc.lowering.sequences import axis_of
 
 
-def emit(results: Sequence[Value], sources: Mapping[str, str], layouts: Layouts) -> list[str]:
+def emit(results: Sequence[Value], sources: Mapping[str, str], layouts: LayoutTensors) -> list[str]:
     """`sources` has a tensor for the name of each `Input`."""
     tensors: dict[Value, str] = {}
     loops: dict[Value, list[str]] = {}
@@ -42,7 +42,7 @@ def _declared(name: str, dtype: DType, shape: Sequence[int | None]) -> ValueInfo
 class _Scan:
     """Each step has a row for every sequence. What it computes for those that have ended is never read."""
 
-    def __init__(self, loop: Value, op: p.Loop, tensors: Mapping[Value, str], layouts: Layouts) -> None:
+    def __init__(self, loop: Value, op: p.Loop, tensors: Mapping[Value, str], layouts: LayoutTensors) -> None:
         self._loop, self._op, self._tensors, self._layouts = loop, op, tensors, layouts
         g, axis = layouts.graph, axis_of(loop)
         self._outer, self._body = g, OnnxGraph(outer=g)
@@ -102,7 +102,7 @@ class _Scan:
             for x, tensor in zip(placeholders, tensors, strict=True)
         }
         results = simplify({str(i): y for i, y in enumerate(on_running_rows(self._op, given))})
-        layouts = Layouts(self._body, samples={RUNNING: tensors[0]})
+        layouts = LayoutTensors(self._body, samples={RUNNING: tensors[0]})
         return emit(list(results.values()), {tensor: tensor for tensor in tensors}, layouts)
 
     def results(self) -> list[str]:

@@ -11,9 +11,9 @@ from brainc.dsl.diagnostics.errors import error
 from brainc.dsl.network.graph import Network, Node
 from brainc.formats.initial import initial_value
 from brainc.formats.onnx.graph import OnnxGraph, element_type, names_read
-from brainc.formats.onnx.layouts import Layouts
+from brainc.formats.onnx.layouts import LayoutTensors
 from brainc.formats.onnx.loops import emit
-from brainc.formats.onnx.ops import Pool
+from brainc.formats.onnx.ops import OnnxPool
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType, Shape, Value, rewrite
 from brainc.lowering.lower import INPUTS, PARAMETER, STATISTICS, lower, needed_nodes
@@ -43,7 +43,7 @@ def onnx_model(network: Network, values: Mapping[str, np.ndarray], outputs: Mapp
 
     names = [*outputs, *(node.name for node in nodes)]
     g = OnnxGraph([*names, *(f"{name}.lengths" for name in names)])
-    layouts, declared, lengths = Layouts(g), [], []
+    layouts, declared, lengths = LayoutTensors(g), [], []
     for node in inputs:
         assert node.type.axis is not None
         axis = Axis(node.type.axis.name)
@@ -98,5 +98,5 @@ def _declared(name: str, dtype: DType, axis: Axis | None, shape: Shape) -> Value
 def _native_pooling(value: Value) -> Value:
     pooled = value.op.rule if isinstance(value.op, p.Stated) else None
     if isinstance(pooled, Pooled) and all(window.is_identity for window in pooled.windows[:-3]):
-        return Value(Pool(pooled.maximum, pooled.windows), value.inputs[1:], value.type)
+        return Value(OnnxPool(pooled.maximum, pooled.windows), value.inputs[1:], value.type)
     return value

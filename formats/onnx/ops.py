@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from brainc.dsl.diagnostics.errors import error
 from brainc.dsl.ops.windows import Window
 from brainc.formats.onnx.graph import OnnxGraph
-from brainc.formats.onnx.layouts import Layouts
+from brainc.formats.onnx.layouts import LayoutTensors
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, DType, Type, Value
 from brainc.lowering.sequences import axis_of
@@ -18,7 +18,7 @@ _NOWHERE = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class Pool(p.FromBuffers):
+class OnnxPool(p.FromBuffers):
     """The maximum or the sum of each window, where the windows move along the last three dimensions at most."""
 
     maximum: bool
@@ -33,8 +33,8 @@ class Pool(p.FromBuffers):
         return True
 
 
-def translate(value: Value, inputs: Sequence[str], layouts: Layouts) -> str:
-    g, op, lead = layouts.graph, value.op, int(value.axis is not None)
+def translate(value: Value, inputs: Sequence[str], layouts: LayoutTensors) -> str:
+    g, op, lead = layouts.graph, value.op, 1 if value.axis else 0
     x, shape = inputs[0] if inputs else "", (-1,) * lead + value.shape
 
     def sizes(like: Value) -> str:
@@ -100,7 +100,7 @@ def translate(value: Value, inputs: Sequence[str], layouts: Layouts) -> str:
             return g("MatMul", *map(_matrix, (g, g), inputs, value.inputs, (op.transpose_a, op.transpose_b)))
         case p.Convolution():
             return g.reshape(_convolution(g, value, op, inputs), shape)
-        case Pool():
+        case OnnxPool():
             return g.reshape(_pool(g, op, x), shape)
     name, span = (value.origin.node, value.origin.span) if value.origin else ("a node", None)
     raise error(f"`{name}` cannot be exported: ONNX has no counterpart of `{type(op).__name__}`", span)
@@ -133,7 +133,7 @@ def _matrix(g: OnnxGraph, x: str, value: Value, transposed: bool) -> str:
 
 
 def _reducers(
-    value: Value, op: p.Reduce | p.ReduceRows, layouts: Layouts
+    value: Value, op: p.Reduce | p.ReduceRows, layouts: LayoutTensors
 ) -> tuple[Callable[[str, str, DType], str], Callable[[str], str]]:
     """A function that reduces as `value` does, and one that makes its result fit the operand again."""
     g, source = layouts.graph, value.inputs[0]
@@ -152,7 +152,7 @@ def _reducers(
     return reduce, lambda y: g("Gather", y, sequence)
 
 
-def _reduce(value: Value, op: p.Reduce | p.ReduceRows, inputs: Sequence[str], layouts: Layouts) -> str:
+def _reduce(value: Value, op: p.Reduce | p.ReduceRows, inputs: Sequence[str], layouts: LayoutTensors) -> str:
     g, x, real, how = layouts.graph, inputs[0], value.inputs[0].dtype, op.reduction
     reduce, back = _reducers(value, op, layouts)
     if how in ("sum", "prod") or (how in p.NEUTRAL and not real.is_real):
@@ -179,10 +179,12 @@ def _flat_index(
     if op.by_row and op.by_slot:
         row = g("Mul", g.reshape(indices[0], (-1, *(1,) * len(last.shape))), g.constant(target.shape[0]))
         index = g("Where", g("Less", index, g.constant(0)), hole, g("Add", row, index))
-    return g.reshape(g("Max", index, hole) if op.holes else index, (-1,)), target.shape[op.by_slot :]
+    return g.reshape(g("Max", index, hole) if op.holes else index, (-1,)), target.shape[
+        1:
+    ] if op.by_slot else target.shape
 
 
-def _compact(value: Value, op: p.Compact, weights: str, layouts: Layouts) -> str:
+def _compact(value: Value, op: p.Compact, weights: str, layouts: LayoutTensors) -> str:
     """For whole weights, as the ranking criteria have. Others come only from `Where`, which is refused."""
     g, source = layouts.graph, axis_of(value)
     running = g("CumSum", g.cast(weights, DType.INDEX), g.constant(0))
@@ -203,7 +205,7 @@ def _convolution(g: OnnxGraph, value: Value, op: p.Convolution, inputs: Sequence
     return g("ConvTranspose", images, inputs[0], output_padding=unreached, **geometry)
 
 
-def _pool(g: OnnxGraph, op: Pool, x: str) -> str:
+def _pool(g: OnnxGraph, op: OnnxPool, x: str) -> str:
     first = next((dim for dim, w in enumerate(op.windows) if not w.is_identity), len(op.windows) - 1)
     space = op.windows[first:]
     x = g.reshape(x, (-1, math.prod(w.size for w in op.windows[:first]), *(w.size for w in space)))

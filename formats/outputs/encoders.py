@@ -19,7 +19,7 @@ IDS = "sequence ids"  # spooled for CNTK Text Format, whose names have no blank
 
 
 @dataclass
-class Value:
+class SpooledNode:
     """How one node's value is laid out among the spooled arrays."""
 
     dynamic: bool
@@ -33,7 +33,7 @@ class Value:
         return [*parts, f"{name}.lengths"] if self.has_lengths else parts
 
 
-def write_npz(file: IO[bytes], spool: Spool, values: Mapping[str, Value]) -> None:
+def write_npz(file: IO[bytes], spool: Spool, values: Mapping[str, SpooledNode]) -> None:
     with zipfile.ZipFile(file, "w") as archive:
         for name in spool.arrays:
             info = zipfile.ZipInfo(f"{name}.npy")  # its date is fixed, so equal results give equal files
@@ -42,12 +42,12 @@ def write_npz(file: IO[bytes], spool: Spool, values: Mapping[str, Value]) -> Non
                 _write_array(member, spool, name)
 
 
-def write_npy(file: IO[bytes], spool: Spool, values: Mapping[str, Value]) -> None:
+def write_npy(file: IO[bytes], spool: Spool, values: Mapping[str, SpooledNode]) -> None:
     (name,) = values
     _write_array(file, spool, name)
 
 
-def write_safetensors(file: IO[bytes], spool: Spool, values: Mapping[str, Value]) -> None:
+def write_safetensors(file: IO[bytes], spool: Spool, values: Mapping[str, SpooledNode]) -> None:
     arrays = {
         name: np.concatenate([*spool.parts(name)] or [np.zeros(0, stored.dtype)]).reshape(stored.shape)
         for name, stored in spool.arrays.items()
@@ -55,7 +55,7 @@ def write_safetensors(file: IO[bytes], spool: Spool, values: Mapping[str, Value]
     file.write(safetensors.numpy.save(arrays))
 
 
-def write_csv(file: IO[bytes], spool: Spool, values: Mapping[str, Value]) -> None:
+def write_csv(file: IO[bytes], spool: Spool, values: Mapping[str, SpooledNode]) -> None:
     (name,) = values
     rows = _dense_words(spool, name)
     if not values[name].dynamic and len(spool.arrays[name].shape) < 2:  # a vector is one sample, so one line
@@ -63,7 +63,7 @@ def write_csv(file: IO[bytes], spool: Spool, values: Mapping[str, Value]) -> Non
     file.writelines(f"{','.join(row)}\n".encode() for row in rows)
 
 
-def write_ctf(file: IO[bytes], spool: Spool, values: Mapping[str, Value]) -> None:
+def write_ctf(file: IO[bytes], spool: Spool, values: Mapping[str, SpooledNode]) -> None:
     sequences = [_ctf_sequences(spool, name, value) for name, value in values.items()]
     for number, *streams in zip(_integers(spool, IDS) if values else (), *sequences, strict=True):
         for fields in zip_longest(*streams, fillvalue=""):
@@ -78,7 +78,7 @@ def _write_array(file: IO[bytes], spool: Spool, name: str) -> None:
         file.write(part.tobytes())
 
 
-def _ctf_sequences(spool: Spool, name: str, value: Value) -> Iterator[Iterator[str]]:
+def _ctf_sequences(spool: Spool, name: str, value: SpooledNode) -> Iterator[Iterator[str]]:
     """The fields of each sequence, which must be used up before the next one is taken."""
     rows = _sparse_words(spool, name) if value.sparse else _dense_words(spool, name)
     fields = (" ".join([f" |{name}", *row]) for row in rows)

@@ -14,7 +14,7 @@ from brainc.formats.atomic import destination, replacing, writing
 from brainc.formats.data import Csr, Samples
 from brainc.formats.files import extension, listing
 from brainc.formats.outputs import encoders
-from brainc.formats.outputs.encoders import Value
+from brainc.formats.outputs.encoders import SpooledNode
 from brainc.formats.outputs.spool import Spool
 from brainc.formats.packing import count_rows
 
@@ -45,7 +45,7 @@ class Writer:
             raise error(f"cannot tell the format of {path} from its extension", Span(path), help=advice)
         with writing(path):
             self._spool = Spool(os.path.dirname(destination(path)))
-        self._values: dict[str, Value] = {}
+        self._values: dict[str, SpooledNode] = {}
 
     def __enter__(self) -> Writer:
         return self
@@ -61,7 +61,7 @@ class Writer:
         finally:
             self._spool.close()
 
-    def expect(self, values: Mapping[str, Value]) -> None:
+    def expect(self, values: Mapping[str, SpooledNode]) -> None:
         """Refuses, before anything is computed, values that this kind of file cannot hold."""
         if self._extension in _ONE_VALUE and len(values) > 1:
             message = f"{self._path} can hold one value, but there are more: {listing(values)}"
@@ -79,7 +79,7 @@ class Writer:
     def append(self, name: str, samples: Samples, ids: np.ndarray | None = None) -> None:
         """Adds one minibatch of a value on a dynamic axis. Text files number its sequences by `ids`, or from 0."""
         data, lengths = samples.data, samples.lengths
-        layout = Value(dynamic=True, sparse=isinstance(data, Csr), has_lengths=lengths is not None)
+        layout = SpooledNode(dynamic=True, sparse=isinstance(data, Csr), has_lengths=lengths is not None)
         first = name not in self._values
         if first:
             self._declare(name, layout)
@@ -110,11 +110,11 @@ class Writer:
 
     def put(self, name: str, array: np.ndarray) -> None:
         """Adds a value with no dynamic axis."""
-        self._declare(name, Value(dynamic=False))
+        self._declare(name, SpooledNode(dynamic=False))
         with writing(self._path):
             self._spool.add(name, np.asarray(array))
 
-    def _declare(self, name: str, value: Value) -> None:
+    def _declare(self, name: str, value: SpooledNode) -> None:
         for key in [name, *value.arrays(name)]:
             if key in self._values or key in self._spool.arrays:
                 message = f"two results would be stored as `{key}` in {self._path}"

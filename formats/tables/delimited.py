@@ -17,7 +17,7 @@ from brainc.formats.data import StreamSpec
 from brainc.formats.decimals import is_number, number_advice
 from brainc.formats.files import counted
 from brainc.formats.fitting import narrow, range_advice
-from brainc.formats.tables.readers import Stretches, Table
+from brainc.formats.tables.readers import Stretches, TableReader
 from brainc.formats.text import TextBlock, quote, read_blocks
 
 _BLANKS = " "  # the separator that stands for any run of blanks and tabs
@@ -48,8 +48,8 @@ class _Line:
         return Span(self.path, self.number, start + 1, max(end - start, 1), self.text)
 
 
-def csv_table(path: str, stream: StreamSpec, dtype: np.dtype, warn: Callable[[Diagnostic], None]) -> Table:
-    return Table(path, _CsvFile(path, stream, dtype, warn).stretches)
+def csv_table(path: str, stream: StreamSpec, dtype: np.dtype, warn: Callable[[Diagnostic], None]) -> TableReader:
+    return TableReader(path, _CsvFile(path, stream, dtype, warn).stretches)
 
 
 class _CsvFile:

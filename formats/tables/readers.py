@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, Span, error
-from brainc.formats.batching import Pieces, Reader
+from brainc.formats.batching import FileReader, Pieces
 from brainc.formats.data import Csr, Minibatch, Samples, StreamSpec
 from brainc.formats.files import counted
 from brainc.formats.fitting import convert, count_samples, to_integers
@@ -25,7 +25,7 @@ Stretches = Generator[tuple[Rows, float], None, None]
 
 
 @dataclass(frozen=True)
-class Table:
+class TableReader:
     """One input's samples in a file that has a row for each."""
 
     path: str
@@ -34,13 +34,13 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Lengths:
+class LengthsArray:
     path: str
     name: str
     values: np.ndarray
 
     @classmethod
-    def of(cls, values: np.ndarray, name: str, path: str) -> Lengths:
+    def of(cls, values: np.ndarray, name: str, path: str) -> LengthsArray:
         _check_flat(values.shape, name, path)
         lengths = to_integers(values.reshape(-1), name, path)
         if lengths.sum(dtype=np.float64) >= 2**62:
@@ -48,23 +48,23 @@ class Lengths:
         return cls(path, name, lengths)
 
 
-def table_reader(stream: StreamSpec, table: Table, lengths: Lengths | None, advice: str) -> Reader:
+def table_reader(stream: StreamSpec, table: TableReader, lengths: LengthsArray | None, advice: str) -> FileReader:
     """`advice` says how lengths would be given to a table that has none."""
     if lengths is None:
         advice = f"without lengths each sample of `{stream.name}` is a sequence; {advice}"
-        return Reader(table.path, (stream.name,), lambda: _singles(stream, table), table.count, advice=advice)
+        return FileReader(table.path, (stream.name,), lambda: _singles(stream, table), table.count, advice=advice)
     if table.count not in (None, int(lengths.values.sum())):
         raise _wrong_total(stream, table.path, table.count or 0, lengths)
-    return Reader(table.path, (stream.name,), lambda: _sequences(stream, table, lengths), len(lengths.values))
+    return FileReader(table.path, (stream.name,), lambda: _sequences(stream, table, lengths), len(lengths.values))
 
 
-def _rows(stream: StreamSpec, table: Table) -> Stretches:
+def _rows(stream: StreamSpec, table: TableReader) -> Stretches:
     with closing(table.stretches()) as stretches:
         for rows, progress in stretches:
             yield to_csr(rows) if stream.sparse and isinstance(rows, np.ndarray) else rows, progress
 
 
-def _singles(stream: StreamSpec, table: Table) -> Pieces:
+def _singles(stream: StreamSpec, table: TableReader) -> Pieces:
     done = 0
     for rows, progress in _rows(stream, table):
         ids = np.arange(done, done + count_rows(rows), dtype=np.int64)
@@ -72,7 +72,7 @@ def _singles(stream: StreamSpec, table: Table) -> Pieces:
         yield Minibatch({stream.name: Samples(rows)}, ids, progress)
 
 
-def _sequences(stream: StreamSpec, table: Table, lengths: Lengths) -> Pieces:
+def _sequences(stream: StreamSpec, table: TableReader, lengths: LengthsArray) -> Pieces:
     ends, total = np.cumsum(lengths.values), int(lengths.values.sum())
     backlog = Backlog()
     done = seen = 0
@@ -91,7 +91,7 @@ def _sequences(stream: StreamSpec, table: Table, lengths: Lengths) -> Pieces:
         raise _wrong_total(stream, table.path, seen, lengths)
 
 
-def _wrong_total(stream: StreamSpec, path: str, count: int, lengths: Lengths) -> Error:
+def _wrong_total(stream: StreamSpec, path: str, count: int, lengths: LengthsArray) -> Error:
     return error(
         f"`{lengths.name}` adds up to {lengths.values.sum()}, but {path} has {counted(count, 'sample')} "
         f"of `{stream.name}`",
@@ -100,7 +100,7 @@ def _wrong_total(stream: StreamSpec, path: str, count: int, lengths: Lengths) ->
     )
 
 
-def dense_table(array: StoredArray, stream: StreamSpec, dtype: np.dtype) -> Table:
+def dense_table(array: StoredArray, stream: StreamSpec, dtype: np.dtype) -> TableReader:
     count = count_samples(array.shape, stream.shape, array.name, array.path)
     size = math.prod(stream.shape)
     step = max(PIECE_VALUES // max(size, 1), 1)
@@ -112,12 +112,12 @@ def dense_table(array: StoredArray, stream: StreamSpec, dtype: np.dtype) -> Tabl
                 values = convert(take(rows * size), dtype, array.name, array.path)
                 yield values.reshape(rows, *stream.shape), (start + rows) / max(count, 1)
 
-    return Table(array.path, stretches, count)
+    return TableReader(array.path, stretches, count)
 
 
 def sparse_table(
     indptr: StoredArray, indices: StoredArray, values: StoredArray, stream: StreamSpec, dtype: np.dtype
-) -> Table:
+) -> TableReader:
     path, count, size = indptr.path, indptr.size - 1, math.prod(stream.shape)
     for part in (indptr, indices, values):
         _check_flat(part.shape, part.name, path)
@@ -155,7 +155,7 @@ def sparse_table(
                 yield Csr(ends - done, columns, weights), stop / max(count, 1)
                 done = last
 
-    return Table(path, stretches, count)
+    return TableReader(path, stretches, count)
 
 
 def _check_flat(shape: tuple[int, ...], name: str, path: str) -> None:
@@ -173,14 +173,14 @@ class NpzFile:
         sparse = [name.rpartition(".")[0] for name in self._npz.members if name.endswith((".indptr", ".indices"))]
         self.names = list(dict.fromkeys([*sparse, *self._npz.members]))
 
-    def readers(self, streams: Mapping[StreamSpec, str]) -> list[Reader]:
+    def readers(self, streams: Mapping[StreamSpec, str]) -> list[FileReader]:
         """For the given inputs, each with its name in the file."""
         return [
             table_reader(stream, self._table(stream, name), self._lengths(name), f"add the array `{name}.lengths`")
             for stream, name in streams.items()
         ]
 
-    def _table(self, stream: StreamSpec, name: str) -> Table:
+    def _table(self, stream: StreamSpec, name: str) -> TableReader:
         parts = [f"{name}.{part}" for part in SPARSE_PARTS]
         missing = [part for part in parts if part not in self._npz.members]
         if name in self._npz.members:
@@ -194,9 +194,9 @@ class NpzFile:
         indptr, indices, values = map(self._npz.array, parts)
         return sparse_table(indptr, indices, values, stream, self._dtype)
 
-    def _lengths(self, name: str) -> Lengths | None:
+    def _lengths(self, name: str) -> LengthsArray | None:
         if (key := f"{name}.lengths") in self._npz.members:
-            return Lengths.of(self._npz.array(key).read(), key, self.path)
+            return LengthsArray.of(self._npz.array(key).read(), key, self.path)
         for ending in _MISSPELT_LENGTHS:
             if name + ending in self._npz.members:
                 message = f"`{name}{ending}` is not read as lengths, so each sample of `{name}` is a sequence"

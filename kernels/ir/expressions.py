@@ -104,6 +104,8 @@ class Variable(Expression):
 
 @dataclass(frozen=True)
 class Number(Expression):
+    """A constant."""
+
     value: float
 
 
@@ -114,6 +116,8 @@ class LaneNumbers(Expression):
 
 @dataclass(frozen=True)
 class Broadcast(Expression):
+    """Its operand, repeated along the axes of lanes that the operand lacks."""
+
     operand: Expression
 
 

@@ -12,11 +12,15 @@ from brainc.lowering.ir.graph import DType, Origin
 
 @dataclass(frozen=True)
 class ProgramNumber(Expression):
+    """Where this program stands along one dimension of the grid."""
+
     dimension: int  # of the grid
 
 
 @dataclass(frozen=True)
 class ProgramCount(Expression):
+    """How many programs the grid has along one dimension."""
+
     dimension: int
 
 
@@ -58,6 +62,8 @@ class Merge(Combination):
 
 @dataclass(frozen=True)
 class LaneReduction(Combination):
+    """Combines a state along one axis of its lanes, which the results lack."""
+
     axis: str
 
     @property
@@ -74,6 +80,8 @@ class LaneScan(Combination):
 
 @dataclass(eq=False)
 class DefineSeveral(Statement):
+    """Defines a variable for each result of a `Combination`."""
+
     variables: tuple[Variable, ...]
     value: Expression  # a `Combination`
 
@@ -84,6 +92,8 @@ class DefineSeveral(Statement):
 
 @dataclass(eq=False)
 class AssignSeveral(Statement):
+    """Assigns each result of a `Combination` to a variable."""
+
     variables: tuple[Variable, ...]
     value: Expression  # a `Combination`
 

@@ -85,6 +85,8 @@ class Prefetch(Statement):
 
 @dataclass(eq=False)
 class For(Statement):
+    """Runs its body for each value of `range(begin, end, step)`."""
+
     variable: Variable
     begin: Expression
     end: Expression
@@ -100,12 +102,16 @@ class For(Statement):
 
 @dataclass(eq=False)
 class While(Statement):
+    """Repeats its body for as long as a condition, which has no lanes, holds."""
+
     condition: Expression
     body: list[Statement] = field(default_factory=list)
 
 
 @dataclass(eq=False)
 class If(Statement):
+    """Runs one of two bodies, by a condition that has no lanes."""
+
     condition: Expression
     body: list[Statement] = field(default_factory=list)
     otherwise: list[Statement] = field(default_factory=list)
@@ -131,6 +137,8 @@ class Parallel(Statement):
 
 @dataclass(eq=False)
 class Comment(Statement):
+    """A line for the reader of the printed kernel."""
+
     text: str
 
 

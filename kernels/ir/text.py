@@ -25,7 +25,7 @@ INDENT = "    "
 _LONGEST_QUOTE = 100
 
 
-class Binding(IntEnum):
+class Precedence(IntEnum):
     """How tightly Python binds an operator."""
 
     COMPARISON = 1
@@ -39,23 +39,23 @@ class Binding(IntEnum):
 
 
 OPERATORS = {
-    "add": ("+", Binding.SUM),
-    "sub": ("-", Binding.SUM),
-    "mul": ("*", Binding.PRODUCT),
-    "div": ("/", Binding.PRODUCT),
-    "quotient": ("//", Binding.PRODUCT),
-    "remainder": ("%", Binding.PRODUCT),
-    "eq": ("==", Binding.COMPARISON),
-    "ne": ("!=", Binding.COMPARISON),
-    "lt": ("<", Binding.COMPARISON),
-    "le": ("<=", Binding.COMPARISON),
-    "gt": (">", Binding.COMPARISON),
-    "ge": (">=", Binding.COMPARISON),
-    "and": ("&", Binding.AND),
-    "or": ("|", Binding.OR),
-    "xor": ("^", Binding.XOR),
-    "neg": ("-", Binding.PREFIX),
-    "not": ("~", Binding.PREFIX),
+    "add": ("+", Precedence.SUM),
+    "sub": ("-", Precedence.SUM),
+    "mul": ("*", Precedence.PRODUCT),
+    "div": ("/", Precedence.PRODUCT),
+    "quotient": ("//", Precedence.PRODUCT),
+    "remainder": ("%", Precedence.PRODUCT),
+    "eq": ("==", Precedence.COMPARISON),
+    "ne": ("!=", Precedence.COMPARISON),
+    "lt": ("<", Precedence.COMPARISON),
+    "le": ("<=", Precedence.COMPARISON),
+    "gt": (">", Precedence.COMPARISON),
+    "ge": (">=", Precedence.COMPARISON),
+    "and": ("&", Precedence.AND),
+    "or": ("|", Precedence.OR),
+    "xor": ("^", Precedence.XOR),
+    "neg": ("-", Precedence.PREFIX),
+    "not": ("~", Precedence.PREFIX),
 }
 
 
@@ -63,7 +63,7 @@ class Phrase(NamedTuple):
     """An expression's text, and how tightly its outermost operator binds."""
 
     text: str
-    binding: Binding = Binding.ATOM
+    binding: Precedence = Precedence.ATOM
     opening: int = 0  # if it is one call: where the arguments begin
 
     def after(self, prefix: str) -> Phrase:
@@ -189,7 +189,7 @@ class Printer:
         return [] if mask is None else [f"mask={self.text(mask)}"]
 
     def address(self, pointer: Pointer, offset: Expression) -> str:
-        terms = (self.term(x).within(Binding.PRODUCT) for x in _terms(offset))
+        terms = (self.term(x).within(Precedence.PRODUCT) for x in _terms(offset))
         return " + ".join([self.names[pointer], *terms])
 
     def term(self, x: Expression) -> Phrase:
@@ -231,11 +231,11 @@ class Printer:
 
     def _operation(self, x: e.Call) -> Phrase:
         symbol, binding = OPERATORS[x.function]
-        if binding is Binding.PREFIX:
-            return Phrase(symbol + self.phrase(x.operands[0]).within(Binding.ATOM), binding)
+        if binding is Precedence.PREFIX:
+            return Phrase(symbol + self.phrase(x.operands[0]).within(Precedence.ATOM), binding)
         left, right = self.operands(x.operands)
         # Python would chain two comparisons, and a + (b + c) rounds otherwise than a + b + c.
-        on_left = binding + 1 if binding is Binding.COMPARISON else binding
+        on_left = binding + 1 if binding is Precedence.COMPARISON else binding
         return Phrase(f"{left.within(on_left)} {symbol} {right.within(binding + 1)}", binding)
 
     def _by_fields(self, node: Expression | Statement) -> Phrase:
@@ -255,7 +255,7 @@ class Printer:
 
 def bare(number: e.Number) -> Phrase:
     text = digits(number)
-    return Phrase(text, Binding.PREFIX if text.startswith("-") else Binding.ATOM)
+    return Phrase(text, Precedence.PREFIX if text.startswith("-") else Precedence.ATOM)
 
 
 def _only_stores(statement: Statement) -> bool:

@@ -20,7 +20,7 @@ from brainc.dsl.diagnostics.errors import error
 from brainc.kernels.kernel import dtype_of
 from brainc.kernels.triton.kernel import Kernel
 from brainc.kernels.triton.shapes import LaunchShape
-from brainc.kernels.triton.targets import SHARED_MEMORY, Binary, binary_of, triton_target
+from brainc.kernels.triton.targets import SHARED_MEMORY, GpuBinary, binary_of, triton_target
 from brainc.lowering.schedule.groups import Form
 
 REGISTERS = 65536  # of one processor
@@ -141,7 +141,7 @@ def _in_turn(function: Callable[..., Any]) -> Callable[..., Any]:
     return locked
 
 
-def compile_for(kernel: Kernel, shape: LaunchShape, target: str, *, all_registers: bool = False) -> Binary:
+def compile_for(kernel: Kernel, shape: LaunchShape, target: str, *, all_registers: bool = False) -> GpuBinary:
     """Specialises the kernel with Triton's own binder, exactly as a launch would. It is named as it is `built_as`."""
     import triton
     from triton.compiler import ASTSource, make_backend
@@ -168,7 +168,7 @@ def compile_for(kernel: Kernel, shape: LaunchShape, target: str, *, all_register
     )
 
 
-def under_own_name(kernel: Kernel, shape: LaunchShape, target: str, twins_binary: Binary) -> Binary:
+def under_own_name(kernel: Kernel, shape: LaunchShape, target: str, twins_binary: GpuBinary) -> GpuBinary:
     """Only the assembler runs again, to give a twin's code the kernel's own name."""
     from triton.backends.compiler import Language
     from triton.compiler import make_backend

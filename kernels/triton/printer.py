@@ -14,7 +14,7 @@ from brainc.kernels.ir import gpu
 from brainc.kernels.ir import statements as s
 from brainc.kernels.ir.expressions import Expression, Lanes, Number
 from brainc.kernels.ir.naming import Names
-from brainc.kernels.ir.text import Binding, Phrase, Printer, applied, bare, digits
+from brainc.kernels.ir.text import Phrase, Precedence, Printer, applied, bare, digits
 from brainc.lowering.ir.build import as_float32
 from brainc.lowering.ir.graph import DType
 
@@ -124,7 +124,7 @@ class TritonPrinter(Printer):
         first, *others = x.operands
         if x.function == "cast":
             if first.lanes or isinstance(first, gpu.ProgramNumber):
-                return applied(f"{self.phrase(first).within(Binding.ATOM)}.to", triton_type(x.dtype))
+                return applied(f"{self.phrase(first).within(Precedence.ATOM)}.to", triton_type(x.dtype))
             return applied("tl.cast", self.text(first), triton_type(x.dtype))  # an interpreted counter has no `to`
         if x.function == "where":
             return applied("tl.where", self.text(first), *(phrase.text for phrase in self.operands(others)))

@@ -30,7 +30,7 @@ def triton_target(target: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Binary(ABC):
+class GpuBinary(ABC):
     """A compiled kernel."""
 
     registers: int  # per thread
@@ -48,11 +48,11 @@ class Binary(ABC):
         """In bits."""
 
     @abstractmethod
-    def with_code(self, assembly: str, machine_code: bytes) -> Binary: ...
+    def with_code(self, assembly: str, machine_code: bytes) -> GpuBinary: ...
 
 
 @dataclass(frozen=True)
-class NvidiaBinary(Binary):
+class NvidiaBinary(GpuBinary):
     ptx: str
     cubin: bytes
 
@@ -60,7 +60,7 @@ class NvidiaBinary(Binary):
     def files(self) -> dict[str, bytes]:
         return {"ptx": self.ptx.encode(), "cubin": self.cubin}
 
-    def with_code(self, assembly: str, machine_code: bytes) -> Binary:
+    def with_code(self, assembly: str, machine_code: bytes) -> GpuBinary:
         return replace(self, ptx=assembly, cubin=machine_code)
 
     @property
@@ -70,7 +70,7 @@ class NvidiaBinary(Binary):
 
 
 @dataclass(frozen=True)
-class AmdBinary(Binary):
+class AmdBinary(GpuBinary):
     amdgcn: str
     hsaco: bytes
 
@@ -78,7 +78,7 @@ class AmdBinary(Binary):
     def files(self) -> dict[str, bytes]:
         return {"amdgcn": self.amdgcn.encode(), "hsaco": self.hsaco}
 
-    def with_code(self, assembly: str, machine_code: bytes) -> Binary:
+    def with_code(self, assembly: str, machine_code: bytes) -> GpuBinary:
         return replace(self, amdgcn=assembly, hsaco=machine_code)
 
     @property
@@ -87,7 +87,7 @@ class AmdBinary(Binary):
         return max(({"byte": 8, "short": 16, "dword": 32}[unit] * int(n or 1) for unit, n in loads), default=0)
 
 
-def binary_of(compiled: Any) -> Binary:
+def binary_of(compiled: Any) -> GpuBinary:
     """From what `triton.compile` gives."""
     from triton import knobs
 

@@ -21,7 +21,7 @@ from brainc.dsl.diagnostics.errors import Span
 if TYPE_CHECKING:
     from sympy import Expr
 
-Shape = tuple[int, ...]
+Shape = tuple[int, ...]  # in array order: the last dimension varies fastest
 
 
 class DType(StrEnum):

@@ -1,4 +1,4 @@
-"""Pooling and unpooling. Small windows are a chain of maps over their taps, and large ones a reduction."""
+"""Pooling and unpooling. Small windows are a chain of maps over their cells, and large ones a reduction."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import DType, Value
 from brainc.lowering.rules.context import Context, lowers
-from brainc.lowering.windows import fold, positions, taps, unfold
+from brainc.lowering.windows import cells, fold, positions, unfold
 
 MOST_TAPS = 9
 
@@ -32,17 +32,17 @@ def _larger(first: Value, second: Value) -> Value:
 
 
 def _maximum(x: Value, windows: Sequence[Window]) -> Value:
-    return reduce(_larger, taps(x, windows, -math.inf)) if _is_small(windows) else _reduced("max", x, windows)
+    return reduce(_larger, cells(x, windows, -math.inf)) if _is_small(windows) else _reduced("max", x, windows)
 
 
 def _first_maximum(x: Value, maximum: Value, windows: Sequence[Window]) -> Value:
-    """The number of the first tap that holds each window's maximum."""
+    """The number of the first cell that holds each window's maximum."""
     if not _is_small(windows):
         return _reduced("argmax", x, windows)
-    *earlier, _ = taps(x, windows, -math.inf)
+    *earlier, _ = cells(x, windows, -math.inf)
     found = b.constant(len(earlier), x.dtype, maximum.shape)
-    for number, tap in reversed(list(enumerate(earlier))):
-        found = b.where(b.eq(tap, maximum), number, found)
+    for number, cell in reversed(list(enumerate(earlier))):
+        found = b.where(b.eq(cell, maximum), number, found)
     return found
 
 
@@ -77,7 +77,7 @@ def _pooling(context: Context, node: Node) -> Value:
     x, windows = context.operand(node, 0), tuple(windows_of(node)[::-1])
     if node.attrs["pool"] == "max":
         return b.stated(_maximum(x, windows), Pooled(True, windows), x)
-    total = reduce(b.add, taps(x, windows, 0)) if _is_small(windows) else _reduced("sum", x, windows)
+    total = reduce(b.add, cells(x, windows, 0)) if _is_small(windows) else _reduced("sum", x, windows)
     total = b.stated(total, Pooled(False, windows), x)
     padding_counts = node.attrs["includePad"] or all(w.start >= 0 and w.end <= w.size for w in windows)
     return b.div(total, math.prod(w.kernel for w in windows) if padding_counts else _cells_inside(windows, x.dtype))

@@ -1,4 +1,4 @@
-"""A frame whose buffers, grids and layout tables fit every minibatch of about one size, and its graph."""
+"""A run's state whose buffers, grids and layout tables fit every minibatch of about one size, and its graph."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from brainc.lowering.schedule.tiles import power_of_two
 from brainc.runtime.cuda_graphs.capture import Action, Recorder
 from brainc.runtime.layout import Layout, Layouts
 from brainc.runtime.plans.executor import Segment
-from brainc.runtime.plans.frame import Frame, Tickets
+from brainc.runtime.plans.state import RunState, TicketCounters
 from brainc.runtime.plans.steps import LibraryStep, summed_axis
 
 
@@ -58,11 +58,13 @@ class Needs:
         return *rows, *[count(layouts[axis]) for count, axis in self._others]
 
 
-class Bucket(Frame):
+class Bucket(RunState):
+    """Buffers and grids have a capacity, so that one graph serves every minibatch that fits it."""
+
     def __init__(
         self, device: torch.device, layouts: Layouts, buffers: dict[Value, torch.Tensor], needs: Needs
     ) -> None:
-        super().__init__(device, layouts, buffers, Tickets(device))
+        super().__init__(device, layouts, buffers, TicketCounters(device))
         self.following: dict[Hashable, Bucket] = {}  # those of the next segment, which read this one's results
         self.replay: Action = lambda: None
         self.inputs: dict[Value, torch.Tensor] = {}
@@ -101,11 +103,11 @@ class Bucket(Frame):
         spare = self._tables[self._places[axis, "spare"]].view(torch.bool)[: len(tensor)]
         tensor.masked_fill_(spare.view(-1, *(1,) * (tensor.dim() - 1)), 0)
 
-    def fill(self, frame: Frame) -> None:
+    def fill(self, state: RunState) -> None:
         for value, buffer in self.inputs.items():
-            given = frame.buffers[value]
+            given = state.buffers[value]
             (buffer[: given.shape[0]] if value.axis else buffer).copy_(given)
-        self._upload(frame.layouts)
+        self._upload(state.layouts)
 
     def record(self, segment: Segment, parameters: dict[Value, torch.Tensor], recorder: Recorder) -> None:
         """The graph keeps the parameters' addresses, and not their memory: it is dropped when they move."""

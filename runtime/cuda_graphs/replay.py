@@ -19,7 +19,7 @@ from brainc.runtime.cuda_graphs.bucket import Bucket, Needs, capacity
 from brainc.runtime.cuda_graphs.capture import CudaRecorder, Recorder
 from brainc.runtime.layout import Layouts
 from brainc.runtime.plans.executor import Executor, Tensors
-from brainc.runtime.plans.frame import Frame, Tickets
+from brainc.runtime.plans.state import RunState, TicketCounters
 
 MOST_GRAPHS = 96  # of one plan; minibatches that fit none of them are launched one by one
 MEMORY_SHARE = 1 / 16  # of the GPU's, for the inputs and results that one plan's graphs hold
@@ -56,15 +56,15 @@ class Replayer:
     def _start_over(self, frozen: Hashable) -> None:
         self._frozen, self._graphs, self._held = frozen, 0, 0
         self._buckets: dict[Hashable, Bucket] = {}
-        self._recorders: dict[Tickets, Recorder] = {}  # there is one set of tickets a stream
+        self._recorders: dict[TicketCounters, Recorder] = {}  # there is one set of tickets a stream
 
     def __call__(self, tensors: Tensors, layouts: Layouts) -> dict[str, torch.Tensor]:
-        frame = self.executor.frame(tensors, layouts)
-        if self._worthwhile and (self._always or self._is_small(layouts)) and not _capturing(frame.device):
+        state = self.executor.state(tensors, layouts)
+        if self._worthwhile and (self._always or self._is_small(layouts)) and not _capturing(state.device):
             with self._lock, torch.inference_mode(False), torch.no_grad():
-                if (results := self._replay(frame)) is not None:
+                if (results := self._replay(state)) is not None:
                     return results
-        return self.executor.run(frame)
+        return self.executor.run(state)
 
     def _is_small(self, layouts: Layouts) -> bool:
         rows: dict[Axis | None, int] = {axis: layouts[axis].count for axis in self._needs[0].axes}
@@ -79,31 +79,31 @@ class Replayer:
             launches += self._repeated * max(len(layouts[axis].running) for axis in self._needs[0].axes)
         return copied <= launches * MOST_COPIED_PER_LAUNCH and written <= launches * MOST_WRITTEN_PER_LAUNCH
 
-    def _replay(self, frame: Frame) -> dict[str, torch.Tensor] | None:
+    def _replay(self, state: RunState) -> dict[str, torch.Tensor] | None:
         """None if the plan must be launched one by one, as on the first call and after a parameter has moved."""
-        layouts, given = frame.layouts, frame.buffers
+        layouts, given = state.layouts, state.buffers
         parameters = {value: given[value] for value in self._parameters}
         frozen = torch.backends.cuda.matmul.fp32_precision, *(x.data_ptr() for x in parameters.values())
         if frozen != self._frozen:
             self._start_over(frozen)
             return None
         choices, previous = self._buckets, None
-        inputs = frame.tickets, *(capacity(x.shape[0]) for value, x in given.items() if value.axis)
+        inputs = state.tickets, *(capacity(x.shape[0]) for value, x in given.items() if value.axis)
         for number, segment in enumerate(self.executor.segments):
             segment.check(layouts)
             key = inputs, self._needs[number].key(layouts)
             if (bucket := choices.get(key)) is None:
                 if self._graphs >= MOST_GRAPHS or self._held >= self._room:
                     return None
-                bucket = choices[key] = self._record(number, frame, parameters, previous)
-            bucket.fill(frame)
+                bucket = choices[key] = self._record(number, state, parameters, previous)
+            bucket.fill(state)
             if previous is None and bucket.flags is not None:
                 bucket.flags.zero_()
             bucket.replay()
             segment.conclude(bucket)
             choices, previous = bucket.following, bucket
         assert previous is not None
-        final = Frame(frame.device, layouts, given | previous.buffers, frame.tickets)
+        final = RunState(state.device, layouts, given | previous.buffers, state.tickets)
         final.flags, outputs = previous.flags, self.executor.plan.outputs
         return {
             name: (tensor[: layouts[axis].count] if (axis := outputs[name].axis) else tensor).clone()
@@ -111,16 +111,16 @@ class Replayer:
         }
 
     def _record(
-        self, number: int, frame: Frame, parameters: dict[Value, torch.Tensor], previous: Bucket | None
+        self, number: int, state: RunState, parameters: dict[Value, torch.Tensor], previous: Bucket | None
     ) -> Bucket:
-        bucket = Bucket(frame.device, frame.layouts, dict(previous.buffers) if previous else {}, self._needs[number])
+        bucket = Bucket(state.device, state.layouts, dict(previous.buffers) if previous else {}, self._needs[number])
         if previous is None:
-            bucket.inputs = {value: bucket.allocate(value) for value in frame.buffers if value not in parameters}
+            bucket.inputs = {value: bucket.allocate(value) for value in state.buffers if value not in parameters}
         bucket.flags = previous.flags if previous else self.executor.new_flags()
-        bucket.fill(frame)
-        if frame.tickets not in self._recorders:
-            self._recorders[frame.tickets] = self._new_recorder()
-        bucket.record(self.executor.segments[number], parameters, self._recorders[frame.tickets])
+        bucket.fill(state)
+        if state.tickets not in self._recorders:
+            self._recorders[state.tickets] = self._new_recorder()
+        bucket.record(self.executor.segments[number], parameters, self._recorders[state.tickets])
         self._graphs += 1
         held = (bucket.inputs | bucket.buffers).items()
         self._held += sum(tensor.nbytes for value, tensor in held if not (previous and value in previous.buffers))

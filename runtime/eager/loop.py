@@ -16,14 +16,14 @@ from brainc.lowering.sequences import axis_of
 from brainc.runtime.dtypes import TORCH_TYPES
 from brainc.runtime.layout import Layouts
 
-Program = Callable[[Mapping[str, Tensor], Layouts], dict[str, Tensor]]
+StepFunction = Callable[[Mapping[str, Tensor], Layouts], dict[str, Tensor]]
 
 
 class TorchLoop:
     """At each time step, picks the rows of the sequences still running, runs the body on them, and puts them back."""
 
     def __init__(
-        self, loop: Value, wanted: Collection[int], device: torch.device, program_of: Callable[[Graph], Program]
+        self, loop: Value, wanted: Collection[int], device: torch.device, program_of: Callable[[Graph], StepFunction]
     ) -> None:
         """Only the `wanted` results, and those that later steps read, are computed. The others come out as None."""
         op = loop.op

@@ -17,8 +17,8 @@ from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Value, storage
 from brainc.lowering.schedule.plan import Plan
 from brainc.runtime.layout import Layouts
-from brainc.runtime.plans.frame import Frame, PoisonedFrame, Tickets
 from brainc.runtime.plans.loop_steps import PersistentStep, RepeatedSteps
+from brainc.runtime.plans.state import PoisonedState, RunState, TicketCounters
 from brainc.runtime.plans.steps import FLAG_STRIDE, BeforeLaunch, KernelStep, LibraryStep, run_in_order
 from brainc.runtime.tensors import readable
 
@@ -39,13 +39,13 @@ class Segment:
         for agreement in self.agreements:
             layouts.check(agreement)
 
-    def run(self, frame: Frame, before_launch: BeforeLaunch | None = None) -> None:
-        run_in_order(self.steps, frame, before_launch)
+    def run(self, state: RunState, before_launch: BeforeLaunch | None = None) -> None:
+        run_in_order(self.steps, state, before_launch)
 
-    def conclude(self, frame: Frame) -> None:
+    def conclude(self, state: RunState) -> None:
         if self.compact:
-            assert frame.lengths is not None
-            frame.layouts.define(self.compact, frame.lengths[: frame.layouts.sequences].cpu().numpy())
+            assert state.lengths is not None
+            state.layouts.define(self.compact, state.lengths[: state.layouts.sequences].cpu().numpy())
 
 
 def _segments(steps: Sequence[Runnable]) -> list[Segment]:
@@ -83,52 +83,52 @@ class Executor:
         read = {value for runnable in self._setup.steps for value in runnable.step.reads}
         self._cache = _ParameterCache([value for value in plan.inputs.values() if value in read])
         self._results = [(name, storage(value), value) for name, value in plan.outputs.items()]
-        self._tickets: dict[int, Tickets] = {}
-        self._frame_type = PoisonedFrame if checks_bounds() else Frame
+        self._tickets: dict[int, TicketCounters] = {}
+        self._state_type = PoisonedState if checks_bounds() else RunState
 
     def __call__(self, tensors: Tensors, layouts: Layouts) -> dict[str, torch.Tensor]:
         """Adds the layouts that the plan's `Where`s decide to `layouts`."""
-        return self.run(self.frame(tensors, layouts))
+        return self.run(self.state(tensors, layouts))
 
-    def frame(self, tensors: Tensors, layouts: Layouts) -> Frame:
-        """A frame that holds the inputs, and all that depends only on parameters."""
+    def state(self, tensors: Tensors, layouts: Layouts) -> RunState:
+        """A state that holds the inputs, and all that depends only on parameters."""
         buffers = {value: readable(tensors[name], _ALIGNMENT) for name, value in self.plan.inputs.items()}
         stream = torch.cuda.current_stream(self.device).cuda_stream if self.device.type == "cuda" else 0
         if stream not in self._tickets:
-            self._tickets[stream] = Tickets(self.device)
-        frame = self._frame_type(self.device, layouts, buffers, self._tickets[stream])
+            self._tickets[stream] = TicketCounters(self.device)
+        state = self._state_type(self.device, layouts, buffers, self._tickets[stream])
         if self._setup.steps:
             if not self._cache.holds(tensors):
-                self._setup.run(frame)
+                self._setup.run(state)
                 self._cache.fill(tensors, {v: x for v, x in buffers.items() if not isinstance(v.op, p.Input)})
             buffers.update(self._cache.results)
-        return frame
+        return state
 
     def forget_parameters(self) -> None:
         self._cache.clear()
 
-    def run(self, frame: Frame, before_launch: BeforeLaunch | None = None) -> dict[str, torch.Tensor]:
-        """`before_launch` sees each kernel that is launched once, with its inputs in the frame."""
-        frame.flags = self.new_flags()
+    def run(self, state: RunState, before_launch: BeforeLaunch | None = None) -> dict[str, torch.Tensor]:
+        """`before_launch` sees each kernel that is launched once, with its inputs in the state."""
+        state.flags = self.new_flags()
         for segment in self.segments:
-            segment.check(frame.layouts)
-            segment.run(frame, before_launch)
-            segment.conclude(frame)
-        return self.results(frame)
+            segment.check(state.layouts)
+            segment.run(state, before_launch)
+            segment.conclude(state)
+        return self.results(state)
 
     def new_flags(self) -> torch.Tensor | None:
         if not self.flags:
             return None
         return torch.zeros(len(self.flags) * FLAG_STRIDE, dtype=torch.int32).to(self.device, non_blocking=True)
 
-    def results(self, frame: Frame) -> dict[str, torch.Tensor]:
-        if frame.flags is not None:
-            raised = frame.flags.tolist()[::FLAG_STRIDE]
+    def results(self, state: RunState) -> dict[str, torch.Tensor]:
+        if state.flags is not None:
+            raised = state.flags.tolist()[::FLAG_STRIDE]
             if faults := [flag.complaint for flag, number in self.flags.items() if raised[number]]:
                 raise Error(faults[0])
         results = {}
         for name, held, value in self._results:
-            tensor = frame.buffers[held]
+            tensor = state.buffers[held]
             if held is not value:
                 tensor = tensor.view((len(tensor), *value.shape) if value.axis else value.shape)
             results[name] = tensor

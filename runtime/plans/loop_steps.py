@@ -14,14 +14,14 @@ from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, Axis, Value, storage
 from brainc.lowering.loops.stepping import input_name, result_name
 from brainc.lowering.schedule.plan import Step
 from brainc.lowering.sequences import axis_of
-from brainc.runtime.plans.frame import Frame
+from brainc.runtime.plans.state import RunState
 from brainc.runtime.plans.steps import KernelStep, LibraryStep, run_in_order
 
 
-class _RunningFrame(Frame):
+class _TimeStepState(RunState):
     """The buffers of a loop's step, in which the loop's own inputs and results have other names."""
 
-    def __init__(self, outer: Frame, stage: Step) -> None:
+    def __init__(self, outer: RunState, stage: Step) -> None:
         super().__init__(outer.device, outer.layouts, {}, outer.tickets)
         assert stage.recurrence is not None
         self._outer, self.flags = outer, outer.flags
@@ -54,8 +54,8 @@ class PersistentStep(KernelStep):
         writes: list[Value] = [value for phase in step.recurrence.plan.steps for value in phase.writes]
         super().__init__(step, kernel, launcher, flags, writes)
 
-    def run(self, frame: Frame) -> None:
-        super().run(_RunningFrame(frame, self.step))
+    def run(self, state: RunState) -> None:
+        super().run(_TimeStepState(state, self.step))
 
 
 class RepeatedSteps:
@@ -67,9 +67,9 @@ class RepeatedSteps:
         inner = [table for runnable in steps if isinstance(runnable, KernelStep) for table in runnable.tables]
         self.tables = [k.LayoutTable(self.axis, "clock"), *(table for table in inner if table.axis != RUNNING)]
 
-    def run(self, frame: Frame) -> None:
-        inner = _RunningFrame(frame, self.step)
-        clocks = frame.table(self.axis, "clock", False).view(-1, 2)
-        for time, inner.running in enumerate(frame.running_counts(self.axis)):
+    def run(self, state: RunState) -> None:
+        inner = _TimeStepState(state, self.step)
+        clocks = state.table(self.axis, "clock", False).view(-1, 2)
+        for time, inner.running in enumerate(state.running_counts(self.axis)):
             inner.clock = clocks[time]
             run_in_order(self.steps, inner)

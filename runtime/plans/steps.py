@@ -17,13 +17,13 @@ from brainc.lowering.schedule.groups import Form
 from brainc.lowering.schedule.plan import Step
 from brainc.runtime.dtypes import TORCH_TYPES
 from brainc.runtime.library import call_library
-from brainc.runtime.plans.frame import Frame
+from brainc.runtime.plans.state import RunState
 
 FLAG_STRIDE = 4  # int32s, which keeps every flag's address 16-byte aligned
 
 
 class KernelStep:
-    """One launch of a generated kernel: it allocates the results, and gathers the arguments from the frame."""
+    """One launch of a generated kernel: it allocates the results, and gathers the arguments from the state."""
 
     def __init__(
         self, step: Step, kernel: Kernel, launcher: Launcher, flags: dict[k.Flag, int], writes: Sequence[Value] = ()
@@ -38,14 +38,14 @@ class KernelStep:
         self._flags = {a: flags.setdefault(a, len(flags)) * FLAG_STRIDE for a in arguments if isinstance(a, k.Flag)}
         self.tables = [a for a in arguments if isinstance(a, k.LayoutTable)]
 
-    def size(self, frame: Frame) -> tuple[LaunchShape, Grid]:
+    def size(self, state: RunState) -> tuple[LaunchShape, Grid]:
         geometry, launcher = self.kernel.geometry, self.launcher
-        units = rows = frame.rows(geometry.axis) if geometry.axis else 1
+        units = rows = state.rows(geometry.axis) if geometry.axis else 1
         sequences = 0
         if geometry.axis and geometry.form in BY_SEQUENCE:
-            units = sequences = frame.rows(PER_SEQUENCE)
+            units = sequences = state.rows(PER_SEQUENCE)
             if geometry.form is Form.SEQUENCES:
-                units = frame.programs(geometry.axis, launcher.large_blocks)
+                units = state.programs(geometry.axis, launcher.large_blocks)
         shape = launcher.shape(rows, sequences)
         return shape, grid(geometry, shape, units)
 
@@ -53,30 +53,30 @@ class KernelStep:
         """How many partial results the launch may publish."""
         return 2 * grid[0] * grid[1] if grid[1] > 1 or self.kernel.geometry.form is Form.SEQUENCES else 1
 
-    def run(self, frame: Frame) -> None:
-        buffers = frame.buffers
+    def run(self, state: RunState) -> None:
+        buffers = state.buffers
         for value in self._fresh:
-            frame.allocate(value)
+            state.allocate(value)
         for value in self._in_place:
             buffers[value] = buffers[value.inputs[0]]
-        shape, grid = self.size(frame)
+        shape, grid = self.size(state)
         arguments = [buffers[value] for value in self._buffers]
-        arguments += [self._other(argument, frame, shape, grid) for argument in self._others]
+        arguments += [self._other(argument, state, shape, grid) for argument in self._others]
         if grid[0]:
             self.launcher.launch(shape, grid, arguments)
 
-    def _other(self, argument: k.Argument, frame: Frame, shape: LaunchShape, grid: Grid) -> torch.Tensor:
+    def _other(self, argument: k.Argument, state: RunState, shape: LaunchShape, grid: Grid) -> torch.Tensor:
         if isinstance(argument, k.LayoutTable):
-            return frame.table(argument.axis, argument.column, self.launcher.large_blocks)
+            return state.table(argument.axis, argument.column, self.launcher.large_blocks)
         if isinstance(argument, k.Partials):
-            return frame.empty((self.slots(grid) * shape.elements(argument.tile),), TORCH_TYPES[argument.dtype])
+            return state.empty((self.slots(grid) * shape.elements(argument.tile),), TORCH_TYPES[argument.dtype])
         if isinstance(argument, k.Tickets):
-            return frame.tickets.at_least(self.slots(grid))
+            return state.tickets.at_least(self.slots(grid))
         if isinstance(argument, k.Flag):
-            assert frame.flags is not None
-            return frame.flags[self._flags[argument] :]
-        frame.lengths = frame.empty((frame.rows(PER_SEQUENCE),), torch.int64)
-        return frame.lengths
+            assert state.flags is not None
+            return state.flags[self._flags[argument] :]
+        state.lengths = state.empty((state.rows(PER_SEQUENCE),), torch.int64)
+        return state.lengths
 
 
 def summed_axis(step: Step) -> Axis | None:
@@ -93,31 +93,31 @@ class LibraryStep:
         self._value = step.writes[0]
         self._operands = [(x, storage(x)) for x in self._value.inputs]
 
-    def run(self, frame: Frame) -> None:
+    def run(self, state: RunState) -> None:
         value = self._value
-        tensors = [frame.buffers[held].view(-1, *x.shape) for x, held in self._operands]
+        tensors = [state.buffers[held].view(-1, *x.shape) for x, held in self._operands]
         if summed := summed_axis(self.step):
             for tensor in tensors:
-                frame.clear_spare_rows(summed, tensor)
-        shape = (frame.rows(value.axis), *value.shape) if value.axis else value.shape
-        frame.buffers[value] = call_library(value, tensors, shape, lambda: frame.allocate(value))
+                state.clear_spare_rows(summed, tensor)
+        shape = (state.rows(value.axis), *value.shape) if value.axis else value.shape
+        state.buffers[value] = call_library(value, tensors, shape, lambda: state.allocate(value))
 
 
 class _Runnable(Protocol):
     step: Step
 
-    def run(self, frame: Frame) -> None: ...
+    def run(self, state: RunState) -> None: ...
 
 
-BeforeLaunch = Callable[[KernelStep, Frame], None]
+BeforeLaunch = Callable[[KernelStep, RunState], None]
 
 
-def run_in_order(steps: Iterable[_Runnable], frame: Frame, before_launch: BeforeLaunch | None = None) -> None:
+def run_in_order(steps: Iterable[_Runnable], state: RunState, before_launch: BeforeLaunch | None = None) -> None:
     """Releases each buffer after its last use."""
-    buffers = frame.buffers
+    buffers = state.buffers
     for runnable in steps:
         if before_launch and isinstance(runnable, KernelStep):
-            before_launch(runnable, frame)
-        runnable.run(frame)
+            before_launch(runnable, state)
+        runnable.run(state)
         for value in runnable.step.frees:
             del buffers[value]

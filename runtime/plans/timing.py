@@ -18,7 +18,7 @@ WARM_UPS = 3  # the first builds, the second may record a CUDA graph, and the th
 ROUNDS = 5
 _HEAD_START = 500_000  # GPU clock cycles, which outlast the Python of one launch
 
-FrameT = TypeVar("FrameT")  # an executor's state during one run
+StateT = TypeVar("StateT")  # an executor's state during one run
 Reading = Callable[[], float]  # seconds; on a GPU it waits for the launch to end
 Stopwatch = Callable[[Callable[[], None]], Reading]  # makes a launch
 
@@ -95,8 +95,8 @@ class StepTimer:
         for number, step in enumerate(executor.steps):
             step.run = partial(self._launch, number, step.run)  # type: ignore[method-assign]
 
-    def _launch(self, number: int, run: Callable[[FrameT], None], frame: FrameT) -> None:
-        reading = self._stopwatch(partial(run, frame))
+    def _launch(self, number: int, run: Callable[[StateT], None], state: StateT) -> None:
+        reading = self._stopwatch(partial(run, state))
         self._readings.setdefault(number, []).append(reading)
 
     def run(self, tensors: Tensors, layouts: Layouts) -> None:

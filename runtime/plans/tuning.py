@@ -14,7 +14,7 @@ from brainc.kernels.triton.tuned import candidates, record_path, recorded_shape
 from brainc.lowering.ir import primitives as p
 from brainc.runtime.layout import Layouts
 from brainc.runtime.plans.executor import Executor, Tensors
-from brainc.runtime.plans.frame import Frame
+from brainc.runtime.plans.state import RunState
 from brainc.runtime.plans.steps import KernelStep
 
 Timer = Callable[[Callable[[], None]], float]
@@ -30,24 +30,24 @@ def time_on_gpu(launch: Callable[[], None]) -> float:
 def tune(executor: Executor, tensors: Tensors, layouts: Layouts, gpu: str, timer: Timer = time_on_gpu) -> None:
     """Runs the plan once. A kernel that has a record, if only since its twin's turn, is not timed again."""
 
-    def choose_shape(step: KernelStep, frame: Frame) -> None:
+    def choose_shape(step: KernelStep, state: RunState) -> None:
         if recorded := recorded_shape(step.kernel, gpu):
             step.launcher = Compiled(step.kernel, recorded)
         else:
-            _tune_step(step, frame, gpu, timer)
+            _tune_step(step, state, gpu, timer)
 
-    executor.run(executor.frame(tensors, layouts), choose_shape)
+    executor.run(executor.state(tensors, layouts), choose_shape)
 
 
-def _tune_step(step: KernelStep, frame: Frame, gpu: str, timer: Timer) -> None:
+def _tune_step(step: KernelStep, state: RunState, gpu: str, timer: Timer) -> None:
     from triton.runtime.errors import OutOfResources
 
-    if step.kernel.geometry.axis and not frame.rows(step.kernel.geometry.axis):
+    if step.kernel.geometry.axis and not state.rows(step.kernel.geometry.axis):
         return  # with no rows there is nothing to time, and a record would outlive this run
     # A scatter adds in place, so the trials get a copy of what it adds to.
-    bases = {y.inputs[0]: frame.buffers[y.inputs[0]].clone() for y in step.step.writes if isinstance(y.op, p.Scatter)}
-    trial = Frame(frame.device, frame.layouts, frame.buffers | bases, frame.tickets)
-    trial.flags = frame.flags
+    bases = {y.inputs[0]: state.buffers[y.inputs[0]].clone() for y in step.step.writes if isinstance(y.op, p.Scatter)}
+    trial = RunState(state.device, state.layouts, state.buffers | bases, state.tickets)
+    trial.flags = state.flags
     times: dict[LaunchShape, float] = {}
     for shape in candidates(step.kernel):
         step.launcher = Compiled(step.kernel, shape)

@@ -205,7 +205,7 @@ def test_values_of_parameters_are_recomputed_only_when_those_change(monkeypatch)
     from brainc.runtime.plans.steps import KernelStep
 
     launched, run = [], KernelStep.run
-    monkeypatch.setattr(KernelStep, "run", lambda self, frame: (launched.append(self.step.cached), run(self, frame)))
+    monkeypatch.setattr(KernelStep, "run", lambda self, state: (launched.append(self.step.cached), run(self, state)))
     net = module("x = Input {64}; p = ParameterTensor {64}; y = x .* Softmax (p)", "triton", cuda_graphs=False)
     x = samples(3, 64)
 

@@ -3,7 +3,7 @@ import pytest
 from brainc.dsl.diagnostics.errors import Error
 from brainc.dsl.diagnostics.source import Place, Source
 from brainc.dsl.evaluate.evaluator import Evaluator
-from brainc.dsl.evaluate.machine import Failed
+from brainc.dsl.evaluate.trampoline import Failed
 from brainc.dsl.reader import parse_network
 from brainc.dsl.syntax.parser import parse
 from brainc.dsl.values import Array, Record

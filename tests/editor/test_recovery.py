@@ -9,8 +9,8 @@ from brainc.editor.completion import complete
 from brainc.editor.hover import hover
 from brainc.editor.lexing import lex
 from brainc.editor.names import definition
+from brainc.editor.open_files import LIBRARY, Cursor, OpenFiles
 from brainc.editor.recovery import parse_leniently
-from brainc.editor.view import LIBRARY, Cursor, View
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PIECES = [
@@ -61,5 +61,7 @@ def test_every_question_about_a_damaged_example_is_answered(tmp_path):
             text = text[:at] + chance.choice(PIECES) + text[at + chance.randrange(8) :]
         before = text[: chance.randrange(len(text))].split("\n")
         for question in (hover, definition, complete):
-            answers += bool(question(View(file, {file: text}, str(tmp_path)), Cursor(len(before) - 1, len(before[-1]))))
+            answers += bool(
+                question(OpenFiles(file, {file: text}, str(tmp_path)), Cursor(len(before) - 1, len(before[-1])))
+            )
     assert answers > 15

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from brainc.editor import workers
-from brainc.editor.workers import Unanswered, Workers
+from brainc.editor.workers import ProcessPool, Unanswered
 
 
 def test_work_that_fails_dies_overruns_or_is_unwanted_leaves_the_pool_usable(monkeypatch):
@@ -27,4 +27,4 @@ def test_work_that_fails_dies_overruns_or_is_unwanted_leaves_the_pool_usable(mon
         assert await pool.run(abs, -2) == 2
         pool.close()
 
-    asyncio.run(session(Workers(1)))
+    asyncio.run(session(ProcessPool(1)))

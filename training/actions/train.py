@@ -25,11 +25,11 @@ from brainc.training.job import Job
 from brainc.training.log import Scores, show_scores
 from brainc.training.measuring import Measurer
 from brainc.training.sgd.adjusting import Adjuster
-from brainc.training.sgd.checkpoints import Files, damaged, read_checkpoint, write_checkpoint
+from brainc.training.sgd.checkpoints import ModelPaths, damaged, read_checkpoint, write_checkpoint
 from brainc.training.sgd.epochs import Snapshot, Trainer
 from brainc.training.sgd.nan_report import NotANumber
 from brainc.training.sgd.schedule import Schedule
-from brainc.training.sgd.searching import Search
+from brainc.training.sgd.searching import TrialSearch
 from brainc.training.sgd.tensorboard import TensorBoard
 
 
@@ -40,7 +40,7 @@ def train(job: Job) -> None:
     schedule = Schedule(sgd)
     if not (path := sgd.get("modelPath")):
         raise error(f"{block.title} needs the key `modelPath`", block.span, help="it says where to save the model")
-    files = Files(path, schedule.epochs)
+    files = ModelPaths(path, schedule.epochs)
     epoch = None
     if block.get("makeMode", True):
         epoch = schedule.epochs if files.is_finished() else files.newest()
@@ -71,7 +71,7 @@ def _saved(job: Job, path: str) -> Network:
 class _Training:
     """One `train` command, from the model of `epoch` if that is given."""
 
-    def __init__(self, job: Job, sgd: Block, schedule: Schedule, files: Files, epoch: int | None) -> None:
+    def __init__(self, job: Job, sgd: Block, schedule: Schedule, files: ModelPaths, epoch: int | None) -> None:
         self._job, self._sgd, self._schedule, self._files = job, sgd, schedule, files
         self._adjuster = Adjuster(sgd, schedule.rated_epochs)
         if epoch is not None:
@@ -190,7 +190,7 @@ class _Training:
     def _plan(self, epoch: int, least_rate: float) -> None:
         """Sets the epoch's rate and minibatch size."""
         adjuster, schedule, progress = self._adjuster, self._schedule, self._trainer.progress
-        search = Search(adjuster.get, schedule, partial(self._trainer.trial, self._latest), self._job.log)
+        search = TrialSearch(adjuster.get, schedule, partial(self._trainer.trial, self._latest), self._job.log)
         if adjuster.searches and epoch >= schedule.rated_epochs:
             progress.rate = search.rate(progress, least_rate)
         elif not adjuster.sets_rate_of(epoch):

@@ -34,6 +34,8 @@ class Bookmark(NamedTuple):
 
 @dataclass(frozen=True)
 class Shuffling:
+    """The seed of a pass's order, and the window within which sequences are shuffled."""
+
     seed: int
     window: int
     in_samples: bool  # else `window` counts chunks

@@ -15,20 +15,22 @@ from brainc.training.readers.order import Bookmark, Order
 
 # A `Bookmark`, as whole numbers that JSON can hold. After it come four for each slot of a truncated minibatch, while
 # any slot is in the middle of a sequence: that sequence's place, and how many of its samples have been given.
-Position = Sequence[int]
-START: Position = (0, 0, 0)
+ReaderPosition = Sequence[int]
+START: ReaderPosition = (0, 0, 0)
 _IDLE = (0, 0, 0, 0)
 
 
 @dataclass(frozen=True)
 class Batch:
+    """A minibatch, with the reader's position after it."""
+
     minibatch: Minibatch  # its `progress` is the share of the pass
     samples: int
-    position: Position  # just after it; the first number counts the passes that are complete
+    position: ReaderPosition  # just after it; the first number counts the passes that are complete
     starts: np.ndarray | None = None  # if truncated: whether each slot begins a sequence (or is empty)
 
 
-class Cursor:
+class RestOfPass:
     """The sequences from a place to the end of its pass."""
 
     def __init__(self, order: Order, place: Bookmark, counted: str | None) -> None:
@@ -68,7 +70,7 @@ class Cursor:
         return Minibatch(taken.streams, taken.ids, progress), int(self._bounds[self._used] - self._bounds[begin])
 
 
-def whole(cursor: Cursor, size: int, wanted: int | None) -> Iterator[Batch]:
+def whole(cursor: RestOfPass, size: int, wanted: int | None) -> Iterator[Batch]:
     """To the end of the pass, or to the sequence that reaches the `wanted` samples."""
     while (wanted is None or wanted > 0) and cursor.more():
         parts: list[Minibatch] = []
@@ -95,17 +97,17 @@ class _Slot:
 class Truncation:
     """Each slot gives a sequence in parts of `length` samples, and then takes the next sequence that is free."""
 
-    def __init__(self, order: Order, position: Position, slots: int, length: int, path: str) -> None:
+    def __init__(self, order: Order, position: ReaderPosition, slots: int, length: int, path: str) -> None:
         self._length, self._path = length, path
         self._slots: list[_Slot | None] = []
         for at in range(len(START), len(position), len(_IDLE)):
             *place, given = position[at : at + len(_IDLE)]
             self._slots.append(
-                replace(self._next(Cursor(order, Bookmark(*place), None)), given=given) if given else None
+                replace(self._next(RestOfPass(order, Bookmark(*place), None)), given=given) if given else None
             )
         self._slots += [None] * (slots - len(self._slots))
 
-    def batches(self, cursor: Cursor, wanted: int | None) -> Iterator[Batch]:
+    def batches(self, cursor: RestOfPass, wanted: int | None) -> Iterator[Batch]:
         """Sequences that were begun are finished, so that no state is carried into the next pass or epoch."""
         promised = sum(slot.length - slot.given for slot in self._slots if slot)
         progress = 0.0
@@ -118,7 +120,7 @@ class Truncation:
                 return
             yield self._cut(cursor, progress)
 
-    def _next(self, cursor: Cursor) -> _Slot:
+    def _next(self, cursor: RestOfPass) -> _Slot:
         place = cursor.place()
         if not cursor.more():
             help = "the data has changed since the checkpoint was written; train from the start with `makeMode=false`"
@@ -131,7 +133,7 @@ class Truncation:
             raise error(message, Span(self._path), help="truncation needs a sample of every input at every step")
         return _Slot(place, sequence, max(lengths.values(), default=1))
 
-    def _cut(self, cursor: Cursor, progress: float) -> Batch:
+    def _cut(self, cursor: RestOfPass, progress: float) -> Batch:
         slots = self._slots
         lengths = np.array([min(s.length - s.given, self._length) if s else 0 for s in slots], np.int64)
         live = [(slot, int(count)) for slot, count in zip(slots, lengths, strict=True) if slot]

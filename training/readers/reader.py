@@ -17,11 +17,11 @@ from brainc.formats.packing import to_csr
 from brainc.training.readers.images import Images
 from brainc.training.readers.joining import Joined
 from brainc.training.readers.order import Bookmark, Chunks, Order, Shuffling
-from brainc.training.readers.packing import START, Batch, Cursor, Position, Truncation, whole
+from brainc.training.readers.packing import START, Batch, ReaderPosition, RestOfPass, Truncation, whole
 from brainc.training.readers.prefetch import prefetched
 from brainc.training.readers.text import CHUNK_BYTES, open_text
 
-__all__ = ["START", "Batch", "Position", "Reader", "open_reader"]
+__all__ = ["START", "Batch", "Reader", "ReaderPosition", "open_reader"]
 
 _WINDOW_BYTES = 4 << 30
 Decoder = Callable[[Minibatch, int], Minibatch]  # completes a minibatch of the pass with that number
@@ -46,18 +46,18 @@ class Reader:
         self._turn = threading.Lock()  # the thread of an abandoned iterator may still be reading
 
     def minibatches(
-        self, size: int, position: Position = START, *, samples: int | None = None
+        self, size: int, position: ReaderPosition = START, *, samples: int | None = None
     ) -> Generator[Batch, None, None]:
         """Whole sequences, until `samples` have been given, or else to the end of the pass."""
         return self._delivered(lambda cursor, wanted: whole(cursor, size, wanted), position, samples)
 
     def truncated(
-        self, size: int, position: Position = START, *, samples: int | None = None
+        self, size: int, position: ReaderPosition = START, *, samples: int | None = None
     ) -> Generator[Batch, None, None]:
         """Minibatches of `size // truncationLength` slots, each with at most `truncationLength` samples."""
         steps = self._block.get("truncationLength") or size
 
-        def pack(cursor: Cursor, wanted: int | None) -> Iterator[Batch]:
+        def pack(cursor: RestOfPass, wanted: int | None) -> Iterator[Batch]:
             nonlocal position
             truncation, position = Truncation(self._order, position, max(size // steps, 1), steps, self.path), START
             yield from truncation.batches(cursor, wanted)
@@ -65,7 +65,7 @@ class Reader:
         return self._delivered(pack, position, samples)
 
     def _delivered(
-        self, pack: Callable[[Cursor, int | None], Iterator[Batch]], position: Position, samples: int | None
+        self, pack: Callable[[RestOfPass, int | None], Iterator[Batch]], position: ReaderPosition, samples: int | None
     ) -> Generator[Batch, None, None]:
         batches = self._in_turn(self._passes(pack, Bookmark(*position[: len(START)]), samples))
         return prefetched(batches) if self._prefetch else batches
@@ -79,11 +79,11 @@ class Reader:
             yield batch
 
     def _passes(
-        self, pack: Callable[[Cursor, int | None], Iterator[Batch]], place: Bookmark, wanted: int | None
+        self, pack: Callable[[RestOfPass, int | None], Iterator[Batch]], place: Bookmark, wanted: int | None
     ) -> Iterator[Batch]:
         while True:
             given = 0
-            for batch in pack(Cursor(self._order, place, self._counted), wanted):
+            for batch in pack(RestOfPass(self._order, place, self._counted), wanted):
                 given += batch.samples
                 yield replace(batch, minibatch=self._finished(batch.minibatch, place.sweep))
             if not given and not place.window and not place.offset and (wanted is None or wanted > 0):

@@ -11,6 +11,8 @@ from brainc.training.sgd.checkpoints import Progress
 
 
 class Verdict(NamedTuple):
+    """What training is to do after an epoch."""
+
     factor: float = 1.0  # for the learning rate
     go_back: bool = False  # to the start of the interval
     stop: bool = False

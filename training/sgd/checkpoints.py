@@ -28,6 +28,8 @@ FORMAT = 1
 
 @dataclass
 class Progress:
+    """How far training has come."""
+
     epoch: int = 0  # how many are done
     position: Any = START  # the reader's
     read: int = 0  # samples, as the reader counts them
@@ -45,6 +47,8 @@ class Progress:
 
 @dataclass
 class Checkpoint:
+    """All that training needs to go on, apart from the model."""
+
     progress: Progress
     moments: Arrays
 
@@ -90,7 +94,7 @@ def read_checkpoint(path: str) -> Checkpoint:
 
 
 @dataclass(frozen=True)
-class Files:
+class ModelPaths:
     """The names of one training's models and checkpoints."""
 
     final: str

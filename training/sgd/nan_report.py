@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from brainc.driver.bound import with_options
 from brainc.driver.nans.evidence import Evidence, evidence_for, titled
-from brainc.driver.nans.search import Data, Probe
+from brainc.driver.nans.search import Data, Grader
 from brainc.dsl.diagnostics.errors import Diagnostic, Error
 from brainc.dsl.network.graph import Node
 from brainc.formats.data import Minibatch
@@ -43,7 +43,7 @@ def _suspects(measurer: Measurer, minibatch: Minibatch, size: int, phase: Phase,
     running = set(model.running)  # the step has updated these
     nodes = [node for node in measurer.needed if node not in running]
     with with_options(model.normalizations, dict(phase.normalization)):
-        probe = Probe(model, nodes, minibatch, phase.mode)
+        probe = Grader(model, nodes, minibatch, phase.mode)
     for data in map(Data._make, measurer.each_part(minibatch, size, phase, seed)):
         if finding := probe.first_nan(data):
             found.append(_Suspect(finding.rank, finding.spot.node.name, evidence_for(finding, probe, data)))

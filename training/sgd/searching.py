@@ -17,7 +17,7 @@ Trial = Callable[[float, int, int], float]  # (rate, minibatch size, samples) ->
 
 
 @dataclass(frozen=True)
-class Search:
+class TrialSearch:
     """Finds an epoch's rate or minibatch size by trials."""
 
     get: Callable[..., Any]  # of the `AutoAdjust` block

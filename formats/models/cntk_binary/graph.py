@@ -16,7 +16,7 @@ from brainc.dsl.network.graph import Network, Node
 from brainc.dsl.network.types import swaps
 from brainc.formats.models.cntk_binary.stream import shortest
 
-Step = tuple[str, Mapping[str, Any]]  # an operation and its options
+OpWithOptions = tuple[str, Mapping[str, Any]]  # an operation and its options
 _PARAMETER = "LearnableParameter"
 _FROM_PYTHON = re.compile(r"__v2libuid__(\w{1,100}?)__v2libname__(.*)")
 _CROSSWISE = {
@@ -120,7 +120,7 @@ class _Graph:
         self._taken.add(name)
         return name
 
-    def _chain(self, record: NodeRecord, steps: Sequence[Step]) -> Iterator[NodeRecord]:
+    def _chain(self, record: NodeRecord, steps: Sequence[OpWithOptions]) -> Iterator[NodeRecord]:
         """The steps in turn, from the record's inputs. The last has its name."""
         inputs = record.inputs
         for number, (operation, options) in enumerate(steps or [("Pass", {})], 1):
@@ -148,7 +148,7 @@ class _Graph:
             return
         split = NodeRecord(self._fresh(f"{record.name}.words"), "Reshape", {"shape": (columns, 0)}, [words.name])
         yield split
-        steps: list[Step] = [("Times", {}), ("Reshape", {"shape": (0,)})]
+        steps: list[OpWithOptions] = [("Times", {}), ("Reshape", {"shape": (0,)})]
         yield from self._chain(record._replace(inputs=[table.name, split.name]), steps)
 
     def crosswise(self, record: NodeRecord, node: Node | None) -> Iterator[NodeRecord]:
@@ -164,8 +164,8 @@ class _Graph:
         options = {_CROSSWISE.get(name, name): value for name, value in record.options.items()}
         for name in _PER_AXIS:
             if isinstance(value := options.get(name), tuple | list) and len(value) > 1:
-                at = int(name == "dimOutputShape")
+                at = 1 if name == "dimOutputShape" else 0
                 options[name] = (*value[:at], *value[at : at + 2][::-1], *value[at + 2 :])
         yield view
-        steps: list[Step] = [(record.operation, options), ("Reshape", {"shape": node.type.shape})]
+        steps: list[OpWithOptions] = [(record.operation, options), ("Reshape", {"shape": node.type.shape})]
         yield from self._chain(record._replace(inputs=[*(x.name for x in others), view.name]), steps)

@@ -201,7 +201,7 @@ def _batch_normalization(s: ByteReader) -> Options:
     blend, layout, count, epsilon = 0.0, "CHW", 0, 0.0
     if s.version >= 6:
         (spatial, constant, blend), layout = s.numbers("?dd"), _layout(s)
-        count = int(not s.number("?")) if s.version == 19 else s.number("Q")
+        count = (0 if s.number("?") else 1) if s.version == 19 else s.number("Q")
         epsilon, _ = s.numbers("d?")
     else:  # the node had a version of its own
         own, _, _, spatial, constant = s.numbers("ii??d")

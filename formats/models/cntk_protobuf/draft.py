@@ -16,7 +16,7 @@ from brainc.dsl.network.graph import Node
 from brainc.dsl.network.types import Shape, Type, show_shape
 from brainc.dsl.ops import OPS, kinds
 from brainc.dsl.ops.base import Fault, padded
-from brainc.formats.models.cntk_protobuf.file import Record, Refusal, StoredAxis
+from brainc.formats.models.cntk_protobuf.file import ModelFault, StoredAxis, StoredRecord
 
 DYNAMIC, ALL_STATIC, _, END, ALL = range(2**31 - 1, 2**31 - 6, -1)  # the numbers of the axes that are symbols
 
@@ -29,7 +29,7 @@ class Tensor:
     inputs: Sequence[Tensor]
     values: np.ndarray | None = None
     scalar: bool = False  # it has no axes in CNTK, and the shape [1] here
-    attributes: Record = field(default_factory=Record)  # of CNTK's function, where its users need them
+    attributes: StoredRecord = field(default_factory=StoredRecord)  # of CNTK's function, where its users need them
 
     @property
     def shape(self) -> Shape:
@@ -54,24 +54,24 @@ class Draft:
     def __call__(self, operation: str, *operands: Tensor | float, **options: Any) -> Tensor:
         """A node of one of brainc's operations. It is a scalar if it holds one value and its operands all are."""
         if len(self.tensors) >= limits.NODES:
-            raise Refusal(f"takes the model beyond the limit of {limits.NODES:,} nodes")
+            raise ModelFault(f"takes the model beyond the limit of {limits.NODES:,} nodes")
         inputs = [x if isinstance(x, Tensor) else self.filled(x, ()) for x in operands]
         node = Node(f"{self.prefix}.{operation}", OPS[operation], {}, self._site)
         node.inputs, node.top_level = [x.node for x in inputs], True
         if not node.op.arity[0] <= len(inputs) <= node.op.arity[1]:
-            raise Refusal(f"cannot take {len(inputs)} inputs")
+            raise ModelFault(f"cannot take {len(inputs)} inputs")
         for name, declared in node.op.fields.items():
             try:
                 node.options[name] = declared.kind(as_in_script(options[name])) if name in options else declared.default
             except kinds.Unsuitable as fault:
-                raise Refusal(f"needs {fault.wanted} for `{name}`, not {str(options[name])[:60]}") from None
+                raise ModelFault(f"needs {fault.wanted} for `{name}`, not {str(options[name])[:60]}") from None
         try:
             node.op.prepare(node)
             node.type = node.op.infer(node, self._axes)
         except Fault as fault:
-            raise Refusal(fault.message) from None
+            raise ModelFault(fault.message) from None
         if not 0 < node.type.size <= limits.TENSOR_SIZE or len(node.type.shape) > limits.RANK:
-            raise Refusal(f"has the impossible shape {show_shape(node.type.shape)}")
+            raise ModelFault(f"has the impossible shape {show_shape(node.type.shape)}")
         scalar = node.type.shape == (1,) and all(x.scalar for x in inputs)
         self.tensors.append(Tensor(node, operation, options, inputs, scalar=scalar))
         return self.tensors[-1]
@@ -94,7 +94,7 @@ class Draft:
         """0, 1, 2 and so on along one axis."""
         self._made_values += size
         if not 0 < size <= self._made_values <= limits.PROTOBUF_TABLE_VALUES:
-            raise Refusal(f"has the impossible size {size:,}")
+            raise ModelFault(f"has the impossible size {size:,}")
         values = np.arange(size, dtype=np.float32)
         return self.leaf("LearnableParameter", (*(1,) * axis, size), values, learningRateMultiplier=0.0)
 
@@ -122,7 +122,7 @@ def position(axis: StoredAxis, rank: int, *, beyond: bool = False) -> int:
     if number < 0:
         number += rank
     if not 0 <= number < (limits.RANK if beyond else rank):
-        raise Refusal(f"cannot work along the axis {axis.name or axis.number} of an operand with {rank} static axes")
+        raise ModelFault(f"cannot work along the axis {axis.name or axis.number} of an operand with {rank} static axes")
     return number
 
 
@@ -140,5 +140,5 @@ def translates(*operations: str, operands: int | range = 1) -> Callable[[R], R]:
     return register
 
 
-def axes_of(attributes: Record) -> list[StoredAxis]:
+def axes_of(attributes: StoredRecord) -> list[StoredAxis]:
     return attributes.many("axisVec", StoredAxis) if "axisVec" in attributes else [attributes.one("axis", StoredAxis)]

@@ -21,7 +21,7 @@ _STORED_AS = {1: "<f4", 2: "<f8", 4: "<f4"}  # by element type; halves are widen
 _DAMAGED = "the file is damaged or cut off; copy it again"
 
 
-class Refusal(Exception):
+class ModelFault(Exception):
     """What is wrong with a part of the model. The message follows that part's name."""
 
     def __init__(self, message: str, help: str = "") -> None:
@@ -36,28 +36,28 @@ class StoredAxis:
     ordered: bool
 
 
-class Array(NamedTuple):
+class StoredValues(NamedTuple):
     shape: tuple[int, ...]
     values: np.ndarray  # flat
 
 
-class Record(dict[str, Any]):
+class StoredRecord(dict[str, Any]):
     """Gives out a value only if it is of the expected type. A shape is a tuple."""
 
     def one(self, key: str, kind: type[T], default: T | None = None) -> T:
         value = self.get(key, default)
         if type(value) is not kind:
-            raise Refusal(f"has no proper `{key}`", _DAMAGED)
+            raise ModelFault(f"has no proper `{key}`", _DAMAGED)
         return value
 
     def many(self, key: str, kind: type[T], default: list[T] | None = None) -> list[T]:
         values = self.one(key, list, default)
         if any(type(value) is not kind for value in values):
-            raise Refusal(f"has no proper `{key}`", _DAMAGED)
+            raise ModelFault(f"has no proper `{key}`", _DAMAGED)
         return values
 
 
-def read_dictionary(path: str) -> Record:
+def read_dictionary(path: str) -> StoredRecord:
     with reading(path) as file:
         size, header = os.fstat(file.fileno()).st_size, file.read(_LONG_HEADER)
         start, length = 0, size
@@ -82,13 +82,13 @@ class _Converter:
         """In the long form, the arrays' numbers follow the message in `file`."""
         self._file, self._size, self._values = file, size, 0
 
-    def record(self, dictionary: Any) -> Record:
-        return Record((_text(entry.key), self._value(entry.value)) for entry in dictionary.entries)
+    def record(self, dictionary: Any) -> StoredRecord:
+        return StoredRecord((_text(entry.key), self._value(entry.value)) for entry in dictionary.entries)
 
     def _value(self, value: Any) -> Any:
         self._values += 1
         if self._values > limits.PROTOBUF_ENTRIES:
-            raise Refusal(f"has more entries than the limit of {limits.PROTOBUF_ENTRIES:,}")
+            raise ModelFault(f"has more entries than the limit of {limits.PROTOBUF_ENTRIES:,}")
         match value.kind:
             case 1 | 2 | 3 | 4 | 5:
                 return getattr(value, ("flag", "integer", "size", "single", "double")[value.kind - 1])
@@ -105,28 +105,28 @@ class _Converter:
             case 11:
                 try:
                     return self._array(value.array)
-                except Refusal as refusal:  # raised again by whoever knows the array's name
+                except ModelFault as refusal:  # raised again by whoever knows the array's name
                     return refusal.with_traceback(None)
         return None
 
-    def _array(self, array: Any) -> Array:
+    def _array(self, array: Any) -> StoredValues:
         if array.storage or array.element not in _STORED_AS:
-            raise Refusal("is stored as sparse or as integers, which is not supported")
+            raise ModelFault("is stored as sparse or as integers, which is not supported")
         shape, dtype = _shape(array.shape), np.dtype(_STORED_AS[array.element])
         data, wanted = (array.doubles if array.element == 2 else array.floats).data, math.prod(shape) * dtype.itemsize
         if min(shape, default=1) < 1:
-            raise Refusal(f"has values of the shape {list(shape)}", _DAMAGED)
+            raise ModelFault(f"has values of the shape {list(shape)}", _DAMAGED)
         if not data and wanted <= self._size - self._file.tell():
             data = self._file.read(wanted)
         if len(data) != wanted:
             where = f"has {len(data):,}" if data else f"has too few after offset {self._file.tell()}"
-            raise Refusal(f"needs {wanted:,} bytes for its values, and the file {where}", _DAMAGED)
-        return Array(shape, np.frombuffer(data, dtype))
+            raise ModelFault(f"needs {wanted:,} bytes for its values, and the file {where}", _DAMAGED)
+        return StoredValues(shape, np.frombuffer(data, dtype))
 
 
 def _shape(shape: Any) -> tuple[int, ...]:
     if len(shape.sizes) > limits.RANK:
-        raise Refusal(f"has a shape with {len(shape.sizes):,} axes", _DAMAGED)
+        raise ModelFault(f"has a shape with {len(shape.sizes):,} axes", _DAMAGED)
     return tuple(shape.sizes)
 
 

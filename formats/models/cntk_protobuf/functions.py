@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from brainc.formats.models.cntk_protobuf.file import Record, Refusal
+from brainc.formats.models.cntk_protobuf.file import ModelFault, StoredRecord
 
 # In the order of their numbers in the file.
 OPERATIONS = """
@@ -46,13 +46,13 @@ class Function:
     uid: str
     operation: str
     inputs: list[str]
-    record: Record
+    record: StoredRecord
     given_name: str
     name: str = ""
     block: Function | None = field(default=None, repr=False)  # the one that it lies in
 
     @classmethod
-    def of(cls, record: Record) -> Function:
+    def of(cls, record: StoredRecord) -> Function:
         uid = record.one("uid", str)
         try:
             operation = "UserFunction"
@@ -60,8 +60,8 @@ class Function:
                 number = record.one("op", int)
                 operation = OPERATIONS[number] if 0 <= number < len(OPERATIONS) else f"number {number}"
             return cls(uid, operation, record.many("inputs", str), record, record.one("name", str, ""))
-        except Refusal as refusal:
-            raise Refusal(f"has a function `{uid[:100]}` that {refusal.message}", refusal.help) from None
+        except ModelFault as refusal:
+            raise ModelFault(f"has a function `{uid[:100]}` that {refusal.message}", refusal.help) from None
 
     def output(self, number: int) -> str:
         return f"{self.uid}{_OUTPUT}{number}"
@@ -76,12 +76,12 @@ class Function:
 class FunctionGraph:
     """The functions and variables of a file, with each block's placeholders leading to its arguments."""
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: StoredRecord) -> None:
         if "primitive_functions" not in record:
             help = "if it is a trainer's checkpoint (`.ckp`), open the file of the same name without that ending"
-            raise Refusal("has no functions", help)
-        self.variables = {x.one("uid", str): x for x in record.many("inputs", Record)}
-        self._functions = {f.uid: f for f in map(Function.of, record.many("primitive_functions", Record))}
+            raise ModelFault("has no functions", help)
+        self.variables = {x.one("uid", str): x for x in record.many("inputs", StoredRecord)}
+        self._functions = {f.uid: f for f in map(Function.of, record.many("primitive_functions", StoredRecord))}
         self._arguments: dict[str, str] = {}  # a block's placeholder, and what it stands for
         self._resolved: dict[str, str] = {}
         self._root = self._function(record.one("root", str))
@@ -92,14 +92,14 @@ class FunctionGraph:
 
     def _function(self, uid: str) -> Function:
         if uid not in self._functions:
-            raise Refusal(f"refers to a function `{uid[:100]}` that it does not have")
+            raise ModelFault(f"refers to a function `{uid[:100]}` that it does not have")
         return self._functions[uid]
 
     def maker(self, uid: str) -> Function | None:
         return self._functions.get(uid.rpartition(_OUTPUT)[0])
 
     def _body(self, block: Function) -> Function:
-        return self._function(block.record.one("block_function_composite", Record).one("root", str))
+        return self._function(block.record.one("block_function_composite", StoredRecord).one("root", str))
 
     def _open_blocks(self) -> list[Function]:
         found, seen = [self._root], {self._root}
@@ -138,7 +138,7 @@ class FunctionGraph:
         path: dict[str, None] = {}
         while uid not in self._resolved and (further := self._step(uid)) is not None:
             if uid in path:
-                raise Refusal(f"has a variable `{uid[:100]}` that stands for itself")
+                raise ModelFault(f"has a variable `{uid[:100]}` that stands for itself")
             path[uid], uid = None, further
         uid = self._resolved.get(uid, uid)
         self._resolved.update(dict.fromkeys(path, uid))

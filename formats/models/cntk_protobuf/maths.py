@@ -15,7 +15,7 @@ from brainc.formats.models.cntk_protobuf.draft import (
     position,
     translates,
 )
-from brainc.formats.models.cntk_protobuf.file import Record, Refusal, StoredAxis
+from brainc.formats.models.cntk_protobuf.file import ModelFault, StoredAxis, StoredRecord
 
 _UNARY = "Negate Sigmoid Tanh Exp Log Sqrt Floor Abs Reciprocal Softmax Hardmax LogSoftmax Dropout Pass StopGradient "
 _UNARY += "Sin Sinh Cosh Asin Acos Atan Asinh Atanh"
@@ -44,7 +44,7 @@ _OVER_STEPS = -2  # as `inferInputRankToMap`, it asks for the sum of a sequence'
 
 def _register(name: str, operation: str, order: tuple[int, ...], optional: int, scalar: bool) -> None:
     @translates(name, operands=range(len(order) - optional, len(order) + 1))
-    def rule(d: Draft, _: Record, *operands: Tensor) -> Tensor:
+    def rule(d: Draft, _: StoredRecord, *operands: Tensor) -> Tensor:
         result = d(operation, *(operands[i] for i in order[: len(operands)]))
         result.scalar |= scalar
         return result
@@ -55,18 +55,18 @@ for _name, _row in _PLAIN.items():
 
 
 @translates("ELU")
-def _elu(d: Draft, _: Record, x: Tensor) -> Tensor:
+def _elu(d: Draft, _: StoredRecord, x: Tensor) -> Tensor:
     negative = d("Less", x, 0)
     return d("If", negative, d("Minus", d("Exp", d("If", negative, x, 0)), 1), x)
 
 
 @translates("Tan")
-def _tan(d: Draft, _: Record, x: Tensor) -> Tensor:
+def _tan(d: Draft, _: StoredRecord, x: Tensor) -> Tensor:
     return d("ElementTimes", d("Sin", x), d("Reciprocal", d("Cosine", x)))
 
 
 @translates("Pow", operands=2)
-def _power(d: Draft, _: Record, base: Tensor, exponent: Tensor) -> Tensor:
+def _power(d: Draft, _: StoredRecord, base: Tensor, exponent: Tensor) -> Tensor:
     if exponent.number in range(1, _MOST_FACTORS + 1) and exponent.shape in ((), (1,) * len(base.shape), (1,)):
         return reduce(lambda y, x: d("ElementTimes", y, x), [base] * int(exponent.options["initValue"]))
     size = d("Exp", d("ElementTimes", exponent, d("Log", d("If", base, d("Abs", base), 1))))
@@ -84,19 +84,19 @@ def _like(d: Draft, value: Tensor, x: Tensor) -> Tensor:
 
 
 @translates("ConstantOp")
-def _constant(d: Draft, attributes: Record, x: Tensor) -> Tensor:
+def _constant(d: Draft, attributes: StoredRecord, x: Tensor) -> Tensor:
     return _like(d, d.filled(attributes.one("fillValue", float), x.shape), x)
 
 
 @translates("EyeLike")
-def _eye(d: Draft, _: Record, x: Tensor) -> Tensor:
+def _eye(d: Draft, _: StoredRecord, x: Tensor) -> Tensor:
     if len(x.shape) != 2:
-        raise Refusal("is supported only for an operand with two static axes")
+        raise ModelFault("is supported only for an operand with two static axes")
     return _like(d, d("Equal", d.positions(x.shape[0], 0), d.positions(x.shape[1], 1)), x)
 
 
 @translates("Times", operands=2)
-def _times(d: Draft, attributes: Record, a: Tensor, b: Tensor) -> Tensor:
+def _times(d: Draft, attributes: StoredRecord, a: Tensor, b: Tensor) -> Tensor:
     rank = attributes.one("outputRank", int)
     y = d("Times", a, b, outputRank=rank)
     y.scalar = not a.shape[:rank] + b.shape[y.node.attrs["contracted"] :]
@@ -106,14 +106,14 @@ def _times(d: Draft, attributes: Record, a: Tensor, b: Tensor) -> Tensor:
 
 
 @translates("TransposeTimes", operands=2)
-def _transpose_times(d: Draft, _: Record, a: Tensor, b: Tensor) -> Tensor:
+def _transpose_times(d: Draft, _: StoredRecord, a: Tensor, b: Tensor) -> Tensor:
     y = d("TransposeTimes", a, b)
     y.scalar = False
     return y
 
 
 @translates("ReduceElements")
-def _reduce(d: Draft, attributes: Record, x: Tensor) -> Tensor:
+def _reduce(d: Draft, attributes: StoredRecord, x: Tensor) -> Tensor:
     how, keep = attributes.one("reductionOpName", str), attributes.one("reductionKeepDimensions", bool, True)
     axes, rank, y = axes_of(attributes), len(x.shape), x
     symbols = {axis.number for axis in axes}
@@ -135,10 +135,10 @@ def _reduce(d: Draft, attributes: Record, x: Tensor) -> Tensor:
 
 
 @translates("TopK")
-def _top(d: Draft, attributes: Record, x: Tensor) -> list[Tensor]:
+def _top(d: Draft, attributes: StoredRecord, x: Tensor) -> list[Tensor]:
     count, axis = attributes.one("numItems", int), position(attributes.one("axis", StoredAxis), len(x.shape))
     if axis or not 0 < count <= x.shape[0]:
-        raise Refusal(f"cannot take the best {count} along axis {axis + 1}")
+        raise ModelFault(f"cannot take the best {count} along axis {axis + 1}")
     positions, values, indices = d.positions(x.shape[0], 0), [], []
     for _ in range(count):
         indices.append(d("ReduceElements", x, reductionOp="Argmax", axis=1))

@@ -14,7 +14,7 @@ from brainc.dsl.network.types import PER_SEQUENCE, NamedAxis, Shape, Type
 from brainc.formats.models.cntk_protobuf import maths as cntk_protobuf_maths  # noqa: F401 (fills RULES)
 from brainc.formats.models.cntk_protobuf import sequences as cntk_protobuf_sequences  # noqa: F401 (fills RULES)
 from brainc.formats.models.cntk_protobuf.draft import RULES, Draft, Tensor
-from brainc.formats.models.cntk_protobuf.file import Array, Record, Refusal, StoredAxis, read_dictionary
+from brainc.formats.models.cntk_protobuf.file import ModelFault, StoredAxis, StoredRecord, StoredValues, read_dictionary
 from brainc.formats.models.cntk_protobuf.functions import CONSTANT, PARAMETER, Function, FunctionGraph, Names, scope
 from brainc.formats.models.cntk_protobuf.unpacked import UNPACKED, of_unpacked
 
@@ -31,19 +31,19 @@ def read_protobuf_model(path: str) -> Network:
 def _about(path: str, subject: str) -> Iterator[None]:
     try:
         yield
-    except Refusal as refusal:
+    except ModelFault as refusal:
         raise error(f"in {path}, {subject} {refusal.message}", Span(path), help=refusal.help) from None
 
 
-def _shape(variable: Record) -> Shape:
+def _shape(variable: StoredRecord) -> Shape:
     shape = variable.one("shape", tuple)
     if min(shape, default=1) < 1:
         help = "in CNTK, clone the model onto inputs of a fixed shape, and save it again"
-        raise Refusal("has a free or unknown dimension, and brainc compiles for fixed shapes", help)
+        raise ModelFault("has a free or unknown dimension, and brainc compiles for fixed shapes", help)
     return shape
 
 
-def _sequence_axis(variable: Record) -> str | None:
+def _sequence_axis(variable: StoredRecord) -> str | None:
     return next((axis.name for axis in variable.many("dynamic_axis", StoredAxis) if axis.ordered), None)
 
 
@@ -85,27 +85,27 @@ class _Reader:
             precision="double" if double else "float",
         )
 
-    def _add_inputs(self, variables: dict[str, Record]) -> None:
+    def _add_inputs(self, variables: dict[str, StoredRecord]) -> None:
         """Beside sequences, an input with only the batch axis has an axis of its own, and one sample a sequence."""
         mixed = any(map(_sequence_axis, variables.values()))
         for uid, variable in variables.items():
             name = self._draft.prefix = self._names.take(variable.one("name", str, "") or uid or "input")
             with _about(self._path, f"the input `{name}`"):
                 if not variable.many("dynamic_axis", StoredAxis):
-                    raise Refusal("has no batch axis, which is not supported")
+                    raise ModelFault("has no batch axis, which is not supported")
                 axis = _sequence_axis(variable) or ("batch" if mixed else _DEFAULT_AXIS)
                 operation = "SparseInputValue" if variable.one("is_sparse", bool) else "InputValue"
                 x = self._draft.leaf(operation, _shape(variable), dynamicAxis="" if axis == _DEFAULT_AXIS else axis)
                 self._named[x] = name
                 self._tensors[uid] = self._draft("SequenceFirst", x) if mixed and not _sequence_axis(variable) else x
 
-    def _add_stored(self, uid: str, variable: Record, user: Function | None) -> None:
+    def _add_stored(self, uid: str, variable: StoredRecord, user: Function | None) -> None:
         given, learned = variable.one("name", str, ""), variable["kind"] == PARAMETER
         name = self._names.take((scope(user) if user else "") + (given or ("parameter" if learned else "constant")))
         with _about(self._path, f"the parameter `{name}`"):
-            if isinstance(refusal := variable.get("value"), Refusal):
+            if isinstance(refusal := variable.get("value"), ModelFault):
                 raise refusal
-            shape, values = variable.one("value", Array)
+            shape, values = variable.one("value", StoredValues)
             keeps_state = user is not None and user.operation == "BatchNormalization"
             if len(values) == 1 and not (learned or given or keeps_state):
                 x = self._draft.filled(values[0], shape)
@@ -114,7 +114,7 @@ class _Reader:
                 x = self._draft.leaf("LearnableParameter", shape, values, learningRateMultiplier=rate)
         self._tensors[uid], self._named[x] = x, name
 
-    def _bare_names(self, stored: dict[str, Record]) -> dict[str, str]:
+    def _bare_names(self, stored: dict[str, StoredRecord]) -> dict[str, str]:
         """A parameter in a block also goes by its own name alone, if no other has that."""
         given = {uid: x.one("name", str, "") for uid, x in stored.items()}
         counts = Counter(given.values())
@@ -144,7 +144,7 @@ class _Reader:
         if uid in self._tensors:
             return self._tensors[uid]
         if uid not in self._declared:
-            raise Refusal(f"needs a variable `{uid[:100]}` that the file does not have")
+            raise ModelFault(f"needs a variable `{uid[:100]}` that the file does not have")
         variable = self._declared[uid]
         axis = PER_SEQUENCE if variable.many("dynamic_axis", StoredAxis) else None
         x = self._draft.stand_in(uid, Type(_shape(variable), NamedAxis(uid) if _sequence_axis(variable) else axis))
@@ -153,16 +153,19 @@ class _Reader:
 
     def _translate(self, function: Function) -> None:
         d, uids = self._draft, self._operands[function]
-        operands, attributes = list(map(self._operand, uids)), function.record.one("attributes", Record, Record())
+        operands, attributes = (
+            list(map(self._operand, uids)),
+            function.record.one("attributes", StoredRecord, StoredRecord()),
+        )
         d.prefix, first = function.name, len(d.tensors)
         results: Tensor | list[Tensor]
         if any(x.operation == UNPACKED for x in operands):
             results = of_unpacked(d, function.operation, attributes, operands)
         elif function.operation not in RULES:
             help = "a user function is code, which brainc never runs" if function.operation == "UserFunction" else ""
-            raise Refusal("has an operation that is not supported", help)
+            raise ModelFault("has an operation that is not supported", help)
         elif len(uids) not in RULES[function.operation][1]:
-            raise Refusal(f"cannot take {len(uids)} inputs")
+            raise ModelFault(f"cannot take {len(uids)} inputs")
         else:
             results = RULES[function.operation][0](d, attributes, *operands)
         for number, y in enumerate(results if isinstance(results, list) else [results]):
@@ -187,7 +190,7 @@ class _Reader:
         y = self._tensors.get(self._stand_ins[x]) if x in self._stand_ins else x
         if y is None or y.operation == UNPACKED or y.node.type.shape != x.node.type.shape:
             what = "the result of `sequence.unpack`" if y and y.operation == UNPACKED else "not what its users expect"
-            raise Refusal(f"has a value `{self._named.get(y or x, x.node.name)[:100]}` that is {what}")
+            raise ModelFault(f"has a value `{self._named.get(y or x, x.node.name)[:100]}` that is {what}")
         return y
 
     def _records(self, outputs: list[Tensor]) -> list[NodeRecord]:

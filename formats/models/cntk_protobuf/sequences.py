@@ -7,7 +7,7 @@ lengths are known without running anything.
 from __future__ import annotations
 
 from brainc.formats.models.cntk_protobuf.draft import Draft, Tensor, translates
-from brainc.formats.models.cntk_protobuf.file import Record, Refusal, StoredAxis
+from brainc.formats.models.cntk_protobuf.file import ModelFault, StoredAxis, StoredRecord
 
 _DELAYS = {"PastValue": 1, "FutureValue": -1}
 _DEEPEST_FLAGS = 3
@@ -15,7 +15,7 @@ _DEEPEST_FLAGS = 3
 
 def _register_delay(operation: str) -> None:
     @translates(operation, operands=2)
-    def rule(d: Draft, attributes: Record, x: Tensor, initial: Tensor) -> Tensor:
+    def rule(d: Draft, attributes: StoredRecord, x: Tensor, initial: Tensor) -> Tensor:
         options = {"shape": x.node.type.shape, "timeStep": attributes.one("offset", int)}
         if initial.number is None:
             return d(operation, x, initial, **options)
@@ -27,7 +27,7 @@ for _operation in _DELAYS:
 
 
 @translates("ReconcileDynamicAxis", operands=2)
-def _reconcile(d: Draft, _: Record, x: Tensor, layout: Tensor) -> Tensor:
+def _reconcile(d: Draft, _: StoredRecord, x: Tensor, layout: Tensor) -> Tensor:
     y = d("ReconcileDynamicAxis", x, layout)
     y.scalar = x.scalar
     return y
@@ -48,21 +48,21 @@ def _steps(flags: Tensor, depth: int = _DEEPEST_FLAGS) -> tuple[int, int] | None
 
 
 @translates("Where")
-def _where(d: Draft, attributes: Record, flags: Tensor) -> Tensor:
+def _where(d: Draft, attributes: StoredRecord, flags: Tensor) -> Tensor:
     y = d("Where", flags)
     y.scalar, y.attributes = True, attributes
     return y
 
 
 @translates("PackedIndex", operands=2)
-def _packed_index(d: Draft, _: Record, layout: Tensor, steps: Tensor) -> Tensor:
+def _packed_index(d: Draft, _: StoredRecord, layout: Tensor, steps: Tensor) -> Tensor:
     return d("PackedIndex", layout, steps)
 
 
 @translates("GatherPacked", operands=2)
-def _gather(d: Draft, _: Record, x: Tensor, index: Tensor) -> Tensor:
+def _gather(d: Draft, _: StoredRecord, x: Tensor, index: Tensor) -> Tensor:
     where = index.inputs[1] if index.operation == "PackedIndex" else index
-    attributes = where.attributes if where.operation == "Where" else Record()
+    attributes = where.attributes if where.operation == "Where" else StoredRecord()
     single = len(attributes.many("newDynamicAxes", StoredAxis, [])) == 1
     steps = _steps(where.inputs[0]) if "newSequenceAxisLengthScalingFactor" in attributes else None
     if single and steps in ((0, 1), (-1, 0)):
@@ -73,17 +73,17 @@ def _gather(d: Draft, _: Record, x: Tensor, index: Tensor) -> Tensor:
 
 
 @translates("ScatterPacked", operands=3)
-def _scatter(d: Draft, _: Record, x: Tensor, index: Tensor, layout: Tensor) -> Tensor:
+def _scatter(d: Draft, _: StoredRecord, x: Tensor, index: Tensor, layout: Tensor) -> Tensor:
     y = d("ScatterPacked", layout, index, x)
     y.scalar = x.scalar
     return y
 
 
 @translates("ToSequence", operands=range(1, 3))
-def _to_sequence(d: Draft, _: Record, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+def _to_sequence(d: Draft, _: StoredRecord, x: Tensor, lengths: Tensor | None = None) -> Tensor:
     """Repeats each sample once for each step, and keeps of each copy that step's part of the last axis."""
     if not x.shape:
-        raise Refusal("needs an operand with a static axis")
+        raise ModelFault("needs an operand with a static axis")
     repeats = d("Where", lengths or d("ReconcileDynamicAxis", x.shape[-1], x))
     copies = d("GatherPacked", d("PackedIndex", x, repeats), x)
     step = d("ReconcileDynamicAxis", d("Where", d("ReconcileDynamicAxis", 1, repeats)), repeats)
@@ -93,7 +93,7 @@ def _to_sequence(d: Draft, _: Record, x: Tensor, lengths: Tensor | None = None) 
 
 
 @translates("OptimizedRNNStack", operands=2)
-def _stack(d: Draft, attributes: Record, x: Tensor, weights: Tensor) -> Tensor:
+def _stack(d: Draft, attributes: StoredRecord, x: Tensor, weights: Tensor) -> Tensor:
     return d(
         "OptimizedRNNStack",
         weights,

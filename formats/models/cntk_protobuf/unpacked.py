@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from brainc.formats.models.cntk_protobuf.draft import Draft, Tensor, axes_of, position, translates
-from brainc.formats.models.cntk_protobuf.file import Record, Refusal, StoredAxis
+from brainc.formats.models.cntk_protobuf.file import ModelFault, StoredAxis, StoredRecord
 from brainc.formats.models.cntk_protobuf.views import convolution, transpose
 
 UNPACKED = "UnpackSequence"  # as a tensor's operation. Without an input, it stands for a mask or for lengths.
@@ -21,17 +21,17 @@ def _unpacked(x: Tensor, time: int, padding: float) -> Tensor:
 
 
 @translates(UNPACKED)
-def _unpack(d: Draft, attributes: Record, x: Tensor) -> list[Tensor]:
+def _unpack(d: Draft, attributes: StoredRecord, x: Tensor) -> list[Tensor]:
     y = _unpacked(d.reshape(x, (*x.shape, 1)), len(x.shape), attributes.one("sequenceUnpackPaddingValue", float))
     return [y, Tensor(x.node, UNPACKED, {}, [])]
 
 
 @translates("ConvolutionSequenceShape", operands=2)
-def _lengths(d: Draft, _: Record, weights: Tensor, x: Tensor) -> Tensor:
+def _lengths(d: Draft, _: StoredRecord, weights: Tensor, x: Tensor) -> Tensor:
     return Tensor(x.node, UNPACKED, {"lengths": True}, [])
 
 
-def of_unpacked(d: Draft, operation: str, attributes: Record, operands: list[Tensor]) -> Tensor:
+def of_unpacked(d: Draft, operation: str, attributes: StoredRecord, operands: list[Tensor]) -> Tensor:
     """Translates a function that has an unpacked operand."""
     unpacked = operands[-1 if operation == "Convolution" else 0]
     if operation == "StopGradient" and not unpacked.inputs:
@@ -51,28 +51,28 @@ def of_unpacked(d: Draft, operation: str, attributes: Record, operands: list[Ten
             case "ToSequence" | "ToSequenceLike" if time == rank - 1 and len(operands) == 2:
                 if operation == "ToSequenceLike" or "lengths" in operands[1].options:
                     return _viewed(d, x, others)
-    raise Refusal("works on the result of `sequence.unpack`, which is supported only in reductions and convolutions")
+    raise ModelFault("works on the result of `sequence.unpack`, which is supported only in reductions and convolutions")
 
 
 def _viewed(d: Draft, x: Tensor, shape: tuple[int, ...]) -> Tensor:
     return d.reshape(x.inputs[0] if x.operation == "Reshape" else x, shape)
 
 
-def _moved(attributes: Record, time: int, rank: int) -> int:
+def _moved(attributes: StoredRecord, time: int, rank: int) -> int:
     if "axisVec" in attributes:
         return [position(axis, rank) for axis in axes_of(attributes)].index(time)
     a, b = (position(attributes.one(key, StoredAxis), rank) for key in ("axis1", "axis2"))
     return {a: b, b: a}.get(time, time)
 
 
-def _along_steps(d: Draft, attributes: Record, weights: Tensor, x: Tensor, time: int) -> Tensor:
+def _along_steps(d: Draft, attributes: StoredRecord, weights: Tensor, x: Tensor, time: int) -> Tensor:
     """Each step is stacked with its neighbours, so that the kernel has one window along `time`."""
     padded, strides = attributes.many("autoPadding", bool), attributes.one("strides", tuple)
     dilations, rank = attributes.one("dilation", tuple, (1,) * len(x.shape)), len(x.shape)
     if not time < rank - 1 or min(map(len, (padded, strides, dilations, weights.shape))) < rank:
-        raise Refusal("does not slide along the steps of its sequences")
+        raise ModelFault("does not slide along the steps of its sequences")
     if strides[time] != 1 or dilations[time] != 1 or attributes.one("transpose", bool):
-        raise Refusal("has a stride, a dilation or a transpose along a sequence, which is not supported")
+        raise ModelFault("has a stride, a dilation or a transpose along a sequence, which is not supported")
     kernel = weights.shape[time]
     first = -((kernel - 1) // 2) if padded[time] else 0
     steps = [

@@ -8,13 +8,13 @@ from typing import Any
 from brainc.dsl import limits
 from brainc.dsl.network.types import swaps
 from brainc.formats.models.cntk_protobuf.draft import END, Draft, Tensor, axes_of, position, translates
-from brainc.formats.models.cntk_protobuf.file import Record, Refusal, StoredAxis
+from brainc.formats.models.cntk_protobuf.file import ModelFault, StoredAxis, StoredRecord
 
 _CONSTANT, _REFLECT, _SYMMETRIC = range(3)  # ways to pad
 
 
 @translates("Reshape")
-def _reshape(d: Draft, attributes: Record, x: Tensor) -> Tensor:
+def _reshape(d: Draft, attributes: StoredRecord, x: Tensor) -> Tensor:
     ends = (
         attributes.one("beginAxis", StoredAxis, StoredAxis(0, "", True)),
         attributes.one("endAxis", StoredAxis, StoredAxis(END, "", True)),
@@ -26,7 +26,7 @@ def _reshape(d: Draft, attributes: Record, x: Tensor) -> Tensor:
 
 
 @translates("Squeeze")
-def _squeeze(d: Draft, attributes: Record, x: Tensor) -> Tensor:
+def _squeeze(d: Draft, attributes: StoredRecord, x: Tensor) -> Tensor:
     if "axisVec" not in attributes and "axis" not in attributes:
         return d.reshape(x, tuple(size for size in x.shape if size > 1))
     dropped = {position(axis, len(x.shape)) for axis in axes_of(attributes)}
@@ -34,14 +34,14 @@ def _squeeze(d: Draft, attributes: Record, x: Tensor) -> Tensor:
 
 
 @translates("TransposeAxes")
-def transpose(d: Draft, attributes: Record, x: Tensor) -> Tensor:
+def transpose(d: Draft, attributes: StoredRecord, x: Tensor) -> Tensor:
     rank = len(x.shape)
     if "axisVec" not in attributes:
         a, b = (position(attributes.one(key, StoredAxis), rank, beyond=True) for key in ("axis1", "axis2"))
         return d("TransposeDimensions", x, axis1=a + 1, axis2=b + 1)
     wanted = [position(axis, rank) for axis in axes_of(attributes)]
     if sorted(wanted) != list(range(rank)):
-        raise Refusal(f"cannot put {rank} axes in the order {wanted[: limits.RANK]}")
+        raise ModelFault(f"cannot put {rank} axes in the order {wanted[: limits.RANK]}")
     for a, b in swaps(wanted):
         x = d("TransposeDimensions", x, axis1=a + 1, axis2=b + 1)
     return x
@@ -52,7 +52,7 @@ def _picked(d: Draft, x: Tensor, axis: int, indices: range) -> list[Tensor]:
 
 
 @translates("Slice")
-def _slice(d: Draft, attributes: Record, x: Tensor) -> Tensor:
+def _slice(d: Draft, attributes: StoredRecord, x: Tensor) -> Tensor:
     axes = axes_of(attributes)
     if "axisVec" in attributes:
         begins, ends = attributes.many("beginIndexVec", int), attributes.many("endIndexVec", int)
@@ -72,20 +72,20 @@ def _slice(d: Draft, attributes: Record, x: Tensor) -> Tensor:
 
 
 @translates("Splice", operands=range(1, limits.NODES))
-def _splice(d: Draft, attributes: Record, *pieces: Tensor) -> Tensor:
+def _splice(d: Draft, attributes: StoredRecord, *pieces: Tensor) -> Tensor:
     return d.splice(
         pieces, position(attributes.one("axis", StoredAxis), max(len(x.shape) for x in pieces), beyond=True)
     )
 
 
 @translates("Pad")
-def _pad(d: Draft, attributes: Record, x: Tensor) -> Tensor:
+def _pad(d: Draft, attributes: StoredRecord, x: Tensor) -> Tensor:
     mode, fill = attributes.one("paddingMode", int), attributes.one("paddingConstantValue", float)
     sides = attributes.many("paddingHead", int), attributes.many("paddingFoot", int)
     for axis, (size, *counts) in enumerate(zip(x.shape, *sides, strict=False)):
-        skipped = int(mode == _REFLECT)
+        skipped = 1 if mode == _REFLECT else 0
         if min(counts) < 0 or (mode != _CONSTANT and (mode > _SYMMETRIC or max(counts) + skipped > size)):
-            raise Refusal(f"cannot pad an axis of {size} with {counts[0]} and {counts[1]} values")
+            raise ModelFault(f"cannot pad an axis of {size} with {counts[0]} and {counts[1]} values")
         if mode == _CONSTANT:
             head, foot = ([d.filled(fill, (*(1,) * axis, count))] if count else [] for count in counts)
         else:
@@ -96,26 +96,26 @@ def _pad(d: Draft, attributes: Record, x: Tensor) -> Tensor:
 
 
 @translates("OneHot")
-def _one_hot(d: Draft, attributes: Record, x: Tensor) -> Tensor:
+def _one_hot(d: Draft, attributes: StoredRecord, x: Tensor) -> Tensor:
     axis = position(attributes.one("onehotAxis", StoredAxis), len(x.shape) + 1)
     index = d.reshape(d("Floor", x), (*x.shape[:axis], 1, *x.shape[axis:]))
     return d("Equal", index, d.positions(attributes.one("numClass", int), axis))
 
 
 @translates("Gather", operands=2)
-def _gather(d: Draft, _: Record, index: Tensor, table: Tensor) -> Tensor:
+def _gather(d: Draft, _: StoredRecord, index: Tensor, table: Tensor) -> Tensor:
     if table.node.type.axis:
-        raise Refusal("is supported only for a table that is the same for all samples")
+        raise ModelFault("is supported only for a table that is the same for all samples")
     return d.reshape(d("GatherPacked", index, table), (*table.shape[:-1], *index.shape))
 
 
 @translates("Crop", operands=range(2, 5, 2))
-def _crop(d: Draft, attributes: Record, *operands: Tensor) -> Tensor:
+def _crop(d: Draft, attributes: StoredRecord, *operands: Tensor) -> Tensor:
     offsets = dict(zip(("xOffset", "yOffset"), attributes.many("offset", int, []), strict=False))
     return d("Crop", *operands, **offsets)
 
 
-def _geometry(attributes: Record) -> dict[str, Any]:
+def _geometry(attributes: StoredRecord) -> dict[str, Any]:
     return {
         "strideShape": attributes.one("strides", tuple),
         "dimPadding": attributes.many("autoPadding", bool),
@@ -127,14 +127,14 @@ def _geometry(attributes: Record) -> dict[str, Any]:
 def _block_diagonal(d: Draft, weights: Tensor, groups: int) -> Tensor:
     """The weights of one convolution over all channels, with zeros between the groups."""
     if groups < 1 or len(weights.shape) < 2 or weights.shape[-1] % groups:
-        raise Refusal(f"cannot divide its maps into {groups} groups")
+        raise ModelFault(f"cannot divide its maps into {groups} groups")
     *space, channels, maps = weights.shape
     own = d("Equal", d.positions(groups, 1), d.positions(groups, 3))
     split = d.reshape(weights, (math.prod(space) * channels, 1, maps // groups, groups))
     return d.reshape(d("ElementTimes", split, own), (*space, channels * groups, maps))
 
 
-def convolution(d: Draft, attributes: Record, weights: Tensor, x: Tensor, rank: int, **options: Any) -> Tensor:
+def convolution(d: Draft, attributes: StoredRecord, weights: Tensor, x: Tensor, rank: int, **options: Any) -> Tensor:
     """`rank` counts the kernel's axes, channels included."""
     if (groups := attributes.one("groups", int, 1)) != 1:
         weights = _block_diagonal(d, weights, groups)
@@ -152,12 +152,12 @@ def convolution(d: Draft, attributes: Record, weights: Tensor, x: Tensor, rank: 
 
 
 @translates("Convolution", operands=2)
-def _convolution(d: Draft, attributes: Record, weights: Tensor, x: Tensor) -> Tensor:
+def _convolution(d: Draft, attributes: StoredRecord, weights: Tensor, x: Tensor) -> Tensor:
     return convolution(d, attributes, weights, x, len(x.shape))
 
 
 @translates("Pooling")
-def _pooling(d: Draft, attributes: Record, x: Tensor) -> Tensor:
+def _pooling(d: Draft, attributes: StoredRecord, x: Tensor) -> Tensor:
     return d(
         "Pooling",
         x,
@@ -170,22 +170,22 @@ def _pooling(d: Draft, attributes: Record, x: Tensor) -> Tensor:
 
 
 @translates("Unpooling", operands=2)
-def _unpooling(d: Draft, attributes: Record, values: Tensor, original: Tensor) -> Tensor:
+def _unpooling(d: Draft, attributes: StoredRecord, values: Tensor, original: Tensor) -> Tensor:
     kernel = attributes.one("unpoolingWindowShape", tuple)
     return d("MaxUnpooling", values, original, kernelShape=kernel, **_geometry(attributes))
 
 
 @translates("ROIPooling", operands=2)
-def _roi_pooling(d: Draft, attributes: Record, x: Tensor, regions: Tensor) -> Tensor:
+def _roi_pooling(d: Draft, attributes: StoredRecord, x: Tensor, regions: Tensor) -> Tensor:
     if "spatialScale" not in attributes:
-        raise Refusal("is of the early kind with relative regions, which is not supported")
+        raise ModelFault("is of the early kind with relative regions, which is not supported")
     shape, scale = attributes.one("roiOutputShape", tuple), attributes.one("spatialScale", float)
     pool = "average" if attributes.one("poolingType", int, 0) else "max"
     return d("ROIPooling", x, regions, roiOutputShape=shape, featureScale=scale, pool=pool)
 
 
 @translates("BatchNormalization", operands=range(5, 7))
-def _batch_normalization(d: Draft, attributes: Record, *operands: Tensor) -> Tensor:
+def _batch_normalization(d: Draft, attributes: StoredRecord, *operands: Tensor) -> Tensor:
     numbers = {key: attributes.one(key, float) for key in ("normalizationTimeConstant", "blendTimeConstant", "epsilon")}
     flags = {key: attributes.one(key, bool, False) for key in ("spatial", "disableRegularization")}
     return d("BatchNormalization", *operands, **numbers, **flags)

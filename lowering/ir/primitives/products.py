@@ -135,8 +135,8 @@ class Convolution(LibraryCall):
         require(channels == channels_of_group * self.groups, "w must have x's channels")
         require(known["w"].axis is None, "w must be the same for all rows")
         windows = [
-            (size + 2 * padding - dilation * (taps - 1) - 1) // stride + 1
-            for size, taps, stride, padding, dilation in zip(
+            (size + 2 * padding - dilation * (window - 1) - 1) // stride + 1
+            for size, window, stride, padding, dilation in zip(
                 space, kernel, self.stride, self.padding, self.dilation, strict=True
             )
         ]

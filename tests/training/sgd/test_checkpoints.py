@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 from support import cli
 
-from brainc.training.sgd.checkpoints import Files
+from brainc.training.sgd.checkpoints import ModelPaths
 
 from ..jobs import TAGGER, assert_same, numbers, run, tagged, trained, values, write_config
 
@@ -170,4 +170,4 @@ def test_write_says_that_it_passes_over_the_trained_model(tmp_path):
 
 
 def test_a_nodes_name_does_not_choose_the_folder_of_its_best_model():
-    assert Files("out/model", 3).best("a/../..\\b") == "out/model_a_.._.._b"
+    assert ModelPaths("out/model", 3).best("a/../..\\b") == "out/model_a_.._.._b"

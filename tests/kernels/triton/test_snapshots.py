@@ -1,7 +1,7 @@
 """The text of generated kernels.
 
 Each NAME.bs in `snapshots/` has its kernels in NAME.txt. After a change to the emitter, refresh them with
-`BRAINC_UPDATE_SNAPSHOTS=1 pytest tests/kernels/test_snapshots.py` and read the diff.
+`BRAINC_UPDATE_SNAPSHOTS=1 pytest tests/kernels/triton/test_snapshots.py` and read the diff.
 """
 
 import ast

@@ -16,15 +16,15 @@ from brainc.dsl.diagnostics.errors import Diagnostic, Error, Exhausted, Label, a
 from brainc.dsl.diagnostics.source import Call, Place, Site
 from brainc.dsl.evaluate import rates
 
-Task = Generator[Any, Any, Any]
+Computation = Generator[Any, Any, Any]
 
 
 class Failed(Exception):
     """An evaluation has no value. The reason is already recorded, so what depended on it fails in silence."""
 
 
-class Machine:
-    """Runs tasks without recursion, counts their steps, and holds the errors that they report."""
+class Trampoline:
+    """Runs computations without recursion, counts their steps, and holds the errors that they report."""
 
     def __init__(self, start: Place) -> None:
         self.diagnostics: dict[tuple[object, ...], Diagnostic] = {}
@@ -33,10 +33,10 @@ class Machine:
         # The last name that the user's own text looked up. It stands in where no place of the user's is at hand.
         self.latest: tuple[str, Place, Call | None] = ("", start, None)
 
-    def run(self, task: Any) -> Any:
-        """The result of `task`. Raises `Failed`, or `Error` when a limit ends all evaluation."""
-        stack: list[Task] = []
-        result, failed = task, False
+    def run(self, computation: Any) -> Any:
+        """The result of `computation`. Raises `Failed`, or `Error` when a limit ends all evaluation."""
+        stack: list[Computation] = []
+        result, failed = computation, False
         while True:
             if type(result) is GeneratorType:
                 stack.append(result)
@@ -58,12 +58,12 @@ class Machine:
                 stack.pop()
                 result, failed = None, True
 
-    def all(self, tasks: Iterable[Any]) -> Task:
-        """The results of all `tasks`. It goes on after one has failed, to find the errors of the others too."""
+    def all(self, computations: Iterable[Any]) -> Computation:
+        """The results of all `computations`. It goes on after one has failed, to find the errors of the others too."""
         results, failed = [], False
-        for task in tasks:
+        for computation in computations:
             try:
-                results.append((yield task))
+                results.append((yield computation))
             except Failed:
                 failed = True
         if failed:

@@ -14,12 +14,14 @@ from brainc.lowering.schedule.plan import Plan
 
 
 class Launch(NamedTuple):
+    """A kernel or a library call, as the picture names it."""
+
     number: int  # its position in plan.json
     name: str
     is_library: bool
 
 
-class Placement:
+class NodeLaunches:
     """Which launches of a plan work on which nodes."""
 
     def __init__(self, plan: Plan | None) -> None:

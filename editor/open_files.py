@@ -19,7 +19,7 @@ from brainc.formats.models.opening import load_network
 LIBRARY = os.path.join(os.path.dirname(os.path.realpath(limits.__file__)), "library")
 
 
-class View(NamedTuple):
+class OpenFiles(NamedTuple):
     """The document that a question is about, and the text of all open ones."""
 
     file: str  # an absolute path; an untitled document is given one

@@ -10,11 +10,11 @@ from brainc.runtime.dtypes import TORCH_TYPES
 from brainc.runtime.layout import Layouts
 
 
-class Frame:
+class RunState:
     """Buffers and grids have exactly the size of the data."""
 
     def __init__(
-        self, device: torch.device, layouts: Layouts, buffers: dict[Value, torch.Tensor], tickets: Tickets
+        self, device: torch.device, layouts: Layouts, buffers: dict[Value, torch.Tensor], tickets: TicketCounters
     ) -> None:
         self.device, self.layouts, self.buffers, self.tickets = device, layouts, buffers, tickets
         self.flags: torch.Tensor | None = None
@@ -46,14 +46,14 @@ class Frame:
         return tensor
 
 
-class PoisonedFrame(Frame):
+class PoisonedState(RunState):
     """For checked runs: an element that no kernel wrote shows in the results."""
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         return torch.full(shape, torch.nan if dtype.is_floating_point else 2**30, dtype=dtype, device=self.device)
 
 
-class Tickets:
+class TicketCounters:
     """Zeroed counters for the kernels of one stream, which leave them zeroed."""
 
     def __init__(self, device: torch.device) -> None:

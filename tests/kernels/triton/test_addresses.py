@@ -14,7 +14,7 @@ from brainc.kernels.triton import interpreter
 from brainc.kernels.triton.build import compile_for
 from brainc.kernels.triton.emit import emit_plan
 from brainc.kernels.triton.shapes import gpu_shape
-from brainc.runtime.plans.frame import Frame, PoisonedFrame
+from brainc.runtime.plans.state import PoisonedState, RunState
 
 SAMPLE = 2**31 + 2**17 + 5
 ROWS, WIDTH = 2**15 + 3, 2**16
@@ -24,7 +24,7 @@ ROWS, WIDTH = 2**15 + 3, 2**16
 def last_programs_only(monkeypatch):
     every = interpreter.product  # in a checked run, programs go from last to first
     monkeypatch.setattr(interpreter, "product", lambda tiles, *others: every(tiles[:4], *others))
-    monkeypatch.setattr(PoisonedFrame, "empty", Frame.empty)
+    monkeypatch.setattr(PoisonedState, "empty", RunState.empty)
     with gpu_launch_shapes():
         yield
 
