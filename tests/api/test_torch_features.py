@@ -234,5 +234,5 @@ def test_tensors_whose_memory_is_not_their_values(backend):
     x = torch.ones(3, 1, requires_grad=True)
     assert torch.autograd.grad(net(x=x)["y"].sgn().sum(), x)[0].clone().tolist() == [[0], [0], [0]]
     picked = torch.nn.functional.embedding(torch.tensor([1]), net(x=x)["y"], sparse=True)
-    assert torch.autograd.grad(picked.square().sum(), x)[0].tolist() == [[0], [8], [0]]
+    assert torch.autograd.grad(picked.square().sum(), x)[0].to_dense().tolist() == [[0], [8], [0]]
     assert net(x=torch.tensor([[3j]]).conj().imag)["y"].tolist() == [[-6]]

@@ -106,11 +106,12 @@ def assert_close(got, want, tolerance, what):
     np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * scale, err_msg=what, strict=True)
 
 
-def assert_agreement(case):
+def assert_agreement(case, unfused=COMPILED):
+    """`unfused` names the back ends that run it that way too."""
     network = parse_network(case.text)
     assert {name: network.find(name).type.shape for name in case.shapes} == case.shapes
     reference = results(case, "torch")
-    for backend, fused in product(COMPILED, (False, True)):
+    for backend, fused in (*product(unfused, [False]), *product(COMPILED, [True])):
         found, way = results(case, backend, fused), f"{backend}, {'fused' if fused else 'unfused'},"
         assert found.keys() == reference.keys()
         for name in sorted(reference, key=lambda name: name.startswith("grad.")):

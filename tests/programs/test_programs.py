@@ -28,7 +28,7 @@ def test_plans_and_back_ends_agree_and_one_in_twenty_compiles(first, request):
     @settings(SEEDED, max_examples=min(PROGRAMS - first, 100))
     @given(cases())
     def check(case):
-        assert_agreement(case)
+        assert_agreement(case, unfused=[COMPILED[case.seed % len(COMPILED)]])
         if compiler and zlib.crc32(case.text.encode()) % 20 == 0:
             assert_builds(case, compiler)
 

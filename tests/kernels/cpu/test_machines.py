@@ -17,6 +17,7 @@ MACHINES = {
     "AVX-512": (AVX512, b"\x7fELF"),
     "SSE2": (Machine("x86_64-unknown-linux-gnu", "x86-64", ""), b"\x7fELF"),
     "Windows": (Machine("x86_64-pc-windows-msvc", "haswell", "+avx,+f16c"), b"\x64\x86"),
+    "Windows, as MCJIT loads it": (Machine("x86_64-pc-windows-msvc-elf", "haswell", "+avx,+f16c"), b"\x7fELF"),
     "macOS": (Machine("arm64-apple-darwin", "apple-m1", ""), b"\xcf\xfa\xed\xfe"),
 }
 NETWORK = """

@@ -15,14 +15,17 @@ def whole_numbers(*shape):
 @pytest.mark.parametrize(
     ("depth", "columns", "precision"), [(1, 3, "float"), (13, 17, "double"), (37, 131, "float"), (3, 70, "half")]
 )
-def test_products_with_any_number_of_rows(depth, columns, precision):
+def test_products_and_their_gradients_with_any_number_of_rows(depth, columns, precision):
     text = f"x = Input {{{depth}}}; W = ParameterTensor {{({columns}:{depth})}}; y = W * x"
     net, weights = native(text, precision=precision), whole_numbers(depth, columns)
     net.load_state_dict({"W": weights})
-    for rows in (*range(15), 47, 48, 49, 50, 101):
-        x = whole_numbers(rows, depth)
-        with launches() as launched, torch.no_grad():
-            assert torch.equal(net(x=x.to(net.W.dtype))["y"].float(), x @ weights), rows
+    for rows in (*range(15), 47, 48, 49, 50, 101, 1025, 2500):
+        x, dy = (whole_numbers(rows, size).to(net.W.dtype) for size in (depth, columns))
+        with launches() as launched:
+            y = net(x=x.requires_grad_())["y"]
+            found = y, *torch.autograd.grad(y, (x, net.W), dy)
+        exact = x.float() @ weights, dy.float() @ weights.T, x.float().T @ dy.float()
+        torch.testing.assert_close(found, [want.to(y.dtype) for want in exact], rtol=0, atol=0)
         assert "library" not in forms(launched)
 
 
@@ -40,6 +43,12 @@ def test_a_loops_product_as_its_sequences_end():
 
 
 TERMS = 2**24 + 2**20 + 3  # a float's running sum of ones stops at 2^24
+
+
+def test_a_weights_gradient_over_many_rows_keeps_its_digits():
+    net, rows = native("x = Input {2}; W = ParameterTensor {(3:2)}; y = W * x"), 100_003
+    net(x=torch.full((rows, 2), 1.1))["y"].backward(torch.ones(rows, 3))
+    torch.testing.assert_close(net.W.grad, torch.full((2, 3), 1.1 * rows), rtol=2e-5, atol=0)
 
 
 @pytest.mark.parametrize(

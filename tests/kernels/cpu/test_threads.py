@@ -55,11 +55,12 @@ def test_the_same_bits_on_any_number_of_threads(frame, splits):
     form, text, lengths = FRAMES[frame]
     net = native(text)
     inputs, results = random_inputs(net, lengths), []
+    by_library = {"grad.H"} if frame == "loop by panels" else set()  # the sums of torch's products follow its threads
     for count in (1, 2, 3, 7):
         splits.clear()
         with threads(count):
             results.append(values_and_gradients(net, inputs))
         workers = max((workers for found, workers in splits if found == form), default=1)
         assert min(count, 3) <= workers <= count
-        for name in results[0].keys() - {"grad.H"}:  # that is torch's product, whose sums follow its threads
+        for name in results[0].keys() - by_library:
             assert torch.equal(results[0][name], results[-1][name]), f"{name} on {count} threads"
