@@ -18,6 +18,7 @@ from brainc.dsl.diagnostics.errors import Error, error
 from brainc.dsl.network.graph import Node
 from brainc.lowering.rules.context import shape_of
 from brainc.runtime.layout import Layout
+from brainc.runtime.torch_modes import is_traced
 
 
 class Packed(NamedTuple):
@@ -158,22 +159,24 @@ _verified = WeakIdKeyDictionary()  # indices on a GPU -> (version, size) for whi
 
 def _in_range(node: Node, indices: Tensor) -> Tensor:
     """Kernels trust a sparse input's indices."""
-    stamp = None if indices.is_cpu or indices.is_inference() else (indices._version, node.type.size)
+    size = node.type.size
+    stamp = None if indices.is_cpu or indices.is_inference() else (indices._version, size)
     if indices.numel() and (stamp is None or _verified.get(indices) != stamp):
-        low, high = _extremes(indices)
-        if low < 0 or high >= node.type.size:
-            raise _refusal(node, f"has the index {low if low < 0 else high}, and allows 0 to {node.type.size - 1}")
+        if not _are_below(indices, size):
+            low, high = int(indices.min()), int(indices.max())
+            raise _refusal(node, f"has the index {low if low < 0 else high}, and allows 0 to {size - 1}")
         if stamp:
             _verified[indices] = stamp
     return indices
 
 
-def _extremes(indices: Tensor) -> Sequence[int]:
-    """For a few numbers Python is quicker than torch. On a GPU there is one wait."""
-    if indices.is_cpu and indices.numel() <= 128:
-        listed = indices.tolist()
-        return min(listed), max(listed)
-    return torch.stack(torch.aminmax(indices)).tolist()
+def _are_below(indices: Tensor, size: int) -> bool:
+    """And not negative. On a CPU NumPy is quicker than torch, unless torch has to see the call; a GPU is waited for."""
+    if indices.is_cpu and not is_traced([indices]):
+        unsigned = indices.numpy().view(np.uint64)
+        return unsigned.item(unsigned.argmax()) < size
+    low, high = torch.stack(torch.aminmax(indices)).tolist()
+    return low >= 0 and high < size
 
 
 def offsets_of(nested: Any) -> Tensor | None:

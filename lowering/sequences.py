@@ -115,7 +115,7 @@ def where(weights: Value, name: str, complaint: Diagnostic) -> Runs:
     op = p.Compact(Axis(name), EPSILON[weights.dtype], complaint)
     emitted = Value(op, (b.reshape(weights, ()),), Type((), DType.INDEX, source))
     axis = Axis(name, made_by=emitted)
-    index = b.search(emitted, b.table("start", source), b.table("end", source), b.time(axis))
+    index = b.search(emitted, b.table("start", source), b.table("end", source), b.time(axis), of_counts=True)
     before = _gather(emitted, _shifted_rows(source, 1), holes=True)
     flags = storage(weights).op == p.Map("cast") and storage(weights).inputs[0].dtype is DType.BOOL
     return Runs(index, b.add(b.table("start", axis), before), b.add(b.table("start", axis), emitted), flags)

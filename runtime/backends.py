@@ -96,7 +96,7 @@ class PlanFunction:
         self._device, self._untuned = backend.device, backend.tune
         self._on_gpu = backend.device.type == "cuda"
         self._run: Function = self.executor
-        if self._on_gpu and backend.cuda_graphs is not False:
+        if isinstance(self.executor, Executor) and self._on_gpu and backend.cuda_graphs is not False:
             self._run = Replayer(self.executor, always=bool(backend.cuda_graphs))
 
     def __call__(self, tensors: Tensors, layouts: Layouts) -> dict[str, Tensor]:
@@ -104,7 +104,7 @@ class PlanFunction:
             if self._device.index != torch.cuda.current_device():
                 with torch.cuda.device(self._device):
                     return self(tensors, layouts)
-            if self._untuned:
+            if self._untuned and isinstance(self.executor, Executor):
                 self._untuned = False
                 tune(self.executor, tensors, layouts, torch.cuda.get_device_name(self._device))
         return self._run(tensors, layouts)

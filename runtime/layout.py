@@ -21,6 +21,7 @@ MOST_EMITTED = 2**31 - 1  # samples that a `Where` may make in one minibatch
 GPU_PROGRAMS, INTERPRETER_PROGRAMS = 2048, 2  # about how many share a sequence reduction, for each tile of columns
 LEAST_SHARE = 32  # rows
 MOST_RECENT = 128
+MOST_HASHED = 2048  # lengths; of more, only some are hashed
 FEW = 64  # sequences; for fewer, Python is quicker than a call of NumPy
 
 
@@ -32,11 +33,11 @@ class Layout:
         self.sequences = len(lengths)
         if self.sequences < FEW:
             listed = lengths.tolist() or [0]
-            self.count, shortest, longest = sum(listed), min(listed), max(listed)
-        else:
-            shortest, longest = lengths.item(lengths.argmin()), lengths.item(lengths.argmax())  # quicker than `min`
-            self.count = self.offsets.item(-1)
-        self.is_sound = shortest >= 0 and longest * self.sequences < 2**62  # so that their sum has not wrapped round
+            self.count, longest = sum(listed), max(listed) if min(listed) >= 0 else math.inf
+        else:  # without a sign, a negative length is the largest
+            unsigned = lengths.view(np.uint64)
+            self.count, longest = self.offsets.item(-1), unsigned.item(unsigned.argmax())
+        self.is_sound = longest * self.sequences < 2**62  # no length is negative, and their sum has not wrapped round
         self._addresses: dict[str, tuple[int, object]] = {}
         self._programs: dict[bool, np.ndarray] = {}
         self._uploads: dict[tuple[str, bool, torch.device], torch.Tensor] = {}
@@ -44,9 +45,8 @@ class Layout:
     @staticmethod
     def of(lengths: np.ndarray) -> Layout:
         lengths = np.asarray(lengths, np.int64)
-        few = len(lengths) < FEW
-        hashed = lengths if few else lengths[:: len(lengths) // FEW + 1]  # all of many would be slow
-        key = len(lengths), hashed.tobytes()
+        few = len(lengths) <= MOST_HASHED
+        key = len(lengths), (lengths if few else lengths[:: len(lengths) // FEW + 1]).tobytes()
         known = _recent.get(key)
         if known is None or not (few or np.array_equal(known.lengths, lengths)):
             if len(_recent) >= MOST_RECENT:

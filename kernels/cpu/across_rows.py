@@ -14,7 +14,7 @@ from brainc.kernels.body.values import Body
 from brainc.kernels.cpu.kernel import LEAST_WORK, Builder, SlotsPer
 from brainc.kernels.cpu.members import Members
 from brainc.kernels.cpu.reductions import Accumulator, State, as_state, neutral_state, reduction_of, rescaled
-from brainc.kernels.cpu.sequences import each_sequence
+from brainc.kernels.cpu.sequences import SequenceFinder, each_sequence
 from brainc.kernels.cpu.tiles import additions
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression, Operand
@@ -82,10 +82,13 @@ class _Reductions:
         for value, states in self.states.items():
             states.clear(starts[value], self.early.lanes)
         _, end_row = self.builder.rows(self.axis)
+        finder = None if sequence else SequenceFinder.if_needed(self.builder, self.step, first)
         with self.builder.code.loop("row", first, end) as index, self.body.scope():
             row = Coordinate(index)
             if sequence:
                 self.body.know_sequence(self.axis, row, sequence)
+            elif finder:
+                finder.go_to(self.body, row)
             self.early.prefetch_gathered(row, end_row)
             self.early.emit(row, special=_Merging(self.body, self.states, starts))
 

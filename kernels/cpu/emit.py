@@ -11,14 +11,18 @@ from brainc.kernels.cpu.kernel import Builder, CpuKernel
 from brainc.kernels.cpu.loops import emit_loop
 from brainc.kernels.cpu.products.frames import emit_product
 from brainc.kernels.cpu.products.summed import emit_summed_product
-from brainc.kernels.cpu.sequences import emit_scan, emit_where
+from brainc.kernels.cpu.sequences import emit_emitted_rows, emit_scan, emit_where
 from brainc.kernels.cpu.sweeps import emit_sweep
 from brainc.kernels.cpu.tiles import emit_tiles
+from brainc.lowering.ir.primitives import Search
 from brainc.lowering.schedule.groups import Form
 from brainc.lowering.schedule.plan import Plan, Step
 
 
 def _tiles(builder: Builder, step: Step) -> None:
+    if [value.op for value in step.group.members] == [Search(of_counts=True)]:
+        emit_emitted_rows(builder, step)
+        return
     body = Body(builder.addresses, step.reads, branches=True)
     emit_tiles(builder, body, step, *builder.rows(step.group.axis))
 

@@ -171,6 +171,8 @@ class Members:
         """Asks for the cache lines at this position in later rows, of the buffers that are shaped like the member."""
         domain, addresses, number = self._domains[member.value], self._builder.addresses, self._passes[member.value]
         ahead = {}
+        if self._merged:
+            return
         if number == 0 and self._builder.ahead:
             ahead = {value: rows * domain.size for value, rows in self._builder.ahead.items()}
         elif number == 1 and not self._builder.block and LEAST_AHEAD <= member.local * domain.dtype.bytes <= MOST_AHEAD:

@@ -13,9 +13,10 @@ from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression
 from brainc.kernels.kernel import Lengths
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType
+from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, Axis, DType
 from brainc.lowering.schedule.groups import Member
 from brainc.lowering.schedule.plan import Step
+from brainc.lowering.sequences import axis_of
 
 
 def first_sequence_from(
@@ -30,6 +31,35 @@ def first_sequence_from(
         code.assign(low, e.where(is_before, middle + 1, low))
         code.assign(high, e.where(is_before, high, middle))
     return low
+
+
+class SequenceFinder:
+    """Follows rows that come in order, and knows the sequence of each without a table of them all."""
+
+    def __init__(self, builder: Builder, axis: Axis, first_row: Expression) -> None:
+        self._builder, self._axis, code = builder, axis, builder.code
+        low, high = builder.rows(axis.parent if axis.entries else PER_SEQUENCE)
+        self._sequence, high = code.mutable("sequence", low), code.mutable("high", high)
+        with code.repeat_while(self._sequence < high):
+            middle = code.define("middle", (self._sequence + high) // 2)
+            has_ended = code.define("has_ended", builder.first_row(axis, middle + 1) <= first_row)
+            code.assign(self._sequence, e.where(has_ended, middle + 1, self._sequence))
+            code.assign(high, e.where(has_ended, high, middle))
+
+    @classmethod
+    def if_needed(cls, builder: Builder, step: Step, first_row: Expression) -> SequenceFinder | None:
+        axis = step.group.axis
+        for value in step.values if axis not in (None, PER_SEQUENCE, RUNNING) else ():
+            is_spread = isinstance(value.op, p.Spread) and value.inputs[0].axis is not None
+            if axis and value.axis == axis and (is_spread or value.op == p.Table("sequence")):
+                return cls(builder, axis, first_row)
+        return None
+
+    def go_to(self, body: Body, row: Coordinate) -> None:
+        code = self._builder.code
+        with code.repeat_while(self._builder.first_row(self._axis, self._sequence + 1) <= row.index):
+            code.assign(self._sequence, self._sequence + 1)
+        body.know_sequence(self._axis, row, Coordinate(code.define("sequence", self._sequence)))
 
 
 @contextmanager
@@ -95,3 +125,19 @@ def emit_where(builder: Builder, step: Step) -> None:
             code.assign(emitted, e.larger(emitted, e.cast(due, DType.INDEX)))  # a negative weight takes nothing back
             body.store(value, position, emitted)
         code.store(code.pointer(Lengths(), "lengths"), sequence.index, emitted)
+
+
+def emit_emitted_rows(builder: Builder, step: Step) -> None:
+    """The row that each step of a `Where` comes from, by one walk along the counts in place of a search for each."""
+    (value,), code, body = step.group.members, builder.code, Body(builder.addresses, step.reads, branches=True)
+    counts, axis = value.inputs[0], axis_of(value)
+    with each_sequence(builder, axis_of(counts), 8) as (sequence, start, end):
+        first, stop = (code.define("bound", builder.first_row(axis, sequence.index + ahead)) for ahead in (0, 1))
+        place = code.mutable("place", first)
+        with code.loop("row", start, end) as row, code.when(place < stop):
+            # A row that emits nothing writes too, which spares a branch. The next that emits writes over it.
+            body.store(value, Position(Coordinate(place), ()), row)
+            after = code.define("after", first + body.value(counts, Position(Coordinate(row), ())))
+            with code.loop("again", place + 1, after) as again:
+                body.store(value, Position(Coordinate(again), ()), row)
+            code.assign(place, after)

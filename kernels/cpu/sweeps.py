@@ -10,7 +10,8 @@ from brainc.kernels.cpu.members import streamed
 from brainc.kernels.cpu.products.frames import Product, work_of
 from brainc.kernels.cpu.sequences import first_sequence_from
 from brainc.kernels.ir import expressions as e
-from brainc.lowering.ir.graph import PER_SEQUENCE, Value
+from brainc.lowering.ir.graph import PER_SEQUENCE, Value, storage
+from brainc.lowering.ir.primitives import Gather
 from brainc.lowering.schedule.groups import Form
 from brainc.lowering.schedule.steps import Step
 
@@ -69,8 +70,9 @@ def emit_sweep(builder: Builder, step: Step, emit_frame: Callable[[Builder, Step
 def _prefetched_by(sweep: Step) -> dict[Step, list[Value]]:
     """Shares the next block's rows out among the phases, so that memory is busy through all of them."""
     shares: dict[Step, list[Value]] = {phase: [] for phase in sweep.phases}
-    outside = {*sweep.reads, *sweep.writes}
-    for value in dict.fromkeys(x for phase in sweep.phases for x in streamed(phase) if x in outside):
+    gathered_within = {storage(x.inputs[0]) for x in sweep.values if isinstance(x.op, Gather) and x.op.within_sequence}
+    in_order = gathered_within.union(*map(streamed, sweep.phases))
+    for value in (x for x in (*sweep.reads, *sweep.writes) if x in in_order and x.type.row_bytes >= 64):
         alike = [
             phase
             for phase in reversed(sweep.phases)

@@ -6,6 +6,7 @@ from brainc.kernels.body.places import Coordinate
 from brainc.kernels.body.values import Body
 from brainc.kernels.cpu.kernel import LEAST_WORK, Builder, Share
 from brainc.kernels.cpu.members import Members
+from brainc.kernels.cpu.sequences import SequenceFinder
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression
 from brainc.lowering.ir import primitives as p
@@ -28,7 +29,10 @@ def emit_tiles(builder: Builder, body: Body, step: Step, first: Expression, end:
     most_parts = max(members.columns // _LEAST_COLUMNS if members.along_columns else members.columns, 1)
 
     def each_row(begin: Expression, stop: Expression, share: Share | None = None) -> None:
+        finder = SequenceFinder.if_needed(builder, step, begin)
         with code.loop("row", begin, stop) as row, body.scope():
+            if finder:
+                finder.go_to(body, Coordinate(row))
             if has_rows and step.group.axis != RUNNING:
                 members.prefetch_gathered(Coordinate(row), stop)
             members.emit(Coordinate(row) if has_rows else None, share)

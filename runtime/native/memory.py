@@ -43,6 +43,7 @@ class Pool:
     def __init__(self) -> None:
         self._idle: defaultdict[int, list[Block]] = defaultdict(list)
         self._idle_bytes = 0
+        self._lent: dict[int, tuple[object, Block]] = {}  # with a weak reference to what a tensor holds of each
 
     def take(self, size: int) -> Block:
         grain = 1 << max(size.bit_length() - 3, 10)
@@ -68,8 +69,12 @@ class Pool:
             return torch.empty(shape, dtype=dtype, device=_CPU)
         block = self.take(size)
         lent = block.bytes[:size]
-        weakref.finalize(lent, self.give, block).atexit = False
+        watch = weakref.ref(lent, self._take_back)
+        self._lent[id(watch)] = watch, block
         return torch.frombuffer(lent, dtype=dtype).resize_(shape)  # autograd would restrict changes to a view
+
+    def _take_back(self, watch: object) -> None:
+        self.give(self._lent.pop(id(watch))[1])
 
 
 POOL = Pool()

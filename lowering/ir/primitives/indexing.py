@@ -153,6 +153,8 @@ def range_sum(x: Value, low: Value, high: Value) -> Value:
 class Search(Primitive):
     """(sorted, low, high, key) -> the first row from low up to high at which `sorted` exceeds key, or high."""
 
+    of_counts: bool = False  # it finds, for each step that a `Where` emits, its row in the counts of the `Compact`
+
     placement = Placement.ANCHOR
     gradient = never_differentiated
 
@@ -170,8 +172,8 @@ class Search(Primitive):
         return False
 
 
-def search(ordered: Value, low: Value, high: Value, key: Value) -> Value:
-    return Value(Search(), (ordered, spread(low, key.axis), spread(high, key.axis), key), key.type)
+def search(ordered: Value, low: Value, high: Value, key: Value, *, of_counts: bool = False) -> Value:
+    return Value(Search(of_counts), (ordered, spread(low, key.axis), spread(high, key.axis), key), key.type)
 
 
 @dataclass(frozen=True)
