@@ -167,11 +167,16 @@ class _Finishing:
         value, body = member.value, self._body
         states, offset = self._states[value], _offset(body, value, position)
         lanes = lanes_at(body.addresses.coordinates(None, *position.index))
-        accumulator = Accumulator(body.code, value, name_of(value), lanes, wide=True)
-        accumulator.start_from(states.load(states.starts(0), offset))
-        with body.code.loop("chunk", 1, self._chunks) as chunk:
-            accumulator.merge(states.load(states.starts(chunk), offset))
-        return body.define(value, accumulator.result())
+        code, first = body.code, states.load(states.starts(0), offset)
+        alone = e.cast(reduction_of(value).finish(first), value.dtype)
+        result = code.mutable(name_of(value), e.broadcast(alone, lanes), value.origin)
+        with code.when(self._chunks > 1):
+            accumulator = Accumulator(code, value, name_of(value), lanes, wide=True)
+            accumulator.start_from(first)
+            with code.loop("chunk", 1, self._chunks) as chunk:
+                accumulator.merge(states.load(states.starts(chunk), offset))
+            code.assign(result, accumulator.result(), value.origin)
+        return result
 
 
 def emit_batch(builder: Builder, step: Step) -> None:

@@ -75,7 +75,8 @@ def choose_anchors(roots: Iterable[Value], target: Target = GPU) -> dict[Value, 
         costs[value] = cost
         if value in anchors or value.op.placement is Placement.FREE:
             continue
-        if reason := _reason_to_keep(value, cost, uses[value], value in read_by_many_rows, value in reduced):
+        in_several_passes = target.has_vectors and (value in reduced or value.type.size == 1)
+        if reason := _reason_to_keep(value, cost, uses[value], value in read_by_many_rows, in_several_passes):
             anchors[value] = reason
     return anchors
 
@@ -115,12 +116,14 @@ def _read_by_reductions(values: Sequence[Value], anchors: Anchors) -> set[Value]
     return reduced
 
 
-def _reason_to_keep(value: Value, cost: _Cost, uses: float, read_by_many_rows: bool, is_reduced: bool) -> str | None:
+def _reason_to_keep(
+    value: Value, cost: _Cost, uses: float, read_by_many_rows: bool, in_several_passes: bool
+) -> str | None:
     """The main rule: a value is computed once if that costs less than computing it for each use."""
     if not value.dtype.is_real or not cost.anchors:
         return None
-    if is_reduced and uses > _ONCE and value.op in _COSTLY:
-        return "a reduction reads it, and another pass over the row would have to call a costly function again"
+    if in_several_passes and uses > _ONCE and value.op in _COSTLY:
+        return "several passes over the row read it, and each would have to call a costly function again"
     read, own = cost.read_bytes(value), value.type.row_bytes
     if read_by_many_rows:
         if any(not isinstance(x.op, p.Input | p.LibraryCall) for x in cost.anchors):
