@@ -77,6 +77,12 @@ class Backend:
             return TorchProgram(outputs, self.device)
         return PlanFunction(self, self.schedule(outputs))
 
+    def update_function(self, outputs: Graph) -> Function:
+        """Like `function`, but each output may overwrite the input of its name."""
+        if self.name != "native":
+            return self.function(outputs)
+        return PlanFunction(self, schedule(outputs, target=host().target, updates=True))
+
     def function_with_gradients(self, outputs: Graph, of: Value, wanted: Graph) -> Function:
         """Adds to the outputs, under the keys of `wanted`, the gradients of the sum of `of` for those inputs."""
         if self.name != "torch":

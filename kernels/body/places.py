@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 
@@ -57,9 +57,11 @@ class Addresses:
         self.code = code
         self.bound: dict[Expr, Coordinate] = {}
         self.rows_back: dict[Value, Expression] = {}  # how far before its own place each row of a buffer is kept
+        self.overwritten: Mapping[Value, Value] = {}  # results that are stored in the buffer of an input
         self._computed: dict[Coordinate, int] = {}
 
     def buffer(self, value: Value) -> Pointer:
+        value = self.overwritten.get(value, value)
         value = stored_in(value)
         name = name_of(value, local=False)
         return self.code.pointer(Buffer(value), f"{name}_now" if value.axis == RUNNING else name)

@@ -51,5 +51,6 @@ def emit_plan(plan: Plan, prefix: str = "k") -> dict[int, CpuKernel]:
 
 def emit_step(step: Step, prefix: str) -> CpuKernel:
     builder = Builder(step.group.target)
+    builder.addresses.overwritten = step.overwrites
     _emit_frame(builder, step)
     return builder.kernel(kernel_name(step.writes, prefix))

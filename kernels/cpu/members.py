@@ -121,6 +121,9 @@ class Members:
     def _emit_passes(self, row: Coordinate | None, col: Expr, special: Special | None) -> None:
         if row and self.along_columns and self._members[0].local == 1:
             self._prefetch(self._members[0], self._position(self._members[0], row, col, ZERO))
+        for new, old in self._step.overwrites.items():  # every member is to see what was there before
+            element = flatten(self._position(self._step.group.members[new], row, col, ZERO).index, new.shape)
+            self.body.provide(old, self.body.load(old, Position(row, unflatten(element, old.shape))))
         for number in sorted(set(self._passes.values())):
             now = [member for member in self._members if self._passes[member.value] == number]
             for member in now:

@@ -19,6 +19,7 @@ from brainc.lowering.passes.where_order import Pass, Rewriting
 from brainc.lowering.schedule.anchors import choose_anchors
 from brainc.lowering.schedule.fusion import fuse
 from brainc.lowering.schedule.groups import Group
+from brainc.lowering.schedule.in_place import overwrite_inputs
 from brainc.lowering.schedule.steps import Plan, Recurrence, Step, Strategy
 from brainc.lowering.schedule.strategies import choose_strategies
 from brainc.lowering.schedule.sweeps import sweeps
@@ -33,12 +34,14 @@ def schedule(
     deterministic: bool = False,
     fused: bool = True,
     private: Collection[str] = (),
+    updates: bool = False,
     loop_strategy: Strategy | None = None,
     observer: Callable[[str, Graph], None] | None = None,
 ) -> Plan:
     """`private` names outputs that nobody will change, which may therefore share a buffer with others.
 
-    `observer` is given the name of each pass, and the graph after it.
+    With `updates`, an output may overwrite the input of its name; only a CPU's plan does so. `observer` is given the
+    name of each pass, and the graph after it.
     """
     verify_if_asked(graph, "lowering and differentiation")
     rewriting = Rewriting(graph)
@@ -61,6 +64,8 @@ def schedule(
     steps = sweeps(steps, results) if target.has_vectors and fused else steps
     _free_after_last_use(steps, results, cached)
     inputs = {value.op.name: value for value in values if isinstance(value.op, p.Input)}
+    if updates and target.has_vectors:
+        overwrite_inputs(steps, inputs, outputs)
     return Plan(inputs, outputs, steps, anchors)
 
 

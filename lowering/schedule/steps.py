@@ -29,6 +29,7 @@ class Step:
     frees: list[Value] = field(default_factory=list)
     loop: Step | None = None  # if it is launched once for each time step: the stage that it is part of
     phases: list[Step] = field(default_factory=list)  # of a sweep
+    overwrites: dict[Value, Value] = field(default_factory=dict)  # results that go to an input's buffer, and the input
 
     @property
     def recurrence(self) -> Recurrence | None:

@@ -78,6 +78,8 @@ class NativeExecutor:
         self.plan, slots = plan, Slots()
         for stage in plan.stages:
             _name_buffers_of_loop(stage, slots)
+            for new, old in stage.overwrites.items():
+                slots.alias(new, old)
         self._inputs = [(name, slots.of(value)) for name, value in plan.inputs.items()]
         self._outputs = [(name, slots.buffer(value), value.type) for name, value in plan.outputs.items()]
         slots.results = {slot: type.shape for _, slot, type in self._outputs}

@@ -31,7 +31,7 @@ class Slots:
         return self.of(("rows", axis))
 
     def alias(self, inner: Value, outer: Value) -> None:
-        """A loop's step has names of its own for the loop's buffers."""
+        """A loop's step has names of its own for the loop's buffers, and an update may take an input's."""
         self._aliases[inner] = outer
 
     def holder(self, value: Value) -> Value:

@@ -187,7 +187,7 @@ class Learner:
         graph = {
             name: x for node in parameters for name, x in _next_values(sgd, rates, node, users[node], real).items()
         }
-        self._function = model.backend.function(graph)
+        self._function = model.backend.update_function(graph)
         self._learned = [node.name for node in parameters]
         self.moments = {
             name: torch.zeros(value.shape, dtype=TORCH_TYPES[real]).to(model.backend.device)
