@@ -57,10 +57,11 @@ def called_in(code):
 
 
 @pytest.mark.parametrize("name", MACHINES)
-def test_other_machines_need_only_torchs_threads_and_the_c_library(name):
+def test_other_machines_need_only_torchs_threads_and_the_c_library(name, monkeypatch):
     """So no scalar `expf`, and none of a C compiler's own helpers, such as `__chkstk` or `__truncsfhf2`."""
     machine, magic = MACHINES[name]
     texts = [llvm_text(kernel, machine) for kernel in kernels(machine.target.vector_bytes)]
+    monkeypatch.setattr("brainc.kernels.cpu.llvm.build.host", lambda: machine)  # as it would build for itself
     code = [assembly(text, machine) for text in texts]
     assert set().union(*map(called_in, code)) - C_LIBRARY == {PARALLEL_FOR}
     assert any("%zmm" in one for one in code) == (machine is AVX512)
