@@ -77,6 +77,8 @@ class Builder:
 
     def workers_for(self, work: Operand, units: Operand) -> Expression:
         """How many threads should share `work` operations, which come in so many units."""
+        if isinstance(self.threads, e.Number):
+            return self.threads
         wanted = e.larger(e.as_expression(work) // LEAST_WORK, 1)
         return e.smaller(e.smaller(wanted, units), self.threads)
 
@@ -84,6 +86,9 @@ class Builder:
     def parallel(self, workers: Operand) -> Iterator[Share]:
         """Of two that are nested, one must have a single worker."""
         workers, outer = self.code.define("workers", workers), self._thread
+        if workers == e.number(1):
+            yield Share(e.number(0), workers)
+            return
         statement = Parallel(e.Variable(DType.INDEX, e.SCALAR, "worker"), workers)
         self.code.add(statement)
         self._thread = outer + statement.worker

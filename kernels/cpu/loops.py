@@ -7,7 +7,7 @@ the rows of a step are those from the block's first up to the first that has end
 from __future__ import annotations
 
 from brainc.kernels.body.values import Body
-from brainc.kernels.cpu.kernel import Builder, Share
+from brainc.kernels.cpu.kernel import LEAST_WORK, Builder, Share
 from brainc.kernels.cpu.products.frames import Product, work_of
 from brainc.kernels.cpu.products.tiles import BLOCK_ROWS, TILE_ROWS
 from brainc.kernels.cpu.tiles import emit_tiles
@@ -34,10 +34,12 @@ def emit_loop(builder: Builder, step: Step) -> None:
     with code.when(rows > 0):
         products = {phase: Product(builder, value, rows) for phase, value in multiplied.items()}
         workers = builder.workers_for(rows * work, sequences)
-        if sum(x.inputs[1].type.row_bytes for x in multiplied.values()) > _FEW_WEIGHTS:
+        many_weights = sum(x.inputs[1].type.row_bytes for x in multiplied.values()) > _FEW_WEIGHTS
+        if many_weights:
             workers = e.where(rows >= _length(builder, axis, 0) * TILE_ROWS * threads, workers, 1)
         with builder.parallel(workers) as share:
-            builder.threads = code.define("threads", e.where(share.parts > 1, 1, threads))
+            may_share_steps = many_weights or work > LEAST_WORK
+            builder.threads = code.define("threads", e.where(share.parts > 1, 1, threads) if may_share_steps else 1)
             begin, end = _own_sequences(builder, axis, share, rows)
             block = BLOCK_ROWS if products else _ROWS_WITHOUT_PRODUCTS
             with code.loop("first", begin, end, block) as first:

@@ -13,7 +13,7 @@ from brainc.kernels import kernel as k
 from brainc.kernels.cpu.emit import emit_plan
 from brainc.kernels.cpu.kernel import is_passed_by_value
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING
+from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, Shape, Value
 from brainc.lowering.loops.stepping import input_name, result_name
 from brainc.lowering.schedule.plan import Plan, Step
 from brainc.runtime.layout import Layouts
@@ -81,8 +81,8 @@ class NativeExecutor:
             for new, old in stage.overwrites.items():
                 slots.alias(new, old)
         self._inputs = [(name, slots.of(value)) for name, value in plan.inputs.items()]
-        self._outputs = [(name, slots.buffer(value), value.type) for name, value in plan.outputs.items()]
-        slots.results = {slot: type.shape for _, slot, type in self._outputs}
+        slots.results = {slots.buffer(value): value.shape for value in plan.outputs.values()}
+        self._outputs = [(name, slots.buffer(x), _view_for(x, slots)) for name, x in plan.outputs.items()]
         kernels, kernel_step = emit_plan(plan, prefix), CheckedKernelStep if k.checks_bounds() else KernelStep
         self.steps: list[KernelStep | LibraryStep] = [
             kernel_step(step, kernels[i], slots) if i in kernels else LibraryStep(step, slots)
@@ -114,14 +114,21 @@ class NativeExecutor:
             if owners[slot][0]:
                 raise Error(flag.complaint)
         results = {}
-        for name, slot, type in self._outputs:
-            tensor = owners[slot]
-            shape = (tensor.shape[0], *type.shape) if type.axis else type.shape
-            results[name] = tensor if tensor.shape == shape else tensor.view(shape)
+        for name, slot, shape in self._outputs:
+            results[name] = owners[slot] if shape is None else owners[slot].view(shape)
         return results
 
     def forget_parameters(self) -> None:
         """There is nothing to forget."""
+
+
+def _view_for(output: Value, slots: Slots) -> Shape | None:
+    """None if the tensor in its slot is made in its shape. An input's or a convolution's has its own."""
+    holder = slots.holder(output)
+    made = holder.shape if isinstance(holder.op, p.Input | p.Convolution) else slots.results[slots.buffer(output)]
+    if made == output.shape:
+        return None
+    return (-1, *output.shape) if output.axis else output.shape
 
 
 def _name_buffers_of_loop(stage: Step, slots: Slots) -> None:

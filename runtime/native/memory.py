@@ -65,8 +65,8 @@ class Pool:
 
     def result(self, shape: tuple[int, ...], dtype: torch.dtype, size: int) -> torch.Tensor:
         """A tensor of `size` bytes for the caller to keep. A large one's block comes back when its storage is freed."""
-        if size < LEAST_LENT:
-            return torch.empty(shape, dtype=dtype, device=_CPU)
+        if size < LEAST_LENT:  # torch is quicker to read sizes one by one than in a tuple
+            return torch.empty(*shape, dtype=dtype, device=_CPU) if shape else torch.empty((), dtype=dtype, device=_CPU)
         block = self.take(size)
         lent = block.bytes[:size]
         watch = weakref.ref(lent, self._take_back)

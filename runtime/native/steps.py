@@ -87,13 +87,12 @@ class _Workspace:
         return sizes
 
     def take(self, words: list[int]) -> Block:
-        """Each part starts a cache line."""
         sizes = self.sizes(words)
         block = POOL.take(sum(sizes.values()) + CACHE_LINE * len(sizes))
         address = block.address
         for slot, size in sizes.items():
             words[slot] = address
-            address += size + -size % CACHE_LINE
+            address += size + -size % CACHE_LINE  # each part starts a cache line
         return block
 
 
