@@ -4,12 +4,10 @@ import json
 from dataclasses import replace
 from functools import partial
 
-import benchmarking  # noqa: F401
 import pytest
 import torch
-from click.testing import CliRunner
+from benchmarking import run
 
-from benchmarks.__main__ import main
 from benchmarks.cpu import start
 from benchmarks.cpu.tables import SECTIONS
 from benchmarks.cpu.turns import measure, minibatches_of
@@ -27,12 +25,6 @@ DISTINCT = [*{name.partition("/")[0]: name for name in reversed(TINY)}.values(),
 def without_inductor(monkeypatch):
     """What it would build is left to the benchmark: it takes minutes."""
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)
-
-
-def run(folder, *args, code=0):
-    result = CliRunner().invoke(main, [*args, "--tiny", "-o", str(folder)], catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result.output
 
 
 @pytest.mark.parametrize("name", DISTINCT)

@@ -11,14 +11,12 @@ from functools import partial
 
 import pytest
 import torch
-from click.testing import CliRunner
 
 pytest.importorskip("triton")
 
-import benchmarking  # noqa: F401
+from benchmarking import run
 from support import DEVICE, ROOT
 
-from benchmarks.__main__ import main
 from benchmarks.gpu.timed import forms_of, measure
 from benchmarks.gpu.worker import Job, Worker, build_ahead
 from benchmarks.workloads.catalogue import gpu_workloads
@@ -35,12 +33,6 @@ def surroundings(monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", torch.backends.cudnn.allow_tf32)
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)
-
-
-def run(folder, *args, code=0):
-    result = CliRunner().invoke(main, [*args, "--tiny", "-o", str(folder)], catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result.output
 
 
 @pytest.mark.parametrize("name", DISTINCT)
