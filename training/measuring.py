@@ -18,6 +18,7 @@ from brainc.driver.splitting import additivity, parts
 from brainc.driver.streams import StreamState, state_types
 from brainc.driver.updates import commit, take_updates, update_outputs
 from brainc.dsl.config.blocks import Block
+from brainc.dsl.evaluate.building import without_collection
 from brainc.dsl.network.graph import Node
 from brainc.dsl.network.types import DEFAULT_AXIS
 from brainc.formats.data import Minibatch
@@ -153,7 +154,8 @@ class Measurer:
     def __call__(self, minibatch: Minibatch, size: int, phase: Phase = Phase(), seed: int = 0) -> Measured:
         """`size` is the configured minibatch size."""
         if (built := self._built.get(phase)) is None:
-            built = self._built[phase] = self._build(minibatch, phase)
+            with without_collection():  # whose search through torch would take a third of the time
+                built = self._built[phase] = self._build(minibatch, phase)
         model, ranges = self.model, self._ranges(minibatch, size)
         if phase.mode.streaming:
             self._state_before = self.stream.for_piece(self._state_types, len(minibatch.ids), model.backend.device)

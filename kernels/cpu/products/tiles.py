@@ -11,7 +11,7 @@ from brainc.kernels.ir.expressions import Expression
 
 TILE_ROWS = 6
 BLOCK_ROWS = 8 * TILE_ROWS  # that stay in the cache while the panels go by
-_PANELS_FOR_FEW_ROWS = {1: 4, 2: 2}  # too few sums would each wait for their last addition
+_PANELS_FOR_FEW_ROWS = {1: 4, 2: 2, 3: 2}  # too few sums would each wait for their last addition
 
 
 def multiply_packed(
