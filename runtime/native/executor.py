@@ -17,7 +17,7 @@ from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, Shape, Value
 from brainc.lowering.loops.stepping import input_name, result_name
 from brainc.lowering.schedule.plan import Plan, Step
 from brainc.runtime.layout import Layouts
-from brainc.runtime.native.slots import Run, Slots
+from brainc.runtime.native.slots import RunState, Slots
 from brainc.runtime.native.steps import CLOCK, CheckedKernelStep, KernelStep, LibraryStep, RepeatedSteps
 from brainc.runtime.tensors import readable
 
@@ -42,7 +42,7 @@ class _Segment:
         last = stages[-1].step.writes[0].op
         self._where, self._lengths = last if isinstance(last, p.Compact) else None, slots.of(k.Lengths())
 
-    def run(self, run: Run) -> None:
+    def run(self, run: RunState) -> None:
         words, layouts = run.words, run.layouts
         for agreement in self._agreements:
             layouts.check(agreement)
@@ -98,7 +98,7 @@ class NativeExecutor:
 
     def __call__(self, tensors: Mapping[str, torch.Tensor], layouts: Layouts) -> dict[str, torch.Tensor]:
         """Adds the layouts that the plan's `Where`s decide to `layouts`."""
-        run = Run(self._words.copy(), layouts)
+        run = RunState(self._words.copy(), layouts)
         words, owners = run.words, run.owners
         words[self._threads] = torch.get_num_threads()
         words[self._sequences] = words[self._running] = layouts.sequences

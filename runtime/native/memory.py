@@ -15,7 +15,7 @@ CACHE_LINE = 64
 _CPU = torch.device("cpu")
 
 
-class Block:
+class PoolBlock:
     """Some bytes at the start of a cache line."""
 
     __slots__ = ("address", "bytes", "size")
@@ -41,21 +41,21 @@ class Pool:
     """
 
     def __init__(self) -> None:
-        self._idle: defaultdict[int, list[Block]] = defaultdict(list)
+        self._idle: defaultdict[int, list[PoolBlock]] = defaultdict(list)
         self._idle_bytes = 0
-        self._lent: dict[int, tuple[object, Block]] = {}  # with a weak reference to what a tensor holds of each
+        self._lent: dict[int, tuple[object, PoolBlock]] = {}  # with a weak reference to what a tensor holds of each
 
-    def take(self, size: int) -> Block:
+    def take(self, size: int) -> PoolBlock:
         grain = 1 << max(size.bit_length() - 3, 10)
         size = -(-size // grain) * grain
         try:
             block = self._idle[size].pop()
         except IndexError:
-            return Block(size)
+            return PoolBlock(size)
         self._idle_bytes -= size
         return block
 
-    def give(self, block: Block) -> None:
+    def give(self, block: PoolBlock) -> None:
         if block.size > MOST_IDLE:
             return
         if self._idle_bytes + block.size > MOST_IDLE:

@@ -45,7 +45,7 @@ class Slots:
         return self.of(self.holder(value))
 
 
-class Run:
+class RunState:
     """The state of one run of a plan: the word in each slot, and for a buffer the block or tensor that owns it."""
 
     __slots__ = ("layouts", "owners", "words")

@@ -22,8 +22,8 @@ from brainc.lowering.sequences import axis_of
 from brainc.runtime.dtypes import TORCH_TYPES
 from brainc.runtime.library import call_library
 from brainc.runtime.native.cache import function_of
-from brainc.runtime.native.memory import CACHE_LINE, POOL, Block
-from brainc.runtime.native.slots import Run, Slots
+from brainc.runtime.native.memory import CACHE_LINE, POOL, PoolBlock
+from brainc.runtime.native.slots import RunState, Slots
 
 CLOCK = k.LayoutTable(RUNNING, "count")
 
@@ -42,7 +42,7 @@ class _Buffers:
         passed_on = {x.inputs[0] for x in writes if isinstance(x.op, p.Scatter)}
         self._frees = [slots.buffer(x) for x in frees if x not in passed_on]
 
-    def make(self, run: Run) -> None:
+    def make(self, run: RunState) -> None:
         words, owners = run.words, run.owners
         for slot, rows, row_bytes in self._inner:
             block = owners[slot] = POOL.take(words[rows] * row_bytes)
@@ -50,15 +50,15 @@ class _Buffers:
         for slot, rows, row_bytes, shape, has_rows, dtype in self._results:
             run.hold(slot, POOL.result((words[rows], *shape) if has_rows else shape, dtype, words[rows] * row_bytes))
 
-    def poison(self, run: Run) -> None:
+    def poison(self, run: RunState) -> None:
         """An element that no kernel writes then shows in the results, as NaN."""
         for slot, rows, row_bytes in (*self._inner, *(result[:3] for result in self._results)):
             ctypes.memset(run.words[slot], 0xFF, run.words[rows] * row_bytes)
 
-    def release(self, run: Run) -> None:
+    def release(self, run: RunState) -> None:
         owners = run.owners
         for slot in self._frees:
-            if type(owners[slot]) is Block:
+            if type(owners[slot]) is PoolBlock:
                 POOL.give(owners[slot])
             owners[slot] = None
 
@@ -86,7 +86,7 @@ class _Workspace:
             sizes[slot] = count * words[copies] * size
         return sizes
 
-    def take(self, words: list[int]) -> Block:
+    def take(self, words: list[int]) -> PoolBlock:
         sizes = self.sizes(words)
         block = POOL.take(sum(sizes.values()) + CACHE_LINE * len(sizes))
         address = block.address
@@ -114,7 +114,7 @@ class KernelStep:
         self._pick, self._pack = itemgetter(*self._slots), struct.Struct(f"{len(self._slots)}q").pack
         self._function = function_of(llvm_text(kernel, host(), checked=self.checked))
 
-    def run(self, run: Run) -> None:
+    def run(self, run: RunState) -> None:
         self._buffers.make(run)
         block = self._workspace.take(run.words) if self._workspace else None
         self._call(run)
@@ -122,7 +122,7 @@ class KernelStep:
             POOL.give(block)
         self._buffers.release(run)
 
-    def _call(self, run: Run) -> None:
+    def _call(self, run: RunState) -> None:
         self._function(self._pack(*self._pick(run.words)))
 
 
@@ -144,7 +144,7 @@ class CheckedKernelStep(KernelStep):
         super().__init__(step, kernel, slots)
         self._rows = slots.rows
 
-    def _call(self, run: Run) -> None:
+    def _call(self, run: RunState) -> None:
         self._buffers.poison(run)
         own = self._workspace.sizes(run.words) if self._workspace else {}
         for slot, size in own.items():
@@ -159,7 +159,7 @@ class CheckedKernelStep(KernelStep):
         if fault.value:
             raise k.OutOfBounds(f"{self.kernel.name}: an access leaves its buffer")
 
-    def _bytes(self, argument: k.Argument, run: Run) -> int:
+    def _bytes(self, argument: k.Argument, run: RunState) -> int:
         match argument:
             case k.Buffer(value):
                 return run.words[self._rows(value.axis)] * value.type.row_bytes
@@ -184,7 +184,7 @@ class LibraryStep:
             (slots.buffer(x), slots.rows(x.axis), x.shape, TORCH_TYPES[x.dtype]) for x in values
         )
 
-    def run(self, run: Run) -> None:
+    def run(self, run: RunState) -> None:
         self._buffers.make(run)
         slot, rows, shape, _ = self._result
         shape = (run.words[rows], *shape) if self._value.axis else shape
@@ -195,9 +195,9 @@ class LibraryStep:
         self._buffers.release(run)
 
 
-def _tensor(run: Run, slot: int, rows: int, shape: Shape, dtype: torch.dtype) -> torch.Tensor:
+def _tensor(run: RunState, slot: int, rows: int, shape: Shape, dtype: torch.dtype) -> torch.Tensor:
     owner, shape = run.owners[slot], (run.words[rows], *shape)
-    return owner.tensor(shape, dtype) if type(owner) is Block else owner.view(shape)
+    return owner.tensor(shape, dtype) if type(owner) is PoolBlock else owner.view(shape)
 
 
 class RepeatedSteps:
@@ -208,7 +208,7 @@ class RepeatedSteps:
         self._buffers = _Buffers(slots, stage.writes, stage.frees)
         self._running, self._sequences, self._clock = slots.rows(RUNNING), slots.rows(PER_SEQUENCE), slots.of(CLOCK)
 
-    def run(self, run: Run) -> None:
+    def run(self, run: RunState) -> None:
         self._buffers.make(run)
         words, clock = run.words, np.zeros(2, np.int64)
         words[self._clock] = clock.ctypes.data
