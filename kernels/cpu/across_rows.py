@@ -13,6 +13,7 @@ from brainc.kernels.body.places import Coordinate, Position, lanes_at
 from brainc.kernels.body.values import Body
 from brainc.kernels.cpu.kernel import LEAST_WORK, Builder, SlotsPer
 from brainc.kernels.cpu.members import Members
+from brainc.kernels.cpu.prefetching import prefetch_gathered
 from brainc.kernels.cpu.reductions import Accumulator, State, as_state, neutral_state, reduction_of, rescaled
 from brainc.kernels.cpu.sequences import SequenceFinder, each_sequence
 from brainc.kernels.cpu.tiles import additions
@@ -21,7 +22,7 @@ from brainc.kernels.ir.expressions import Expression, Operand
 from brainc.lowering.ir.graph import Value
 from brainc.lowering.ir.indices import flatten
 from brainc.lowering.schedule.groups import Member
-from brainc.lowering.schedule.plan import Step
+from brainc.lowering.schedule.steps import Step
 
 MOST_ROWS = 1024  # of a chunk
 
@@ -89,7 +90,7 @@ class _Reductions:
                 self.body.know_sequence(self.axis, row, sequence)
             elif finder:
                 finder.go_to(self.body, row)
-            self.early.prefetch_gathered(row, end_row)
+            prefetch_gathered(self.builder, self.step, row, end_row)
             self.early.emit(row, special=_Merging(self.body, self.states, starts))
 
 

@@ -16,7 +16,7 @@ from brainc.kernels.cpu.sweeps import emit_sweep
 from brainc.kernels.cpu.tiles import emit_tiles
 from brainc.lowering.ir.primitives import Search
 from brainc.lowering.schedule.groups import Form
-from brainc.lowering.schedule.plan import Plan, Step
+from brainc.lowering.schedule.steps import Plan, Step
 
 
 def _tiles(builder: Builder, step: Step) -> None:

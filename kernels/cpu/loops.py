@@ -16,7 +16,7 @@ from brainc.kernels.ir.expressions import Expression, Operand
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, Axis
 from brainc.lowering.schedule.groups import Form
-from brainc.lowering.schedule.plan import Step
+from brainc.lowering.schedule.steps import Step
 from brainc.lowering.sequences import axis_of
 
 _FEW_WEIGHTS = 128 * 1024  # bytes, whose product is over before a second thread could help with it

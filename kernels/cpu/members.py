@@ -13,21 +13,20 @@ from brainc.kernels.body.names import name_of
 from brainc.kernels.body.places import Coordinate, Position, lanes_at
 from brainc.kernels.body.values import Body
 from brainc.kernels.cpu.kernel import Builder, Share
+from brainc.kernels.cpu.prefetching import prefetch_streams, streamed
 from brainc.kernels.cpu.reductions import Accumulator
 from brainc.kernels.cpu.runs import MOST_REGISTERS, SHORTEST, Run, divide, walk
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression, Pointer
-from brainc.kernels.ir.statements import Prefetch
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import DType, Value, storage
+from brainc.lowering.ir.graph import DType, Value
 from brainc.lowering.ir.indices import ZERO, flatten, substituted, unflatten, variable
 from brainc.lowering.schedule.groups import Member
-from brainc.lowering.schedule.plan import Step
+from brainc.lowering.schedule.steps import Step
 from brainc.lowering.schedule.tiles import column, local
 
 MOST_TERMS = 2048  # of a float sum in one lane; a longer one is kept in double precision
 LEAST_AHEAD, MOST_AHEAD = 1024, 128 * 1024  # bytes of a row that is worth prefetching, and that the cache has room for
-ROWS_AHEAD = 8
 
 
 class Special(Protocol):
@@ -171,36 +170,16 @@ class Members:
             self._publish(value, Position(row, unflatten(col, value.shape)), result)
 
     def _prefetch(self, member: Member, position: Position) -> None:
-        """Asks for the cache lines at this position in later rows, of the buffers that are shaped like the member."""
-        domain, addresses, number = self._domains[member.value], self._builder.addresses, self._passes[member.value]
-        ahead = {}
+        builder, domain, number = self._builder, self._domains[member.value], self._passes[member.value]
         if self._merged:
             return
-        if number == 0 and self._builder.ahead:
-            ahead = {value: rows * domain.size for value, rows in self._builder.ahead.items()}
-        elif number == 1 and not self._builder.block and LEAST_AHEAD <= member.local * domain.dtype.bytes <= MOST_AHEAD:
+        if number == 0:
+            distances = {value: rows * domain.size for value, rows in builder.ahead.items()}
+            prefetch_streams(builder, distances, domain, position)
+        elif number == 1 and not builder.block and LEAST_AHEAD <= member.local * domain.dtype.bytes <= MOST_AHEAD:
             # This pass finds its row in the cache, so memory is free to bring the next one, and the results' lines.
-            ahead = {value: 0 if self._passes.get(value, 0) > 1 else member.local for value in streamed(self._step)}
-        for value, distance in ahead.items():
-            if (value.axis, value.type.size) == (domain.axis, domain.size):
-                index = unflatten(flatten(position.index, domain.shape), value.shape)
-                offset, _ = addresses.offset(value, Position(position.row, index))
-                self._code.add(Prefetch(addresses.buffer(value), offset + distance))
-
-    def prefetch_gathered(self, row: Coordinate, end: Expression) -> None:
-        """Asks for what a later row, before `end`, takes from a table. The processor cannot foresee that."""
-        reads, addresses = self._step.reads, self._builder.addresses
-        for value in self._step.values:
-            if not isinstance(value.op, p.Gather) or value.axis != self._step.group.axis or len(value.inputs) > 2:
-                continue
-            table, index = map(storage, value.inputs)
-            if table in reads and index in reads and index.type.size == 1 and 64 <= value.type.row_bytes <= 1024:
-                later = e.load(
-                    addresses.buffer(index), addresses.row_start(index, e.smaller(row.index + ROWS_AHEAD, end - 1))
-                )
-                if table not in addresses.rows_back:
-                    piece = later * value.type.size + e.lane_numbers("lane", value.type.size)
-                    self._code.add(Prefetch(addresses.buffer(table), piece))
+            distances = {value: 0 if self._passes.get(value, 0) > 1 else member.local for value in streamed(self._step)}
+            prefetch_streams(builder, distances, domain, position)
 
     def _each_local(self, extent: int) -> Iterator[Expr]:
         with self._scalar_loop("k", extent) as k:
@@ -264,10 +243,3 @@ class Members:
 
 def _is_special(member: Member) -> bool:
     return member.merged or isinstance(member.value.op, p.Scan)
-
-
-def streamed(step: Step) -> list[Value]:
-    """The buffers of which it reads or writes one row after another."""
-    members = step.group.members.values()
-    read = [x for x in step.reads if any(None not in member.reads.offsets.get(x, {None}) for member in members)]
-    return [x for x in (*read, *step.writes) if x.axis == step.group.axis and x.type.row_bytes >= 64]

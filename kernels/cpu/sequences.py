@@ -15,7 +15,7 @@ from brainc.kernels.kernel import Lengths
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, Axis, DType
 from brainc.lowering.schedule.groups import Member
-from brainc.lowering.schedule.plan import Step
+from brainc.lowering.schedule.steps import Step
 from brainc.lowering.sequences import axis_of
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from brainc.kernels.cpu.across_rows import BatchReductions
 from brainc.kernels.cpu.kernel import Builder
-from brainc.kernels.cpu.members import streamed
+from brainc.kernels.cpu.prefetching import LINE_BYTES, streamed
 from brainc.kernels.cpu.products.frames import Product, work_of
 from brainc.kernels.cpu.sequences import first_sequence_from
 from brainc.kernels.ir import expressions as e
@@ -72,7 +72,7 @@ def _prefetched_by(sweep: Step) -> dict[Step, list[Value]]:
     shares: dict[Step, list[Value]] = {phase: [] for phase in sweep.phases}
     gathered_within = {storage(x.inputs[0]) for x in sweep.values if isinstance(x.op, Gather) and x.op.within_sequence}
     in_order = gathered_within.union(*map(streamed, sweep.phases))
-    for value in (x for x in (*sweep.reads, *sweep.writes) if x in in_order and x.type.row_bytes >= 64):
+    for value in (x for x in (*sweep.reads, *sweep.writes) if x in in_order and x.type.row_bytes >= LINE_BYTES):
         alike = [
             phase
             for phase in reversed(sweep.phases)

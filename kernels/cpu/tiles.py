@@ -6,12 +6,13 @@ from brainc.kernels.body.places import Coordinate
 from brainc.kernels.body.values import Body
 from brainc.kernels.cpu.kernel import LEAST_WORK, Builder, Share
 from brainc.kernels.cpu.members import Members
+from brainc.kernels.cpu.prefetching import prefetch_gathered
 from brainc.kernels.cpu.sequences import SequenceFinder
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import RUNNING, Value
-from brainc.lowering.schedule.plan import Step
+from brainc.lowering.schedule.steps import Step
 
 _LEAST_COLUMNS = 32  # for one thread
 
@@ -34,7 +35,7 @@ def emit_tiles(builder: Builder, body: Body, step: Step, first: Expression, end:
             if finder:
                 finder.go_to(body, Coordinate(row))
             if has_rows and step.group.axis != RUNNING:
-                members.prefetch_gathered(Coordinate(row), stop)
+                prefetch_gathered(builder, step, Coordinate(row), stop)
             members.emit(Coordinate(row) if has_rows else None, share)
 
     if scatters := additions(step):

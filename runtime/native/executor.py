@@ -15,7 +15,7 @@ from brainc.kernels.cpu.kernel import is_passed_by_value
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, Shape, Value
 from brainc.lowering.loops.stepping import input_name, result_name
-from brainc.lowering.schedule.plan import Plan, Step
+from brainc.lowering.schedule.steps import Plan, Step
 from brainc.runtime.layout import Layouts
 from brainc.runtime.native.slots import RunState, Slots
 from brainc.runtime.native.steps import CLOCK, CheckedKernelStep, KernelStep, LibraryStep, RepeatedSteps

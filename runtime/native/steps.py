@@ -17,7 +17,7 @@ from brainc.kernels.cpu.machine import host
 from brainc.kernels.ir.verifier import verify
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, Shape, Value
-from brainc.lowering.schedule.plan import Step
+from brainc.lowering.schedule.steps import Step
 from brainc.lowering.sequences import axis_of
 from brainc.runtime.dtypes import TORCH_TYPES
 from brainc.runtime.library import call_library
