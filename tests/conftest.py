@@ -1,5 +1,6 @@
 """Fixtures for all tests."""
 
+import gc
 import os
 from contextlib import suppress
 
@@ -7,6 +8,10 @@ import pytest
 
 os.environ["BRAINC_CHECK_BOUNDS"] = "1"  # set here, so that fixtures of any scope and child processes have it
 os.environ["BRAINC_VERIFY"] = "1"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would search torch and thousands of tests
 
 
 @pytest.fixture(params=["torch", "triton", "native"])

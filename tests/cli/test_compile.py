@@ -10,7 +10,7 @@ from support import cli
 
 CENTRED = """\
 x = Input {64}
-W = ParameterTensor {(300:64)}
+W = ParameterTensor {(20000:64)}
 e = Exp (x)
 mean = ReduceMean (e, axis='sequence')
 d = Tanh (x - mean)

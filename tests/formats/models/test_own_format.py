@@ -80,7 +80,7 @@ def test_every_command_takes_a_model(tmp_path):
     assert "Times" in (tmp_path / "graph.dot").read_text()
     cli("compile", path, "-o", tmp_path / "out")
     assert json.loads((tmp_path / "out" / "plan.json").read_text())["steps"][0]["nodes"] == ["y"]
-    assert "matmul" in cli("bench", path).stdout
+    assert "k0_y" in cli("bench", path).stdout
     assert "only a config has keys" in cli("check", path, "a=1", code=1).stderr
 
 
