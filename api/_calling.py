@@ -66,6 +66,7 @@ class Caller:
         self._input_names = {node.name for node in selection.inputs}
         self._known_inputs = {name: node.name for name, node in selection.network.named(*INPUTS).items()}
         self._has_modes = any(node.op.name in ("BatchNormalization", "Dropout") for node in selection.nodes)
+        self._native_on_cpu = settings.backend["name"] in ("auto", "native")
         self._built: dict[tuple[object, ...], _Built] = {}
 
     def __call__(self, inputs: dict[str, Any], stream: StreamState | None = None) -> dict[str, Any]:
@@ -75,9 +76,9 @@ class Caller:
         device, real, nodes = like.device, like.dtype, self.selection.inputs
         if inputs.keys() != self._input_names:
             inputs = self._by_node_name(inputs)
-        fed = {}
+        fed, native = {}, self._native_on_cpu and like.is_cpu
         for node in nodes:
-            fed[node.name] = accept(node, inputs[node.name], device, real)
+            fed[node.name] = accept(node, inputs[node.name], device, real, native)
         tensors, layouts = bind(nodes, fed)
         parameters = self._places.current(device)
         tensors |= parameters

@@ -18,6 +18,7 @@ from brainc.dsl.diagnostics.errors import Error, error
 from brainc.dsl.network.graph import Node
 from brainc.lowering.rules.context import shape_of
 from brainc.runtime.layout import Layout
+from brainc.runtime.native.inputs import are_below, measured
 from brainc.runtime.torch_modes import is_traced
 
 
@@ -51,11 +52,11 @@ def _refusal(node: Node, problem: str, help: str = "") -> Error:
     return error(f"the input `{node.name}` {problem}", node.span, help=help)
 
 
-def _layout_with(node: Node, given: Any) -> Layout:
+def _layout_with(node: Node, given: Any, native: bool = False) -> Layout:
     try:
         lengths = (given if given.is_cpu else given.cpu()).numpy() if isinstance(given, Tensor) else np.asarray(given)
         whole = lengths.ndim == 1 and (lengths.dtype.kind in "iu" or not lengths.size)
-        if whole and (layout := Layout.of(lengths)).is_sound:
+        if whole and (layout := measured(lengths) if native else Layout.of(lengths)).is_sound:
             return layout
     except (TypeError, ValueError, RuntimeError):
         pass
@@ -89,11 +90,14 @@ def _unnested(node: Node, x: Any) -> tuple[Tensor, Layout]:
     return values[torch.from_numpy(rows).to(values.device)], layout
 
 
-def accept(node: Node, given: Any, device: torch.device, real: torch.dtype) -> Fed:
-    """What a caller has given for an input, in any of its forms. `real` is the network's element type."""
+def accept(node: Node, given: Any, device: torch.device, real: torch.dtype, native: bool = False) -> Fed:
+    """What a caller has given for an input, in any of its forms. `real` is the network's element type.
+
+    For the `native` back end, machine code goes over lengths and indices.
+    """
     layout = None
     if isinstance(given, Packed):
-        given, layout = given.values, _layout_with(node, given.lengths)
+        given, layout = given.values, _layout_with(node, given.lengths, native)
     if not isinstance(given, Tensor):
         given = _tensor(node, given, device)
     if given.is_nested:
@@ -116,7 +120,7 @@ def accept(node: Node, given: Any, device: torch.device, real: torch.dtype) -> F
     if not dtype.is_floating_point:
         given = given if dtype is torch.int64 else given.long()
         if node.type.sparse and len(shape) == 1:
-            return Fed(_in_range(node, given), layout, one_hot=True)
+            return Fed(_in_range(node, given, native), layout, one_hot=True)
     return Fed(given if shape == (shape[0], *shape_of(node)) else _reshaped(node, given), layout)
 
 
@@ -157,9 +161,11 @@ def _sparse(node: Node, x: Tensor, layout: Layout) -> Fed:
 _verified = WeakIdKeyDictionary()  # indices on a GPU -> (version, size) for which they were found in range
 
 
-def _in_range(node: Node, indices: Tensor) -> Tensor:
+def _in_range(node: Node, indices: Tensor, native: bool = False) -> Tensor:
     """Kernels trust a sparse input's indices."""
     size = node.type.size
+    if native and not is_traced([indices]) and are_below(indices, size):
+        return indices
     stamp = None if indices.is_cpu or indices.is_inference() else (indices._version, size)
     if indices.numel() and (stamp is None or _verified.get(indices) != stamp):
         if not _are_below(indices, size):
@@ -171,10 +177,7 @@ def _in_range(node: Node, indices: Tensor) -> Tensor:
 
 
 def _are_below(indices: Tensor, size: int) -> bool:
-    """And not negative. On a CPU NumPy is quicker than torch, unless torch has to see the call; a GPU is waited for."""
-    if indices.is_cpu and not is_traced([indices]):
-        unsigned = indices.numpy().view(np.uint64)
-        return unsigned.item(unsigned.argmax()) < size
+    """And not negative. A GPU is waited for."""
     low, high = torch.stack(torch.aminmax(indices)).tolist()
     return low >= 0 and high < size
 

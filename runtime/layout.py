@@ -20,6 +20,7 @@ from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, Axis, Value
 MOST_EMITTED = 2**31 - 1  # samples that a `Where` may make in one minibatch
 GPU_PROGRAMS, INTERPRETER_PROGRAMS = 2048, 2  # about how many share a sequence reduction, for each tile of columns
 LEAST_SHARE = 32  # rows
+MOST_ROWS = 2**62
 MOST_RECENT = 128
 MOST_HASHED = 2048  # lengths; of more, only some are hashed
 FEW = 64  # sequences; for fewer, Python is quicker than a call of NumPy
@@ -37,7 +38,7 @@ class Layout:
         else:  # without a sign, a negative length is the largest
             unsigned = lengths.view(np.uint64)
             self.count, longest = self.offsets.item(-1), unsigned.item(unsigned.argmax())
-        self.is_sound = longest * self.sequences < 2**62  # no length is negative, and their sum has not wrapped round
+        self.is_sound = longest * self.sequences < MOST_ROWS  # no length is negative, and their sum has not wrapped
         self._addresses: dict[str, tuple[int, object]] = {}
         self._programs: dict[bool, np.ndarray] = {}
         self._uploads: dict[tuple[str, bool, torch.device], torch.Tensor] = {}
@@ -168,11 +169,12 @@ class Layouts(dict[Axis, Layout]):
         self[axis] = layout
         return layout
 
-    def define(self, op: p.Compact, lengths: np.ndarray) -> None:
-        if (total := lengths.sum(dtype=np.float64)) > MOST_EMITTED:
+    def define(self, op: p.Compact, layout: Layout) -> None:
+        if layout.count > MOST_EMITTED or not layout.is_sound:
+            total = layout.lengths.sum(dtype=np.float64)
             note = f"its weights ask for {total:.3g} or more, and a minibatch can hold {MOST_EMITTED}"
             raise Error(replace(op.complaint, notes=(note,)))
-        self[op.axis] = Layout.of(lengths)
+        self[op.axis] = layout
 
     def check(self, agreement: Value) -> None:
         assert isinstance(agreement.op, p.Agree)

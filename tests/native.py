@@ -48,10 +48,15 @@ def vectors_of(size):
 def launches():
     """Gives a list that receives each step that runs meanwhile: a `KernelStep` or a `LibraryStep`."""
     seen = []
+
+    def noted(step):
+        seen.append(step)
+        return vars(step)["run"]
+
+    watch = property(noted, lambda step, run: vars(step).update(run=run))
     with ExitStack() as stack:
         for kind in (steps.KernelStep, steps.LibraryStep):
-            noted = lambda step, state, run=kind.run: seen.append(step) or run(step, state)  # noqa: E731
-            stack.enter_context(mock.patch.object(kind, "run", noted))
+            stack.enter_context(mock.patch.object(kind, "run", watch, create=True))
         yield seen
 
 

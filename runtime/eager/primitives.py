@@ -217,5 +217,5 @@ def _compact(op: p.Compact, weights: Tensor, layout: Layout, layouts: Layouts) -
         sums = torch.where(live, weights.detach()[rows.where(live, 0)].double(), 0).cumsum(1)
         due = (sums * (1 - op.epsilon)).ceil().nan_to_num(0).clamp(0, p.COMPACT_CEILING).long().cummax(1).values
         emitted[rows[live]], lengths[sequences] = due[live], due[:, -1]
-    layouts.define(op, lengths.cpu().numpy())
+    layouts.define(op, Layout.of(lengths.cpu().numpy()))
     return emitted

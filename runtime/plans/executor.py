@@ -16,7 +16,7 @@ from brainc.kernels.triton.launchers import Launcher
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Value, storage
 from brainc.lowering.schedule.plan import Plan
-from brainc.runtime.layout import Layouts
+from brainc.runtime.layout import Layout, Layouts
 from brainc.runtime.plans.loop_steps import PersistentStep, RepeatedSteps
 from brainc.runtime.plans.state import PoisonedState, RunState, TicketCounters
 from brainc.runtime.plans.steps import FLAG_STRIDE, BeforeLaunch, KernelStep, LibraryStep, run_in_order
@@ -45,7 +45,7 @@ class Segment:
     def conclude(self, state: RunState) -> None:
         if self.compact:
             assert state.lengths is not None
-            state.layouts.define(self.compact, state.lengths[: state.layouts.sequences].cpu().numpy())
+            state.layouts.define(self.compact, Layout.of(state.lengths[: state.layouts.sequences].cpu().numpy()))
 
 
 def _segments(steps: Sequence[Runnable]) -> list[Segment]:

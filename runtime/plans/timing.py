@@ -6,7 +6,7 @@ import statistics
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import Any
 
 import torch
 
@@ -18,7 +18,6 @@ WARM_UPS = 3  # the first builds, the second may record a CUDA graph, and the th
 ROUNDS = 5
 _HEAD_START = 500_000  # GPU clock cycles, which outlast the Python of one launch
 
-StateT = TypeVar("StateT")  # an executor's state during one run
 Reading = Callable[[], float]  # seconds; on a GPU it waits for the launch to end
 Stopwatch = Callable[[Callable[[], None]], Reading]  # makes a launch
 
@@ -95,9 +94,11 @@ class StepTimer:
         for number, step in enumerate(executor.steps):
             step.run = partial(self._launch, number, step.run)  # type: ignore[method-assign]
 
-    def _launch(self, number: int, run: Callable[[StateT], None], state: StateT) -> None:
-        reading = self._stopwatch(partial(run, state))
+    def _launch(self, number: int, run: Callable[[Any], Any], arguments: object) -> Any:
+        results = []
+        reading = self._stopwatch(lambda: results.append(run(arguments)))
         self._readings.setdefault(number, []).append(reading)
+        return results[0]
 
     def run(self, tensors: Tensors, layouts: Layouts) -> None:
         self._readings = {}

@@ -27,12 +27,13 @@ def builds_of_a_new_process():
     return build.call_count
 
 
-def test_kernels_that_differ_only_in_names_are_one_function():
+def test_kernels_that_differ_only_in_names_are_one_function(monkeypatch):
+    monkeypatch.delenv("BRAINC_CHECK_BOUNDS")
     with launches() as launched:
         native("x = Input {3}; y = 3 .* x")(x=X)
         native("# another\nwords = Input {3}\nthrice = 3 .* words", outputs="thrice")(words=X)
     first, second = launched
-    assert first.kernel.name != second.kernel.name and first._function is second._function
+    assert first.kernel.name != second.kernel.name and first.run is second.run
 
 
 def test_a_second_process_builds_nothing(folder):
