@@ -22,12 +22,16 @@ _ADVICE = {
 def write_atomically(path: str | os.PathLike[str], data: bytes | Iterable[bytes]) -> None:
     """Creates the folders on the way to `path`, too."""
     path = os.fspath(path)
+    make_folder_of(path)
+    with replacing(path) as file:
+        file.writelines([data] if isinstance(data, bytes) else data)
+
+
+def make_folder_of(path: str) -> None:
     with writing(path):
         if os.path.isfile(folder := os.path.dirname(path) or "."):
             raise NotADirectoryError(errno.ENOTDIR, f"{folder} is a file, not a folder")
         os.makedirs(folder, exist_ok=True)
-    with replacing(path) as file:
-        file.writelines([data] if isinstance(data, bytes) else data)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from brainc.dsl.diagnostics.errors import error
+from brainc.dsl.diagnostics.errors import Diagnostic, Error, error
 
 T = TypeVar("T")
 BUCKET_BYTES = 25 * 2**20
@@ -65,6 +65,17 @@ class Workers:
                 dist.all_gather_object(found, own)
         return found
 
+    def first_does(self, work: Callable[[], object]) -> None:
+        """The others wait for it, and stop with the same error if it meets one."""
+        diagnostics: Sequence[Diagnostic] = ()
+        try:
+            if self.writes:
+                work()
+        except Error as fault:
+            diagnostics = fault.diagnostics
+        if diagnostics := self.gather(diagnostics)[0]:
+            raise Error(*diagnostics)
+
     def sum(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """A bucket travels while the next is filled."""
         summed = dict(tensors)
@@ -80,6 +91,9 @@ class Workers:
                 for name, part in zip(names, flat.split([tensors[name].numel() for name in names]), strict=True):
                     summed[name] = part.view(tensors[name].shape)
         return summed
+
+
+ALONE = Workers()
 
 
 def _buckets(tensors: Mapping[str, Tensor]) -> Iterator[list[str]]:

@@ -61,6 +61,22 @@ def read_model(path: str | os.PathLike[str]) -> Network:
     raise error(f"{path} is not a saved model: {reason}", Span(path), help=help)
 
 
+def fingerprint(path: str) -> str:
+    """Names a model by its content. A checkpoint stores this, so it must never change for a file."""
+    import hashlib
+    import json
+
+    with reading(path) as file:
+        head, digest = file.read(_HEAD), hashlib.sha256()
+        file.seek(0)
+        if _kind(head) == "brainc":  # safetensors writes the header's members in any order
+            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+            digest.update(json.dumps(header, sort_keys=True).encode())
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
 def write_model(
     path: str | os.PathLike[str], network: Network, values: Mapping[str, np.ndarray], precision: str | None = None
 ) -> None:

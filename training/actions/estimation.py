@@ -21,6 +21,7 @@ from brainc.formats.sequences import take
 from brainc.lowering.rules.context import shape_of
 from brainc.training.actions.evaluation import MINIBATCH_SIZE
 from brainc.training.job import Job
+from brainc.training.locking import holding
 from brainc.training.readers.reader import START, Reader
 
 PRECOMPUTE_SIZE = 256  # the least that is worth a wait for the device
@@ -87,5 +88,6 @@ def bnstat(job: Job) -> None:
     for warning in model.unfit_statistics(values):
         job.log.report(warning)
     if job.workers.writes:
-        with with_options(nodes, dict.fromkeys(("normalizationTimeConstant", "blendTimeConstant"), math.inf)):
+        frozen = dict.fromkeys(("normalizationTimeConstant", "blendTimeConstant"), math.inf)
+        with holding(path), with_options(nodes, frozen):
             write_model(path, network, values)

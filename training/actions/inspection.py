@@ -17,6 +17,7 @@ from brainc.formats.atomic import write_atomically
 from brainc.formats.dot import draw, to_dot
 from brainc.formats.models.opening import write_model
 from brainc.training.actions.dumping import dumped
+from brainc.training.locking import holding
 
 _ALL_NODES = "__AllNodes__"
 
@@ -55,7 +56,8 @@ def edit(config: Config, command: Command, backend: str) -> None:
     network = config.network(command)
     for warning in network.warnings:
         _warn(config, warning)
-    write_model(block.require("outputModelPath"), network, {}, config.top.get("precision", "float"))
+    with holding(block.require("outputModelPath")):
+        write_model(path, network, {}, config.top.get("precision", "float"))
     _log(f"\nModel with {len(network.nodes)} nodes saved as '{path}'.")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import secrets
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -12,7 +13,7 @@ from functools import partial
 from brainc.driver.bound import BoundNetwork, to_host
 from brainc.driver.parameters import Arrays
 from brainc.dsl.config.blocks import Block
-from brainc.dsl.diagnostics.errors import Error, error
+from brainc.dsl.diagnostics.errors import Error, Span, error
 from brainc.dsl.network.graph import Network
 from brainc.dsl.network.types import show_shape
 from brainc.formats.atomic import destination
@@ -22,10 +23,19 @@ from brainc.training.actions.estimation import precompute
 from brainc.training.actions.evaluation import evaluate
 from brainc.training.actions.train_keys import check_keys
 from brainc.training.job import Job
+from brainc.training.locking import holding
 from brainc.training.log import Scores, show_scores
 from brainc.training.measuring import Measurer
 from brainc.training.sgd.adjusting import Adjuster
-from brainc.training.sgd.checkpoints import ModelPaths, damaged, read_checkpoint, write_checkpoint
+from brainc.training.sgd.checkpoints import (
+    ModelPaths,
+    Owner,
+    damaged,
+    owner_of,
+    read_checkpoint,
+    remove_checkpoint,
+    write_checkpoint,
+)
 from brainc.training.sgd.epochs import Snapshot, Trainer
 from brainc.training.sgd.nan_report import NotANumber
 from brainc.training.sgd.schedule import Schedule
@@ -40,21 +50,28 @@ def train(job: Job) -> None:
     schedule = Schedule(sgd)
     if not (path := sgd.get("modelPath")):
         raise error(f"{block.title} needs the key `modelPath`", block.span, help="it says where to save the model")
-    files = ModelPaths(path, schedule.epochs)
-    epoch = None
-    if block.get("makeMode", True):
-        epoch = schedule.epochs if files.is_finished() else files.newest()
+    if not os.path.basename(path):
+        raise error(f"`modelPath` is the folder {path}", block.span, help=f"add a file's name, as in {path}model")
+    with holding(path, job.workers):
+        _make(job, sgd, schedule, ModelPaths(path, schedule.epochs))
+
+
+def _make(job: Job, sgd: Block, schedule: Schedule, files: ModelPaths) -> None:
+    path, epoch = files.final, None
+    if job.block.get("makeMode", True):
+        finished = files.is_finished(keeps_checkpoints=sgd.get("keepCheckPointFiles", False))
+        epoch = schedule.epochs if finished else files.newest()
     if len(set(job.workers.gather(epoch))) > 1:
         raise error(f"the workers see different checkpoints of {path}", help="put it in a folder that they all share")
     if epoch == schedule.epochs:
         _saved(job, path)  # a damaged file, or one of another kind, is no finished training
+        if (owner := owner_of(path + ".ckp")) and owner.disowns(path):
+            message = f"{path} is not the model that training wrote with {path}.ckp"
+            job.log.warn(message, Span(path), help="if it was replaced on purpose, remove all its `.ckp` files")
         job.log.line("No further training is necessary.")
         job.log.line(f"The last model, '{path}', is there already; `makeMode=false` trains afresh.")
         return
-    if not os.path.basename(path):
-        raise error(f"`modelPath` is the folder {path}", block.span, help=f"add a file's name, as in {path}model")
-    if job.workers.writes:
-        destination(path)  # or the refusal would come after the last epoch
+    job.workers.first_does(lambda: destination(path))  # or the refusal would come after the last epoch
     check_keys(job, sgd, schedule)
     _Training(job, sgd, schedule, files, epoch).run()
 
@@ -74,6 +91,7 @@ class _Training:
     def __init__(self, job: Job, sgd: Block, schedule: Schedule, files: ModelPaths, epoch: int | None) -> None:
         self._job, self._sgd, self._schedule, self._files = job, sgd, schedule, files
         self._adjuster = Adjuster(sgd, schedule.rated_epochs)
+        self._run = secrets.token_hex(8)
         if epoch is not None:
             job.log.line(f"Starting from checkpoint. Loading network from '{files.model(epoch)}'.")
         self._network = job.network() if epoch is None else _saved(job, files.model(epoch))
@@ -120,6 +138,7 @@ class _Training:
         trainer, path = self._trainer, self._files.checkpoint(epoch)
         if os.path.exists(path):
             trainer.restore(self._read(epoch, {}))
+            self._run = (owner_of(path) or Owner()).run or self._run
         else:
             if epoch:
                 self._job.log.warn(f"{path} is missing, so the learner's momentum and averages start from zero")
@@ -132,26 +151,28 @@ class _Training:
             trainer.progress.rate = self._schedule.rate(epoch) if self._schedule.rated_epochs else 0.0
             self._job.workers.wait()  # all have seen that it is missing
             if self._job.workers.writes:  # or a later model without its own would pass for one to go on from
-                write_checkpoint(path, trainer.snapshot().checkpoint)
+                write_checkpoint(self._files.model(epoch), trainer.snapshot().checkpoint, self._run)
         return trainer.snapshot()
 
     def _read(self, epoch: int, values: Arrays) -> Snapshot:
         path = self._files.checkpoint(epoch)
-        checkpoint = read_checkpoint(path)
+        checkpoint = read_checkpoint(self._files.model(epoch))
         shapes = {name: tuple(x.shape) for name, x in self._trainer.learner.moments.items()}
         if checkpoint.progress.epoch != epoch or {name: x.shape for name, x in checkpoint.moments.items()} != shapes:
             raise damaged(path, "it belongs to another epoch, network or learner")
         return Snapshot(values, checkpoint)
 
-    def _save(self, snapshot: Snapshot, *, final: bool = False) -> None:
+    def _save(self, snapshot: Snapshot, *, final: bool = False, has_model: bool = False) -> None:
         files, epoch = self._files, snapshot.checkpoint.progress.epoch
         if not self._job.workers.writes:
             return
         path = files.final if final else files.model(epoch)
         if self._sgd.get("traceLevel"):
             self._job.log.line(f"SGD: Saving checkpoint model '{path}'")
-        write_model(path, self._network, snapshot.values)
-        write_checkpoint(path + ".ckp", snapshot.checkpoint)
+        if not has_model:
+            remove_checkpoint(path)  # an earlier one must not stand beside the new model
+            write_model(path, self._network, snapshot.values)
+        write_checkpoint(path, snapshot.checkpoint, self._run)
         if not self._sgd.get("keepCheckPointFiles"):
             files.remove_checkpoints(set() if final else {epoch, epoch - epoch % self._adjuster.interval})
 
@@ -264,5 +285,5 @@ class _Training:
         if verdict.go_back or progress.epoch % self._adjuster.interval == 0:
             self._accepted = self._latest
         if progress.epoch < self._schedule.epochs and not verdict.stop:
-            self._save(self._latest)
+            self._save(self._latest, has_model=verdict.go_back)
         return not verdict.stop

@@ -2,14 +2,17 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 import safetensors.numpy
+from click.testing import CliRunner
 from support import cli
 
+from brainc.cli.main import main
 from brainc.training.sgd.checkpoints import ModelPaths
 
 from ..jobs import TAGGER, assert_same, numbers, run, tagged, trained, values, write_config
@@ -20,13 +23,20 @@ ADJUSTED = "AutoAdjust = { autoAdjustLR = adjustAfterEpoch; learnRateAdjustInter
 NORMALISED = TAGGER.replace("Dropout (h)", "BatchNormalizationLayer {} (Dropout (h))")
 
 
-def test_a_killed_run_ends_as_an_unbroken_one(tmp_path):
+def visible(folder):
+    return sorted(set(os.listdir(folder)) - {".model.lock"})
+
+
+def test_a_run_holds_its_path_until_it_is_killed_and_then_ends_as_an_unbroken_one(tmp_path):
     job, options = (NORMALISED, tagged(), SGD + "30"), {"reader": "randomize = true"}
     config = write_config(tmp_path / "killed", *job, **options)
     command = [sys.executable, "-m", "brainc", f"configFile={config}", "precision=float", "--backend", "native"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if "Epoch[ 3 of" in line)
+        process.send_signal(signal.SIGSTOP)
+        second = CliRunner().invoke(main, ["exec", str(config), "makeMode=false"])
         process.kill()
+    assert second.exit_code == 1 and "out/model is in use by another run" in second.stderr
     assert process.returncode and not (tmp_path / "killed/out/model").exists()
     resumed, log = trained(tmp_path / "killed", *job, "precision=float", **options)
     assert "Starting from checkpoint" in log and "Epoch[ 1 of" not in log
@@ -75,7 +85,7 @@ def test_a_stop_before_any_change_of_a_file_changes_nothing(sgd, reader, tmp_pat
 
 def test_the_files_of_a_run_and_make_mode(tmp_path):
     run(tmp_path, TAGGER, tagged(), SGD + "3")
-    assert sorted(os.listdir(tmp_path / "out")) == ["model", "model.0", "model.1", "model.2", "model.ckp"]
+    assert visible(tmp_path / "out") == ["model", "model.0", "model.1", "model.2", "model.ckp"]
     assert "No further training is necessary." in run(tmp_path, TAGGER, tagged(), SGD + "3")
     assert len(numbers(run(tmp_path, TAGGER, tagged(), SGD + "3", "makeMode=false"), "ce")) == 3
     (tmp_path / "out/model").unlink()
@@ -90,7 +100,7 @@ def test_a_damaged_or_newer_or_foreign_checkpoint_is_refused(tmp_path):
     assert "another epoch, network or learner" in run(tmp_path, TAGGER, tagged(), sgd.replace("fsAda", "ada"), code=1)
     path = tmp_path / "out/model.1.ckp"
     good = path.read_bytes()
-    newer = safetensors.numpy.save({}, {"brainc checkpoint": "2"})
+    newer = safetensors.numpy.save({}, {"brainc checkpoint": "3"})
     flipped = good[:-3] + bytes([good[-3] ^ 1]) + good[-2:]
     for content, message in (good[:-9], "damaged"), (b"", "damaged"), (flipped, "damaged"), (newer, "upgrade brainc"):
         path.write_bytes(content)
@@ -107,7 +117,7 @@ def test_nan_stops_training_and_names_its_node(backend, tmp_path):
     assert "at minibatch 2 of epoch 3: `c` is NaN, which `none` (-) produced first" in log
     assert "the first node with an infinite value is `big`" in log and "EXCEPTION occurred" in log
     assert f"the last good model is {tmp_path}/out/model.2" in log
-    assert sorted(os.listdir(tmp_path / "out")) == ["model.0", "model.1", "model.2", "model.2.ckp"]
+    assert visible(tmp_path / "out") == ["model.0", "model.1", "model.2", "model.2.ckp"]
     assert values(tmp_path / "out/model.2")["w"] == 600
 
 
@@ -142,13 +152,6 @@ def test_a_folder_as_model_path_is_refused_before_training(name, tmp_path):
     (tmp_path / "there").mkdir()
     log = run(tmp_path, TAGGER, tagged(), SGD + "2", f"modelPath={tmp_path}/{name}", code=1)
     assert "folder" in log and "Finished Epoch" not in log
-
-
-def test_an_earlier_runs_model_does_not_pass_for_the_end_of_a_broken_one(tmp_path):
-    run(tmp_path, TAGGER, tagged(), SGD + "2; keepCheckPointFiles = true")
-    assert "No further training" in cli("exec", tmp_path / "job.cntk").stderr
-    os.utime(tmp_path / "out/model", (0, 0))
-    assert "Finished Epoch[ 2 of 2]" in cli("exec", tmp_path / "job.cntk").stderr
 
 
 def test_a_model_in_double_is_not_rounded_in_silence(tmp_path):
