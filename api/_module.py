@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
@@ -12,14 +12,15 @@ from typing import Any, Self
 
 import torch
 
-from brainc import _old_pickles, _pickling
+from brainc import _initial, _old_pickles, _pickling
 from brainc._calling import LIKE, Caller, Settings
 from brainc._parameters import Holder, register_parameters
 from brainc._streaming import Stream
 from brainc._tensors import Packed
+from brainc._variables import as_arguments
 from brainc.driver.parameters import stored_parameters
 from brainc.driver.selection import Selection, choose_outputs
-from brainc.dsl.diagnostics.errors import Diagnostic, error
+from brainc.dsl.diagnostics.errors import Diagnostic, Error, error
 from brainc.dsl.diagnostics.render import printable, render
 from brainc.dsl.network.findings import Findings
 from brainc.dsl.reader import parse_networks
@@ -36,6 +37,8 @@ def compile(
     text_or_path: str | PathLike[str],
     *,
     outputs: str | Sequence[str] = (),
+    variables: Mapping[str, Any] | None = None,
+    seed: int | None = None,
     params: str | PathLike[str] | None = None,
     backend: str = "auto",
     precision: str | None = None,
@@ -60,10 +63,12 @@ def compile(
     ):
         if value not in allowed:
             raise error(f"there is no {option} `{value}`", help=f"choose one of {', '.join(allowed)}")
-    findings = _read(text_or_path)
+    findings = _read(text_or_path, as_arguments(variables or {}))
     network, precision = findings.require_first(), precision or findings.precision
     for warning in findings.warnings:
         _warn(warning)
+    if seed is not None:
+        _initial.reseed(network.nodes, seed)
     chosen = choose_outputs(network, [outputs] if isinstance(outputs, str) else outputs, "`outputs=[...]`")
     options = {"name": backend, "cuda_graphs": cuda_graphs, "tune": tune, "loop_strategy": loop_strategy}
     settings = Settings(options, sparse_gradients, dropout_rate)
@@ -86,12 +91,12 @@ def _device(device: torch.device | str) -> torch.device:
         raise error(f"the device `{device}` cannot be used: {str(cause).splitlines()[0]}") from None
 
 
-def _read(source: str | PathLike[str]) -> Findings:
+def _read(source: str | PathLike[str], arguments: Sequence[str]) -> Findings:
     if isinstance(source, str) and (
         "\n" in source or ("=" in source and not source.endswith((".bs", ".cntk")) and not is_model(source))
     ):
-        return parse_networks(source, loader=load_network)
-    return open_networks(str(source), first_only=True)
+        return parse_networks(source, loader=load_network, arguments=arguments)
+    return open_networks(str(source), arguments, first_only=True)
 
 
 def _warn(diagnostic: Diagnostic) -> None:
@@ -124,6 +129,12 @@ class Module(Holder):
         """A function like this module that takes sequences in pieces, and carries recurrent state between them."""
         return Stream(self)
 
+    def reset_parameters(self) -> None:
+        """Gives the parameters and running statistics their initial values again, drawn from torch's generator."""
+        state = self.state_dict(keep_vars=True)
+        nodes = self._caller.selection.network.nodes
+        _initial.reset({node: state[node.name] for node in nodes if node.name in state})
+
     def train(self, mode: bool = True) -> Self:
         self._caller.forget_parameters()
         return super().train(mode)
@@ -136,6 +147,17 @@ class Module(Holder):
         """Torch's would show the empty modules that dotted names are nested in, and none of the parameters."""
         lines = [self.extra_repr(), *(f"{name}: {tuple(x.shape)}" for name, x in self.named_parameters())]
         return "Module(\n" + "".join(f"  {printable(line)}\n" for line in lines) + ")"
+
+    def _repr_svg_(self) -> str | None:
+        """The graph, for a notebook. Where Graphviz cannot draw it, the notebook shows the text."""
+        from brainc.cli.plot.command import picture
+        from brainc.cli.plot.launches import NodeLaunches
+
+        selection, title = self._caller.selection, self.extra_repr()
+        try:
+            return picture(selection, "svg", NodeLaunches(None), title=title, whole=False, note=lambda _: None).decode()
+        except Error:
+            return None
 
     def __getstate__(self) -> dict[str, Any]:
         """Torch's own members, and plain data in place of ours. A copy builds its own kernels."""

@@ -38,6 +38,7 @@ def encode(selection: Selection, settings: dict[str, Any]) -> dict[str, Any]:
         "graph": own.encode_graph(network, sizes, precision),
         "sizes": sizes,
         "numbers": numbers,
+        "initial": {n.name: n.attrs for n in network.nodes if n.name in sizes and "values" not in n.attrs},
         "origins": {node.name: (astuple(node.span), node.title, node.symbol, node.top_level) for node in network.nodes},
         "outputs": {name: node.name for name, node in selection.outputs.items()},
         "settings": settings,
@@ -52,6 +53,7 @@ def decode(saved: dict[str, Any]) -> tuple[Selection, dict[str, Any]]:
     for node in network.nodes:
         span, title, node.symbol, node.top_level = saved["origins"][node.name]
         place_node(node, Span(*span), title)
+        node.attrs = saved.get("initial", {}).get(node.name, node.attrs)  # for `reset_parameters`
     outputs = {name: network.by_name[node] for name, node in saved["outputs"].items()}
     return Selection(network, outputs, PRECISIONS[network.precision]), saved["settings"]
 

@@ -32,7 +32,7 @@ from brainc.dsl.diagnostics.errors import Error, error
 from brainc.dsl.diagnostics.render import printable
 from brainc.dsl.network.findings import Findings
 
-_NET = "NET is a network's .bs file, a saved model, or a .cntk config, whose keys NAME=VALUE sets."
+_NET = "NET is a network's .bs file, a saved model, or a .cntk config. NAME=VALUE sets a top-level name or key."
 _LESS_MEMORY = {  # by command
     "run": "try a smaller --minibatch-size",
     "bench": "try fewer --sequences, a shorter --length or less data",

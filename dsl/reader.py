@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from brainc.dsl import limits
-from brainc.dsl.diagnostics.errors import Error, Span, error
+from brainc.dsl.diagnostics.errors import Error, Span
 from brainc.dsl.diagnostics.source import Place, Source, read_text
 from brainc.dsl.evaluate.assembly import assemble
 from brainc.dsl.evaluate.base import Loader, no_loader
@@ -19,9 +19,12 @@ from brainc.dsl.evaluate.evaluator import Evaluator
 from brainc.dsl.network.findings import Entry, Findings
 from brainc.dsl.network.graph import Network
 from brainc.dsl.syntax.parser import parse
+from brainc.dsl.syntax.tree import Binding
 
 if TYPE_CHECKING:
     from brainc.dsl.config.config import Config
+
+TEXT = "<text>"  # the name of a text that is in no file
 
 _COMMENT = re.compile(r"""("[^"\n]*"|'[^'\n]*')|#.*|//.*|/\*(?s:.*?)(?:\*/|\Z)""")
 _OUTER_FORMAT = re.compile(
@@ -39,14 +42,14 @@ def read_network(path: str | os.PathLike[str]) -> Network:
     return _first(read_networks(path, first_only=True))
 
 
-def parse_network(text: str, file: str = "<text>", loader: Loader = no_loader) -> Network:
+def parse_network(text: str, file: str = TEXT, loader: Loader = no_loader) -> Network:
     """As `read_network`, for a text. Raises `Error` with every fault that it finds."""
     return _first(parse_networks(text, file, loader))
 
 
-def parse_networks(text: str, file: str = "<text>", loader: Loader = no_loader) -> Findings:
+def parse_networks(text: str, file: str = TEXT, loader: Loader = no_loader, arguments: Sequence[str] = ()) -> Findings:
     """Up to the first network of a text."""
-    return _findings(Source(file, text), (), loader, first_only=True)
+    return _findings(Source(file, text), arguments, loader, first_only=True)
 
 
 def read_networks(
@@ -56,7 +59,7 @@ def read_networks(
     first_only: bool = False,
     loader: Loader = no_loader,
 ) -> Findings:
-    """All networks of a file. `arguments` are a config's `name=value`s; with no `path`, one is `configFile=`."""
+    """All networks of a file. `arguments` are `name=value`s; with no `path`, one is `configFile=`."""
     return _findings(_source(path), arguments, loader, first_only=first_only)
 
 
@@ -81,21 +84,24 @@ def _findings(source: Source | None, arguments: Sequence[str], loader: Loader, *
         config = _config(source, arguments, loader)
         if config is None:
             assert source
-            if arguments:
-                help = (
-                    "only a config has keys to set; to use `$name$`, put the network in a `BrainScriptNetworkBuilder`"
-                )
-                raise error(f"`{arguments[0]}` cannot be applied to a bare network", Span(source.file), help=help)
             evaluator = Evaluator(Place(source, 0, 1), loader=loader)
-            network = build(evaluator, partial(assemble, evaluator, parse(source)), Span(source.file))
+            network = build(evaluator, partial(assemble, evaluator, _members(source, arguments)), Span(source.file))
             return Findings([Entry("", (), network)], network.warnings)
         from brainc.dsl.config.survey import survey
 
         return survey(config, first_only=first_only)
 
 
+def _members(source: Source, arguments: Sequence[str]) -> tuple[Binding, ...]:
+    if not arguments:
+        return parse(source)
+    from brainc.dsl.config.overrides import with_overrides
+
+    return with_overrides(source, arguments)
+
+
 def _config(source: Source | None, arguments: Sequence[str], loader: Loader) -> Config | None:
-    """None for a bare network. The content decides; a file's name only says how to word a syntax error."""
+    """None for a bare network. The content decides; a file's name counts only where that leaves it open."""
     if source is None:
         return _outer(source, arguments, loader)
     text = _COMMENT.sub(lambda match: match[1] or "", source.text)
@@ -108,7 +114,7 @@ def _config(source: Source | None, arguments: Sequence[str], loader: Loader) -> 
         return ScriptConfig(source, arguments, loader)
     if _INPUTS.search(text):
         return None
-    if arguments or _COMMANDS.search(text):
+    if _COMMANDS.search(text) or (arguments and not source.file.lower().endswith((".bs", TEXT))):
         return _outer(source, arguments, loader)
     if source.file.lower().endswith((".cntk", ".config")):
         try:

@@ -34,20 +34,28 @@ def plot_network(
     note: Callable[[str], None],
 ) -> None:
     """With `whole`, the nodes that the selection does not need are drawn too."""
-    network, kind = selection.network, path.suffix.lower()[1:]
+    network = selection.network
     if not selection.outputs and not selection.grad:
         read = {x for node in network.nodes for x in node.inputs}
         ends = [node for node in network.nodes if node.inputs and node not in read]
         ends = ends or [node for node in network.nodes if node.inputs][-1:]  # a loop that nothing reads
         selection = replace(selection, outputs={node.name: node for node in ends})
-    roots = selection.roots
+    kind, placed = path.suffix.lower()[1:], _placed(selection, report)
+    write_atomically(path, picture(selection, kind, placed, title=title, whole=whole, note=note))
+
+
+def picture(
+    selection: Selection, kind: str, placed: NodeLaunches, *, title: str, whole: bool, note: Callable[[str], None]
+) -> bytes:
+    """Graphviz's text, if `kind` is none of the `PICTURES`."""
+    network, roots = selection.network, selection.roots
     computed = set(needed_nodes(network, roots))
     shown = [node for node in network.nodes if node.op.has_value and (whole or node in computed)]
     within = boxless(shown, set(roots))
     drawn = set(shown) - within
     parts = [part for part in components(network.nodes) if part[0] in drawn]
 
-    drawing = Drawing(selection, _placed(selection, report), computed, within)
+    drawing = Drawing(selection, placed, computed, within)
     fits_svg = len(drawn) <= MOST_BOXES_IN_SVG and crossings(parts) <= MOST_CROSSINGS
     if kind in PICTURES and not (fits_svg and (kind == "svg" or len(drawn) <= MOST_BOXES)):
         for run in runs(parts, RUNS, _alone(parts, roots)):
@@ -58,7 +66,7 @@ def plot_network(
         for part in parts:
             drawing.add_part(part)
     text = drawing.text(title)
-    write_atomically(path, draw(text, kind) if kind in PICTURES else text.encode())
+    return draw(text, kind) if kind in PICTURES else text.encode()
 
 
 def _placed(selection: Selection, report: Callable[[Diagnostic], None]) -> NodeLaunches:

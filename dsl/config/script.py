@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 from brainc.dsl import limits
@@ -13,16 +12,15 @@ from brainc.dsl.config import keys
 from brainc.dsl.config.blocks import Block, Members, Setting
 from brainc.dsl.config.config import Command, Config
 from brainc.dsl.config.files import Files, join, split_arguments
-from brainc.dsl.diagnostics.errors import Error, Span, error
+from brainc.dsl.config.overrides import names_read, override
+from brainc.dsl.diagnostics.errors import Span, error
 from brainc.dsl.diagnostics.source import Place, Source
 from brainc.dsl.evaluate import actions
 from brainc.dsl.evaluate.base import Loader, no_loader
 from brainc.dsl.evaluate.building import build
 from brainc.dsl.evaluate.evaluator import Evaluator
 from brainc.dsl.network.graph import Network
-from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.syntax.parser import parse
-from brainc.dsl.syntax.tokens import Tokens
 from brainc.dsl.values import kind_of
 
 _OUTER_ONLY = {
@@ -83,17 +81,6 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else "a record" if isinstance(value, actions.Settings) else kind_of(value)
 
 
-def _override(argument: Place) -> tuple[syntax.Binding, ...]:
-    """What is not BrainScript, such as most paths, is a string."""
-    try:
-        return parse(*argument)
-    except Error:
-        name, _, text = argument.text.partition("=")
-        if not name.isidentifier() or not text or name.lower() == "configfile":
-            raise
-        return (syntax.Binding(name, syntax.Literal(text, argument), argument),)
-
-
 class ScriptConfig(Config):
     """Each argument replaces or adds a top-level member."""
 
@@ -103,7 +90,7 @@ class ScriptConfig(Config):
         source = Source(os.path.abspath(source.file), source.text) if moves else source
         files.configs.append(source.file)
         members = {member.name: member for member in parse(source)}
-        members |= {member.name: member for text in split_arguments(arguments) for member in _override(text)}
+        members |= {member.name: member for text in split_arguments(arguments) for member in override(text)}
         for name, help in _OUTER_ONLY.items():
             if name in members:
                 message = f"`{name}` has no meaning in a config that is all BrainScript"
@@ -112,8 +99,7 @@ class ScriptConfig(Config):
         self._record = actions.top_level(self._evaluator, tuple(members.values()))
         self.top = Block("", Span(source.file), _members(self._record), keys.TOP_LEVEL, files)
         self.warnings = []
-        tokens = [token.value for token in Tokens().of(Place(source, 0, len(source.text)))]
-        self.variables_used = {name for name, after in pairwise([*tokens, ""]) if after != "="} | {"actions"}
+        self.variables_used = names_read(source) | {"actions"}
 
     @cached_property
     def _actions(self) -> dict[str, ScriptSetting]:

@@ -104,7 +104,7 @@ def open_networks(
         return read_networks(path, arguments, first_only=first_only, loader=load_network)
     if arguments:
         message = f"`{arguments[0]}` cannot be applied to a saved model"
-        raise error(message, Span(os.fspath(path)), help="only a config has keys to set")
+        raise error(message, Span(os.fspath(path)), help="only a network's text or a config has names to set")
     network = read_model(path)
     groups = network.groups
     groups["output"] = groups["output"] or [*groups["criterion"], *groups["evaluation"]]  # as for a config
