@@ -7,8 +7,10 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from brainc.driver.tables import Rows, Table
 from brainc.driver.updates import placeholder
 from brainc.lowering.ir import build as b
+from brainc.lowering.ir.graph import Value
 from brainc.runtime.backends import Backend, Function
 from brainc.runtime.dtypes import DTYPES
 from brainc.runtime.layout import Layouts
@@ -17,23 +19,30 @@ from brainc.runtime.layout import Layouts
 class Adder:
     """Adds up like sets of tensors on the back end, without waiting for the device."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, tables: Mapping[str, Table] | None = None) -> None:
+        """A tensor that is named in `tables` holds some rows of its table, and their number varies."""
+        self._backend, self._tables = backend, tables or {}
         self._functions: dict[tuple[object, ...], Function] = {}
 
-    def __call__(self, total: Mapping[str, Tensor], part: Mapping[str, Tensor], weight: int = 1) -> dict[str, Tensor]:
+    def _input(self, role: str, name: str, like: Tensor) -> Value:
+        if table := self._tables.get(name):
+            return table.placeholder(f"{role} {name}", DTYPES[like.dtype])
+        return placeholder(f"{role} {name}", tuple(like.shape), DTYPES[like.dtype])
+
+    def __call__(
+        self, total: Mapping[str, Tensor], part: Mapping[str, Tensor], weight: int = 1, rows: Rows | None = None
+    ) -> dict[str, Tensor]:
         """An empty `total` stands for zeros."""
         if not total:
             return dict(part)
         if (key := (weight, *part)) not in self._functions:
             graph = {}
             for name, tensor in part.items():
-                form = tuple(tensor.shape), DTYPES[tensor.dtype]
-                term = placeholder(f"part {name}", *form)
-                graph[name] = b.add(placeholder(f"total {name}", *form), term if weight == 1 else b.mul(term, weight))
+                term = self._input("part", name, tensor)
+                graph[name] = b.add(self._input("total", name, tensor), term if weight == 1 else b.mul(term, weight))
             self._functions[key] = self._backend.function(graph)
         tensors = {f"total {name}": x for name, x in total.items()} | {f"part {name}": x for name, x in part.items()}
-        return self._functions[key](tensors, Layouts({}, 0))
+        return self._functions[key](tensors, Layouts(rows.layouts if rows else {}, 1))
 
 
 class Merger:

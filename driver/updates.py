@@ -33,5 +33,5 @@ def commit(tensors: dict[str, Tensor], new: Mapping[str, Tensor], backend: Backe
     """A CUDA graph holds its parameters' addresses, so for the triton back end they stay where they are."""
     if backend.name != "triton":
         tensors.update(new)
-    elif new:
-        torch._foreach_copy_([tensors[name] for name in new], list(new.values()))
+    elif moved := [name for name, tensor in new.items() if tensor.data_ptr() != tensors[name].data_ptr()]:
+        torch._foreach_copy_([tensors[name] for name in moved], [new[name] for name in moved])

@@ -16,6 +16,7 @@ from brainc.driver.feeding import input_axis, random_key
 from brainc.driver.merging import Adder
 from brainc.driver.splitting import additivity, parts
 from brainc.driver.streams import StreamState, state_types
+from brainc.driver.tables import Rows, Table, with_gradients
 from brainc.driver.updates import commit, take_updates, update_outputs
 from brainc.dsl.config.blocks import Block
 from brainc.dsl.evaluate.building import without_collection
@@ -60,6 +61,7 @@ class Measured(NamedTuple):
 
     tensors: dict[str, Tensor]  # TOTALS, and each parameter's gradient
     counts: list[int]  # the samples of each node
+    rows: Rows  # a table's gradient has only these
 
 
 class _Built(NamedTuple):
@@ -73,7 +75,13 @@ class Measurer:
     """Sums some nodes over a minibatch of one reader, and differentiates the first for the `learned` parameters."""
 
     def __init__(
-        self, job: Job, block: Block, model: BoundNetwork, nodes: Sequence[Node], learned: Sequence[Node] = ()
+        self,
+        job: Job,
+        block: Block,
+        model: BoundNetwork,
+        nodes: Sequence[Node],
+        learned: Sequence[Node] = (),
+        tables: Sequence[Table] = (),
     ) -> None:
         self.model, self.nodes, self._learned = model, list(nodes), learned
         self.inputs = model.inputs(nodes)
@@ -87,7 +95,8 @@ class Measurer:
         self.own_samples = 0  # that this worker has seen, for merging running statistics
         self._log = job.log
         self._parts = _parts_of(block)
-        self._add = Adder(model.backend)
+        self._tables = {gradient_name(table.name): table for table in tables}
+        self._add = Adder(model.backend, self._tables)
         self._built: dict[Phase, _Built] = {}
         obstacle, self._has_constant = additivity(model.network, nodes)
         if obstacle and (self.workers.count > 1 or self._parts != (1, 0)):
@@ -109,7 +118,7 @@ class Measurer:
         if wanted := {gradient_name(node.name): lowering.sources[node.name] for node in self._learned}:
             if not self._built:
                 self._check_gradient(values[0], wanted)
-            function = model.backend.function_with_gradients(graph, values[0], wanted)
+            function = with_gradients(model.backend, graph, values[0], wanted, self._tables)
         else:
             function = model.backend.function(graph)
         running = [name for name in lowering.updates if name in model.tensors]
@@ -139,10 +148,13 @@ class Measurer:
         return parts(*self.workers.share(len(minibatch.ids)), wanted)
 
     def _supply(
-        self, minibatch: Minibatch, begin: int, end: int, phase: Phase, seed: int
+        self, minibatch: Minibatch, begin: int, end: int, phase: Phase, seed: int, rows: Rows | None = None
     ) -> tuple[dict[str, Tensor], Layouts]:
         part = minibatch if end - begin == len(minibatch.ids) else take(minibatch, begin, end)
         tensors, layouts = self.model.supply(part, self.inputs)
+        if rows:
+            tensors |= rows.tensors
+            layouts.update(rows.layouts)
         if phase.mode.streaming:
             tensors |= {name: x[begin:end] for name, x in self._state_before.items()}
         if phase.mode.dropout_rate:
@@ -159,14 +171,16 @@ class Measurer:
         model, ranges = self.model, self._ranges(minibatch, size)
         if phase.mode.streaming:
             self._state_before = self.stream.for_piece(self._state_types, len(minibatch.ids), model.backend.device)
+        # All parts and all workers use the rows of the whole minibatch, so that their gradients simply add up.
+        rows = Rows({table: table.named_in(minibatch) for table in self._tables.values()}, model.backend.device)
         total: dict[str, Tensor] = {}
         counts = [0] * len(self.nodes)
         for begin, end in ranges:
-            tensors, layouts = self._supply(minibatch, begin, end, phase, seed)
+            tensors, layouts = self._supply(minibatch, begin, end, phase, seed, rows)
             results = built.function(tensors, layouts)
             commit(model.tensors, take_updates(results, built.running), model.backend)
             self.stream.keep(self._state_before, take_updates(results, built.carried), begin)
-            total = self._add(total, results)
+            total = self._add(total, results, rows=rows)
             counts = [
                 count + layouts[axis].count if axis else 0 for count, axis in zip(counts, built.axes, strict=True)
             ]
@@ -174,13 +188,14 @@ class Measurer:
         # A term that needs no data has counted once for each part, and is what a part with no data gives.
         surplus = len(ranges) - 1 if self.workers.writes else len(ranges)
         if self._has_constant and surplus:
-            results = built.function(*self._supply(minibatch, 0, 0, phase, seed))
-            total = self._add(total, {name: results[name] for name in total}, -surplus)
+            results = built.function(*self._supply(minibatch, 0, 0, phase, seed, rows))
+            total = self._add(total, {name: results[name] for name in total}, -surplus, rows)
         if self.workers.count > 1:
             total = self.workers.sum(total | {_COUNTS: torch.tensor(counts)})
             counts = total.pop(_COUNTS).tolist()
         samples = self._samples(minibatch)
-        return Measured(total, [count if axis else samples for count, axis in zip(counts, built.axes, strict=True)])
+        counts = [count if axis else samples for count, axis in zip(counts, built.axes, strict=True)]
+        return Measured(total, counts, rows)
 
     def each_part(
         self, minibatch: Minibatch, size: int, phase: Phase, seed: int

@@ -193,7 +193,8 @@ def _scatter(value: Value, op: p.Scatter, base: Tensor, x: Tensor, indices: Sequ
     x = x.reshape(-1, *rest)
     if op.holes:
         index, x = index[index >= 0], x[index >= 0]
-    return base.reshape(-1, *rest).index_add(0, index, x).view(base.shape)
+    store = torch.index_copy if op.overwrites else torch.index_add
+    return store(base.reshape(-1, *rest), 0, index, x).view(base.shape)
 
 
 def _search(ordered: Tensor, low: Tensor, high: Tensor, key: Tensor) -> Tensor:

@@ -77,8 +77,8 @@ class Trainer:
             raise error(f"`{self.nodes[0].name}` depends on no learnable parameter", self.nodes[0].span)
         if schedule.truncated:
             check_streamable(Selection.of(network, self.nodes, job.precision))
-        self.measurer = Measurer(job, sgd, self.model, self.nodes, self.learned)
         self.learner = Learner(sgd, self.model, self.learned, self.trained)
+        self.measurer = Measurer(job, sgd, self.model, self.nodes, self.learned, self.learner.tables)
         self.reader = job.reader("reader", network, self.measurer.inputs, randomize=True)
         self._features = [n for n in self.measurer.inputs if n in network.groups["feature"]] or self.measurer.inputs
         self._add = Adder(job.backend)
@@ -173,7 +173,7 @@ class Trainer:
     def _update(self, batch: Batch, measured: Measured, tally: Tally, rate: float, momentum: float) -> None:
         tally.note(measured)
         if samples := self._samples(batch.minibatch, measured):
-            self.learner.update(measured.tensors, rate, momentum, samples)
+            self.learner.update(measured, rate, momentum, samples)
 
     def _steps(self, board: TensorBoard, *, careful: bool) -> Scores:
         job, progress, schedule, get = self._job, self.progress, self._schedule, self._sgd.get

@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from brainc.driver.bound import BoundNetwork
 from brainc.driver.feeding import random_key, upload
 from brainc.driver.parameters import host_type
+from brainc.driver.tables import RowWriter, Table, table_of, users_of
 from brainc.driver.updates import commit, placeholder
 from brainc.dsl.config.blocks import Block
 from brainc.dsl.network.graph import Node
@@ -23,7 +22,7 @@ from brainc.lowering.rules.context import RANDOM_KEY, shape_of
 from brainc.lowering.rules.dropout import WORD, random_words
 from brainc.runtime.dtypes import TORCH_TYPES
 from brainc.runtime.layout import Layouts
-from brainc.training.measuring import gradient_name
+from brainc.training.measuring import Measured, gradient_name
 
 # The numbers that change from step to step. They are worked out on the host, in double precision.
 _RATES = ("rate", "momentum", "gain", "samples", "decay", "growth", "target", "first")
@@ -32,7 +31,7 @@ _sqrt, _larger, _smaller = (partial(b.apply, name) for name in ("sqrt", "maximum
 
 @dataclass
 class _Update:
-    """Of one parameter."""
+    """Of one parameter, or with `table`, of the rows of it that the step touches."""
 
     sgd: Block
     rates: Mapping[str, Value]
@@ -40,11 +39,16 @@ class _Update:
     shape: Shape
     real: DType
     rate: Value
-    touched: Value | None = None  # of a table that a sparse input reads: the rows that the minibatch read
+    table: Table | None
     moments: dict[str, Value] = field(default_factory=dict)
 
+    def current(self, name: str, shape: Shape) -> Value:
+        """What the step changes of a parameter or a moment."""
+        whole = b.reshape(placeholder(name, shape, self.real, parameter=True), self.shape)
+        return b.gather(whole, None, self.table.rows) if self.table else whole
+
     def old(self, moment: str) -> Value:
-        return placeholder(f"{moment} of {self.name}", self.shape, self.real, parameter=True)
+        return self.current(f"{moment} of {self.name}", self.shape)
 
     def keep(self, moment: str, value: Value) -> Value:
         self.moments[f"{moment} of {self.name}"] = value
@@ -53,24 +57,24 @@ class _Update:
     def smoothed(self, term: Value, gain: Value) -> Value:
         return b.add(b.mul(self.old("momentum"), self.rates["momentum"]), b.mul(term, gain))
 
-    def scaled(self, g: Value, multipliers: Value, touched: Value | None = None) -> Value:
+    def scaled(self, g: Value, multipliers: Value) -> Value:
         """The step of a learner that has a multiplier for each value."""
         rate = self.rate
         if self.sgd.get("normWithAveMultiplier", True):
-            if touched is None:
-                rate = b.div(rate, b.div(b.reduce("sum", multipliers), g.type.size))
-            else:
-                count = b.mul(b.reduce("sum", b.cast(touched, g.dtype)), g.type.size // touched.type.size)
-                total = b.reduce("sum", b.where(touched, multipliers, 0))
-                rate = b.where(b.gt(count, 0), b.div(b.mul(rate, count), total), 0)
+            count = b.mul(b.cast(b.table("count", g.axis), g.dtype), g.type.size) if g.axis else g.type.size
+            rate = b.div(rate, b.div(_total(multipliers), count))
         return b.mul(b.mul(g, multipliers), rate)
 
 
+def _total(x: Value) -> Value:
+    return b.reduce_rows("sum", b.reduce("sum", x), None)
+
+
 def _momentum(u: _Update, g: Value) -> Value:
-    if u.touched is not None and not u.sgd.get("useNAG"):  # CNTK leaves the other rows, and keeps the rate outside
+    if u.table:  # CNTK keeps the rate outside the velocity, and leaves that alone while there is no momentum
         velocity = u.smoothed(g, u.rates["gain"])
-        u.keep("momentum", b.where(u.touched, velocity, u.old("momentum")))
-        return b.mul(velocity, b.where(u.touched, u.rate, 0))
+        u.keep("momentum", b.where(b.gt(u.rates["momentum"], 0), velocity, u.old("momentum")))
+        return b.mul(velocity, u.rate)
     gain = b.mul(u.rates["gain"], u.rate)
     velocity = u.keep("momentum", u.smoothed(g, gain))
     return b.add(b.mul(velocity, u.rates["momentum"]), b.mul(g, gain)) if u.sgd.get("useNAG") else velocity
@@ -78,7 +82,7 @@ def _momentum(u: _Update, g: Value) -> Value:
 
 def _adagrad(u: _Update, g: Value) -> Value:
     squares = u.keep("squares", b.add(u.old("squares"), b.mul(g, g)))
-    return u.scaled(g, b.div(1, _sqrt(b.add(squares, 1e-16))), u.touched)
+    return u.scaled(g, b.div(1, _sqrt(b.add(squares, 1e-16))))
 
 
 def _fsadagrad(u: _Update, g: Value) -> Value:
@@ -120,7 +124,7 @@ def _clipped(u: _Update, g: Value) -> Value:
     if u.sgd.get("gradientClippingWithTruncation", True):
         return _smaller(_larger(g, b.neg(bound)), bound)
     wide = b.cast(g, DType.DOUBLE)  # the gradients that need clipping most would overflow when squared
-    norm = b.cast(_sqrt(b.reduce("sum", b.mul(wide, wide))), g.dtype)
+    norm = b.cast(_sqrt(_total(b.mul(wide, wide))), g.dtype)
     return b.mul(g, b.where(b.gt(norm, bound), b.div(bound, norm), 1))
 
 
@@ -131,82 +135,115 @@ def _noise(name: str, like: Value) -> Value:
     return b.mul(radius, b.apply("cos", b.mul(angle, 2 * math.pi / WORD)))
 
 
-def _table_rows(parameter: Node, users: Sequence[Node]) -> int:
-    """How many rows a sparse input picks from, if the parameter is used for nothing else."""
-    rows = {user.inputs[1].type.size if user.op.name == "Times" and user.inputs[1].type.sparse else 0 for user in users}
-    count = rows.pop() if len(rows) == 1 else 0
-    return count if count and parameter.type.size % count == 0 else 0
+def _kind(sgd: Block) -> str:
+    return "adagrad" if sgd.get("useAdagrad") else sgd.get("gradUpdateType", "none")
 
 
-def _next_values(
-    sgd: Block, rates: Mapping[str, Value], node: Node, users: Sequence[Node], real: DType
-) -> dict[str, Value]:
-    shape, multiplier = shape_of(node), node.attrs["learningRateMultiplier"]
-    rate = rates["rate"] if multiplier == 1 else b.mul(rates["rate"], multiplier)
-    u = _Update(sgd, rates, node.name, shape, real, rate)
-    w, g = placeholder(node.name, shape, real, parameter=True), placeholder(gradient_name(node.name), shape, real)
+def _keeps_to_rows(sgd: Block) -> bool:
+    """Whether the formula leaves a row alone that has no gradient."""
+    return _kind(sgd) == "adagrad" or (_kind(sgd) == "none" and not sgd.get("useNAG"))
+
+
+def _penalty(sgd: Block, key: str, node: Node, users: Sequence[Node]) -> float:
     exempt = any(
         user.op.name == "BatchNormalization"
         and node in user.inputs[1:3]
         and (user.attrs["disableRegularization"] or sgd.get("disableRegInBatchNormalization"))
         for user in users
     )
-    l1, l2 = (0 if exempt else sgd.get(key, 0) for key in ("L1RegWeight", "L2RegWeight"))
-    if not l2 and (rows := _table_rows(node, users)):
-        u.shape = (rows, node.type.size // rows)
-        w, g = b.reshape(w, u.shape), b.reshape(g, u.shape)
-        u.touched = b.ne(b.reduce("sum", b.apply("abs", g), [1], keep=True), 0)
+    return 0 if exempt else sgd.get(key, 0)
+
+
+def _stepped(u: _Update, w: Value, g: Value, l2: float) -> Value:
     g = _clipped(u, g)
     if l2:
-        g = b.add(g, b.mul(w, b.mul(rates["samples"], l2)))
-    kind = "adagrad" if sgd.get("useAdagrad") else sgd.get("gradUpdateType", "none")
-    w = b.sub(w, _STEPS[kind](u, g))
-    if deviation := sgd.get("gaussianNoiseInjectStd"):
-        w = b.add(w, b.mul(_noise(node.name, w), deviation))
+        g = b.add(g, b.mul(w, b.mul(u.rates["samples"], l2)))
+    return b.sub(w, _STEPS[_kind(u.sgd)](u, g))
+
+
+def _disturbed(u: _Update, w: Value, l1: float) -> Value:
+    """Noise and L1, which follow the step and change every value."""
+    if deviation := u.sgd.get("gaussianNoiseInjectStd"):
+        w = b.add(w, b.mul(_noise(u.name, w), deviation))
     if l1:
-        shrink = b.mul(b.mul(rate, rates["samples"]), l1)
+        shrink = b.mul(b.mul(u.rate, u.rates["samples"]), l1)
         w = b.sub(w, _smaller(_larger(w, b.neg(shrink)), shrink))
-    values = {node.name: b.reshape(w, shape), **u.moments}
-    return {name: label(value, Origin(f"new {name}", node.span)) for name, value in values.items()}
+    return w
+
+
+@dataclass
+class _Graphs:
+    """The new values of all parameters and moments, by their names."""
+
+    step: dict[str, Value] = field(default_factory=dict)
+    tables: dict[str, Table] = field(default_factory=dict)  # for those of which `step` gives only some rows
+    afterwards: dict[str, Value] = field(default_factory=dict)  # of whole tables, once those rows are stored
+
+    def add(self, sgd: Block, rates: Mapping[str, Value], node: Node, users: Sequence[Node], real: DType) -> None:
+        name, shape, multiplier = node.name, shape_of(node), node.attrs["learningRateMultiplier"]
+        rate = rates["rate"] if multiplier == 1 else b.mul(rates["rate"], multiplier)
+        l1, l2 = (_penalty(sgd, key, node, users) for key in ("L1RegWeight", "L2RegWeight"))
+        table = None if l2 else table_of(node, users)
+        u = _Update(
+            sgd, rates, name, table.shape if table else shape, real, rate, table if _keeps_to_rows(sgd) else None
+        )
+        w = u.current(name, shape)
+        if u.table:
+            w = _stepped(u, w, u.table.placeholder(gradient_name(name), real), l2)
+            self.tables |= dict.fromkeys([name, *u.moments], u.table)
+            whole = placeholder(name, shape, real, parameter=True)
+            if (disturbed := _disturbed(u, whole, l1)) is not whole:
+                self.afterwards[name] = label(disturbed, Origin(f"new {name}", node.span))
+        else:
+            g = b.reshape(placeholder(gradient_name(name), shape, real), u.shape)
+            w = b.reshape(_disturbed(u, _stepped(u, w, g, l2), l1), shape)
+        self.step |= {key: label(x, Origin(f"new {key}", node.span)) for key, x in {name: w, **u.moments}.items()}
 
 
 class Learner:
-    """Steps the parameters, and keeps the moments. `nodes` are all that the criterion needs."""
+    """Steps the parameters, and keeps the moments. `nodes` are all that the criterion needs.
+
+    Of its `tables` it takes the gradients for a step's rows, and touches no others unless noise or L1 does.
+    """
 
     def __init__(self, sgd: Block, model: BoundNetwork, parameters: Sequence[Node], nodes: Sequence[Node]) -> None:
         self._model, self._host_type = model, host_type(model.precision)
         self._time_constant = sgd.get("varianceTimeConstant", 720_000.0)
         self._target, self._noisy = sgd.get("fsAdagradTargetAvDenom", 1.0), bool(sgd.get("gaussianNoiseInjectStd"))
-        real = model.precision
+        real, backend = model.precision, model.backend
         vector = placeholder("rates of the step", (len(_RATES),), real)
         rates = {name: b.reshape(b.narrow(vector, 0, i, i + 1), ()) for i, name in enumerate(_RATES)}
-        users: dict[Node, list[Node]] = {node: [] for node in parameters}
-        for node in nodes:
-            for x in users.keys() & node.inputs:
-                users[x].append(node)
-        graph = {
-            name: x for node in parameters for name, x in _next_values(sgd, rates, node, users[node], real).items()
-        }
-        self._function = model.backend.update_function(graph)
+        graphs = _Graphs()
+        for node, users in users_of(parameters, nodes).items():
+            graphs.add(sgd, rates, node, users, real)
+        self.tables = list(dict.fromkeys(graphs.tables.values()))
+        self._function = backend.update_function(graphs.step)
+        self._store_rows = RowWriter(graphs.tables, real, backend) if graphs.tables else None
+        self._afterwards = backend.update_function(graphs.afterwards) if graphs.afterwards else None
         self._learned = [node.name for node in parameters]
-        self.moments = {
-            name: torch.zeros(value.shape, dtype=TORCH_TYPES[real]).to(model.backend.device)
-            for name, value in graph.items()
-            if name not in model.tensors
-        }
+        self.moments = {}
+        for name, value in graphs.step.items():
+            if name not in model.tensors:  # NumPy's zeros take no memory until they are written to
+                zeros = np.zeros(graphs.tables[name].shape if value.axis else value.shape, self._host_type)
+                self.moments[name] = upload(zeros, backend.device, TORCH_TYPES[real])
         self.steps, self.smoothed_samples = 0, 0.0
 
-    def update(self, gradients: Mapping[str, Tensor], rate: float, momentum: float, samples: int) -> None:
+    def update(self, measured: Measured, rate: float, momentum: float, samples: int) -> None:
         """`rate` and `momentum` are for one sample."""
-        model, device = self._model, self._model.backend.device
+        model, backend, rows = self._model, self._model.backend, measured.rows
         growth = -math.expm1(-samples / self._time_constant) if self._time_constant else 1.0
         self.smoothed_samples += growth * (samples - self.smoothed_samples)
         kept, target = momentum**samples, self._target * math.sqrt(self.smoothed_samples)
         numbers = [rate, kept, 1 - kept, samples, 1 - growth, growth, target, float(self.steps == 0)]
-        given = {"rates of the step": upload(np.array(numbers, self._host_type), device, TORCH_TYPES[model.precision])}
+        rates = upload(np.array(numbers, self._host_type), backend.device, TORCH_TYPES[model.precision])
+        given = {**model.tensors, **self.moments, **measured.tensors, **rows.tensors, "rates of the step": rates}
         if self._noisy:
-            given[RANDOM_KEY] = random_key(self.steps, 0, device)
-        results = self._function({**model.tensors, **self.moments, **gradients, **given}, Layouts({}, 0))
-        commit(model.tensors, {name: results.pop(name) for name in self._learned}, model.backend)
-        commit(self.moments, results, model.backend)
+            given[RANDOM_KEY] = random_key(self.steps, 0, backend.device)
+        results = self._function(given, Layouts(rows.layouts, 1))
+        if self._store_rows:
+            results |= self._store_rows(given, results, rows)
+        if self._afterwards:
+            results |= self._afterwards(given | results, Layouts({}, 0))
+        commit(model.tensors, {name: results.pop(name) for name in self._learned}, backend)
+        commit(self.moments, results, backend)
         self.steps += 1

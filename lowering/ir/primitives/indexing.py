@@ -91,7 +91,7 @@ class Scatter(Primitive):
     by_row: bool
     by_slot: bool
     holes: bool = False
-    overwrites: bool = False  # a loop's step storing its results, in the base's own buffer
+    overwrites: bool = False  # a loop's step or a learner storing its results, in the base's own buffer
 
     placement = Placement.ANCHOR
 

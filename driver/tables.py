@@ -1,0 +1,132 @@
+"""Matrices that only multiply sparse inputs. A step of training needs only the rows that its minibatch names."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from brainc.driver.feeding import upload
+from brainc.driver.updates import placeholder
+from brainc.dsl.network.graph import Node
+from brainc.formats.data import Csr, Minibatch
+from brainc.lowering.gradients import gradients_of_sum
+from brainc.lowering.ir import primitives as p
+from brainc.lowering.ir.graph import Axis, DType, Graph, Origin, Shape, Type, Value
+from brainc.lowering.row_gradients import rows_of
+from brainc.runtime.backends import Backend, Function
+from brainc.runtime.layout import Layout, Layouts
+
+
+@dataclass(frozen=True)
+class Table:
+    """A parameter as a matrix with a row for each word, and the inputs that name its rows."""
+
+    name: str
+    shape: Shape
+    inputs: tuple[str, ...]
+
+    @cached_property
+    def axis(self) -> Axis:
+        """Of a step's rows. They are one sequence, however many the minibatch has."""
+        return Axis(f"rows of {self.name}", repeat=1)
+
+    @cached_property
+    def rows(self) -> Value:
+        """The numbers of a step's rows, in ascending order."""
+        return Value(p.Input(self.axis.name), (), Type((), DType.INDEX, self.axis), Origin(self.axis.name))
+
+    def placeholder(self, name: str, dtype: DType) -> Value:
+        """An input that has a value for each of a step's rows."""
+        return Value(p.Input(name), (), Type(self.shape[1:], dtype, self.axis), Origin(name))
+
+    def named_in(self, minibatch: Minibatch) -> np.ndarray:
+        """A sample may hold several words, each with the whole vocabulary to itself."""
+        streams = (minibatch.streams[name].data for name in self.inputs)
+        entries = [data.indices if isinstance(data, Csr) else np.flatnonzero(data) for data in streams]
+        return np.unique(np.concatenate(entries) % self.shape[0])
+
+
+def users_of(parameters: Iterable[Node], nodes: Iterable[Node]) -> dict[Node, list[Node]]:
+    users: dict[Node, list[Node]] = {node: [] for node in parameters}
+    for node in nodes:
+        for x in users.keys() & node.inputs:
+            users[x].append(node)
+    return users
+
+
+def table_of(parameter: Node, users: Sequence[Node]) -> Table | None:
+    """None unless CNTK gives the parameter a sparse gradient."""
+    if not users or not all(user.op.name == "Times" and user.inputs[1].type.sparse for user in users):
+        return None
+    counts = {math.prod(user.inputs[1].type.shape[: user.attrs["contracted"]]) for user in users}
+    if len(counts) > 1:
+        return None
+    count, inputs = counts.pop(), dict.fromkeys(_input_of(user.inputs[1]).name for user in users)
+    return Table(parameter.name, (count, parameter.type.size // count), tuple(inputs))
+
+
+def _input_of(sparse: Node) -> Node:
+    while sparse.inputs:
+        sparse = sparse.inputs[0]
+    return sparse
+
+
+@lru_cache(maxsize=256)
+def _one_sequence(length: int) -> Layout:
+    return Layout(np.array([length]))
+
+
+class Rows:
+    """The rows of some tables that one step touches, as the tensors and layouts that graphs read."""
+
+    def __init__(self, numbers: Mapping[Table, np.ndarray], device: torch.device) -> None:
+        self.tensors: dict[str, Tensor] = {}
+        self.layouts: dict[Axis, Layout] = {}
+        for table, rows in numbers.items():
+            self.tensors[table.axis.name] = upload(rows, device, torch.int64)
+            self.layouts[table.axis] = _one_sequence(len(rows))
+
+
+def with_gradients(backend: Backend, outputs: Graph, of: Value, wanted: Graph, tables: Mapping[str, Table]) -> Function:
+    """Like `Backend.function_with_gradients`, but a gradient whose key is in `tables` has only the step's rows."""
+    if backend.name != "torch":
+        gradients = gradients_of_sum(of, wanted)
+        gradients |= {key: rows_of(gradients[key], table.shape, table.rows) for key, table in tables.items()}
+        return backend.function({**outputs, **gradients})
+    dense = backend.function_with_gradients(outputs, of, wanted)
+
+    def picked(tensors: Mapping[str, Tensor], layouts: Layouts) -> dict[str, Tensor]:
+        results = dense(tensors, layouts)
+        return results | {key: results[key].reshape(x.shape)[tensors[x.axis.name]] for key, x in tables.items()}
+
+    return picked
+
+
+class RowWriter:
+    """Stores a step's rows in the tensors that they belong in. Generated kernels do so in place."""
+
+    def __init__(self, tables: Mapping[str, Table], dtype: DType, backend: Backend) -> None:
+        """`tables` has the table of each tensor, such as a parameter or a moment of it."""
+        self._shapes = {name: table.shape for name, table in tables.items()}
+        store, graph = p.Scatter(by_row=False, by_slot=True, overwrites=True), {}
+        for name, table in tables.items():
+            whole = placeholder(name, table.shape, dtype, parameter=True)
+            inputs = whole, table.placeholder(f"new {name}", dtype), table.rows
+            graph[name] = Value(store, inputs, whole.type, Origin(f"new {name}"))
+        # Replay and tuning would each copy a whole table.
+        self._function = replace(backend, cuda_graphs=False, tune=False).function(graph)
+
+    def __call__(self, tensors: Mapping[str, Tensor], new: Mapping[str, Tensor], rows: Rows) -> dict[str, Tensor]:
+        """The whole tensors, which take the place of those that were given."""
+        given = dict(rows.tensors)
+        for name, shape in self._shapes.items():
+            given[name], given[f"new {name}"] = tensors[name].view(shape), new[name]
+        stored = self._function(given, Layouts(rows.layouts, 1))
+        torch.autograd.graph.increment_version(list(stored.values()))  # so that plans drop what they made of them
+        return {name: x.view(tensors[name].shape) for name, x in stored.items()}
