@@ -97,8 +97,9 @@ class BoundNetwork:
                     )
 
 
-def to_host(tensors: Mapping[str, Tensor]) -> Arrays:
-    return {name: tensor.to("cpu", copy=True).contiguous().numpy() for name, tensor in tensors.items()}
+def to_host(tensors: Mapping[str, Tensor], *, copy: bool = True) -> Arrays:
+    """Without `copy`, an array may share its tensor's memory."""
+    return {name: tensor.to("cpu", copy=copy).contiguous().numpy() for name, tensor in tensors.items()}
 
 
 @contextmanager

@@ -21,7 +21,7 @@ class Adder:
 
     def __init__(self, backend: Backend, tables: Mapping[str, Table] | None = None) -> None:
         """A tensor that is named in `tables` holds some rows of its table, and their number varies."""
-        self._backend, self._tables = backend, tables or {}
+        self.backend, self._tables = backend, tables or {}
         self._functions: dict[tuple[object, ...], Function] = {}
 
     def _input(self, role: str, name: str, like: Tensor) -> Value:
@@ -40,7 +40,7 @@ class Adder:
             for name, tensor in part.items():
                 term = self._input("part", name, tensor)
                 graph[name] = b.add(self._input("total", name, tensor), term if weight == 1 else b.mul(term, weight))
-            self._functions[key] = self._backend.function(graph)
+            self._functions[key] = self.backend.function(graph)
         tensors = {f"total {name}": x for name, x in total.items()} | {f"part {name}": x for name, x in part.items()}
         return self._functions[key](tensors, Layouts(rows.layouts if rows else {}, 1))
 

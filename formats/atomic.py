@@ -19,7 +19,7 @@ _ADVICE = {
 }
 
 
-def write_atomically(path: str | os.PathLike[str], data: bytes | Iterable[bytes]) -> None:
+def write_atomically(path: str | os.PathLike[str], data: bytes | Iterable[bytes | memoryview]) -> None:
     """Creates the folders on the way to `path`, too."""
     path = os.fspath(path)
     make_folder_of(path)

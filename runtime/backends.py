@@ -61,6 +61,11 @@ class Backend:
             return f"{self.name} on {torch.cuda.get_device_name(self.device)}"
         return "triton, in its interpreter on the CPU" if self.name == "triton" else f"{self.name} on the CPU"
 
+    @property
+    def is_asynchronous(self) -> bool:
+        """Whether reading a result would wait for a device. Triton's interpreter is driven as a GPU is."""
+        return self.name == "triton" or self.device.type != "cpu"
+
     def launcher(self, kernel: Kernel) -> Launcher:
         if self.device.type != "cuda":
             return Interpreted(kernel)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -215,18 +216,21 @@ def _total(value: Value) -> Value:
 
 
 class Tally:
-    """Adds up what was measured. Totals stay on the device until they are asked for."""
+    """Adds up what was measured. A GPU's totals stay on the device until they are asked for."""
 
     def __init__(self, names: Sequence[str], add: Adder) -> None:
         self._names, self._add = names, add
-        self._totals: Mapping[str, Tensor] = {}
-        self._counts = [0] * len(names)
+        self._on_device: Mapping[str, Tensor] = {}
+        self._totals, self._counts = [0.0] * len(names), [0] * len(names)
 
     def note(self, measured: Measured) -> None:
-        self._totals = self._add(self._totals, {TOTALS: measured.tensors[TOTALS]})
-        self._counts = [old + new for old, new in zip(self._counts, measured.counts, strict=True)]
+        totals = measured.tensors[TOTALS]
+        if self._add.backend.is_asynchronous:
+            self._on_device = self._add(self._on_device, {TOTALS: totals})
+        else:
+            self._totals = list(map(operator.add, self._totals, totals.tolist()))
+        self._counts = list(map(operator.add, self._counts, measured.counts))
 
     def scores(self) -> dict[str, Score]:
-        if not self._totals:
-            return dict.fromkeys(self._names, Score())
-        return dict(zip(self._names, map(Score, self._totals[TOTALS].tolist(), self._counts), strict=True))
+        totals = self._on_device[TOTALS].tolist() if self._on_device else self._totals
+        return dict(zip(self._names, map(Score, totals, self._counts), strict=True))

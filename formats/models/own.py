@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 
 from brainc.dsl.diagnostics.errors import Error, Span, error
 from brainc.dsl.export.rebuilding import NodeRecord, rebuild, record_of
@@ -18,6 +17,7 @@ from brainc.dsl.network.graph import GROUPS, Network, Node
 from brainc.dsl.ops.base import is_parameter
 from brainc.formats.atomic import write_atomically
 from brainc.formats.initial import initial_value
+from brainc.formats.tensor_files import safetensors_pieces
 
 FORMAT = 1
 _FORMAT_KEY, _GRAPH_KEY, _CHECKSUM_KEY = "brainc.format", "brainc.graph", "brainc.crc32"
@@ -47,7 +47,7 @@ def write_own_model(path: str, network: Network, values: Mapping[str, np.ndarray
     if "__metadata__" in tensors:
         raise error("a parameter named `__metadata__` cannot be saved", Span(path), help="rename it")
     metadata = {_FORMAT_KEY: str(FORMAT), _GRAPH_KEY: text, _CHECKSUM_KEY: _checksum(text, tensors)}
-    write_atomically(path, safetensors.numpy.save(tensors, metadata))
+    write_atomically(path, safetensors_pieces(tensors, metadata))
 
 
 def encode_graph(network: Network, with_tensors: Container[str], precision: str) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 import secrets
-import time
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -95,7 +94,7 @@ class _Training:
         if epoch is not None:
             job.log.line(f"Starting from checkpoint. Loading network from '{files.model(epoch)}'.")
         self._network = job.network() if epoch is None else _saved(job, files.model(epoch))
-        self._trainer = trainer = Trainer(job, sgd, schedule, self._network)
+        self._trainer = trainer = Trainer(job, sgd, schedule, self._network, undoes=self._adjuster.undoes)
         self._validation = None
         if job.block.get("cvReader"):
             measurer = Measurer(job, sgd, trainer.model, trainer.nodes)
@@ -157,8 +156,8 @@ class _Training:
     def _read(self, epoch: int, values: Arrays) -> Snapshot:
         path = self._files.checkpoint(epoch)
         checkpoint = read_checkpoint(self._files.model(epoch))
-        shapes = {name: tuple(x.shape) for name, x in self._trainer.learner.moments.items()}
-        if checkpoint.progress.epoch != epoch or {name: x.shape for name, x in checkpoint.moments.items()} != shapes:
+        sizes = {name: x.numel() for name, x in self._trainer.learner.moments.items()}
+        if checkpoint.progress.epoch != epoch or {name: x.size for name, x in checkpoint.moments.items()} != sizes:
             raise damaged(path, "it belongs to another epoch, network or learner")
         return Snapshot(values, checkpoint)
 
@@ -222,7 +221,7 @@ class _Training:
     def _epoch(self, epoch: int, board: TensorBoard) -> tuple[float, Snapshot]:
         """The criterion that controls the learning rate, and the state after the epoch."""
         trainer, schedule, log = self._trainer, self._schedule, self._job.log
-        rate, momentum, began = trainer.progress.rate, schedule.momentum(epoch), time.perf_counter()
+        rate, momentum = trainer.progress.rate, schedule.momentum(epoch)
         if self._sgd.get("traceLevel"):
             log.line(
                 f"Starting Epoch {epoch + 1}: learning rate per sample = {rate:f}  "
@@ -230,7 +229,7 @@ class _Training:
                 f"momentum as time constant = {-1 / math.log(momentum) if 0 < momentum < 1 else 0:.1f} samples"
             )
         try:
-            scores, end = trainer.run_epoch(self._latest, board)
+            scores, seconds, end = trainer.run_epoch(self._latest, board)
         except NotANumber as fault:
             if not self._adjuster.recovers(epoch):
                 raise fault.keeping(self._files.model(epoch)) from None
@@ -240,7 +239,7 @@ class _Training:
         title = f"Finished Epoch[{epoch + 1:2} of {schedule.epochs}]:"
         log.line(
             f"{title} [Training] {show_scores(scores)}; totalSamplesSeen = {trainer.progress.seen}; "
-            f"learningRatePerSample = {rate:.8g}; epochTime={time.perf_counter() - began:.6g}s"
+            f"learningRatePerSample = {rate:.8g}; epochTime={seconds:.6g}s"
         )
         log.trace((epoch + 1) / schedule.epochs, next(iter(scores.values())).average)
         board.write("summary/", scores, epoch + 1)

@@ -29,6 +29,7 @@ class Adjuster:
         self.searches = mode == "searchBeforeEpoch"
         self.active = mode == "adjustAfterEpoch"
         self.interval = max(self.get("learnRateAdjustInterval", 1), 1) if self.active else 1
+        self.undoes = self.active or self.searches or bool(self.get("autoAdjustMinibatch"))  # epochs, or trials
         self._rated_epochs = rated_epochs
 
     def sets_rate_of(self, epoch: int) -> bool:

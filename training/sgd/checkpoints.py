@@ -17,13 +17,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 
 from brainc.driver.parameters import Arrays
 from brainc.dsl.diagnostics.errors import Error, Span, error
 from brainc.formats.atomic import write_atomically, writing
 from brainc.formats.files import reading
 from brainc.formats.models.opening import fingerprint
+from brainc.formats.tensor_files import safetensors_pieces
 from brainc.training.readers.reader import START
 
 FORMAT = 2
@@ -84,7 +84,7 @@ def write_checkpoint(model_path: str, checkpoint: Checkpoint, run: str) -> None:
     arrays, owner = checkpoint.moments, Owner(fingerprint(model_path), run)
     text = json.dumps(asdict(checkpoint.progress))
     metadata = {"brainc checkpoint": str(FORMAT), "progress": text, "sha256": _digest(text, owner, arrays)}
-    write_atomically(model_path + ".ckp", safetensors.numpy.save(arrays, metadata | owner._asdict()))
+    write_atomically(model_path + ".ckp", safetensors_pieces(arrays, metadata | owner._asdict()))
 
 
 def remove_checkpoint(model_path: str) -> None:

@@ -37,7 +37,10 @@ from brainc.training.sgd.tensorboard import TensorBoard
 
 @dataclass
 class Snapshot:
-    """All of training's state between two epochs, on the host. Every worker has the same."""
+    """All of training's state between two epochs, on the host. Every worker has the same.
+
+    If training never goes back, the arrays are no copies, and hold only until the next step.
+    """
 
     values: Arrays
     checkpoint: Checkpoint
@@ -64,8 +67,10 @@ def _criteria(sgd: Block, network: Network) -> list[Node]:
 class Trainer:
     """Runs epochs, and trial starts of them. A `Snapshot` takes its whole state out, or puts it back."""
 
-    def __init__(self, job: Job, sgd: Block, schedule: Schedule, network: Network) -> None:
+    def __init__(self, job: Job, sgd: Block, schedule: Schedule, network: Network, *, undoes: bool) -> None:
+        """`undoes` says whether the caller will restore a snapshot after further steps."""
         self._job, self._sgd, self._schedule = job, sgd, schedule
+        self._copies = undoes or job.backend.is_asynchronous
         self.nodes = _criteria(sgd, network)
         self.passes = rounds(network, network.nodes)
         operands = [node.inputs[0] for nodes in self.passes for node in nodes]
@@ -88,7 +93,7 @@ class Trainer:
     def snapshot(self, before: Snapshot | None = None) -> Snapshot:
         """Merges what the workers have kept apart since `before`."""
         self.progress.steps, self.progress.smoothed_samples = self.learner.steps, self.learner.smoothed_samples
-        values = to_host(self.model.tensors)
+        values = to_host(self.model.tensors, copy=self._copies)
         if before and (workers := self.measurer.workers).count > 1:
             running = {state.name: values[state.name] for state in self.model.running}
             samples, statistics = zip(*workers.gather((self.measurer.own_samples, running)), strict=True)
@@ -99,15 +104,16 @@ class Trainer:
                 values[name] = merged.astype(old.dtype)
             self.model.set({name: values[name] for name in running})
         self.measurer.own_samples = 0
-        return Snapshot(values, Checkpoint(deepcopy(self.progress), to_host(self.learner.moments)))
+        moments = to_host(self.learner.moments, copy=self._copies)
+        return Snapshot(values, Checkpoint(deepcopy(self.progress), moments))
 
     def restore(self, snapshot: Snapshot) -> None:
         self.model.set(snapshot.values)
         self.progress, learner = deepcopy(snapshot.checkpoint.progress), self.learner
         learner.steps, learner.smoothed_samples = self.progress.steps, self.progress.smoothed_samples
         for name, array in snapshot.checkpoint.moments.items():
-            like = learner.moments[name]
-            learner.moments[name] = torch.tensor(array, dtype=like.dtype, device=like.device)
+            like = learner.moments[name]  # a checkpoint may hold a table's moments in rows of another length
+            learner.moments[name] = torch.tensor(array, dtype=like.dtype, device=like.device).view(like.shape)
         self.measurer.own_samples = 0
 
     def batches(self, epoch: int, size: int) -> closing[Generator[Batch]]:
@@ -132,12 +138,14 @@ class Trainer:
         self.progress = progress
         return tally.scores()[self.nodes[0].name].average
 
-    def run_epoch(self, start: Snapshot, board: TensorBoard) -> tuple[Scores, Snapshot]:
-        """Looking for NaN after each step would wait for a GPU. There an epoch is run again if it has met one."""
-        start = start.with_progress(self.progress)
-        backend = self._job.backend
+    def run_epoch(self, start: Snapshot, board: TensorBoard) -> tuple[Scores, float, Snapshot]:
+        """Its scores, the seconds of its steps, and the state after it.
+
+        Looking for NaN after each step would wait for a GPU. There an epoch is run again if it has met one.
+        """
+        start, began = start.with_progress(self.progress), time.perf_counter()
         try:
-            scores = self._steps(board, careful=backend.name != "triton" and backend.device.type == "cpu")
+            scores = self._steps(board, careful=not self._job.backend.is_asynchronous)
         except _NoticedLate:
             self._job.log.line("The training criterion is not a number. Running the epoch again to find the cause.")
             self.restore(start)
@@ -146,15 +154,16 @@ class Trainer:
             message = f"training has stopped in epoch {start.checkpoint.progress.epoch + 1}: the criterion was NaN"
             notes = ("a second run of the epoch found no single minibatch with a NaN",)
             raise NotANumber(Diagnostic(message, self.nodes[0].span, notes=notes, help=ADVICE)) from None
+        seconds = time.perf_counter() - began
         self.progress.epoch += 1
         self.progress.seen += next(iter(scores.values())).samples
         end = self.snapshot(start)
         for node in self.learned:
-            if not np.isfinite(end.values[node.name]).all():
+            if not _is_finite(end.values[node.name]):
                 raise in_parameter(node, f"at the end of epoch {self.progress.epoch}")
         for warning in self.model.unfit_statistics(end.values):
             self._job.log.report(warning)
-        return scores, end
+        return scores, seconds, end
 
     def _samples(self, minibatch: Minibatch, measured: Measured) -> int:
         """What momentum, clipping and penalties are scaled by."""
@@ -212,6 +221,11 @@ class Trainer:
                 f" Epoch[{epoch + 1:2} of {epochs}]-Minibatch[{first:4}-{done:4}{percent}]: {show_scores(scores)}; "
                 f"time = {number(seconds, 4)}s; samplesPerSecond = {criterion.samples / seconds:.1f}"
             )
+
+
+def _is_finite(array: np.ndarray) -> bool:
+    """Without a mask of the array's size."""
+    return math.isfinite(array.min()) and math.isfinite(array.max())
 
 
 def _checked(scores: dict[str, Score]) -> dict[str, Score]:
