@@ -108,7 +108,7 @@ class Layout:
             else:
                 made = self.host_table(column)
                 known = made.ctypes.data, made
-            self._addresses[column] = known
+            known = self._addresses.setdefault(column, known)  # another thread may be using its own already
         return known[0]
 
     def table(self, column: LayoutColumn, device: torch.device, large_blocks: bool = False) -> torch.Tensor:

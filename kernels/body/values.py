@@ -15,7 +15,7 @@ from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression, Lanes
 from brainc.kernels.kernel import Flag
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import Axis, DType, Value
+from brainc.lowering.ir.graph import Axis, DType, Value, storage
 from brainc.lowering.ir.indices import VIEWS, ZERO, broadcast_from, flatten, largest, least, replaced, source_index
 
 
@@ -126,6 +126,8 @@ class Body:
                 return self.value(value.inputs[0], position)
             case p.Map("cast"):
                 return self.define(value, e.cast(self.operand(value.inputs[0], position), value.dtype))
+            case p.Map("exp") if self._branches and _is_less_its_maximum(value.inputs[0]):  # a CPU has a shorter way
+                return self.define(value, e.call("exp_of_negative", self.operand(value.inputs[0], position)))
             case p.Map(function):
                 return self.define(value, e.call(function, *(self.operand(x, position) for x in value.inputs)))
             case p.Iota():
@@ -312,3 +314,14 @@ class Body:
             code.assign(found, e.where(beyond, middle + 1, found))
             code.assign(left, e.where(beyond, left - half - 1, half))
         return found
+
+
+def _is_less_its_maximum(value: Value) -> bool:
+    """Whether it is some x less the largest of the elements around, as in a softmax, and so never above 0."""
+    if value.op != p.Map("sub"):
+        return False
+    x, peak = value.inputs
+    reduced = storage(peak)
+    if not isinstance(reduced.op, p.Reduce) or reduced.op.reduction != "max" or reduced.inputs[0] is not x:
+        return False
+    return peak.shape == tuple(1 if d in reduced.op.dims else size for d, size in enumerate(x.shape))

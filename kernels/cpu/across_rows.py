@@ -13,7 +13,7 @@ from brainc.kernels.body.places import Coordinate, Position, lanes_at
 from brainc.kernels.body.values import Body
 from brainc.kernels.cpu.kernel import LEAST_WORK, Builder, SlotsPer
 from brainc.kernels.cpu.members import Members
-from brainc.kernels.cpu.prefetching import prefetch_gathered
+from brainc.kernels.cpu.prefetching import prefetch_gathered, streamed
 from brainc.kernels.cpu.reductions import Accumulator, State, as_state, neutral_state, reduction_of, rescaled
 from brainc.kernels.cpu.sequences import SequenceFinder, each_sequence
 from brainc.kernels.cpu.tiles import additions
@@ -21,10 +21,13 @@ from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression, Operand
 from brainc.lowering.ir.graph import Value
 from brainc.lowering.ir.indices import flatten
+from brainc.lowering.ir.primitives import Map
 from brainc.lowering.schedule.groups import Member
 from brainc.lowering.schedule.steps import Step
 
 MOST_ROWS = 1024  # of a chunk
+BAND_BYTES = 16 * 1024  # of the rows of one operand, so that they stay in the nearest cache
+LEAST_BAND = 8  # rows; longer ones are better read in order
 
 
 class _States:
@@ -77,6 +80,7 @@ class _Reductions:
         self.early = Members(builder, self.body, step, [member for member in members if not member.late])
         self.late = Members(builder, self.body, step, [*merged, *(m for m in members if m.late)], self.values)
         self.states: dict[Value, _States] = {}
+        self._band_rows = BAND_BYTES // max((x.type.row_bytes for x in self.values), default=1)
 
     def emit_chunk(self, slot: Expression, first: Expression, end: Expression, sequence: Coordinate | None) -> None:
         starts = {value: states.starts(slot) for value, states in self.states.items()}
@@ -84,6 +88,9 @@ class _Reductions:
             states.clear(starts[value], self.early.lanes)
         _, end_row = self.builder.rows(self.axis)
         finder = None if sequence else SequenceFinder.if_needed(self.builder, self.step, first)
+        if not finder and self._has_independent_columns():
+            self._emit_in_bands(starts, first, end, sequence)
+            return
         with self.builder.code.loop("row", first, end) as index, self.body.scope():
             row = Coordinate(index)
             if sequence:
@@ -92,6 +99,49 @@ class _Reductions:
                 finder.go_to(self.body, row)
             prefetch_gathered(self.builder, self.step, row, end_row)
             self.early.emit(row, special=_Merging(self.body, self.states, starts))
+
+    def _has_independent_columns(self) -> bool:
+        """Whether a few columns can be taken through many rows, and no work for a whole row be repeated for that."""
+        columns, members = self.early.columns, self.step.group.members.values()
+        for_whole_row = (x for x in self.step.values if x.axis == self.axis and x.type.size < columns)
+        return (
+            self.early.along_columns
+            and self._band_rows >= LEAST_BAND
+            and len(streamed(self.step)) <= 1  # several buffers come sooner from memory if each is read in order
+            and all(member.local == 1 for member in members if not member.late)
+            and not additions(self.step)
+            and not any(states.shares_weights for states in self.states.values())
+            and not any(x.dtype.is_real and x not in self.step.reads and _is_arithmetic(x) for x in for_whole_row)
+        )
+
+    def _emit_in_bands(
+        self, starts: dict[Value, list[Expression]], first: Expression, end: Expression, sequence: Coordinate | None
+    ) -> None:
+        """A band of rows is taken a few columns at a time, whose states meanwhile stay in registers."""
+        builder, body, code = self.builder, self.body, self.builder.code
+        _, end_row = builder.rows(self.axis)
+        size = self._band_rows
+        with code.loop("band", first, end, size) as band, body.scope():
+            stop = code.define("stop", e.smaller(band + size, end))
+            for col in self.early.each_vector(Coordinate(band)):
+                lanes = lanes_at(builder.addresses.coordinates(None, col))
+                elements = {value: self.early.element(self.step.group.members[value], col) for value in self.values}
+                offsets = {value: builder.addresses.expression(element) for value, element in elements.items()}
+                accumulators = {value: Accumulator(code, value, name_of(value), lanes) for value in self.values}
+                for value, accumulator in accumulators.items():
+                    accumulator.start_from(self.states[value].load(starts[value], offsets[value]))
+                with code.loop("row", band, stop) as index, body.scope():
+                    row = Coordinate(index)
+                    if sequence:
+                        body.know_sequence(self.axis, row, sequence)
+                    prefetch_gathered(builder, self.step, row, end_row, col)
+                    self.early.emit_columns(row, col, _Accumulating(body, accumulators))
+                for value, accumulator in accumulators.items():
+                    self.states[value].store(starts[value], offsets[value], dict(enumerate(accumulator.state)))
+
+
+def _is_arithmetic(value: Value) -> bool:
+    return isinstance(value.op, Map) or value.op.has_inner_loop
 
 
 class BatchReductions(_Reductions):
@@ -153,6 +203,19 @@ class _Merging:
             element = as_state([body.operand(x, position) for x in value.inputs], states.neutral)
             merged = reduction_of(value).merge(body.code, states.load(starts, offset), element)
         states.store(starts, offset, dict(enumerate(body.define(value, x) for x in merged)))
+
+
+class _Accumulating:
+    """Merges one row into states that are in registers."""
+
+    def __init__(self, body: Body, accumulators: dict[Value, Accumulator]) -> None:
+        self._body, self._accumulators = body, accumulators
+
+    def before_pass(self, member: Member, at: Callable[[], Position]) -> None:
+        pass
+
+    def emit(self, member: Member, position: Position) -> None:
+        self._accumulators[member.value].merge([self._body.operand(x, position) for x in member.value.inputs])
 
 
 class _Finishing:

@@ -1,4 +1,4 @@
-"""Two kernels that go over a call's lengths and indices. NumPy would take longer at that than many a plan does."""
+"""Kernels that go over a call's lengths and indices. NumPy would take longer at that than many a plan does."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from brainc.kernels.kernel import LayoutTable, Scratch
 from brainc.lowering.ir.graph import Axis, DType
 from brainc.lowering.schedule.target import Target
 
+SPARE_ROWS = 16
 _NUMBERS = Axis("numbers")
 
 
 def _arguments(builder: Builder, *names: str) -> tuple[e.Expression, list[e.Pointer]]:
-    """After the number of threads, both kernels take a count and some arrays of integers."""
+    """After the number of threads, each kernel takes a count and some arrays of integers."""
     count = e.load(builder.code.pointer(LayoutTable(_NUMBERS, "count"), "count"), 0)
     return builder.code.define("count", count), [builder.code.pointer(Scratch(DType.INDEX, 0), name) for name in names]
 
@@ -30,6 +31,17 @@ def offsets_kernel(target: Target) -> CpuKernel:
     code.store(table, count, total)
     code.store(table, count + 1, bits)
     return builder.kernel("offsets")
+
+
+def sequence_kernel(target: Target) -> CpuKernel:
+    """From the offsets, the sequence of each row. It writes whole vectors, so the table needs room for one more."""
+    builder = Builder(target)
+    code, (count, (offsets, table)) = builder.code, _arguments(builder, "offsets", "table")
+    with code.loop("sequence", 0, count) as sequence:
+        start, end = (code.define("bound", e.load(offsets, sequence + ahead)) for ahead in (0, 1))
+        with code.loop("first", start, end, SPARE_ROWS) as first:
+            code.store(table, first + e.lane_numbers("lane", SPARE_ROWS), sequence)
+    return builder.kernel("sequences")
 
 
 def range_kernel(target: Target) -> CpuKernel:

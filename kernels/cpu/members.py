@@ -102,11 +102,19 @@ class Members:
     def emit(self, row: Coordinate | None, share: Share | None = None, special: Special | None = None) -> None:
         """With a `share`, only that part of the columns."""
         if self.along_columns:
-            for col in walk(self._builder, self.body, self._runs(self._members, self.columns, row), share):
-                self._emit_passes(row, col, special)
+            for col in self.each_vector(row, share):
+                self.emit_columns(row, col, special)
             return
         with self._scalar_loop("col", self.columns, share) as col:
-            self._emit_passes(row, col, special)
+            self.emit_columns(row, col, special)
+
+    def each_vector(self, row: Coordinate | None, share: Share | None = None) -> Iterator[Expr]:
+        """Opens the loops along the columns of a row like this one, and gives the index of each few."""
+        return walk(self._builder, self.body, self._runs(self._members, self.columns, row), share)
+
+    def element(self, member: Member, col: Expr) -> Expr:
+        """Of a member that has no local part, at those columns."""
+        return flatten(self._position(member, None, col, ZERO).index, member.value.shape)
 
     @contextmanager
     def _scalar_loop(self, name: str, extent: int, share: Share | None = None) -> Iterator[Expr]:
@@ -117,7 +125,8 @@ class Members:
         with self._code.loop(name, *(share.of(extent) if share else (0, extent))) as index, self.body.scope():
             yield self._builder.addresses.bind(variable(name, extent), Coordinate(index))
 
-    def _emit_passes(self, row: Coordinate | None, col: Expr, special: Special | None) -> None:
+    def emit_columns(self, row: Coordinate | None, col: Expr, special: Special | None) -> None:
+        """All passes, for those columns of the row."""
         if row and self.along_columns and self._members[0].local == 1:
             self._prefetch(self._members[0], self._position(self._members[0], row, col, ZERO))
         for new, old in self._step.overwrites.items():  # every member is to see what was there before

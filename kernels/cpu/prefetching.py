@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from sympy import Expr
+
 from brainc.kernels.body.places import Coordinate, Position
 from brainc.kernels.cpu.kernel import Builder
 from brainc.kernels.ir import expressions as e
@@ -35,8 +37,10 @@ def prefetch_streams(builder: Builder, distances: Mapping[Value, int], like: Typ
             builder.code.add(Prefetch(addresses.buffer(value), offset + distance))
 
 
-def prefetch_gathered(builder: Builder, step: Step, row: Coordinate, end: e.Expression) -> None:
-    """What a later row, before `end`, takes from a table by an index that is in memory."""
+def prefetch_gathered(
+    builder: Builder, step: Step, row: Coordinate, end: e.Expression, columns: Expr | None = None
+) -> None:
+    """What a later row, before `end`, takes from a table by an index that is in memory: all, or some `columns`."""
     addresses = builder.addresses
     for value in step.values:
         if not isinstance(value.op, p.Gather) or value.axis != step.group.axis or len(value.inputs) > 2:
@@ -46,4 +50,5 @@ def prefetch_gathered(builder: Builder, step: Step, row: Coordinate, end: e.Expr
         if is_direct and index.type.size == 1 and LINE_BYTES <= value.type.row_bytes <= _MOST_GATHERED_BYTES:
             later = addresses.row_start(index, e.smaller(row.index + _ROWS_AHEAD, end - 1))
             start = e.load(addresses.buffer(index), later) * value.type.size
-            builder.code.add(Prefetch(addresses.buffer(table), start + e.lane_numbers("lane", value.type.size)))
+            part = e.lane_numbers("lane", value.type.size) if columns is None else addresses.expression(columns)
+            builder.code.add(Prefetch(addresses.buffer(table), start + part))

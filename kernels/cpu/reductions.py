@@ -34,7 +34,7 @@ def _by(function: str, neutral: float) -> Reduction:
 def rescaled(code: Code, peak_a: Expression, peak_b: Expression) -> tuple[Expression, Expression]:
     """The factors for two numbers that are held as multiples of exp(peak), to hold both by the larger peak."""
     gap = code.define("gap", where(equal(peak_a, peak_b), 0, peak_b - peak_a))
-    scale = code.define("scale", call("exp", -call("abs", gap)))
+    scale = code.define("scale", call("exp_of_negative", -call("abs", gap)))
     rises = code.define("rises", e.cast(gap > 0, gap.dtype))  # as a number, since a choice would be a branch
     return code.define("old_share", larger(1 - rises, scale)), code.define("new_share", larger(rises, scale))
 
@@ -109,6 +109,10 @@ class Accumulator:
     def across_lanes(cls, code: Code, value: Value, name: str, width: int, *, wide: bool) -> Accumulator:
         """For elements that come up to `width` at a time, and are all to be merged in the end."""
         return cls(code, value, name, e.lane_numbers("lane", power_of_two(width)).lanes, wide=wide)
+
+    @property
+    def state(self) -> State:
+        return self._state
 
     def start_from(self, state: State) -> None:
         for variable, x in zip(self._state, as_state(state, self._neutral), strict=True):

@@ -27,7 +27,7 @@ SHORTEST = 4  # elements of a run that is worth a loop of its own
 MOST_RUNS = 8  # since each is compiled by itself
 MOST_REGISTERS = 8  # that one value takes in a turn of the loop
 _LONG_BODY = 24  # instructions, from which one vector after another keeps the processor busy enough
-_SERIES = ("exp", "log", "tanh", "sigmoid", "logaddexp")
+_SERIES = ("exp", "exp_of_negative", "log", "tanh", "sigmoid", "logaddexp")
 
 Work = Callable[[Body, Expr], None]  # emits the code for the element at an index
 

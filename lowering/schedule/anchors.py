@@ -21,6 +21,7 @@ MOST_SPREAD = 8  # operations that are worth repeating for every row
 
 _ONCE = 1.01  # uses; slices that together cover a value may add up to a little over 1
 _COSTLY = {p.Map(name) for name in ("exp", "log", "tanh", "sigmoid")}  # on a CPU, dearer than a store and a load
+_SLOW = _COSTLY | {p.Map("div"), p.Map("sqrt")}  # on a CPU, dearer than a load
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,9 @@ def choose_anchors(roots: Iterable[Value], target: Target = GPU) -> dict[Value, 
         if value in anchors or value.op.placement is Placement.FREE:
             continue
         in_several_passes = target.has_vectors and (value in reduced or value.type.size == 1)
-        if reason := _reason_to_keep(value, cost, uses[value], value in read_by_many_rows, in_several_passes):
+        if target.has_vectors and value in read_by_many_rows and value.op in _SLOW and cost.anchors:
+            anchors[value] = "many rows read it, and each would have to call a costly function again"
+        elif reason := _reason_to_keep(value, cost, uses[value], value in read_by_many_rows, in_several_passes):
             anchors[value] = reason
     return anchors
 

@@ -10,10 +10,11 @@ from functools import cache, cached_property
 import numpy as np
 from torch import Tensor
 
-from brainc.kernels.cpu.inputs import offsets_kernel, range_kernel
+from brainc.kernels.cpu.inputs import SPARE_ROWS, offsets_kernel, range_kernel, sequence_kernel
 from brainc.kernels.cpu.kernel import CpuKernel
 from brainc.kernels.cpu.llvm.module import llvm_text
 from brainc.kernels.cpu.machine import host
+from brainc.kernels.kernel import LayoutColumn
 from brainc.lowering.schedule.target import Target
 from brainc.runtime.layout import MOST_ROWS, Layout
 from brainc.runtime.native.cache import function_of
@@ -49,6 +50,14 @@ class MeasuredLayout(Layout):
     @cached_property
     def lengths(self) -> np.ndarray:  # type: ignore[override]
         return np.frombuffer(self.bytes, np.int64).copy()
+
+    def address(self, column: LayoutColumn) -> int:
+        if column == "sequence" and column not in self._addresses:
+            table, address = zeros(self.count + SPARE_ROWS)
+            _built(sequence_kernel)(_four_words(1, self.sequences, self.address("offsets"), address))
+            self._addresses.setdefault(column, (address, table))  # another thread may be using its own already
+        known = self._addresses.get(column)
+        return known[0] if known else super().address(column)
 
 
 _latest: list[MeasuredLayout] = []

@@ -101,6 +101,14 @@ def exp(x: Expression) -> Expression:
     return series * _power_of_two(half, x.dtype) * _power_of_two(exponents - half, x.dtype)
 
 
+def exp_of_negative(x: Expression) -> Expression:
+    """The same bits as `exp` gives, for an x that is not above 0. One half of the scale is then a constant."""
+    form = _FORMATS[x.dtype]
+    lowest, lift = -(form.bias + form.fraction_bits + 2) * math.log(2), 64
+    exponent, r = _reduced(_at_least(x, lowest), form.bias + lift)
+    return _polynomial(r, [c * 2.0**-lift for c in (1, 1, *form.exp_series)]) * _power_of_two(exponent, x.dtype)
+
+
 def sigmoid(x: Expression) -> Expression:
     """Where one scale is not enough for the exponential, the result is 1, or less than any normal number."""
     form = _FORMATS[x.dtype]
@@ -149,13 +157,15 @@ def minimum(a: Expression, b: Expression) -> Expression:
 
 
 def logaddexp(a: Expression, b: Expression) -> Expression:
-    small = exp(-where(equal(a, b), 0, call("abs", a - b)))  # equal infinities have no difference
+    small = exp_of_negative(-where(equal(a, b), 0, call("abs", a - b)))  # equal infinities have no difference
     total = 1 + small
     return maximum(a, b) + where(equal(total, 1), small, log(total) * (small / (total - 1)))
 
 
 SPELT_OUT: dict[str, Callable[..., Expression]] = {
-    **{function.__name__: function for function in (exp, sigmoid, tanh, log, maximum, minimum, logaddexp)},
+    **{function.__name__: function for function in (exp, exp_of_negative, sigmoid, tanh, log, logaddexp)},
+    "maximum": maximum,
+    "minimum": minimum,
     "relu": lambda x: _at_least(x, 0),
     "not": lambda x: call("xor", x, 1),
 }

@@ -107,3 +107,10 @@ def test_every_half_converts_as_in_torch(half, by_hardware):
     with nullcontext() if by_hardware else mock.patch.object(Machine, "converts_halves", property(lambda _: False)):
         assert_same_numbers(computed(lambda x: b.cast(x, DType.FLOAT), every), every.float())
         assert_same_numbers(computed(lambda x: b.cast(x, DTYPES[half]), floats), floats.to(half))
+
+
+@pytest.mark.parametrize("real", [np.float32, np.float64])
+def test_the_exponential_in_a_softmax_has_the_bits_of_any_other(real):
+    x = -abs(whole_range(real))
+    shorter = computed(lambda x: b.exp(b.sub(x, b.reduce("max", x, keep=True))), x)
+    assert torch.equal(shorter, computed(b.exp, x))

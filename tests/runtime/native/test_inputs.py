@@ -1,5 +1,7 @@
 """The machine code that goes over a call's lengths and indices."""
 
+import ctypes
+
 import numpy as np
 import pytest
 import torch
@@ -10,9 +12,11 @@ from brainc.runtime.native.inputs import are_below, measured
 @pytest.mark.parametrize("lengths", [[], [0], [3, 0, 2], list(range(300))])
 def test_a_measured_layout_has_numpys_tables(lengths):
     layout = measured(np.array(lengths, np.int32))
-    _, offsets = layout._addresses["offsets"]
+    offsets = (ctypes.c_int64 * (len(lengths) + 1)).from_address(layout.address("offsets"))
     assert layout.is_sound and (layout.sequences, layout.count) == (len(lengths), sum(lengths))
-    assert offsets[:-1].tolist() == [0, *np.cumsum(lengths, dtype=int)] and layout.lengths.tolist() == lengths
+    assert list(offsets) == [0, *np.cumsum(lengths, dtype=int)] and layout.lengths.tolist() == lengths
+    sequences = (ctypes.c_int64 * layout.count).from_address(layout.address("sequence"))
+    assert list(sequences) == [number for number, length in enumerate(lengths) for _ in range(length)]
 
 
 @pytest.mark.parametrize("lengths", [[-1], [5, -2, 1], [2**62] * 4 + [3], [2**63 - 1, 2**63 - 1, 5]])
