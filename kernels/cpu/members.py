@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
@@ -96,7 +97,11 @@ class Members:
         key = tuple(member.value for member in members)
         if key not in self._divided:
             loaded = [*self._step.reads, *(x for x in self._step.group.members if x not in own)]
-            self._divided[key] = divide(extent, work, loaded, self.lanes)
+            runs = divide(extent, work, loaded, self.lanes)
+            if any(isinstance(x.op, p.Reduce | p.ReduceRows) and x.op.reduction != "sum" for x in key):
+                half = MOST_REGISTERS * self.lanes // 2  # merging takes registers too
+                runs = [replace(run, width=min(run.width, half)) for run in runs]
+            self._divided[key] = runs
         return self._divided[key]
 
     def emit(self, row: Coordinate | None, share: Share | None = None, special: Special | None = None) -> None:

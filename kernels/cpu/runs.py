@@ -26,7 +26,7 @@ from brainc.lowering.ir.graph import Value
 SHORTEST = 4  # elements of a run that is worth a loop of its own
 MOST_RUNS = 8  # since each is compiled by itself
 MOST_REGISTERS = 8  # that one value takes in a turn of the loop
-_LONG_BODY = 24  # instructions, from which one vector after another keeps the processor busy enough
+_LONG_BODY = 160  # instructions; several copies of a longer one take long to build, and gain little
 _SERIES = ("exp", "exp_of_negative", "log", "tanh", "sigmoid", "logaddexp")
 
 Work = Callable[[Body, Expr], None]  # emits the code for the element at an index
@@ -134,8 +134,8 @@ def divide(extent: int, work: Work, loaded: list[Value], lanes: int) -> list[Run
 
 
 def _registers_a_turn(findings: _Findings) -> int:
-    """Several hide the latency of a sum, and share the arithmetic on addresses."""
-    if findings.gathers or findings.instructions > 4 * _LONG_BODY:
+    """Several hide the latency of a sum or a series, and share the arithmetic on addresses."""
+    if findings.gathers or findings.instructions > 2 * _LONG_BODY:
         return 1
     if findings.instructions > _LONG_BODY:
         return 2
