@@ -104,12 +104,38 @@ def _rounding(cast: Callable[..., Any]) -> Callable[..., Any]:
     return rounded
 
 
+def _quick_constructors() -> tuple[Callable[..., None], Callable[..., None]]:
+    """Of tensors and their types. Triton's own work a shape out anew for each value, in a third of a kernel's time."""
+    init_tensor, init_type = tl.tensor.__init__, tl.block_type.__init__
+    tensors: dict[str, dict[str, Any]] = {}
+    block_types: dict[tuple[Any, ...], dict[str, Any]] = {}
+
+    def tensor(self: Any, handle: Any, type: Any) -> None:
+        if type.name not in tensors:
+            init_tensor(self, None, type)
+            tensors[type.name] = dict(vars(self))
+        vars(self).update(tensors[type.name], handle=handle)
+
+    def block_type(self: Any, element_ty: Any, shape: Sequence[Any]) -> None:
+        if (key := (element_ty.name, *shape)) not in block_types:
+            init_type(self, element_ty, shape)
+            block_types[key] = dict(vars(self))
+        vars(self).update(block_types[key])
+
+    return tensor, block_type
+
+
+_init_tensor, _init_block_type = _quick_constructors()
+
+
 @contextmanager
 def _patched(module: types.ModuleType) -> Iterator[Any]:
     scope = triton_interpreter._patch_lang(types.SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
     try:
         scope.set_attr(JITFunction, "__call__", lambda jit, *args, **kwargs: _rewritten(jit.fn)(*args, **kwargs))
         scope.set_attr(tl.tensor, "__index__", lambda x: int(x.handle.data.item()))  # 3.6 fails on NumPy 2.4
+        scope.set_attr(tl.tensor, "__init__", _init_tensor)
+        scope.set_attr(tl.block_type, "__init__", _init_block_type)
         scope.set_attr(triton_interpreter.ReduceOps, "generic_reduce", _reduce_by_halves)
         scope.set_attr(triton_interpreter.ScanOps, "generic_scan", _scan_by_doubling)
         scope.set_attr(triton_interpreter.InterpreterBuilder, "create_splat", _splat)
