@@ -3,12 +3,37 @@
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
+from unittest import mock
 
 from brainc.kernels.triton.build import compile_for
 from brainc.kernels.triton.emit import emit_plan
 from brainc.kernels.triton.shapes import gpu_shape
 
 TARGETS = ("sm_80", "sm_90", "gfx942")
+_accepted = set()
+
+
+class _Accepted(Exception):
+    pass
+
+
+def assert_accepted(plan, target):
+    """Stops after Triton's front end, which checks types, shapes and scopes, and verifies the IR that it has made."""
+    from triton.compiler import ASTSource
+
+    make_ir = ASTSource.make_ir
+
+    def stop(*arguments):
+        make_ir(*arguments)
+        raise _Accepted
+
+    with mock.patch.object(ASTSource, "make_ir", stop):
+        for kernel in emit_plan(plan).values():
+            if (key := (kernel.fingerprint, target)) not in _accepted:
+                with suppress(_Accepted):
+                    compile_for(kernel, gpu_shape(kernel.geometry), target)
+                _accepted.add(key)
 
 
 class Compiler:

@@ -9,9 +9,38 @@ import pytest
 os.environ["BRAINC_CHECK_BOUNDS"] = "1"  # set here, so that fixtures of any scope and child processes have it
 os.environ["BRAINC_VERIFY"] = "1"
 
+# Tests of what LLVM makes of a kernel. Others' checked builds skip its optimiser, which is most of their time.
+OPTIMIZED = ("kernels/cpu/", "kernels/test_functions", "lowering/test_special_values", "ops/test_division")
+OPTIMIZED += ("programs/", "runtime/native/")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="take every kernel through the whole of its compiler")
+
+
+def pytest_configure():
+    gc.set_threshold(50_000)  # the default, 700, has the collector search the same young objects again and again
+
 
 def pytest_collection_finish():
     gc.freeze()  # or every full collection would search torch and thousands of tests
+
+
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton reports what is left as leaks
+
+
+@pytest.fixture(scope="session")
+def thorough(request):
+    return request.config.getoption("thorough")
+
+
+@pytest.fixture(autouse=True)
+def quick_builds(request, thorough, monkeypatch):
+    if not thorough and not request.node.nodeid.removeprefix("tests/").startswith(OPTIMIZED):
+        from native import quick_function_of
+
+        monkeypatch.setattr("brainc.runtime.native.steps.function_of", quick_function_of)
 
 
 @pytest.fixture(params=["torch", "triton", "native"])
@@ -27,7 +56,12 @@ def backend(request):
 
 @pytest.fixture(scope="session")
 def shared_caches(tmp_path_factory):
-    return {name: tmp_path_factory.mktemp(name) for name in ("grammars", "native")}
+    base = tmp_path_factory.getbasetemp()
+    run = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base  # the folder that holds all workers' own
+    folders = {name: run / f"shared-{name}" for name in ("grammars", "native")}
+    for folder in folders.values():
+        folder.mkdir(exist_ok=True)
+    return folders
 
 
 @pytest.fixture(autouse=True)

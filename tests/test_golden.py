@@ -26,7 +26,13 @@ def test_values_and_gradients(case, backend, precision, tmp_path):
 
 
 @pytest.mark.parametrize("case", GOLDEN, ids=lambda case: case.stem)
-def test_with_the_launch_shapes_of_a_gpu(case, tmp_path):
+def test_native_as_users_build_it(case, tmp_path, monkeypatch):
+    monkeypatch.delenv("BRAINC_CHECK_BOUNDS")
+    check(case, tmp_path, "native", "float")
+
+
+@pytest.mark.parametrize("case", GOLDEN, ids=lambda case: case.stem)
+def test_triton_with_the_launch_shapes_of_a_gpu(case, tmp_path):
     pytest.importorskip("triton")
     with gpu_launch_shapes():
         check(case, tmp_path, "triton", "float")

@@ -105,7 +105,7 @@ def _rounding(cast: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _quick_constructors() -> tuple[Callable[..., None], Callable[..., None]]:
-    """Of tensors and their types. Triton's own work a shape out anew for each value, in a third of a kernel's time."""
+    """Of tensors and their types. Triton's own work out and check a shape anew for each value, which is slow."""
     init_tensor, init_type = tl.tensor.__init__, tl.block_type.__init__
     tensors: dict[str, dict[str, Any]] = {}
     block_types: dict[tuple[Any, ...], dict[str, Any]] = {}
