@@ -31,6 +31,11 @@ class Machine:
             return cpu_target(64, 32)
         return cpu_target(32, 16) if self._has("avx") else cpu_target(16, 32 if self._is_arm else 16)
 
+    @property
+    def writes_past_cache(self) -> bool:
+        """Whether it has stores that neither fetch their cache line first nor keep it."""
+        return self._has("avx")
+
     @cached_property
     def converts_halves(self) -> bool:
         """Whether it has instructions between float16 and float32."""

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import torch
 
 from brainc.kernels.cpu.emit import emit_plan
+from brainc.kernels.cpu.past_cache import unread_outputs
 from brainc.kernels.kernel import checks_bounds
 from brainc.lowering.schedule.steps import Plan
 from brainc.runtime.layout import Layouts
@@ -19,9 +20,10 @@ class NativeExecutor:
 
     def __init__(self, plan: Plan, prefix: str = "k") -> None:
         kernels, kernel_step = emit_plan(plan, prefix), CheckedKernelStep if checks_bounds() else KernelStep
-        self.plan = plan
+        self.plan, unread = plan, unread_outputs(plan)
         self.steps: list[KernelStep | LibraryStep] = [
-            kernel_step(step, kernels[i]) if i in kernels else LibraryStep(step) for i, step in enumerate(plan.steps)
+            kernel_step(step, kernels[i], unread) if i in kernels else LibraryStep(step)
+            for i, step in enumerate(plan.steps)
         ]
         self._program = ProgramWriter(plan, self.steps).program()
 

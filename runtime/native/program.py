@@ -17,6 +17,7 @@ import torch
 
 from brainc.dsl.diagnostics.errors import Error
 from brainc.kernels import kernel as k
+from brainc.kernels.cpu import past_cache
 from brainc.kernels.cpu.kernel import is_passed_by_value
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, Axis, Value
@@ -26,7 +27,7 @@ from brainc.runtime.dtypes import TORCH_TYPES
 from brainc.runtime.layout import Layouts
 from brainc.runtime.native.holders import Holders
 from brainc.runtime.native.inputs import MeasuredLayout, zeros
-from brainc.runtime.native.memory import CACHE_LINE, POOL
+from brainc.runtime.native.memory import CACHE_LINE, LEAST_LENT, POOL
 from brainc.runtime.native.steps import CheckedKernelStep, KernelStep, LibraryStep
 from brainc.runtime.tensors import readable
 
@@ -224,7 +225,11 @@ class ProgramWriter:
         words = [self._word(argument) for argument in call.arguments]
         if isinstance(call, CheckedKernelStep):
             words += [parts.get(word) or self._size(x) for word, x in zip(words, call.arguments, strict=True)]
-        pack = source.constant("pack", struct.Struct(f"{len(words)}q").pack)
+        form = f"{len(words)}q"
+        if call.past_cache:  # results of that size are the pool's, and so start a cache line
+            form += "?"
+            words.append(f"{self._bytes(call.past_cache[0])} >= {max(past_cache.LEAST_BYTES, LEAST_LENT)}")
+        pack = source.constant("pack", struct.Struct(form).pack)
         source.add(f"{source.constant('step', call)}.run({pack}({', '.join(words)}))")
         if parts:
             source.add("give(workspace)")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ class Memory:
     base: str
     element: str
     size: Register | None  # in bytes, if accesses are checked
+    past_cache: bool = False  # it starts a cache line, and whole vectors go straight to memory
 
     def load(self, offset: Register, mask: Register | None) -> Register:
         out, steps = self.out, offset.steps
@@ -51,13 +53,21 @@ class Memory:
         with when(out, mask):
             if offset.is_uniform or are_neighbours(offset.steps):
                 value = out.vector(value, width) if width else out.lane(out.alike(value)[0], 0)
-                out.do(f"store {value.typed}, {self._address(offset).typed}, align {_BYTES[self.element]}")
+                out.do(f"store {value.typed}, {self._address(offset).typed}, {self._manner(offset)}")
             else:
                 self._scatter(out.vector(offset, width), out.vector(value, width), out.vector(constant(1, "i1"), width))
 
+    def _manner(self, offset: Register) -> str:
+        """Of a store to neighbours."""
+        size = _BYTES[self.element]
+        alignment = math.gcd(offset.multiple * size, len(offset.steps) * size, 64)
+        if self.past_cache and offset.steps and alignment >= 32:
+            return f"align {alignment}, !nontemporal !{{i32 1}}"
+        return f"align {size}"
+
     def prefetch(self, offset: Register) -> None:
         """Of each cache line that a run of neighbours lies in, into the second level."""
-        if are_neighbours(offset.steps):
+        if are_neighbours(offset.steps) and not self.past_cache:
             for step in offset.steps[:: 64 // _BYTES[self.element]]:
                 address = self._address(self.out.binary("add", Register(offset.text, "i64"), constant(step, "i64")))
                 self.out.call("llvm.prefetch.p0", "void", 0, address, *(constant(n, "i32") for n in (0, 2, 1)))

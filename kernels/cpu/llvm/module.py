@@ -8,7 +8,7 @@ of touching memory outside one.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from brainc.kernels.cpu.kernel import CpuKernel, is_passed_by_value
@@ -24,9 +24,19 @@ ENTRY = "kernel"
 PARALLEL_FOR = "torch_parallel_for"
 
 
-def llvm_text(kernel: CpuKernel, machine: Machine, *, checked: bool = False, readable: bool = False) -> str:
-    """Unless it is to be `readable` it has no names or comments, so that equal kernels have equal texts."""
-    module = _Module(kernel, machine, checked, readable)
+def llvm_text(
+    kernel: CpuKernel,
+    machine: Machine,
+    *,
+    checked: bool = False,
+    readable: bool = False,
+    past_cache: Collection[Pointer] = (),
+) -> str:
+    """Unless it is to be `readable` it has no names or comments, so that equal kernels have equal texts.
+
+    The buffers that are written `past_cache` must start a cache line, and the machine must be an x86.
+    """
+    module = _Module(kernel, machine, checked, readable, past_cache)
     entry = _Function(module, None)
     entry.statements(kernel.statements)
     out = Instructions(module.declarations)
@@ -45,6 +55,7 @@ class _Module:
     machine: Machine
     checked: bool
     readable: bool
+    past_cache: Collection[Pointer]
     functions: list[str] = field(default_factory=list)
     declarations: dict[str, None] = field(default_factory=dict)
 
@@ -91,7 +102,7 @@ class _Function:
             base = "%" + self.out.name(self._name(pointer.name))
             size = Register(f"{base}.bytes", "i64") if self.module.checked else None
             element = "i16" if pointer.dtype in HALVES else element_of(pointer.dtype)
-            self._buffers[pointer] = Memory(self.out, base, element, size)
+            self._buffers[pointer] = Memory(self.out, base, element, size, pointer in self.module.past_cache)
         return self._buffers[pointer]
 
     def define(self, name: str) -> None:
@@ -100,6 +111,8 @@ class _Function:
         for memory in self._buffers.values():
             parameters += [f"ptr noalias {memory.base}", *([memory.size.typed] if memory.size else [])]
         parameters += [x.typed for x in self._given.values()]
+        if any(memory.past_cache for memory in self._buffers.values()):
+            out.call("llvm.x86.sse.sfence", "void", 0)  # or another thread might not see those stores in time
         if self.module.checked:
             out.do("ret void")
             out.start(OUTSIDE)
