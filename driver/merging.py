@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
+from brainc.driver.bound import BoundNetwork
 from brainc.driver.tables import Rows, Table
 from brainc.driver.updates import placeholder
+from brainc.dsl.network.graph import Node
 from brainc.lowering.ir import build as b
 from brainc.lowering.ir.graph import Value
+from brainc.lowering.lower import lower
+from brainc.lowering.rules.context import Feed
 from brainc.runtime.backends import Backend, Function
-from brainc.runtime.dtypes import DTYPES
+from brainc.runtime.dtypes import DTYPES, TORCH_TYPES
 from brainc.runtime.layout import Layouts
 
 
@@ -67,3 +71,24 @@ class Merger:
     def result(self) -> Tensor:
         assert self._merged is not None
         return self._merged / self._rows if self._mean and self._rows else self._merged
+
+
+class Reducer:
+    """Finds some reductions over the batch, for data that comes in parts. Later graphs can take them as given."""
+
+    def __init__(self, model: BoundNetwork, nodes: Sequence[Node], feeds: Mapping[str, Feed]) -> None:
+        results = {node.name: node for node in nodes}
+        operands = {f"operand of {node.name}": node.inputs[0] for node in nodes}
+        values = lower(model.network, results | operands, model.precision, feeds).exact
+        self._function = model.backend.function({name: values[name] for name in results})
+        self._reductions = {node.name: node.attrs["reduction"] for node in nodes}
+        self._axes = {name: values[f"operand of {name}"].axis for name in results}
+        self._dtype = TORCH_TYPES[model.precision.computed_in]
+
+    def __call__(self, parts: Iterable[tuple[Mapping[str, Tensor], Layouts]]) -> dict[str, Tensor]:
+        mergers = {name: Merger(reduction) for name, reduction in self._reductions.items()}
+        for tensors, layouts in parts:
+            for name, part in self._function(tensors, layouts).items():
+                axis = self._axes[name]
+                mergers[name].add(part, layouts[axis].count if axis else 1)
+        return {name: merger.result().to(self._dtype) for name, merger in mergers.items()}

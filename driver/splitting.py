@@ -2,7 +2,7 @@
 
 There are three ways to split it, each with its own question:
 
-- a file into minibatches, whose reductions are merged afterwards: `why_whole`, and `passes`;
+- data into what fits in memory, whose reductions are merged afterwards: `why_whole`, `passes`, and `fitting`;
 - a minibatch into parts, whose criteria and gradients are simply added: `additivity`, and `parts`;
 - sequences into pieces, with a stream's state carried between them: `check_streamable`.
 """
@@ -17,6 +17,9 @@ from brainc.driver.selection import INDEX_OPERANDS, Selection
 from brainc.dsl.diagnostics.errors import Diagnostic, Error
 from brainc.dsl.network.graph import Network, Node
 from brainc.dsl.network.types import PER_SEQUENCE
+from brainc.formats.data import Minibatch
+from brainc.formats.packing import offsets
+from brainc.formats.sequences import sizes
 from brainc.lowering.ir.graph import Value, in_order
 from brainc.lowering.lower import STATISTICS, needed_nodes
 from brainc.lowering.rules.elementwise import COMPARISONS
@@ -51,6 +54,15 @@ def samples_for(values: Iterable[Value]) -> int:
     """A minibatch size for computing these values."""
     widest = max((value.type.row_bytes for value in in_order(values) if value.axis), default=1)
     return min(max(VALUE_BYTES // widest, 1), MOST_SAMPLES)
+
+
+def fitting(minibatch: Minibatch, begin: int, end: int, most: int) -> list[tuple[int, int]]:
+    """A range of sequences as ranges of at most `most` samples, or of one longer sequence. There is at least one."""
+    firsts, bounds = offsets(sizes(minibatch)), [begin]
+    while bounds[-1] < end:
+        reached = int(firsts.searchsorted(firsts[bounds[-1]] + most, "right")) - 1
+        bounds.append(min(max(reached, bounds[-1] + 1), end))
+    return list(pairwise(bounds)) or [(begin, end)]
 
 
 def summand(node: Node) -> Node:

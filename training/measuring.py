@@ -13,9 +13,10 @@ import torch
 from torch import Tensor
 
 from brainc.driver.bound import BoundNetwork, with_options
-from brainc.driver.feeding import input_axis, random_key
+from brainc.driver.feeding import input_axis, random_key, upload
 from brainc.driver.merging import Adder
-from brainc.driver.splitting import additivity, parts
+from brainc.driver.parts import InParts
+from brainc.driver.splitting import additivity, fitting, parts, samples_for
 from brainc.driver.streams import StreamState, state_types
 from brainc.driver.tables import Rows, Table, with_gradients
 from brainc.driver.updates import commit, take_updates, update_outputs
@@ -28,8 +29,8 @@ from brainc.formats.packing import count_rows
 from brainc.formats.sequences import take
 from brainc.lowering.gradients import differentiate
 from brainc.lowering.ir import build as b
-from brainc.lowering.ir.graph import Axis, DType, Value
-from brainc.lowering.lower import INFERENCE, lower, needed_nodes
+from brainc.lowering.ir.graph import Axis, DType, Graph, Value
+from brainc.lowering.lower import INFERENCE, Lowering, lower, needed_nodes
 from brainc.lowering.rules.context import RANDOM_KEY, Mode
 from brainc.runtime.backends import Function
 from brainc.runtime.layout import Layouts
@@ -70,6 +71,7 @@ class _Built(NamedTuple):
     axes: list[Axis | None]  # of each node
     running: list[str]  # the running statistics that it updates
     carried: list[str]  # the stream's state that it updates
+    most: int | None  # the samples that fit in memory; a step of training is split only as its config says
 
 
 class Measurer:
@@ -100,6 +102,9 @@ class Measurer:
         self._add = Adder(model.backend, self._tables)
         self._built: dict[Phase, _Built] = {}
         obstacle, self._has_constant = additivity(model.network, nodes)
+        self.adds_up = not obstacle and not self._has_constant  # so that the size of minibatches changes no total
+        self._merges = bool(obstacle) and not learned
+        self._in_parts: InParts | None = None
         if obstacle and (self.workers.count > 1 or self._parts != (1, 0)):
             message = f"minibatches are not split, because `{obstacle.name}` needs the whole of each"
             job.log.warn(message, obstacle.span, help="only sums over samples add up over workers and sub-minibatches")
@@ -114,8 +119,7 @@ class Measurer:
             outputs = {node.name: node for node in self.nodes}
             lowering = lower(model.network, outputs, model.precision, model.feeds(minibatch), phase.mode)
         values = list(lowering.exact.values())
-        graph = update_outputs(lowering)
-        graph[TOTALS] = b.concat([_total(value) for value in values], 0)
+        graph = {**update_outputs(lowering), **_totals(lowering)}
         if wanted := {gradient_name(node.name): lowering.sources[node.name] for node in self._learned}:
             if not self._built:
                 self._check_gradient(values[0], wanted)
@@ -124,7 +128,8 @@ class Measurer:
             function = model.backend.function(graph)
         running = [name for name in lowering.updates if name in model.tensors]
         carried = [name for name in lowering.updates if name not in model.tensors]
-        return _Built(function, [value.axis for value in values], running, carried)
+        most = None if self._learned else samples_for(values)
+        return _Built(function, [value.axis for value in values], running, carried, most)
 
     def _check_gradient(self, criterion: Value, parameters: Mapping[str, Value]) -> None:
         if not any(differentiate([(criterion, b.filled(1, criterion.type))], parameters).values()):
@@ -166,10 +171,14 @@ class Measurer:
 
     def __call__(self, minibatch: Minibatch, size: int, phase: Phase = Phase(), seed: int = 0) -> Measured:
         """`size` is the configured minibatch size."""
+        if self._merges:
+            return self._merged(minibatch)
         if (built := self._built.get(phase)) is None:
             with without_collection():  # whose search through torch would take a third of the time
                 built = self._built[phase] = self._build(minibatch, phase)
         model, ranges = self.model, self._ranges(minibatch, size)
+        if built.most:
+            ranges = [fit for begin, end in ranges for fit in fitting(minibatch, begin, end, built.most)]
         if phase.mode.streaming:
             self._state_before = self.stream.for_piece(self._state_types, len(minibatch.ids), model.backend.device)
         # All parts and all workers use the rows of the whole minibatch, so that their gradients simply add up.
@@ -198,6 +207,19 @@ class Measurer:
         counts = [count if axis else samples for count, axis in zip(counts, built.axes, strict=True)]
         return Measured(total, counts, rows)
 
+    def _merged(self, minibatch: Minibatch) -> Measured:
+        """For nodes that are no sums over samples, such as means, without gradients."""
+        if self._in_parts is None:
+            self._in_parts = InParts(self.model, {node.name: node for node in self.nodes}, minibatch, _totals)
+        axes, totals, counts = list(self._in_parts.axes.values()), [], []
+        for results, layouts, _ in self._in_parts(minibatch):
+            totals.append(results[TOTALS].tolist())
+            counts.append([layouts[axis].count if axis else 0 for axis in axes])
+        has_axis, device = [axis is not None for axis in axes], self.model.backend.device
+        total = upload(np.where(has_axis, np.sum(totals, 0), totals[0]), device, torch.float64)
+        samples = np.where(has_axis, np.sum(counts, 0), self._samples(minibatch))
+        return Measured({TOTALS: total}, samples.tolist(), Rows({}, device))
+
     def each_part(
         self, minibatch: Minibatch, size: int, phase: Phase, seed: int
     ) -> Iterator[tuple[dict[str, Tensor], Layouts]]:
@@ -210,9 +232,9 @@ def _parts_of(block: Block) -> tuple[int, int]:
     return max(block.get("numSubminibatches", 1), 1), block.get("maxSamplesInRAM", 0)
 
 
-def _total(value: Value) -> Value:
-    total = b.reduce_rows("sum", b.reduce("sum", b.stop_gradient(value)), None)
-    return b.reshape(b.cast(total, DType.DOUBLE), (1,))
+def _totals(lowering: Lowering) -> Graph:
+    sums = (b.reduce_rows("sum", b.reduce("sum", b.stop_gradient(x)), None) for x in lowering.exact.values())
+    return {TOTALS: b.concat([b.reshape(b.cast(total, DType.DOUBLE), (1,)) for total in sums], 0)}
 
 
 class Tally:

@@ -1,6 +1,6 @@
-"""`python -m benchmarks.training`: an epoch of the slot tagger and the reading of CNTK Text Format, beside peers.
+"""`python -m benchmarks.training`: the slot tagger, large vocabularies and the text reader, beside peers.
 
-Each figure comes from a fresh process with one thread. An epoch is timed by the clock, and reading in processor time.
+Each figure comes from a fresh process with one thread. Training is timed by the clock, and reading in processor time.
 """
 
 from __future__ import annotations
@@ -15,19 +15,27 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
+import numpy as np
 
 from benchmarks.options import ROOT, SETTINGS, output_option
 from benchmarks.report import Record, markdown
 from benchmarks.training.launch import JOBS, launch, with_threads
 from brainc.formats.atomic import write_atomically
 
-SECTIONS = ("epoch", "reading", "scaling")
+SECTIONS = ("epoch", "vocabulary", "reading", "scaling")
 # The file within the data folder, its streams' sizes, their format, and the minibatch size of the example.
 FILES = {
     "ATIS, sparse": ("atis/atis.train.ctf", {"S0": 943, "S2": 129}, "sparse", 70),
     "MNIST, dense": ("mnist/train.ctf", {"features": 784, "labels": 10}, "dense", 32),
 }
 WINDOW = "chunkSizeInBytes = 500000; randomizationWindow = 4"
+VOCABULARIES, STEPS = (10_000, 1_000_000), 1000  # the words, and the steps of an epoch
+
+
+def write_words(path: Path, words: int, samples: int) -> None:
+    """All words are equally likely, so that caches help a large table as little as they can."""
+    drawn = np.random.default_rng(0).integers(words, size=samples)
+    path.write_text("".join(f"|word {word}:1 |label {word % 5}:1\n" for word in drawn.tolist()))
 
 
 def _measure(python: Sequence[str], **job: Any) -> Record:
@@ -55,6 +63,25 @@ class _Tables:
             for name, x in found.items()
         )
         return markdown(["an epoch of the tagger", "on", "words", "loss", "seconds", "/ brainc"], rows)
+
+    def vocabulary(self) -> str:
+        sides = {"brainc": self._ours} | ({"CNTK 2.7": self._cntk} if self._cntk else {})
+        runs: dict[tuple[str, int], list[Record]] = {(side, words): [] for side in sides for words in VOCABULARIES}
+        for words in VOCABULARIES:
+            write_words(self._scratch / f"{words}.ctf", words, 2 * STEPS * 64)
+        for side, words in list(runs) * self._repeats:
+            job = {"path": str(self._scratch / f"{words}.ctf"), "words": words, "steps": STEPS}
+            with TemporaryDirectory(dir=self._scratch) as models:
+                runs[side, words].append(_measure(sides[side], kind="vocabulary", scratch=models, **job))
+        best = {case: min(run["seconds"] for run in found) for case, found in runs.items()}
+        rows = []
+        for (side, words), found in runs.items():
+            seconds, memory = best[side, words], max(run["memory"] for run in found)
+            ratios = (f"{seconds / best[other]:.2f}" for other in ((side, VOCABULARIES[0]), ("brainc", words)))
+            loss = f"{found[0]['loss']:.3f}"
+            rows.append([side, f"{words:,}", loss, f"{seconds * 1e3:.3f}", *ratios, f"{memory / 1e6:.0f}"])
+        titles = ["a step on an embedding", "words", "loss", "ms", "/ fewest words", "/ brainc", "MB of memory"]
+        return markdown(titles, rows)
 
     def _read(self, python: Sequence[str], name: str, copies: int, keys: str = "") -> Record:
         file, streams, format, size = FILES[name]
@@ -101,11 +128,11 @@ class _Tables:
 @click.option("--cntk", type=click.Path(exists=True, dir_okay=False), help="A Python that has CNTK 2.7.")
 @click.option("--section", "sections", multiple=True, type=click.Choice(SECTIONS), help="[default: all]")
 @click.option(
-    "--repeats", type=click.IntRange(1), default=3, show_default=True, help="Of each reading; the best counts."
+    "--repeats", type=click.IntRange(1), default=3, show_default=True, help="Of all but the tagger; the best counts."
 )
 @output_option
 def main(data: Path | None, cntk: str | None, sections: Sequence[str], repeats: int, output: Path) -> None:
-    """Time an epoch of examples/tagger.cntk, and the text reader."""
+    """Time an epoch of examples/tagger.cntk, a step with a large vocabulary, and the text reader."""
     with TemporaryDirectory() as folder:
         scratch = Path(folder)
         for name in () if data else ("atis", "mnist"):

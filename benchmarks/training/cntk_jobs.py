@@ -1,6 +1,8 @@
 """CNTK's side of `benchmarks.training`. It runs in CNTK's own Python, which may be as old as 3.6."""
 
+import itertools
 import json
+import resource
 import sys
 import time
 from typing import Any, Iterator  # noqa: UP035
@@ -37,8 +39,24 @@ def epoch(folder: str, scratch: str) -> Any:
     return {"seconds": seconds, "samples": samples, "loss": total / samples, "device": "the CPU"}
 
 
+def vocabulary(path: str, scratch: str, words: int, steps: int) -> Any:
+    word, label = (cntk.input_variable(size, is_sparse=True) for size in (words, 5))
+    scores = cntk.layers.Sequential([cntk.layers.Embedding(64), cntk.layers.Dense(5)])(word)
+    rate, momentum = cntk.learning_parameter_schedule_per_sample(0.01), cntk.momentum_schedule(0.9, minibatch_size=64)
+    learner = cntk.momentum_sgd(scores.parameters, rate, momentum)
+    trainer = cntk.Trainer(scores, cntk.cross_entropy_with_softmax(scores, label), [learner])
+    batches = minibatches(path, {"word": words, "label": 5}, "sparse", 64)
+    for _ in range(2):
+        start, total = time.perf_counter(), 0.0
+        for x, y in itertools.islice(batches, steps):
+            trainer.train_minibatch({word: x, label: y})
+            total += trainer.previous_minibatch_loss_average
+    seconds, memory = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return {"seconds": seconds / steps, "loss": total / steps, "memory": memory}
+
+
 if __name__ == "__main__":
     cntk.try_set_default_device(cntk.cpu())
     cntk.cntk_py.set_max_num_cputhreads(1)
     job = json.loads(sys.argv[1])
-    print(json.dumps({"reading": reading, "epoch": epoch}[job.pop("kind")](**job)))
+    print(json.dumps({"reading": reading, "epoch": epoch, "vocabulary": vocabulary}[job.pop("kind")](**job)))

@@ -23,6 +23,7 @@ from brainc.dsl.diagnostics.source import Source
 from brainc.formats.data import StreamSpec
 from brainc.training.readers.reader import START, Reader, open_reader
 
+VOCABULARY = Path(__file__).with_name("vocabulary.cntk")
 TAGGER = Path(__file__).parents[2] / "examples" / "tagger.cntk"
 
 
@@ -77,6 +78,22 @@ def epoch(folder: str, scratch: str, backend: str = "auto") -> Record:
     return {"seconds": end - start, "samples": int(samples), "loss": float(loss), "device": setting.device}
 
 
+def vocabulary(path: str, scratch: str, words: int, steps: int) -> Record:
+    """The second of two epochs, as its line of the log gives it. The memory is the whole process's peak."""
+    from brainc.training.execute import execute
+
+    log = _TimedLog()
+    with redirect_stderr(log):
+        execute(
+            VOCABULARY,
+            [f'file="{path}"', f'modelPath="{scratch}/m"', f"words={words}", f"samples={64 * steps}"],
+            "native",
+        )
+    loss, seconds = re.findall(r"ce = (\S+) .*epochTime=(\S+)s", log.marks[-1][1])[0]
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return {"seconds": float(seconds) / steps, "loss": float(loss), "memory": memory}
+
+
 def torch_epoch(folder: str, scratch: str, padded: bool) -> Record:
     """The same network, minibatches and learner. On a GPU, torch's LSTM is cuDNN's."""
     import torch
@@ -126,4 +143,5 @@ if __name__ == "__main__":
     job = json.loads(sys.argv[1])
     if job["kind"] == "torch_epoch":
         _compute_as_brainc_does()
-    print(json.dumps({"reading": reading, "epoch": epoch, "torch_epoch": torch_epoch}[job.pop("kind")](**job)))
+    kinds = {"reading": reading, "epoch": epoch, "torch_epoch": torch_epoch, "vocabulary": vocabulary}
+    print(json.dumps(kinds[job.pop("kind")](**job)))

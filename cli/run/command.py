@@ -17,7 +17,7 @@ from brainc.cli.data import Report, given_values, open_source
 from brainc.cli.run.nan_check import NanCheck
 from brainc.cli.run.printing import ResultPrinter
 from brainc.driver.bound import BoundNetwork
-from brainc.driver.merging import Merger
+from brainc.driver.merging import Merger, Reducer
 from brainc.driver.nans.search import Data, to_numpy
 from brainc.driver.parameters import Arrays
 from brainc.driver.selection import Graphs, Selection, is_learnable
@@ -31,7 +31,7 @@ from brainc.formats.outputs.encoders import SpooledNode as Stored
 from brainc.formats.outputs.writer import Writer, open_output
 from brainc.formats.packing import to_csr
 from brainc.lowering.ir.graph import PER_SEQUENCE
-from brainc.lowering.lower import lower, needed_nodes
+from brainc.lowering.lower import needed_nodes
 from brainc.runtime.backends import Backend, Function, default_device
 from brainc.runtime.dtypes import TORCH_TYPES
 
@@ -143,21 +143,11 @@ class _Run:
 
     def _reduce_over_data(self, nodes: list[Node]) -> None:
         """Finds these reductions over the batch. Later graphs take them as given."""
-        bound, precision = self.bound, self.selection.precision
-        results = {node.name: node for node in nodes}
-        operands = {f"operand of {node.name}": node.inputs[0] for node in nodes}
-        self._look_for_nan(needed_nodes(self.selection.network, operands.values()))
-        values = lower(self.selection.network, results | operands, precision, bound.feeds(self.first)).exact
-        function = self.backend.function({name: values[name] for name in results})
-        mergers = {node.name: Merger(node.attrs["reduction"]) for node in nodes}
+        bound = self.bound
+        self._look_for_nan(needed_nodes(self.selection.network, [node.inputs[0] for node in nodes]))
+        reducer = Reducer(bound, nodes, bound.feeds(self.first))
         with self._minibatches("reducing over the batch") as minibatches:
-            for minibatch in minibatches:
-                tensors, layouts = bound.supply(minibatch)
-                for name, part in function(tensors, layouts).items():
-                    axis = values[f"operand of {name}"].axis
-                    mergers[name].add(part, layouts[axis].count if axis else 1)
-        for name, merger in mergers.items():
-            bound.tensors[name] = merger.result().to(TORCH_TYPES[precision.computed_in])
+            bound.tensors |= reducer(map(bound.supply, minibatches))
 
     def _widen_parameters(self) -> None:
         """A gradient has its parameter's type, and the minibatches' shares must not be rounded to a half type."""

@@ -41,8 +41,10 @@ class NodeText:
         """Labels fit the whole sample, or else its first axis."""
         return len(self.format.labels) in (math.prod(self.shape), *self.shape[:1])
 
-    def minibatch(self, number: int, values: np.ndarray, lengths: Sequence[int], ids: Sequence[int]) -> Iterator[str]:
-        """`values` has a flat row for each sample."""
+    def minibatch(
+        self, number: int, values: np.ndarray, lengths: Sequence[int], ids: Sequence[int], *, continued: bool = False
+    ) -> Iterator[str]:
+        """`values` has a flat row for each sample. If `continued`, they follow others of the same minibatch."""
         form, marks = self.format, {**_ESCAPES, "%s": self.name, "%n": str(number)}
         between, epilogue, element = (
             _expanded(text, marks) for text in (form.sequence_separator, form.sequence_epilogue, form.element_separator)
@@ -58,7 +60,7 @@ class NodeText:
                 body = (separator if form.transpose else element).join(self._entries(rows))
             else:
                 body = separator.join(self._lines(rows if form.transpose else rows.T, element))
-            yield (between if place else "") + _expanded(form.sequence_prologue, own) + body + epilogue
+            yield (between if place or continued else "") + _expanded(form.sequence_prologue, own) + body + epilogue
 
     def _lines(self, rows: np.ndarray, element: str) -> Iterator[str]:
         form = self.format

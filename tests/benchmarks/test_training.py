@@ -26,6 +26,12 @@ def test_both_sides_train_on_every_word_and_the_reader_gives_them_all(tmp_path):
     assert ours["loss"] == pytest.approx(packed["loss"], rel=0.2)  # they start from other random weights
 
 
+def test_a_step_on_an_embedding_learns_the_words_that_come_again(tmp_path):
+    training.write_words(tmp_path / "words.ctf", 20, 2 * 40 * 64)
+    found = jobs.vocabulary(str(tmp_path / "words.ctf"), str(tmp_path), 20, 40)
+    assert found["loss"] < 0.5 and found["seconds"] > 0 and found["memory"] > 20 * 64 * 4
+
+
 def test_the_command_writes_its_table(tmp_path):
     options = "--section", "scaling", "--repeats", "1", "-o", str(tmp_path)
     result = CliRunner().invoke(training.main, options, catch_exceptions=False)

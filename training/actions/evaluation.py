@@ -9,6 +9,7 @@ from brainc.driver.bound import BoundNetwork
 from brainc.driver.merging import Adder
 from brainc.driver.parameters import require_statistics
 from brainc.driver.selection import Selection
+from brainc.driver.splitting import VALUE_BYTES
 from brainc.dsl.diagnostics.errors import error
 from brainc.dsl.network.graph import Network, Node
 from brainc.training.job import Job
@@ -59,6 +60,14 @@ def _nodes(job: Job, network: Network) -> list[Node]:
     return list(dict.fromkeys(nodes))
 
 
+def _default_size(measurer: Measurer, reader: Reader) -> int:
+    """Images take far more memory than their files, so fewer are read at once where that changes no result."""
+    if not (reader.decodes and measurer.adds_up):
+        return MINIBATCH_SIZE
+    sample = sum(node.type.size for node in measurer.inputs) * measurer.model.precision.bytes
+    return min(max(VALUE_BYTES // sample, 1), MINIBATCH_SIZE)
+
+
 def _test(job: Job, network: Network) -> Scores:
     block, nodes = job.block, _nodes(job, network)
     job.warn_of_unbuilt(block, **TRACING)
@@ -66,7 +75,7 @@ def _test(job: Job, network: Network) -> Scores:
     measurer = Measurer(job, block, BoundNetwork(Selection.of(network, nodes, job.precision), job.backend), nodes)
     reader = job.reader("reader", network, measurer.inputs, randomize=False)
     shown = block.get("firstMBsToShowResult", 0), block.get("numMBsToShowResult", 100)
-    size = block.get("minibatchSize", (MINIBATCH_SIZE,))[0]
+    size = block.get("minibatchSize", (_default_size(measurer, reader),))[0]
     return evaluate(
         job, measurer, reader, size, block.get("epochSize", 0), shown if block.get("traceLevel") else (0, 0)
     )

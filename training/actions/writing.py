@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 
 import numpy as np
-import torch
 
 from brainc.driver.bound import BoundNetwork
 from brainc.driver.parameters import require_statistics
+from brainc.driver.parts import InParts
 from brainc.driver.selection import Selection
 from brainc.dsl.config.blocks import Block
 from brainc.dsl.diagnostics.errors import error
@@ -20,7 +20,6 @@ from brainc.formats.data import Minibatch
 from brainc.formats.images.maps import read_labels
 from brainc.formats.outputs.write_action import PRECISION, Format, NodeText
 from brainc.formats.packing import flatten
-from brainc.runtime.backends import Backend, Function
 from brainc.training.actions.inspection import show
 from brainc.training.job import Job
 from brainc.training.readers.reader import START, Batch
@@ -34,7 +33,7 @@ _TEXTS = {
     "sequence_epilogue": "sequenceEpilogue",
     "sequence_separator": "sequenceSeparator",
 }
-Result = tuple[np.ndarray, list[int], list[int]]  # flat rows, and the sequences' lengths and ids
+Sink = Callable[[str], object]
 
 
 def write(job: Job) -> None:
@@ -51,51 +50,45 @@ def write(job: Job) -> None:
             message = f"`{text.name}` has {size} classes and `labelMappingFile` {len(form.labels)} labels"
             job.log.warn(f"{message}, so numbers are written", block.get("format").span)
 
-    compute, total = _Computer(selection, job.backend), 0
+    require_statistics(network, selection.roots)
+    model, total = BoundNetwork(selection, job.backend), 0
     with ExitStack() as stack:
         batches, read = _batches(job, selection, stack)
-        sinks = [_sink(path, text.name, [*read, block.get("modelPath", "")], stack) for text in texts]
-        for sink in sinks:
+        sinks = [(text, _sink(path, text.name, [*read, block.get("modelPath", "")], stack)) for text in texts]
+        for _, sink in sinks:
             sink(form.prologue)
         for number, batch in enumerate(batches):
-            results = compute(batch.minibatch)
-            for text, sink in zip(texts, sinks, strict=True):
-                sink("".join(text.minibatch(number, *results[text.name])))
+            if not number:  # the first minibatch shows which inputs are fed sparsely
+                compute = InParts(model, selection.outputs, batch.minibatch, lambda lowering: lowering.outputs)
+            # On standard output each node's text follows all of the one before, so each goes through the parts alone.
+            one_by_one = path == "-" and len(compute.split(batch.minibatch)) > 1
+            for together in [[sink] for sink in sinks] if one_by_one else [sinks]:
+                _write_minibatch(compute, batch.minibatch, number, together)
             total += batch.samples
             job.log.line(f"Minibatch[{number}]: ActualMBSize = {batch.samples}")
             if path == "-":
                 show("\n")
-        for sink in sinks:
+        for _, sink in sinks:
             sink(form.epilogue)
     job.log.line(f"Written to {path}*")
     job.log.line(f"Total Samples Evaluated = {total}")
 
 
-class _Computer:
-    """Its function is built for the first minibatch, which shows the inputs that are fed sparsely."""
-
-    def __init__(self, selection: Selection, backend: Backend) -> None:
-        roots = list(selection.outputs.values())
-        require_statistics(selection.network, roots)
-        self._selection, self._model = selection, BoundNetwork(selection, backend)
-        self._function: Function | None = None
-
-    @torch.no_grad()
-    def __call__(self, minibatch: Minibatch) -> dict[str, Result]:
-        selection, model = self._selection, self._model
-        if self._function is None:
-            self._values = selection.graphs(model.feeds(minibatch)).outputs
-            self._function = model.backend.function(self._values)
-        tensors, layouts = model.supply(minibatch)
-        results: dict[str, Result] = {}
-        for name, tensor in self._function(tensors, layouts).items():
-            array, axis = tensor.cpu().numpy(), self._values[name].axis
-            if axis:
-                results[name] = flatten(array), layouts[axis].lengths.tolist(), minibatch.ids.tolist()
+def _write_minibatch(
+    compute: InParts, minibatch: Minibatch, number: int, sinks: Sequence[tuple[NodeText, Sink]]
+) -> None:
+    for place, (results, layouts, part) in enumerate(compute(minibatch)):
+        for text, sink in sinks:
+            array = results[text.name].cpu().numpy()
+            if axis := compute.axes[text.name]:
+                rows, lengths, ids = flatten(array), layouts[axis].lengths.tolist(), part.ids.tolist()
+            elif place:
+                continue
             else:  # as in CNTK, a matrix is one sequence of its columns
-                rows = array.reshape(-1, (*selection.outputs[name].type.shape, 1)[0])
-                results[name] = rows, [len(rows)], [0]
-        return results
+                rows = array.reshape(-1, (*text.shape, 1)[0])
+                lengths, ids = [len(rows)], [0]
+            for sequence in text.minibatch(number, rows, lengths, ids, continued=place > 0):
+                sink(sequence)
 
 
 def _batches(job: Job, selection: Selection, stack: ExitStack) -> tuple[Iterable[Batch], list[str]]:
@@ -108,7 +101,7 @@ def _batches(job: Job, selection: Selection, stack: ExitStack) -> tuple[Iterable
     return stack.enter_context(closing(batches)), [reader.path]
 
 
-def _sink(path: str, node: str, read: list[str], stack: ExitStack) -> Callable[[str], object]:
+def _sink(path: str, node: str, read: list[str], stack: ExitStack) -> Sink:
     if path == "-":
         return show
     if {"/", "\\", "\0"} & set(node):

@@ -45,6 +45,10 @@ class Reader:
         self._frames, self._prefetch = block.get("frameMode", False), block.get("prefetch", True)
         self._turn = threading.Lock()  # the thread of an abandoned iterator may still be reading
 
+    @property
+    def decodes(self) -> bool:
+        return bool(self._decoders)
+
     def minibatches(
         self, size: int, position: ReaderPosition = START, *, samples: int | None = None
     ) -> Generator[Batch, None, None]:

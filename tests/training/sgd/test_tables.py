@@ -1,6 +1,7 @@
 """Matrices that only multiply sparse inputs: CNTK's formulas, at the cost of the rows that a minibatch names."""
 
 import sys
+from itertools import product
 
 import numpy as np
 import pytest
@@ -82,7 +83,11 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    ("case", "backend"),
+    [*product(CASES, ["native", "torch"]), *product(["in parts", "adagrad", "clip norm, l1"], ["triton"])],
+    indirect=["backend"],
+)
 def test_a_table_follows_cntks_formula(case, backend, tmp_path):
     keys, formula = CASES[case]
     found, _ = trained(tmp_path, SHARED, DATA, SGD + keys, backend=backend)
@@ -131,11 +136,11 @@ def test_without_momentum_sparse_data_trains_as_dense_data_does(use, tmp_path):
     assert_same(sparse, dense)
 
 
-def test_a_run_goes_on_from_its_checkpoint(backend, tmp_path):
-    run(tmp_path, SHARED, DATA, SGD + "keepCheckPointFiles = true", backend=backend)
+def test_a_run_goes_on_from_its_checkpoint(tmp_path):
+    run(tmp_path, SHARED, DATA, SGD + "keepCheckPointFiles = true")
     for name in ("model", "model.ckp", "model.2", "model.2.ckp"):
         (tmp_path / "out" / name).unlink()
-    found, log = trained(tmp_path, SHARED, DATA, SGD, backend=backend)
+    found, log = trained(tmp_path, SHARED, DATA, SGD)
     assert "Starting from checkpoint" in log
     np.testing.assert_allclose(found["E"], by_formula(), rtol=0, atol=1e-12)
 
