@@ -58,6 +58,7 @@ def small_shares():
         for frame in (across_rows, kernel, tiles):
             stack.enter_context(mock.patch.object(frame, "LEAST_WORK", 16))
         stack.enter_context(mock.patch.object(across_rows, "MOST_ROWS", 4))
+        stack.enter_context(mock.patch.object(tiles, "LEAST_ADDED", 32))
         stack.enter_context(mock.patch.object(sweeps, "BLOCK_BYTES", 1024))
         yield
 

@@ -15,6 +15,7 @@ from brainc.lowering.ir.graph import RUNNING, Value
 from brainc.lowering.schedule.steps import Step
 
 _LEAST_COLUMNS = 32  # for one thread
+LEAST_ADDED = 256  # columns of a scatter for one thread; with fewer, the threads take cache lines from each other
 
 
 def additions(step: Step) -> list[Value]:
@@ -40,7 +41,7 @@ def emit_tiles(builder: Builder, body: Body, step: Step, first: Expression, end:
 
     if scatters := additions(step):
         moves_whole_rows = members.along_columns and not any(index.shape for x in scatters for index in x.inputs[2:])
-        parts = most_parts if moves_whole_rows else 1
+        parts = max(members.columns // LEAST_ADDED, 1) if moves_whole_rows else 1
         with builder.parallel(builder.workers_for(rows * members.work, parts)) as share:
             each_row(first, end, share if parts > 1 else None)
         return
