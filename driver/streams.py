@@ -51,6 +51,12 @@ class StreamState:
                 update if len(update) == len(whole) else torch.cat([whole[:begin], update, whole[end:]])
             )
 
+    def rearrange(self, rows: Sequence[int]) -> None:
+        """Sequence i of the next piece goes on from `rows[i]` of the last, or is a new one if that is -1."""
+        for name, tensor in self.tensors.items():
+            padded = torch.cat([tensor, tensor.new_zeros(1, *tensor.shape[1:])])
+            self.tensors[name] = padded[upload(np.array(rows, np.int64), tensor.device, torch.int64)]
+
     def restart(self, sequences: Sequence[int] | np.ndarray | None = None) -> None:
         """Starts new sequences in these rows; by default in all, and then their number may change."""
         if sequences is None:

@@ -25,7 +25,7 @@ def count_rows(rows: Rows) -> int:
 def slice_rows(rows: Rows, start: int, stop: int) -> Rows:
     if not isinstance(rows, Csr):
         return rows[start:stop]
-    first, last = rows.indptr[start], rows.indptr[stop]
+    first, last = rows.indptr.item(start), rows.indptr.item(stop)
     return Csr(rows.indptr[start : stop + 1] - first, rows.indices[first:last], rows.values[first:last])
 
 

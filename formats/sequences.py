@@ -20,7 +20,7 @@ class Indexed:
     def __len__(self) -> int:
         return len(self.minibatch.ids)
 
-    def take(self, begin: int, end: int) -> Minibatch:
+    def take(self, begin: int, end: int, progress: float | None = None) -> Minibatch:
         """A range of sequences, as views."""
         streams = {}
         for name, x in self.minibatch.streams.items():
@@ -28,8 +28,10 @@ class Indexed:
                 streams[name] = Samples(slice_rows(x.data, begin, end))
             else:
                 firsts = self._firsts[name]
-                streams[name] = Samples(slice_rows(x.data, firsts[begin], firsts[end]), x.lengths[begin:end])
-        return Minibatch(streams, self.minibatch.ids[begin:end], self.minibatch.progress)
+                streams[name] = Samples(slice_rows(x.data, firsts.item(begin), firsts.item(end)), x.lengths[begin:end])
+        return Minibatch(
+            streams, self.minibatch.ids[begin:end], self.minibatch.progress if progress is None else progress
+        )
 
     def gather(self, chosen: np.ndarray) -> Minibatch:
         """A copy of the sequences at those places, in that order."""
@@ -73,5 +75,7 @@ def _gather_rows(rows: Rows, chosen: np.ndarray) -> Rows:
         return rows.take(chosen, axis=0)
     firsts = rows.indptr[chosen]
     counts = rows.indptr[chosen + 1] - firsts
+    if (counts == 1).all():  # words and classes
+        return Csr(np.arange(len(chosen) + 1), rows.indices[firsts], rows.values[firsts])
     entries = _runs(firsts, counts)
     return Csr(offsets(counts), rows.indices[entries], rows.values[entries])

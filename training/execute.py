@@ -28,8 +28,9 @@ from brainc.training.actions.evaluation import cross_validate, test
 from brainc.training.actions.train import train
 from brainc.training.actions.writing import write
 from brainc.training.job import Job, load_for
+from brainc.training.launchers import Launch
 from brainc.training.log import Log
-from brainc.training.workers import Workers
+from brainc.training.workers import ALONE, Workers, joined
 
 _ON_DATA: dict[str, Callable[[Job], None]] = {
     "train": train,
@@ -53,7 +54,8 @@ def _not_yet(path: str) -> Network:
 def execute(path: Path | None, arguments: Sequence[str], backend: str) -> None:
     if path and is_model(path):
         raise error(f"{path} is a saved model, and has no commands", help="give a config, or use `brainc run`")
-    workers, config = Workers.from_environment(), read_config(path, arguments, _not_yet)
+    launch, config = Launch.from_environment(), read_config(path, arguments, _not_yet)
+    workers = Workers(launch.rank, launch.count)
     try:
         warnings, top = survey(config).warnings, config.top
     except Error:
@@ -72,13 +74,11 @@ def execute(path: Path | None, arguments: Sequence[str], backend: str) -> None:
             )
             if log_file:
                 stack.enter_context(_logging_to(log_file, top.get("appendLogFile", False), log))
-            stack.enter_context(_torch_settings(top))
+            stack.enter_context(_torch_settings(top, launch))
         for warning in warnings:
             log.report(warning)
         try:
-            if torch.cuda.is_available() and workers.count > 1:
-                torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", workers.rank)) % torch.cuda.device_count())
-            stack.enter_context(workers.joined())
+            stack.enter_context(joined(launch))
             for name in names:
                 config = read_config(path, arguments, partial(load_for, top, log))  # keeps no older model
                 with config.reading():
@@ -109,7 +109,7 @@ def _run(config: Config, command: Command, backend: str, workers: Workers, log: 
             chosen = Backend.choose(backend, _device(command.block, backend, workers, log))
             many = f", {workers.count} workers" if workers.count > 1 and action in _SHARED else ""
             log.line(f"{command.name} command ({action} action); back end: {chosen}{many}")
-            _ON_DATA[action](Job(config, command, chosen, workers, log))
+            _ON_DATA[action](Job(config, command, chosen, workers if action in _SHARED else ALONE, log))
         elif workers.writes:
             log.line(f"{command.name} command ({action} action)")
             _WITHOUT_DATA[action](config, command, backend)
@@ -153,12 +153,14 @@ def _logging_to(path: str, append: bool, log: Log) -> Iterator[None]:
 
 
 @contextmanager
-def _torch_settings(top: Block) -> Iterator[None]:
+def _torch_settings(top: Block, launch: Launch) -> Iterator[None]:
     """Momenta decay to denormal numbers, on which a CPU is many times slower."""
     threads, deterministic = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
     if wanted := top.get("numCPUThreads", 0):
         cores = os.cpu_count() or 1
         torch.set_num_threads(min(wanted, cores) if wanted > 0 else max(cores + wanted, 1))
+    elif launch.local_count > 1 and "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(1)  # as torchrun has it, or each worker would take all the cores
     if forced := top.get("forceDeterministicAlgorithms") and not deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)

@@ -19,7 +19,7 @@ from brainc.lowering.rules.context import shape_of
 from brainc.runtime.backends import Backend
 from brainc.training.log import Log
 from brainc.training.readers.reader import Reader, open_reader
-from brainc.training.workers import Workers
+from brainc.training.workers import ALONE, Workers
 
 
 def load_for(top: Block, log: Log, path: str) -> Network:
@@ -70,16 +70,30 @@ class Job:
         return list(dict.fromkeys(known[item.text] for item in setting.items() if item.text in known))
 
     def reader(
-        self, key: str, network: Network, inputs: Sequence[Node], *, randomize: bool, in_order: bool = False
+        self,
+        key: str,
+        network: Network,
+        inputs: Sequence[Node],
+        *,
+        randomize: bool,
+        in_order: bool = False,
+        splitting: Workers = ALONE,
     ) -> Reader:
-        """`randomize` is the default of that key, and `in_order` overrules it."""
+        """`randomize` is the default of that key. The other options are those of `open_reader`."""
         streams = [
             StreamSpec(n.name, shape_of(n), n.type.sparse, tuple(name for name, x in network.aliases.items() if x is n))
             for n in inputs
         ]
         block, dtype = self.block.require(key), host_type(self.precision)
         return open_reader(
-            block, streams, dtype, randomize_by_default=randomize, warn=self.log.report, in_order=in_order
+            block,
+            streams,
+            dtype,
+            randomize_by_default=randomize,
+            warn=self.log.report,
+            in_order=in_order,
+            workers=self.workers,
+            splitting=splitting,
         )
 
     def warn_if_untrained(self, network: Network, verb: str) -> None:

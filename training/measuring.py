@@ -36,6 +36,7 @@ from brainc.runtime.backends import Function
 from brainc.runtime.layout import Layouts
 from brainc.training.job import Job
 from brainc.training.log import Score
+from brainc.training.readers.packing import Slots
 from brainc.training.workers import Workers
 
 TOTALS, _COUNTS = "totals of the criteria", "counts of samples"
@@ -93,6 +94,7 @@ class Measurer:
         self.stream = StreamState()  # of truncated backpropagation; a worker keeps only its own rows up to date
         self._state_types = state_types(self.needed, model.precision)
         self._state_before: dict[str, Tensor] = {}  # the minibatch in hand starts from this
+        self._slot_bounds: Sequence[int] = ()  # of the minibatch in hand, if it is truncated
         self._input_on = {node.type.axis.name: node.name for node in reversed(self.inputs) if node.type.axis}
         self._dropout_axis = next((n.type.axis.name for n in self.needed if n.op.name == "Dropout" and n.type.axis), "")
         self.own_samples = 0  # that this worker has seen, for merging running statistics
@@ -141,6 +143,11 @@ class Measurer:
             )
             self._log.warn(message, node.span, help=help)
 
+    def expect(self, slots: Slots) -> None:
+        """Before each truncated minibatch."""
+        self.stream.rearrange(slots.continued)
+        self._slot_bounds = slots.bounds
+
     def _samples(self, minibatch: Minibatch) -> int:
         """What a node without an axis counts."""
         if name := self._input_on.get(DEFAULT_AXIS.name):
@@ -151,7 +158,9 @@ class Measurer:
         """This worker's parts, as ranges of sequences. It has at least one, which may be empty."""
         least_parts, most_samples = self._parts
         wanted = max(least_parts, math.ceil(size / most_samples)) if most_samples else least_parts
-        return parts(*self.workers.share(len(minibatch.ids)), wanted)
+        # A slot's state stays with one worker, so the pieces in a slot stay together.
+        bounds = self._slot_bounds or range(len(minibatch.ids) + 1)
+        return [(bounds[begin], bounds[end]) for begin, end in parts(*self.workers.share(len(bounds) - 1), wanted)]
 
     def _supply(
         self, minibatch: Minibatch, begin: int, end: int, phase: Phase, seed: int, rows: Rows | None = None

@@ -1,8 +1,7 @@
-"""The processes that `torchrun` started, and what they exchange. One process alone exchanges nothing."""
+"""The processes that share a job, and what they exchange. One process alone exchanges nothing."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from torch import Tensor
 from torch import distributed as dist
 
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, error
+from brainc.training.launchers import Launch
 
 T = TypeVar("T")
 BUCKET_BYTES = 25 * 2**20
@@ -27,32 +27,12 @@ class Workers:
     rank: int = 0
     count: int = 1
 
-    @classmethod
-    def from_environment(cls) -> Workers:
-        rank, count = os.environ.get("RANK", "0"), os.environ.get("WORLD_SIZE", "1")
-        if not (rank.isdecimal() and count.isdecimal() and int(rank) < int(count)):
-            raise error(f"RANK={rank} and WORLD_SIZE={count} name no worker", help="start workers with `torchrun`")
-        return cls(int(rank), int(count))
-
     @property
     def writes(self) -> bool:
         return self.rank == 0
 
     def share(self, sequences: int) -> tuple[int, int]:
         return sequences * self.rank // self.count, sequences * (self.rank + 1) // self.count
-
-    @contextmanager
-    def joined(self) -> Iterator[None]:
-        if self.count == 1:
-            yield
-            return
-        with _talking():
-            gpus = torch.cuda.is_available() and dist.is_nccl_available()
-            dist.init_process_group("cpu:gloo,cuda:nccl" if gpus else "gloo", timeout=PATIENCE)
-        try:
-            yield
-        finally:
-            dist.destroy_process_group()
 
     def wait(self) -> None:
         self.sum({"": torch.zeros(1)})
@@ -65,16 +45,23 @@ class Workers:
                 dist.all_gather_object(found, own)
         return found
 
+    def each_does(self, work: Callable[[], T]) -> list[T]:
+        """What the work has given in each worker, by rank. If it meets an `Error` in any, all raise the first."""
+        if self.count == 1:
+            return [work()]
+        own: tuple[Any, Sequence[Diagnostic]]
+        try:
+            own = work(), ()
+        except Error as fault:
+            own = None, fault.diagnostics
+        results, faults = zip(*self.gather(own), strict=True)
+        if diagnostics := next(filter(None, faults), None):
+            raise Error(*diagnostics)
+        return list(results)
+
     def first_does(self, work: Callable[[], object]) -> None:
         """The others wait for it, and stop with the same error if it meets one."""
-        diagnostics: Sequence[Diagnostic] = ()
-        try:
-            if self.writes:
-                work()
-        except Error as fault:
-            diagnostics = fault.diagnostics
-        if diagnostics := self.gather(diagnostics)[0]:
-            raise Error(*diagnostics)
+        self.each_does(work if self.writes else lambda: None)
 
     def sum(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """A bucket travels while the next is filled."""
@@ -94,6 +81,23 @@ class Workers:
 
 
 ALONE = Workers()
+
+
+@contextmanager
+def joined(launch: Launch) -> Iterator[None]:
+    """Connects the workers. Each takes the GPU of its rank on its machine."""
+    if launch.count == 1:
+        yield
+        return
+    if torch.cuda.is_available():
+        torch.cuda.set_device(launch.local_rank % torch.cuda.device_count())
+    backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() and dist.is_nccl_available() else "gloo"
+    with _talking():
+        dist.init_process_group(backend, launch.meeting_place(), PATIENCE, launch.count, launch.rank)
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
 
 
 def _buckets(tensors: Mapping[str, Tensor]) -> Iterator[list[str]]:
@@ -116,5 +120,5 @@ def _talking() -> Iterator[None]:
     except (RuntimeError, ValueError) as cause:
         if "memory" in str(cause):
             raise
-        help = "start workers with `torchrun`; if one has stopped, its own log says why"
+        help = "start workers with `torchrun` or `mpiexec`; if one has stopped, its own log says why"
         raise error(f"the other workers cannot be reached: {str(cause).splitlines()[0]}", help=help) from None

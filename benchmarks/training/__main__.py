@@ -19,10 +19,11 @@ import numpy as np
 
 from benchmarks.options import ROOT, SETTINGS, output_option
 from benchmarks.report import Record, markdown
+from benchmarks.training import workers
 from benchmarks.training.launch import JOBS, launch, with_threads
 from brainc.formats.atomic import write_atomically
 
-SECTIONS = ("epoch", "vocabulary", "reading", "scaling")
+SECTIONS = ("epoch", "vocabulary", "reading", "scaling", "workers")
 # The file within the data folder, its streams' sizes, their format, and the minibatch size of the example.
 FILES = {
     "ATIS, sparse": ("atis/atis.train.ctf", {"S0": 943, "S2": 129}, "sparse", 70),
@@ -83,16 +84,20 @@ class _Tables:
         titles = ["a step on an embedding", "words", "loss", "ms", "/ fewest words", "/ brainc", "MB of memory"]
         return markdown(titles, rows)
 
-    def _read(self, python: Sequence[str], name: str, copies: int, keys: str = "") -> Record:
+    def _file(self, name: str, copies: int) -> dict[str, Any]:
+        """Makes it, and gives what a job needs to read it."""
         file, streams, format, size = FILES[name]
         path = self._scratch / f"{format}{copies}.ctf"
         with open(path, "wb") as target:
             for _ in range(copies):
                 with open(self._data / file, "rb") as source:
                     shutil.copyfileobj(source, target)
-        job = {"path": str(path), "streams": streams, "format": format, "size": size, "keys": keys}
+        return {"path": str(path), "streams": streams, "format": format, "size": size}
+
+    def _read(self, python: Sequence[str], name: str, copies: int, keys: str = "") -> Record:
+        job = self._file(name, copies) | {"keys": keys}
         runs = (_measure(python, kind="reading", **job) for _ in range(self._repeats))
-        return min(runs, key=lambda run: run["seconds"]) | {"MB": path.stat().st_size / 1e6}
+        return min(runs, key=lambda run: run["seconds"]) | {"MB": os.path.getsize(job["path"]) / 1e6}
 
     def reading(self) -> str:
         def rows() -> Iterator[list[object]]:
@@ -117,6 +122,9 @@ class _Tables:
         return markdown(
             ["a window of 2 MB", "seconds", "10 x the data", "ratio", "MB of memory", "10 x the data"], rows
         )
+
+    def workers(self) -> str:
+        return workers.table({name: self._file(name, 10) for name in FILES}, self._repeats)
 
 
 @click.command(context_settings=SETTINGS)

@@ -22,23 +22,24 @@ from brainc.dsl.config.outer import OuterConfig
 from brainc.dsl.diagnostics.source import Source
 from brainc.formats.data import StreamSpec
 from brainc.training.readers.reader import START, Reader, open_reader
+from brainc.training.workers import ALONE, Workers
 
 VOCABULARY = Path(__file__).with_name("vocabulary.cntk")
 TAGGER = Path(__file__).parents[2] / "examples" / "tagger.cntk"
 
 
-def _reader(path: str, streams: dict[str, int], format: str, keys: str = "") -> Reader:
+def text_reader(path: str, streams: dict[str, int], format: str, keys: str = "", workers: Workers = ALONE) -> Reader:
     inputs = "; ".join(f"{name} = {{ dim = {size}; format = {format} }}" for name, size in streams.items())
     text = f'train = {{ reader = {{ file = "{path}"; input = {{ {inputs} }}; {keys} }} }}'
     block = OuterConfig(Source("benchmark", text), []).command("train").block.get("reader")
     wanted = [StreamSpec(name, (size,), format == "sparse") for name, size in streams.items()]
-    return open_reader(block, wanted, np.dtype(np.float32), randomize_by_default=True, warn=print)
+    return open_reader(block, wanted, np.dtype(np.float32), randomize_by_default=True, warn=print, workers=workers)
 
 
 def reading(path: str, streams: dict[str, int], format: str, size: int, keys: str) -> Record:
     """The memory is what the process's peak grows by."""
     start, before = time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    samples = sum(batch.samples for batch in _reader(path, streams, format, keys).minibatches(size))
+    samples = sum(batch.samples for batch in text_reader(path, streams, format, keys).minibatches(size))
     memory = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024
     return {"seconds": time.process_time() - start, "samples": samples, "memory": memory}
 
@@ -107,7 +108,7 @@ def torch_epoch(folder: str, scratch: str, padded: bool) -> Record:
     model = nn.ModuleList([embed, lstm, dense]).to(device)
     nn.init.xavier_uniform_(embed.weight)
     learner = torch.optim.SGD(model.parameters(), lr=0.06 * (1 - 0.9), momentum=0.9, fused=True)
-    reader, position = _reader(f"{folder}/atis.train.ctf", {"S0": 943, "S2": 129}, "sparse"), START
+    reader, position = text_reader(f"{folder}/atis.train.ctf", {"S0": 943, "S2": 129}, "sparse"), START
     for _ in range(setting.epochs):
         start, total, wrong, samples = time.perf_counter(), torch.zeros((), device=device), 0, 0
         for batch in reader.minibatches(70, position):

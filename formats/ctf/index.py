@@ -6,10 +6,12 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import BinaryIO
 
 from brainc.dsl.diagnostics.errors import Span, error
 from brainc.formats.files import reading
+from brainc.formats.team import Team
 from brainc.formats.text import BLOCK_BYTES, TextBlock, as_utf8, is_utf16, read_blocks, rest_of_line, split_lines
 
 _FIELDS = re.compile(rb"\|(?!#)[^\n]*")  # matches once in each line that has more than comments
@@ -17,59 +19,83 @@ _ID = re.compile(rb"(?:\xef\xbb\xbf)?[ \t]*([0-9]{1,40})[ \t]*\|")
 
 
 @dataclass(frozen=True)
-class Chunk:
-    """A run of whole sequences in the file."""
+class Part:
+    """A run of whole sequences in the file, which may be none. A chunk has one for each process that reads it."""
 
     start: int  # in bytes
     stop: int
     line: int  # the number of the first
-    filled_before: int  # lines with samples in earlier chunks
+    filled_before: int  # lines with samples in earlier parts
     filled: int
 
 
 class CtfIndex:
-    """Its size depends only on the number of chunks. A file in UTF-16 is one chunk."""
+    """Its size depends only on the number of parts. A file in UTF-16 is one chunk, and all in its first part."""
 
-    def __init__(self, path: str, chunk_bytes: int, *, skip_ids: bool = False) -> None:
+    def __init__(self, path: str, chunk_bytes: int, team: Team, *, skip_ids: bool = False) -> None:
         self.path = path
         self.has_ids = _first_has_id(path) and not skip_ids
-        self.chunks: list[Chunk] = []
         with reading(path) as file:
             self._stamp = _stamp(file)
             self._wide = is_utf16(file.read(2))
-            size, start, line, before = self._stamp[0], 0, 1, 0
-            while start < size:
-                stop = size if self._wide or start + chunk_bytes >= size else self._boundary(file, start + chunk_bytes)
-                lines = filled = 0
-                for data in self._texts(file, start, stop):
-                    lines += data.count(b"\n")
-                    filled += _FIELDS.subn(b"", data)[1]
-                self.chunks.append(Chunk(start, stop, line, before, filled))
-                start, line, before = stop, line + lines, before + filled
+            cuts = list(self._cuts(file, chunk_bytes, team.count))
+            if any(other != cuts for other in team.each_does(lambda: cuts)):
+                raise error(f"the workers see different files as {path}", Span(path), help="give them all the same")
+            counts = team.each_does(lambda: [self._count(file, *each[team.rank : team.rank + 2]) for each in cuts])
+        self.chunks: list[list[Part]] = [[] for _ in cuts]
+        line, before = 1, 0
+        for number, parts in enumerate(self.chunks):
+            for (start, stop), own in zip(pairwise(cuts[number]), counts, strict=True):
+                lines, filled = own[number]
+                parts.append(Part(start, stop, line, before, filled))
+                line, before = line + lines, before + filled
 
-    def blocks(self, chunk: Chunk, max_lines: int) -> Iterator[TextBlock]:
+    def _cuts(self, file: BinaryIO, chunk_bytes: int, parts: int) -> Iterator[list[int]]:
+        """For each chunk, where its parts begin and where it ends. The chunks do not depend on `parts`."""
+        start, size = 0, self._stamp[0]
+        while start < size:
+            stop = size if self._wide or start + chunk_bytes >= size else self._boundary(file, start + chunk_bytes)
+            cuts = [start]
+            for part in range(1, parts):
+                even = start + (stop - start) * part // parts
+                if even > cuts[-1]:
+                    cuts.append(stop if self._wide else min(self._boundary(file, even), stop))
+                else:
+                    cuts.append(cuts[-1])
+            yield [*cuts, stop]
+            start = stop
+
+    def _count(self, file: BinaryIO, start: int, stop: int) -> tuple[int, int]:
+        """The lines, and those with samples."""
+        lines = filled = 0
+        for data in self._texts(file, start, stop):
+            lines += data.count(b"\n")
+            filled += _FIELDS.subn(b"", data)[1]
+        return lines, filled
+
+    def blocks(self, part: Part, max_lines: int) -> Iterator[TextBlock]:
         with reading(self.path) as file:
             if _stamp(file) != self._stamp:
                 message = f"{self.path} was changed while it was being read"
                 raise error(message, Span(self.path), help="run the command again")
-            line = chunk.line
-            for data in self._texts(file, chunk.start, chunk.stop):
+            line = part.line
+            for data in self._texts(file, part.start, part.stop):
                 if b"\0" in data:
                     place = Span(self.path, line + data.count(b"\n", 0, data.index(b"\0")))
                     raise error(f"{self.path} is not text: it holds a zero byte", place, help="it may be damaged")
-                for part, count in split_lines(data, max_lines):
-                    yield TextBlock(self.path, part, line, 0.0)
+                for lines, count in split_lines(data, max_lines):
+                    yield TextBlock(self.path, lines, line, 0.0)
                     line += count
 
     def _texts(self, file: BinaryIO, start: int, stop: int) -> Iterator[bytes]:
         """Whole lines that each end in a line feed."""
-        if self._wide:
+        if self._wide and start < stop:
             yield from (block.data for block in read_blocks(self.path))
             return
         file.seek(start)
         while data := file.read(min(BLOCK_BYTES, stop - file.tell())):
             if not data.endswith(b"\n"):
-                data += rest_of_line(file, self.path)  # a chunk ends with a line
+                data += rest_of_line(file, self.path)  # a part ends with a line
             if b"\r" in data:
                 data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
             yield as_utf8(data)

@@ -1,4 +1,4 @@
-"""Sub-minibatches, truncation and several workers give the result of one process with whole minibatches."""
+"""Sub-minibatches and several workers give the result of one process with whole minibatches."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from support import cli
 from brainc.formats.models.opening import read_model
 from brainc.training import workers
 
-from .jobs import TAGGER, assert_same, numbers, run, tagged, trained, values, write_config
+from .jobs import TAGGER, assert_same, run, tagged, trained, values, write_config
 
 SGD = "maxEpochs = 2; minibatchSize = 9; learningRatesPerSample = 0.05; dropoutRate = 0.25; L2RegWeight = 0.01; "
 PENALISED = TAGGER.replace("criterionNodes = (ce)", "loss = ce * 2 + MatrixL2Reg (V); criterionNodes = (loss)")
@@ -23,6 +23,7 @@ PER_SAMPLE = TAGGER.replace(
     "criterionNodes = (ce)", "s = ReduceLogSum (z) - TransposeTimes (y, z); criterionNodes = (s)"
 )
 PIECES = "randomize = false; truncated = true; truncationLength = 2"
+SMALL_CHUNKS = "randomize = true; chunkSizeInBytes = 400; randomizationWindow = 2"
 NORMALISED = """
     x = Input {3}; y = Input {4}
     first = BatchNormalizationLayer {normalizationTimeConstant=10}; second = BatchNormalizationLayer {}
@@ -50,25 +51,6 @@ def test_a_criterion_that_is_no_sum_is_run_whole(tmp_path):
     split, log = trained(tmp_path / "split", AVERAGED, tagged(), SGD + "numSubminibatches = 3")
     assert "minibatches are not split, because `m" in log
     assert_same(split, trained(tmp_path / "whole", AVERAGED, tagged(), SGD)[0])
-
-
-def test_state_crosses_a_cut_and_gradients_do_not(backend, tmp_path):
-    network = """x = Input {1}; w = ParameterTensor {1, initValue=1}
-                 h = w .* x + PastValue (1, h, defaultHiddenActivation=0)
-                 c = ReduceSum (h, axis='all'); criterionNodes = (c)"""
-    data = {"x": [np.array([[1], [2], [3], [4]]), np.array([[5], [6]]), np.array([[7], [8]])]}
-    sgd = "maxEpochs = 1; minibatchSize = 4; learningRatesPerSample = 0.0078125; momentumPerMB = 0; truncated = true"
-    found, log = trained(tmp_path, network, data, sgd + "; numSubminibatches = 2", reader=PIECES, backend=backend)
-    first = 1 + 3 + 5 + 11
-    second, w = 3 + 7 + 7 + 15, 1 - first / 128
-    assert found["w"].item() == w - second / 128
-    assert numbers(log, "c") == [pytest.approx((first + w * second + 2 * 3) / 8, abs=1e-8)]
-
-
-def test_truncation_refuses_a_network_that_looks_ahead(tmp_path):
-    network = TAGGER.replace("PastValue", "FutureValue")
-    assert "needs whole sequences" in run(tmp_path, network, tagged(), SGD + "truncated = true", reader=PIECES, code=1)
-    assert "the reader is `truncated`" in run(tmp_path, TAGGER, tagged(), SGD, reader=PIECES, code=1)
 
 
 def test_buckets_hold_one_type_and_close_when_full(monkeypatch):
@@ -126,8 +108,8 @@ def start_workers(folder, count, jobs):
 def test_several_workers_give_the_result_of_one(count, tmp_path):
     """Minibatches have one to four sequences, so some shares are empty."""
     cases = {
-        "penalised": (PENALISED, SGD + "gradUpdateType = rmsProp; numSubminibatches = 2", "randomize = true"),
-        "pieces": (PER_SAMPLE, SGD + "truncated = true; epochSize = 15", PIECES),
+        "penalised": (PENALISED, SGD + "gradUpdateType = rmsProp; numSubminibatches = 2", SMALL_CHUNKS),
+        "pieces": (PER_SAMPLE, SGD + "truncated = true; epochSize = 15; numSubminibatches = 2", PIECES),
     }
     jobs, expected = [], []
     for name, (network, sgd, reader) in cases.items():

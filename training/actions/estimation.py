@@ -34,7 +34,8 @@ def _own_shares(job: Job, minibatches: Iterable[Minibatch]) -> Iterator[Minibatc
 def precompute(job: Job, model: BoundNetwork, passes: Sequence[Sequence[Node]], size: int, samples: int | None) -> None:
     job.log.line(f"Precomputing --> {sum(map(len, passes))} PreCompute nodes found.")
     for nodes in passes:
-        reader = job.reader("reader", model.network, model.inputs([node.inputs[0] for node in nodes]), randomize=True)
+        inputs = model.inputs([node.inputs[0] for node in nodes])
+        reader = job.reader("reader", model.network, inputs, randomize=True, splitting=job.workers)
         with closing(reader.minibatches(max(size, PRECOMPUTE_SIZE), samples=samples)) as batches:
             shares = _own_shares(job, (batch.minibatch for batch in batches))
             model.set(find_statistics(model, nodes, shares, job.workers.gather))
@@ -77,7 +78,7 @@ def bnstat(job: Job) -> None:
         raise error("the model has no batch normalisation to estimate statistics for", block.span)
     require_statistics(network, nodes)
     model = BoundNetwork.for_training(network, nodes, job.precision, job.backend)
-    reader = job.reader("reader", network, model.inputs(nodes), randomize=True)
+    reader = job.reader("reader", network, model.inputs(nodes), randomize=True, splitting=job.workers)
     minibatches = _endless(reader, block.get("minibatchSize", (MINIBATCH_SIZE,))[0])
     with job.log.bar("Estimating statistics") as advance, closing(minibatches):
         for done, node in enumerate(nodes, 1):

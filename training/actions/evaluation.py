@@ -73,7 +73,7 @@ def _test(job: Job, network: Network) -> Scores:
     job.warn_of_unbuilt(block, **TRACING)
     require_statistics(network, nodes)
     measurer = Measurer(job, block, BoundNetwork(Selection.of(network, nodes, job.precision), job.backend), nodes)
-    reader = job.reader("reader", network, measurer.inputs, randomize=False)
+    reader = job.reader("reader", network, measurer.inputs, randomize=False, splitting=measurer.workers)
     shown = block.get("firstMBsToShowResult", 0), block.get("numMBsToShowResult", 100)
     size = block.get("minibatchSize", (_default_size(measurer, reader),))[0]
     return evaluate(

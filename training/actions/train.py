@@ -98,7 +98,8 @@ class _Training:
         self._validation = None
         if job.block.get("cvReader"):
             measurer = Measurer(job, sgd, trainer.model, trainer.nodes)
-            self._validation = measurer, job.reader("cvReader", self._network, measurer.inputs, randomize=False)
+            reader = job.reader("cvReader", self._network, measurer.inputs, randomize=False, splitting=measurer.workers)
+            self._validation = measurer, reader
         elif sgd.get("saveBestModelPerCriterion"):
             job.log.warn("`saveBestModelPerCriterion` has no effect without a `cvReader`", sgd.span)
         if trainer.model.normalizations and 1 in schedule.sizes:

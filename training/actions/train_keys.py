@@ -24,7 +24,7 @@ def _check_parallel(job: Job, parallel: Block | bool | None) -> None:
     if not isinstance(parallel, Block) or (method := parallel.get("parallelizationMethod", "none")) == "none":
         return
     if job.workers.count == 1:
-        job.log.line("parallelTrain is ignored, since there is one worker; `torchrun` starts several.")
+        job.log.line("parallelTrain is ignored, since there is one worker; `torchrun` or `mpiexec` starts several.")
         return
     exact = "the workers add up their exact gradients at every step, which gives the result of one process"
     if method != "DataParallelSGD":

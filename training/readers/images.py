@@ -19,6 +19,7 @@ from brainc.formats.images.maps import read_image_map
 from brainc.formats.images.pixels import ImageFiles
 from brainc.training.readers.text import require_size
 from brainc.training.readers.transforms import TRANSFORMS, VIEWS, Scale, described
+from brainc.training.workers import Workers
 
 _THREADS = 8
 
@@ -69,21 +70,23 @@ class Images:
             )
         return Minibatch(streams, self._map.ids.repeat(self._views), 0.0)
 
-    def decode(self, minibatch: Minibatch, sweep: int) -> Minibatch:
+    def decode(self, minibatch: Minibatch, sweep: int, splitting: Workers) -> Minibatch:
+        """Reads the images of this worker's share."""
         streams = dict(minibatch.streams)
         if self._image and self._image.shape:
             views = streams[self._image.name]
             assert isinstance(views.data, np.ndarray)
             numbers = views.data.tolist()
-            pixels = np.empty((len(numbers), *self._image.shape), self._dtype)
+            pixels = np.zeros((len(numbers), *self._image.shape), self._dtype)
 
             def fill(rows: range) -> None:
                 for row in rows:
                     pixels[row] = self._sample(numbers[row], sweep).reshape(pixels.shape[1:])
 
+            own = range(*splitting.share(len(numbers)))
             threads = min(os.cpu_count() or 1, _THREADS)
             with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(fill, [range(k, len(numbers), threads) for k in range(threads)]))
+                list(pool.map(fill, [own[k::threads] for k in range(threads)]))
             streams[self._image.name] = replace(views, data=pixels)
         if self._label and self._label.shape and not self._label.sparse:
             labels = streams[self._label.name]

@@ -5,12 +5,29 @@ from __future__ import annotations
 import queue
 import threading
 import time
-from collections.abc import Generator, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
 T = TypeVar("T")
+U = TypeVar("U")
 BUNDLE_SECONDS = 0.002  # waking a thread costs more than making a small minibatch, so quick items travel together
+
+
+def finished_ahead(items: Iterator[T], finish: Callable[[T], U], depth: int = 4) -> Generator[U, None, None]:
+    """Only `finish` runs in a thread. The items are drawn in the consumer's own, a fixed number ahead."""
+    pool, waiting = ThreadPoolExecutor(1, "brainc reader"), deque[Future[U]]()
+    try:
+        for item in items:
+            waiting.append(pool.submit(finish, item))
+            if len(waiting) > depth:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def prefetched(items: Iterator[T], depth: int = 4) -> Generator[T, None, None]:

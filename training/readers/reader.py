@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from brainc.dsl.config import reader_keys
 from brainc.dsl.config.blocks import Block
 from brainc.dsl.diagnostics.errors import Diagnostic, Span, error, suggest
-from brainc.formats.data import Minibatch, Samples, StreamSpec
+from brainc.formats.data import Csr, Minibatch, Samples, StreamSpec
 from brainc.formats.files import listing
 from brainc.formats.packing import to_csr
 from brainc.training.readers.images import Images
 from brainc.training.readers.joining import Joined
 from brainc.training.readers.order import Bookmark, Chunks, Order, Shuffling
-from brainc.training.readers.packing import START, Batch, ReaderPosition, RestOfPass, Truncation, whole
-from brainc.training.readers.prefetch import prefetched
+from brainc.training.readers.packing import START, Batch, ReaderPosition, RestOfPass, whole
+from brainc.training.readers.prefetch import finished_ahead, prefetched
 from brainc.training.readers.text import CHUNK_BYTES, open_text
+from brainc.training.readers.truncation import Truncation
+from brainc.training.workers import ALONE, Workers
 
 __all__ = ["START", "Batch", "Reader", "ReaderPosition", "open_reader"]
 
@@ -38,10 +40,12 @@ class Reader:
         streams: Sequence[StreamSpec],
         counted: str | None,
         decoders: Sequence[Decoder],
+        workers: Workers,
+        dtype: np.dtype,
     ) -> None:
         self.path = path
-        self._block, self._order, self._streams = block, order, streams
-        self._counted, self._decoders = counted, decoders
+        self._block, self._order, self._streams, self._dtype = block, order, streams, dtype
+        self._counted, self._decoders, self._workers = counted, decoders, workers
         self._frames, self._prefetch = block.get("frameMode", False), block.get("prefetch", True)
         self._turn = threading.Lock()  # the thread of an abandoned iterator may still be reading
 
@@ -71,8 +75,13 @@ class Reader:
     def _delivered(
         self, pack: Callable[[RestOfPass, int | None], Iterator[Batch]], position: ReaderPosition, samples: int | None
     ) -> Generator[Batch, None, None]:
-        batches = self._in_turn(self._passes(pack, Bookmark(*position[: len(START)]), samples))
-        return prefetched(batches) if self._prefetch else batches
+        packed = self._passes(pack, Bookmark(*position[: len(START)]), samples)
+        if self._prefetch and self._workers.count == 1:
+            return prefetched(self._in_turn(map(self._finished, packed)))
+        # Workers exchange what they parse, so all must read equally far, and in step with their other exchanges.
+        if self._prefetch and self._decoders:
+            return finished_ahead(packed, self._finished)
+        return self._in_turn(map(self._finished, packed))
 
     def _in_turn(self, batches: Iterator[Batch]) -> Generator[Batch, None, None]:
         while True:
@@ -84,31 +93,36 @@ class Reader:
 
     def _passes(
         self, pack: Callable[[RestOfPass, int | None], Iterator[Batch]], place: Bookmark, wanted: int | None
-    ) -> Iterator[Batch]:
+    ) -> Iterator[tuple[Batch, int]]:
+        """Each with the number of its pass."""
         while True:
             given = 0
             for batch in pack(RestOfPass(self._order, place, self._counted), wanted):
                 given += batch.samples
-                yield replace(batch, minibatch=self._finished(batch.minibatch, place.sweep))
+                yield batch, place.sweep
             if not given and not place.window and not place.offset and (wanted is None or wanted > 0):
                 raise error(f"no sequence of {self.path} is left to read", Span(self.path), help="see the warnings")
             if wanted is None or given >= wanted:
                 return
             wanted, place = wanted - given, Bookmark(place.sweep + 1, 0, 0)
 
-    def _finished(self, minibatch: Minibatch, sweep: int) -> Minibatch:
+    def _finished(self, packed: tuple[Batch, int]) -> Batch:
+        batch, sweep = packed
+        minibatch = batch.minibatch
         for decode in self._decoders:
             minibatch = decode(minibatch, sweep)
-        streams = {}
-        for stream in self._streams:
-            x = minibatch.streams[stream.name]
-            if self._frames and x.lengths is not None:
-                self._require_frames(stream.name, x.lengths, minibatch.ids)
-                x = Samples(x.data)
-            streams[stream.name] = (
-                Samples(to_csr(x.data), x.lengths) if stream.sparse and isinstance(x.data, np.ndarray) else x
-            )
-        return Minibatch(streams, minibatch.ids, minibatch.progress)
+        streams = {stream.name: self._samples(stream, minibatch) for stream in self._streams}
+        return Batch(Minibatch(streams, minibatch.ids, minibatch.progress), batch.samples, batch.position, batch.slots)
+
+    def _samples(self, stream: StreamSpec, minibatch: Minibatch) -> Samples:
+        x = minibatch.streams[stream.name]
+        if self._frames and x.lengths is not None:
+            self._require_frames(stream.name, x.lengths, minibatch.ids)
+            x = Samples(x.data)
+        if isinstance(x.data, Csr):
+            return x
+        data = x.data.astype(self._dtype, copy=False)  # workers hold small whole numbers as bytes
+        return Samples(to_csr(data) if stream.sparse else data, x.lengths)
 
     def _require_frames(self, name: str, lengths: np.ndarray, ids: np.ndarray) -> None:
         if len(long := np.flatnonzero(lengths > 1)):
@@ -125,8 +139,14 @@ def open_reader(
     randomize_by_default: bool,
     warn: Callable[[Diagnostic], None],
     in_order: bool = False,
+    workers: Workers = ALONE,
+    splitting: Workers = ALONE,
 ) -> Reader:
-    """Only `streams` are read. `in_order` overrules `randomize`. `warn` may be called from another thread."""
+    """Only `streams` are read. `in_order` overrules `randomize`. `warn` may be called from another thread.
+
+    All `workers` read together, and get the same minibatches. If the caller uses only its share of each among
+    `splitting`, the other shares' images are left black.
+    """
     parts = _deserializers(block)
     declared = [_declared(part) for part in parts]
     wanted, counted = _wanted(block, declared, streams)
@@ -140,13 +160,14 @@ def open_reader(
             seed = block.get("randomizationSeed", 0)
             images = Images(part, keys, own, np.dtype(dtype), seed=seed, joined=len(parts) > 1)
             sources.append(images)
-            decoders.append(images.decode)
+            sparse = any(stream.sparse for name, stream in own.items() if not keys[name].own("labelDim"))
+            decoders.append(partial(images.decode, splitting=ALONE if sparse else splitting))  # all need every entry
         else:
-            sources.append(open_text(part, keys, own, np.dtype(dtype), warn))
+            sources.append(open_text(part, keys, own, np.dtype(dtype), warn, workers))
     chunks = Joined(sources[0], sources[1:], warn) if sources[1:] else sources[0]
     shuffling = _shuffling(block, parts[0]) if block.get("randomize", randomize_by_default) and not in_order else None
     order = Order(chunks, shuffling, keep=bool(_optional(parts[0], "keepDataInMemory")))
-    return Reader(block, chunks.path, order, streams, counted, decoders)
+    return Reader(block, chunks.path, order, streams, counted, decoders, workers, np.dtype(dtype))
 
 
 def _deserializers(block: Block) -> list[Block]:

@@ -14,6 +14,7 @@ from brainc.formats.ctf.chunks import CtfChunks
 from brainc.formats.ctf.index import CtfIndex
 from brainc.formats.ctf.values import StreamParser
 from brainc.formats.data import StreamSpec
+from brainc.formats.team import Team
 
 CHUNK_BYTES = 32 << 20
 
@@ -24,6 +25,7 @@ def open_text(
     wanted: Mapping[str, StreamSpec],
     dtype: np.dtype,
     warn: Callable[[Diagnostic], None],
+    team: Team,
 ) -> CtfChunks:
     """`wanted` has the streams to read, by their names in `declared`."""
     parsers = []
@@ -37,10 +39,9 @@ def open_text(
             stream = wanted[name] if wanted[name].shape else replace(wanted[name], shape=(dim,))
             require_size(stream, dim, keys, "dim")
             parsers.append(StreamParser(stream, alias, sparse, dtype, warn))
-    index = CtfIndex(
-        block.require("file"), block.get("chunkSizeInBytes", CHUNK_BYTES), skip_ids=block.get("skipSequenceIds", False)
-    )
-    return CtfChunks(index, parsers, block.get("maxErrors", 0), warn)
+    chunk_bytes, skip_ids = block.get("chunkSizeInBytes", CHUNK_BYTES), block.get("skipSequenceIds", False)
+    index = CtfIndex(block.require("file"), chunk_bytes, team, skip_ids=skip_ids)
+    return CtfChunks(index, parsers, dtype, block.get("maxErrors", 0), warn, team)
 
 
 def require_size(stream: StreamSpec, size: int, keys: Block, key: str) -> None:

@@ -15,13 +15,11 @@ import torch
 from brainc.driver.bound import BoundNetwork, to_host
 from brainc.driver.merging import Adder
 from brainc.driver.parameters import Arrays
-from brainc.driver.selection import Selection, is_learnable
-from brainc.driver.splitting import check_streamable
+from brainc.driver.selection import is_learnable
 from brainc.driver.statistics import rounds
 from brainc.dsl.config.blocks import Block
 from brainc.dsl.diagnostics.errors import Diagnostic, error
 from brainc.dsl.network.graph import Network, Node
-from brainc.formats.data import Minibatch
 from brainc.lowering.lower import needed_nodes
 from brainc.training.job import Job
 from brainc.training.log import Score, Scores, number, show_scores
@@ -33,6 +31,8 @@ from brainc.training.sgd.learners import Learner
 from brainc.training.sgd.nan_report import ADVICE, NotANumber, in_parameter, nan_in_minibatch
 from brainc.training.sgd.schedule import Schedule
 from brainc.training.sgd.tensorboard import TensorBoard
+from brainc.training.sgd.truncating import can_truncate
+from brainc.training.workers import ALONE
 
 
 @dataclass
@@ -80,11 +80,11 @@ class Trainer:
         self.learned = [node for node in self.trained if is_learnable(node) and node not in running]
         if not self.learned:
             raise error(f"`{self.nodes[0].name}` depends on no learnable parameter", self.nodes[0].span)
-        if schedule.truncated:
-            check_streamable(Selection.of(network, self.nodes, job.precision))
+        schedule.truncated = schedule.truncated and can_truncate(job, sgd, network, self.nodes)
         self.learner = Learner(sgd, self.model, self.learned, self.trained)
         self.measurer = Measurer(job, sgd, self.model, self.nodes, self.learned, self.learner.tables)
-        self.reader = job.reader("reader", network, self.measurer.inputs, randomize=True)
+        splitting = ALONE if schedule.truncated else self.measurer.workers  # slots are shared out, not sequences
+        self.reader = job.reader("reader", network, self.measurer.inputs, randomize=True, splitting=splitting)
         self._features = [n for n in self.measurer.inputs if n in network.groups["feature"]] or self.measurer.inputs
         self._add = Adder(job.backend)
         self._epoch_samples = schedule.epoch_size
@@ -165,23 +165,23 @@ class Trainer:
             self._job.log.report(warning)
         return scores, seconds, end
 
-    def _samples(self, minibatch: Minibatch, measured: Measured) -> int:
+    def _samples(self, batch: Batch, measured: Measured) -> int:
         """What momentum, clipping and penalties are scaled by."""
         if self.nodes[0].type.axis:
             return measured.counts[0]
-        every = {tuple(lengths_of(minibatch, node.name).tolist()) for node in self._features}
-        if self._schedule.truncated:
-            return max(max(lengths, default=0) * len(lengths) for lengths in every)
+        if batch.slots:
+            return batch.slots.room
+        every = {tuple(lengths_of(batch.minibatch, node.name).tolist()) for node in self._features}
         return max(map(columns, every))
 
     def _measure(self, batch: Batch, size: int, phase: Phase) -> Measured:
-        if batch.starts is not None:
-            self.measurer.stream.restart(np.flatnonzero(batch.starts))
+        if batch.slots:
+            self.measurer.expect(batch.slots)
         return self.measurer(batch.minibatch, size, phase, self.learner.steps)
 
     def _update(self, batch: Batch, measured: Measured, tally: Tally, rate: float, momentum: float) -> None:
         tally.note(measured)
-        if samples := self._samples(batch.minibatch, measured):
+        if samples := self._samples(batch, measured):
             self.learner.update(measured, rate, momentum, samples)
 
     def _steps(self, board: TensorBoard, *, careful: bool) -> Scores:

@@ -8,11 +8,11 @@ from brainc.formats.data import Csr
 from brainc.training.readers.reader import open_reader
 
 
-def reader(keys, *streams, warnings=None, shuffled=False):
+def reader(keys, *streams, warnings=None, shuffled=False, **options):
     config = OuterConfig(Source("reader.cntk", f"train = {{ reader = {{\n{keys}\n}} }}"), [])
     warn = unexpected if warnings is None else warnings.append
     block = config.command("train").block.get("reader")
-    return open_reader(block, streams, np.dtype(np.float32), randomize_by_default=shuffled, warn=warn)
+    return open_reader(block, streams, np.dtype(np.float32), randomize_by_default=shuffled, warn=warn, **options)
 
 
 def unexpected(warning):

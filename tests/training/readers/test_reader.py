@@ -81,12 +81,20 @@ def test_pass_k_is_shuffled_with_the_seed_plus_k():
     assert ids(text_reader(keys="randomizationSeed = 1", shuffled=True).minibatches(1000)) == [second]
 
 
-def test_truncation_keeps_a_sequence_in_its_slot():
+def test_a_slots_next_sequence_starts_in_the_middle_of_a_piece():
     opened = text_reader("0 |x 1\n|x 2\n|x 3\n|x 4\n|x 5\n1 |x 6\n2 |x 7\n|x 8\n", "truncationLength = 2", [X])
     batches = list(opened.truncated(4))
-    assert [sequences([b]) for b in batches] == [[[1, 2], [6]], [[3, 4], [7, 8]], [[5], []]]
-    assert [b.starts.tolist() for b in batches] == [[True, True], [False, True], [False, True]]
+    assert [sequences([b]) for b in batches] == [[[1, 2], [6], [7]], [[3, 4], [8]], [[5]]]
+    assert [b.slots.bounds for b in batches] == [[0, 1, 3], [0, 1, 2], [0, 1, 1]]
+    assert [b.slots.continued for b in batches] == [[-1, -1, -1], [0, 2], [0]]
     assert batches[-1].position == (1, 0, 0)
+    assert ids(opened.truncated(10**15)) == [[0, 1, 2], [0, 2], [0]]
+
+
+def test_a_slot_is_filled_across_the_end_of_a_pass_and_takes_a_sequence_early_if_it_is_just_full():
+    opened = text_reader("0 |x 1\n|x 2\n1 |x 3\n2 |x 4\n|x 5\n", "truncationLength = 2", [X])
+    assert [sequences([b]) for b in opened.truncated(4)] == [[[1, 2], [4, 5]], [[3]]]
+    assert [sequences([b]) for b in opened.truncated(2, samples=7)] == [[[1, 2]], [[3], [4]], [[5], [1]], [[2]]]
 
 
 @pytest.mark.parametrize(
