@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 import os
 import sys
+from contextlib import redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO, cast
 
 import click
 
@@ -31,6 +32,7 @@ from brainc.cli.arguments import (
 from brainc.dsl.diagnostics.errors import Error, error
 from brainc.dsl.diagnostics.render import printable
 from brainc.dsl.network.findings import Findings
+from brainc.formats.outputs.streams import ReportingStream
 
 _NET = "NET is a network's .bs file, a saved model, or a .cntk config. NAME=VALUE sets a top-level name or key."
 _LESS_MEMORY = {  # by command
@@ -42,6 +44,21 @@ _LESS_MEMORY = {  # by command
 
 class _Commands(click.Group):
     """Turns faults into messages and exit status 1, and takes CNTK's spelling of a command."""
+
+    def main(self, *args: Any, **options: Any) -> Any:
+        output = sys.stdout and ReportingStream(sys.stdout, "standard output")  # there is none if it was closed
+        try:
+            with redirect_stdout(cast(TextIO, output)):
+                try:
+                    return super().main(*args, **options)
+                finally:
+                    if output and not output.closed:
+                        output.flush()
+        except Error as fault:
+            click.echo(str(fault), err=True)
+        except BrokenPipeError:
+            pass
+        sys.exit(1)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -87,8 +104,6 @@ def check(net: tuple[str, ...], as_json: bool) -> None:
     if not as_json:
         click.echo(as_text(read_aloud(net)))
         return
-    from contextlib import redirect_stdout
-
     try:
         with redirect_stdout(sys.stderr):  # the network may call Print
             findings = read(net)

@@ -10,11 +10,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from brainc.dsl.diagnostics.errors import Span, error
+from brainc.dsl.diagnostics.errors import Error, Span, error
+from brainc.formats.leftovers import removed_if_terminated
 
 _ADVICE = {
     errno.ENOENT: "create its folder first",
     errno.ENOSPC: "free some space, or write to another disk",
+    errno.EDQUOT: "free some of your quota, or write to another disk",
     errno.EACCES: "change the permissions, or write to another place",
 }
 
@@ -40,8 +42,11 @@ def writing(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as cause:
-        advice = _ADVICE.get(cause.errno or 0, "")
-        raise error(f"cannot write {path}: {cause.strerror or cause}", Span(path), help=advice) from None
+        raise cannot_write(path, cause) from None
+
+
+def cannot_write(path: str, cause: OSError) -> Error:
+    return error(f"cannot write {path}: {cause.strerror or cause}", Span(path), help=_ADVICE.get(cause.errno or 0, ""))
 
 
 def destination(path: str) -> str:
@@ -62,7 +67,7 @@ def replacing(path: str) -> Iterator[BinaryIO]:
     target = destination(path)
     # Made with `open`, since `tempfile` would make it private whatever the umask says.
     temporary = os.path.join(os.path.dirname(target), f".brainc-{secrets.token_hex(8)}.tmp")
-    with writing(path):
+    with writing(path), removed_if_terminated(temporary):
         try:
             with open(temporary, "xb") as file:
                 yield file

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
 from functools import partial
 from pathlib import Path
+from typing import TextIO, cast
 
 import torch
 
@@ -21,6 +22,7 @@ from brainc.dsl.network.graph import Network
 from brainc.dsl.reader import read_config
 from brainc.formats.atomic import write_atomically, writing
 from brainc.formats.models.opening import is_model, open_networks
+from brainc.formats.outputs.streams import ReportingStream
 from brainc.runtime.backends import Backend, default_device
 from brainc.training.actions import inspection
 from brainc.training.actions.estimation import bnstat
@@ -148,7 +150,7 @@ def _logging_to(path: str, append: bool, log: Log) -> Iterator[None]:
             os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
             file = stack.enter_context(open(path, "a" if append else "w", encoding="utf-8", errors="replace"))
         sys.stderr.flush()
-        with redirect_stderr(file):
+        with redirect_stderr(cast(TextIO, ReportingStream(file, path))):
             yield
 
 
