@@ -45,6 +45,7 @@ def from_samples(samples: Samples, dtype: DType, device: torch.device) -> Fed:
     layout = Layout.singles(rows) if samples.lengths is None else Layout.of(samples.lengths)
     if not isinstance(data, Csr):
         return Fed(upload(data, device, TORCH_TYPES[dtype]), layout)
+    data = data.ascending()
     entries = upload(data.indices.copy(), device, torch.int64), Layout.of(data.indptr[1:] - data.indptr[:-1])
     return Fed(upload(data.values.copy(), device, TORCH_TYPES[dtype]), layout, entries)
 

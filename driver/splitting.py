@@ -121,7 +121,8 @@ def additivity(network: Network, roots: Sequence[Node]) -> Additivity:
             if summed or _relates_sequences(node):
                 return Additivity(node, False)
         elif summed:
-            one = node.op.name in _LINEAR_IN_ONE and len(summed) == 1
+            divides = node.op.name == "ElementDivide" and node.inputs[1] not in totals
+            one = divides or (node.op.name in _LINEAR_IN_ONE and len(summed) == 1)
             linear = one or node.op.name in _LINEAR_IN_ALL or node.attrs.get("reduction") in ("sum", "mean")
             if not linear or any(x.type.axis for x in node.inputs):
                 return Additivity(node, False)

@@ -25,6 +25,20 @@ class Csr:
     indices: np.ndarray  # int64, in range
     values: np.ndarray
 
+    def ascending(self) -> Csr:
+        """The same samples, with the indices of each in order and its repeats added up."""
+        counts = self.indptr[1:] - self.indptr[:-1]
+        if counts.max(initial=0) < 2:
+            return self
+        rows = np.repeat(np.arange(len(counts)), counts)
+        new_row = np.diff(rows) > 0
+        if (new_row | (np.diff(self.indices) > 0)).all():
+            return self
+        order = np.lexsort((self.indices, rows))
+        firsts = np.flatnonzero(np.append(True, new_row | (np.diff(self.indices[order]) > 0)))
+        sums = np.add.reduceat(self.values[order], firsts)
+        return Csr(np.searchsorted(firsts, self.indptr), self.indices[order[firsts]], sums)
+
 
 @dataclass(frozen=True)
 class Samples:

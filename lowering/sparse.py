@@ -16,7 +16,8 @@ from brainc.lowering.ir.graph import Axis, DType, Shape, Type, Value, between
 from brainc.lowering.sequences import Runs, axis_of, where
 
 Linear = Callable[[Value], Value]
-# Moves rows about. A move that brings in dense samples of its own passes them through the linear map first.
+# Moves rows about. A move that brings in dense samples of its own passes them through the linear map first. They
+# must be whole, and not left to broadcast: a reshape may follow, so the map knows only the order of their values.
 Move = Callable[[Value, Linear], Value]
 
 
@@ -38,7 +39,8 @@ class Entries(NamedTuple):
 class Sparse:
     """A sparse input's entries, and the gathers, scatters and shifts that have been asked of it since.
 
-    Those only move and add whole samples, so they commute with a product by weights, and wait for one.
+    Those only move and add whole samples, so they commute with a product by weights, and wait for one. The indices of
+    a sample's entries ascend.
     """
 
     indices: Value
@@ -83,7 +85,7 @@ class Sparse:
     def dense(self) -> Value:
         flat = Type((math.prod(self.shape),), self.weights.dtype, self._samples.low.axis)
         value = b.scatter(self.weights, flat, self._samples.index, self.indices)
-        return self._finish(b.reshape(value, self.shape), lambda sample: sample)
+        return self._finish(b.reshape(value, self.shape), lambda sample: b.reshape(sample, self.shape))
 
     def _traced(self) -> tuple[Value, Value, set[Value]] | None:
         """A stand-in for the samples, the same after the moves, and the steps between; None if dense samples join."""
@@ -118,14 +120,20 @@ class Sparse:
         return Entries(runs.index, b.gather(self.indices, entry), b.gather(self.weights, entry), False)
 
     def argmax(self) -> Value | None:
-        """Where each sample has its largest entry, or 0 if none is positive; None if the moves may add samples up."""
+        """Where each sample has its first largest value; None if the moves may add samples up."""
         if (traced := self._traced()) is None or _adds(traced[2]):
             return None
         if self._is_one_hot:
             return self._finish(self.indices, lambda sample: sample)
         samples = self._samples.low.axis
         position = b.reduce_rows("argmax", self.weights, samples, self.indices)
-        position = b.where(b.gt(b.reduce_rows("max", self.weights, samples), 0), position, 0)
+        largest = b.reduce_rows("max", self.weights, samples)
+        # A sample's indices ascend, so the entries before its first gap are those that stand at their own index.
+        number = b.sub(b.rows(axis_of(self.indices)), b.gather(self._samples.low, self._samples.index))
+        in_place = b.cast(b.eq(self.indices, number), DType.DOUBLE)
+        gap = b.cast(b.reduce_rows("sum", in_place, samples), DType.INDEX)
+        gap_wins = b.where(b.lt(gap, position), b.le(largest, 0), b.lt(largest, 0))
+        position = b.where(b.both(gap_wins, b.lt(gap, math.prod(self.shape))), gap, position)
         return self._finish(position, lambda sample: sample)
 
     def times(self, table: Value, dense_product: Linear) -> Value:

@@ -59,7 +59,7 @@ _OPERATORS = {
     "-": ("Minus", "Minus"),
     "*": ("Times", "Times"),
     ".*": ("ElementTimes", "ElementTimes"),
-    "/": ("Div", "ElementTimes"),
+    "/": ("Div", "ElementDivide"),
     "==": ("Equal", "Equal"),
     "!=": ("NotEqual", "NotEqual"),
     "<": ("LT", "Less"),
@@ -130,12 +130,8 @@ def _on_nodes(evaluator: BaseEvaluator, symbol: str, left: Value, right: Value, 
         raise evaluator.fail(message, site, help=help)
     if symbol == "*" and float in (type(left), type(right)):
         operation = "ElementTimes"
-    elif symbol == "/" and isinstance(right, float):
-        right = divide(1.0, right)
     elif symbol == "/" and left == 1:
         return evaluator.nodes.from_operator("Reciprocal", symbol, [right], site, path)
-    elif symbol == "/":
-        right = evaluator.nodes.from_operator("Reciprocal", symbol, [right], site, member_path(path, "reciprocal"))
     return evaluator.nodes.from_operator(operation, symbol, [left, right], site, path)
 
 

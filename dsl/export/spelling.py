@@ -11,9 +11,10 @@ from brainc.dsl.export.rebuilding import NodeRecord
 from brainc.dsl.ops import OPS
 
 # How tightly the operators that are written here bind, in the order of the grammar's rules.
-_BINDING = {":": 1, **dict.fromkeys(("==", "!=", "<", "<=", ">", ">="), 2), "+": 3, "-": 3, "*": 4, ".*": 4}
+_BINDING = {":": 1, **dict.fromkeys(("==", "!=", "<", "<=", ">", ">="), 2), "+": 3, "-": 3, "*": 4, ".*": 4, "/": 4}
 ATOM = 100  # binds more tightly than any operator
 _SYMBOLS = {"Plus": "+", "Minus": "-", "Times": "*", "ElementTimes": ".*", "Equal": "==", "NotEqual": "!="} | {
+    "ElementDivide": "/",
     "Less": "<",
     "LessEqual": "<=",
     "Greater": ">",

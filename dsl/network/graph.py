@@ -62,7 +62,7 @@ class Node:
         if depth == 0 or len(self.inputs) > 3:
             return f"{self.op.name}(...)"
         operands = [x.describe(depth - 1) for x in self.inputs]
-        if len(operands) != 2 or self.symbol in ("", "/", "!"):
+        if len(operands) != 2 or self.symbol in ("", "!"):
             return f"{self.op.name}({', '.join(operands)})"
         wrapped = (f"({text})" if " " in text and text[-1] != ")" else text for text in operands)
         return f" {self.symbol} ".join(wrapped)

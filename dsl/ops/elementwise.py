@@ -86,7 +86,7 @@ _UNARY = (
     "Abs Acos Asin Asinh Atan Atanh Cosh Cosine Sin Sinh Exp Log Sqrt Reciprocal Negate Floor Sigmoid Tanh "
     "RectifiedLinear StopGradient"
 )
-_BINARY = "Plus Minus LogPlus Equal NotEqual Less LessEqual Greater GreaterEqual"
+_BINARY = "Plus Minus ElementDivide LogPlus Equal NotEqual Less LessEqual Greater GreaterEqual"
 PASS = Elementwise("Pass", 1)
 _ELEMENT_TIMES = Elementwise("ElementTimes", 2)
 

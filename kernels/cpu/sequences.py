@@ -120,7 +120,7 @@ def emit_where(builder: Builder, step: Step) -> None:
             position = Position(Coordinate(row), ())
             body.know_sequence(axis, Coordinate(row), sequence)
             code.assign(total, total + e.cast(body.value(value.inputs[0], position), DType.DOUBLE), value.origin)
-            due = code.define("due", e.call("ceil", total * (1 - value.op.epsilon)))
+            due = code.define("due", e.call("ceil", e.larger(total * (1 - value.op.epsilon), total - p.COMPACT_SLACK)))
             due = code.define("due", e.where(due > 0, e.where(due < p.COMPACT_CEILING, due, p.COMPACT_CEILING), 0))
             code.assign(emitted, e.larger(emitted, e.cast(due, DType.INDEX)))  # a negative weight takes nothing back
             body.store(value, position, emitted)

@@ -120,6 +120,11 @@ class TritonPrinter(Printer):
             typed.add(x.dtype)
         return phrases
 
+    def phrase(self, x: Expression) -> Phrase:
+        if isinstance(x, e.Call) and x.function == "div" and x.dtype is DType.FLOAT:  # `/` may be two bits off
+            return applied("tl.div_rn", *(phrase.text for phrase in self.operands(x.operands)))
+        return super().phrase(x)
+
     def call(self, x: e.Call) -> Phrase:
         first, *others = x.operands
         if x.function == "cast":

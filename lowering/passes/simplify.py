@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
@@ -158,6 +159,15 @@ def drop_neutral_operand(value: Value) -> Value | None:
     if _number(right) == neutral:
         return _like(left, value)
     return _like(right, value) if function in ("add", "mul") and _number(left) == neutral else None
+
+
+@rewrites("div")
+def multiply_by_exact_inverse(value: Value) -> Value | None:
+    """Only a power of two has one, and only if that is not too large or small for a float."""
+    dividend, divisor = value.inputs[0], _number(value.inputs[1])
+    if divisor is None or abs(math.frexp(divisor)[0]) != 0.5 or not 2**-126 <= abs(divisor) <= 2**126:
+        return None
+    return _like(b.mul(dividend, 1 / divisor), value)
 
 
 @rewrites("neg")

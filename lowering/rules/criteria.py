@@ -11,7 +11,7 @@ from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import DType, Type, Value
 from brainc.lowering.rules.context import Context, lowers, shape_of
-from brainc.lowering.rules.elementwise import log, reciprocal, sqrt
+from brainc.lowering.rules.elementwise import divide, log, reciprocal, sqrt
 from brainc.lowering.rules.reductions import exponentials
 from brainc.lowering.sequences import axis_of, onto, permute
 from brainc.lowering.sparse import Entries, Sparse
@@ -117,7 +117,7 @@ def _classification_error(context: Context, node: Node) -> Value:
     classes = b.iota(z.shape)
     score = b.gather(z, b.rows(z.axis), label) if z.axis else b.gather(z, slot=label)
     behind = b.where(b.lt(classes, label), b.lt(z, score), b.le(z, score))  # NaN is behind nothing
-    rank = b.sub(z.type.size, b.reduce("sum", b.cast(behind, z.dtype)))
+    rank = b.reduce("sum", b.sub(1, b.cast(behind, z.dtype)))
     return total(b.cast(b.ge(rank, node.attrs["topN"]), z.dtype))
 
 
@@ -151,7 +151,7 @@ def _logistic(context: Context, node: Node) -> Value:
     weight = b.stop_gradient(weights[0])
     loss = total(b.mul(weight, terms))
     samples = b.cast(b.table("count", terms.axis), terms.dtype) if terms.axis else 1
-    return b.stated(b.mul(loss, b.mul(samples, reciprocal(total(weight)))), _unscaled_gradient, loss)
+    return b.stated(divide(b.mul(loss, samples), total(weight)), _unscaled_gradient, loss)
 
 
 @lowers("MatrixL1Reg", "MatrixL2Reg")
@@ -165,7 +165,7 @@ def _accumulator(context: Context, node: Node) -> Value:
     x = b.stop_gradient(context.dense(node.inputs[0]))
     if x.axis is None:
         return x
-    return b.mul(b.reduce_rows("sum", x, None), reciprocal(b.cast(b.table("count", x.axis), x.dtype)))
+    return divide(b.reduce_rows("sum", x, None), b.cast(b.table("count", x.axis), x.dtype))
 
 
 def _inverse_norm(x: Value) -> Value:

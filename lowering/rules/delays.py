@@ -9,7 +9,7 @@ from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, DType, Origin, Type, Value, label
 from brainc.lowering.rules.context import Context, Lowered, lowers, shape_of
-from brainc.lowering.sparse import Linear, Sparse
+from brainc.lowering.sparse import Sparse
 
 DELAYS = ("PastValue", "FutureValue")
 
@@ -83,11 +83,12 @@ def _delay(context: Context, node: Node) -> Lowered:
     source, initial, axis = context.values[node.inputs[0]], initial_state(context, node), context.axis(node)
     zero = isinstance(initial.op, p.Constant) and initial.op.value == 0
 
-    def delay(x: Value, linear: Linear) -> Value:
-        return sequences.shift(b.spread(x, axis), delay_of(node), None if zero else linear(initial))
+    def delay(x: Value, start: Value | None) -> Value:
+        return sequences.shift(b.spread(x, axis), delay_of(node), start)
 
     if isinstance(source, Sparse) and not context.mode.streaming:
-        return source.moved(delay, axis)
+        sample = b.broadcast(initial, shape_of(node))
+        return source.moved(lambda x, linear: delay(x, None if zero else linear(sample)), axis)
     x = b.spread(context.dense(node.inputs[0]), axis)
     carry_over(context, node, x)
-    return delay(x, lambda sample: sample)
+    return delay(x, None if zero else initial)

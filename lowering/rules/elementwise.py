@@ -39,6 +39,12 @@ def reciprocal(x: Value) -> Value:
     return b.stated(b.where(b.eq(x, 0), 0, b.div(1, x)), _reciprocal_gradient, x)
 
 
+def divide(x: Value, y: Value) -> Value:
+    """0 where y is 0. It divides by 1 there, so that the gradients are 0 too."""
+    zero = b.eq(y, 0)
+    return b.where(zero, 0, b.div(x, b.where(zero, 1, y)))
+
+
 def _compare(function: str, x: Value, y: Value) -> Value:
     return b.cast(b.apply(function, x, y), x.dtype)
 
@@ -50,6 +56,7 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "Log": log,
     "Sqrt": sqrt,
     "Reciprocal": reciprocal,
+    "ElementDivide": divide,
     "StopGradient": b.stop_gradient,
     "If": lambda condition, then, otherwise: b.where(b.ne(condition, 0), then, otherwise),
     "Clip": lambda low, high, x: b.where(b.lt(x, low), low, b.where(b.gt(x, high), high, x)),

@@ -8,6 +8,7 @@ from brainc.dsl.network.graph import Node
 from brainc.lowering.ir import build as b
 from brainc.lowering.ir.graph import DType, Origin, Value, label
 from brainc.lowering.rules.context import Context, lowers, shape_of
+from brainc.lowering.rules.elementwise import divide, reciprocal
 from brainc.lowering.sequences import axis_of
 
 
@@ -63,11 +64,10 @@ def _batch_normalization(context: Context, node: Node) -> Value:
     fixed = b.stop_gradient(x)
     samples = b.cast(b.table("count", axis_of(x)), x.dtype)
     values = b.mul(samples, x.shape[1])
-    weight = b.where(b.gt(values, 0), b.div(1, values), 0)
-    mean = b.mul(_total(fixed), weight)
+    weight, mean = reciprocal(values), divide(_total(fixed), values)
     centred = b.sub(fixed, mean)
     squares = _total(b.mul(centred, centred))
-    inverse = _inverse_deviation(b.mul(squares, weight), epsilon)
+    inverse = _inverse_deviation(divide(squares, values), epsilon)
 
     # Without a count, statistics that are still zero have seen nothing.
     seen = old_count[0] if old_count else b.add(b.apply("abs", old_mean), old_variance)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
 
 from brainc.dsl.network.graph import Node
 from brainc.lowering.ir import build as b
@@ -27,10 +28,7 @@ def product(x: Lowered, weights: Value, transposed: bool, stored: DType) -> Valu
     """x times `weights`, which is (k, m), or (m, k) if `transposed`."""
     if isinstance(x, Value):
         return _dense_product(x, weights, transposed, stored)
-
-    def of_dense(sample: Value) -> Value:
-        return _dense_product(b.broadcast(sample, x.shape), weights, transposed, stored)
-
+    of_dense = partial(_dense_product, weights=weights, transposed=transposed, stored=stored)
     return x.times(b.transpose(weights, (1, 0)) if transposed else weights, of_dense)
 
 

@@ -9,7 +9,7 @@ from brainc.lowering.ir import build as b
 from brainc.lowering.ir.graph import DType, Value
 from brainc.lowering.rules.context import Context, lowers
 from brainc.lowering.rules.criteria import flat_operand, total
-from brainc.lowering.rules.elementwise import reciprocal
+from brainc.lowering.rules.elementwise import divide, reciprocal
 from brainc.lowering.sequences import Runs, axis_of
 
 
@@ -58,9 +58,9 @@ def _ranking(context: Context, node: Node) -> Value:
     outranked = b.where(b.gt(b.apply("abs", lead), 0), b.lt(lead, 0), tie)
     rank = sum_of_pairs(b.cast(outranked, score.dtype))
     samples = b.cast(b.table("count", axis_of(ids)), score.dtype)
-    percent = b.mul(b.mul(samples, 100), reciprocal(b.cast(queries, score.dtype)))
+    percent = divide(b.mul(samples, 100), b.cast(queries, score.dtype))
     if node.op.name == "NDCG1Eval":
-        return b.mul(total(b.where(b.eq(rank, 0), b.mul(gain, reciprocal(b.gather(gain, start))), 0)), percent)
+        return b.mul(total(b.where(b.eq(rank, 0), divide(gain, b.gather(gain, start)), 0)), percent)
 
     given_rank = b.cast(b.sub(b.rows(axis_of(ids)), start), score.dtype)
     per_ideal = reciprocal(sum_of_pairs(b.gather(b.mul(gain, _discount(given_rank)), other)))

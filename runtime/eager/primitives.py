@@ -216,7 +216,8 @@ def _compact(op: p.Compact, weights: Tensor, layout: Layout, layouts: Layouts) -
         host = layout.offsets[chosen, None] + steps, steps < layout.lengths[chosen, None], chosen
         rows, live, sequences = (torch.from_numpy(x).to(weights.device) for x in host)
         sums = torch.where(live, weights.detach()[rows.where(live, 0)].double(), 0).cumsum(1)
-        due = (sums * (1 - op.epsilon)).ceil().nan_to_num(0).clamp(0, p.COMPACT_CEILING).long().cummax(1).values
+        least = torch.maximum(sums * (1 - op.epsilon), sums - p.COMPACT_SLACK)
+        due = least.ceil().nan_to_num(0).clamp(0, p.COMPACT_CEILING).long().cummax(1).values
         emitted[rows[live]], lengths[sequences] = due[live], due[:, -1]
     layouts.define(op, Layout.of(lengths.cpu().numpy()))
     return emitted

@@ -57,6 +57,7 @@ REWRITTEN = {
     "fold_division": (b.mul(x, b.div(number(1), 4)), "%1 = mul(x, 0.25); y = %1"),
     "choose_by_constant": (b.where(b.constant(0, DType.BOOL), x, z), "y = z"),
     "drop_neutral_operand": (b.div(b.add(0, b.mul(1, b.sub(x, 0))), 1), "y = x"),
+    "multiply_by_exact_inverse": (b.div(x, -8), "%1 = mul(x, -0.125); y = %1"),
     "cancel_negations": (b.neg(b.neg(x)), "y = x"),
     "condition_from_its_number": (b.ne(b.cast(b.lt(x, z), DType.FLOAT), 0), "%1 = lt(x, z); y = %1"),
     "interleave_padded_terms": (b.add(b.pad(x, 0, 4, 0), b.pad(z, 0, 0, 4)), "%1 = Concat[dim=0](z, x); y = %1"),
@@ -76,6 +77,8 @@ def test_each_rewrite(name):
         b.mul(x, 0),  # x may be infinite
         b.sub(0, x),
         b.div(1, x),
+        b.div(x, 3),
+        b.div(x, 2**-140),  # its inverse is infinite
         b.div(number(1), 0),
         b.cast(b.cast(x, DType.HALF), DType.FLOAT),  # which rounds
         b.add(b.pad(x, 0, 2, 0), b.pad(z, 0, 0, 2)),  # they overlap

@@ -20,9 +20,20 @@ from brainc.lowering.ir.primitives.base import (
 from brainc.lowering.ir.primitives.sources import Rows
 from brainc.lowering.ir.primitives.views import filled, spread
 
-__all__ = ["COMPACT_CEILING", "Compact", "Gather", "RangeSum", "Scatter", "Search", "Sort", "index_pair"]
+__all__ = [
+    "COMPACT_CEILING",
+    "COMPACT_SLACK",
+    "Compact",
+    "Gather",
+    "RangeSum",
+    "Scatter",
+    "Search",
+    "Sort",
+    "index_pair",
+]
 
 COMPACT_CEILING = 2**40  # `Compact` stops counting here, far past what the host accepts
+COMPACT_SLACK = 0.25  # the most that it takes off a sum for its weights' rounding, so that whole ones count for ever
 
 
 def index_pair(indices: Sequence[Value], by_row: bool) -> tuple[Value | None, Value | None]:

@@ -159,7 +159,7 @@ _ROWS = (
     _binary("add", lambda dy, y, a, b: (dy, dy), node="Plus", onnx="Add", fold=operator.add),
     _binary("sub", lambda dy, y, a, b: (dy, neg(dy)), node="Minus", onnx="Sub", fold=operator.sub),
     _binary("mul", lambda dy, y, a, b: (mul(dy, b), mul(dy, a)), node="ElementTimes", onnx="Mul", fold=operator.mul),
-    _binary("div", lambda dy, y, a, b: (div(dy, b), neg(div(mul(dy, y), b))), takes=REALS, onnx="Div"),
+    _binary("div", lambda dy, y, a, b: (div(dy, b), neg(mul(div(dy, b), y))), takes=REALS, onnx="Div"),
     _binary("logaddexp", lambda dy, y, a, b: (mul(dy, share(a, y)), mul(dy, share(b, y))), takes=REALS, node="LogPlus"),
     _binary("maximum", None, onnx="Max"),  # these two are for learners, which are not differentiated
     _binary("minimum", None, onnx="Min"),

@@ -20,7 +20,8 @@ REDUCTIONS = "ReduceSum ReduceMean ReduceLogSum ReduceMin ReduceMax ReduceProd A
 NODES = {
     **{f"{name} (x)": f"{name} 3 *" for name in f"{UNARY} Atan Sqrt StopGradient Tanh".split()},
     **{f"{name} (c, x)": f"{name} 3 *" for name in BINARY.split()},
-    **{f"{name} (c, x)": "ElementTimes 3 *" for name in ("Scale", "DiagTimes", "ColumnElementTimes", "ElementDivide")},
+    **{f"{name} (c, x)": "ElementTimes 3 *" for name in ("Scale", "DiagTimes", "ColumnElementTimes")},
+    "ElementDivide (c, x)": "ElementDivide 3 *",
     **{f"{r} (im)": f"ReduceElements 1 * reduction='{r.removeprefix('Reduce').lower()}'" for r in REDUCTIONS.split()},
     "RowElementTimes (c, x)": "ElementTimes 3 *",
     "ErrorPrediction (x, x)": "ClassificationError 1 -",
