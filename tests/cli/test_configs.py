@@ -125,7 +125,7 @@ def test_a_blank_after_config_file(before):
 def test_arguments_that_set_nothing():
     assert "configFile=FILE" in cli("check", "net.cntk", "more.cntk", code=2).stderr
     Path("net.bs").write_text("x = Input {2}")
-    assert "only a config has keys" in cli("check", "net.bs", "n=1", code=1).stderr
+    assert "neither defines nor reads `n`" in cli("check", "net.bs", "n=1", code=1).stderr
 
 
 @pytest.mark.parametrize("source", ["net.cntk", CONFIG], ids=["path", "text"])
