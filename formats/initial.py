@@ -63,7 +63,7 @@ def initial_value(shape: Shape, attrs: Mapping[str, Any], dtype: np.dtype) -> np
         value = float(attrs.get("value", 0)) if init == "fixedValue" else 0.0
         return np.full(shape[::-1], narrow(np.array(value), dtype), dtype)
     if init == "values":
-        values = np.array(attrs["values"])
+        values = np.asarray(attrs["values"])
         if values.size != count:
             given = f"{values.size} initial values are given"
             raise error(f"{given} for a parameter {show_shape(shape)}, which has {count}")

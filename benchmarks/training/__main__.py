@@ -1,6 +1,6 @@
 """`python -m benchmarks.training`: the slot tagger, large vocabularies and the text reader, beside peers.
 
-Each figure comes from a fresh process with one thread. Training is timed by the clock, and reading in processor time.
+Each figure comes from a fresh process with one thread. The tagger is timed by the clock, the rest in processor time.
 """
 
 from __future__ import annotations
@@ -143,12 +143,13 @@ def main(data: Path | None, cntk: str | None, sections: Sequence[str], repeats: 
     """Time an epoch of examples/tagger.cntk, a step with a large vocabulary, and the text reader."""
     with TemporaryDirectory() as folder:
         scratch = Path(folder)
-        for name in () if data else ("atis", "mnist"):
+        reads_data = set(sections) != {"vocabulary"}  # that section draws its own words
+        for name in ("atis", "mnist") if reads_data and not data else ():
             subprocess.run([sys.executable, ROOT / "examples" / "make_data.py", scratch / name], check=True)
         if data and (missing := [file for file, *_ in FILES.values() if not (data / file).is_file()]):
             raise click.UsageError(f"{data} has no {missing[0]}")
         tables = _Tables(data or scratch, scratch, cntk and os.path.abspath(cntk), repeats)
-        text = f"Data: {data or 'made up, and too little to tell much'}\n"
+        text = f"Data: {data or 'made up, and too little to tell much'}\n" if reads_data else ""
         click.echo(text)
         for section in sections or SECTIONS:
             click.echo(table := f"{getattr(tables, section)()}\n")

@@ -47,11 +47,11 @@ def vocabulary(path: str, scratch: str, words: int, steps: int) -> Any:
     trainer = cntk.Trainer(scores, cntk.cross_entropy_with_softmax(scores, label), [learner])
     batches = minibatches(path, {"word": words, "label": 5}, "sparse", 64)
     for _ in range(2):
-        start, total = time.perf_counter(), 0.0
+        start, total = time.process_time(), 0.0
         for x, y in itertools.islice(batches, steps):
             trainer.train_minibatch({word: x, label: y})
             total += trainer.previous_minibatch_loss_average
-    seconds, memory = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    seconds, memory = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return {"seconds": seconds / steps, "loss": total / steps, "memory": memory}
 
 

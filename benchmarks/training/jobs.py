@@ -12,6 +12,7 @@ import re
 import resource
 import sys
 import time
+from collections.abc import Callable
 from contextlib import redirect_stderr
 from pathlib import Path
 
@@ -56,13 +57,16 @@ class _Setting:
 
 
 class _TimedLog(io.StringIO):
-    def __init__(self) -> None:
+    """Notes the time of each line that starts with the pattern."""
+
+    def __init__(self, pattern: str, clock: Callable[[], float]) -> None:
         super().__init__()
+        self._pattern, self._clock = pattern, clock
         self.marks: list[tuple[float, str]] = []
 
     def write(self, text: str) -> int:
-        if re.match(r"Training \d+ parameters|Finished Epoch", text):
-            self.marks.append((time.perf_counter(), text))
+        if re.match(self._pattern, text):
+            self.marks.append((self._clock(), text))
         return len(text)
 
 
@@ -70,7 +74,7 @@ def epoch(folder: str, scratch: str, backend: str = "auto") -> Record:
     """From one line of the log to the next, so a model's saving counts too."""
     from brainc.training.execute import execute
 
-    log, setting = _TimedLog(), _Setting()
+    log, setting = _TimedLog(r"Training \d+ parameters|Finished Epoch", time.perf_counter), _Setting()
     arguments = [f'DataDir="{folder}"', f'OutputDir="{scratch}"', "command=train", "makeMode=false"]
     with redirect_stderr(log):
         execute(TAGGER, [*arguments, f"train=[SGD=[maxEpochs={setting.epochs}]]"], backend)
@@ -80,19 +84,20 @@ def epoch(folder: str, scratch: str, backend: str = "auto") -> Record:
 
 
 def vocabulary(path: str, scratch: str, words: int, steps: int) -> Record:
-    """The second of two epochs, as its line of the log gives it. The memory is the whole process's peak."""
+    """A step of the second epoch, with its reading. The memory is the process's peak, with the saving of models."""
     from brainc.training.execute import execute
 
-    log = _TimedLog()
+    log = _TimedLog("Starting Epoch|Finished Epoch", time.process_time)
     with redirect_stderr(log):
         execute(
             VOCABULARY,
             [f'file="{path}"', f'modelPath="{scratch}/m"', f"words={words}", f"samples={64 * steps}"],
             "native",
         )
-    loss, seconds = re.findall(r"ce = (\S+) .*epochTime=(\S+)s", log.marks[-1][1])[0]
+    (start, _), (end, line) = log.marks[-2:]
+    loss = re.findall(r"ce = (\S+)", line)[0]
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    return {"seconds": float(seconds) / steps, "loss": float(loss), "memory": memory}
+    return {"seconds": (end - start) / steps, "loss": float(loss), "memory": memory}
 
 
 def torch_epoch(folder: str, scratch: str, padded: bool) -> Record:
