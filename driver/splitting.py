@@ -14,6 +14,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from brainc.driver.selection import INDEX_OPERANDS, Selection
+from brainc.dsl import limits
 from brainc.dsl.diagnostics.errors import Diagnostic, Error
 from brainc.dsl.network.graph import Network, Node
 from brainc.dsl.network.types import PER_SEQUENCE
@@ -167,6 +168,16 @@ def check_streamable(selection: Selection) -> None:
         )
         for node in selection.nodes
         if _needs_whole_sequences(node, selection.outputs)
+    ]
+    faults += [
+        Diagnostic(
+            f"`{node.name}` delays by {node.attrs['timeStep']:,} steps, "
+            f"more than the limit of {limits.STREAM_DELAY:,} for pieces of sequences",
+            node.span,
+            help="use whole sequences, or a shorter `timeStep`",
+        )
+        for node in selection.nodes
+        if node.op.name == "PastValue" and node.attrs["timeStep"] > limits.STREAM_DELAY
     ]
     if faults:
         raise Error(*faults)

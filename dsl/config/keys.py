@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from brainc.dsl import limits
 from brainc.dsl.config.blocks import Kind, Section
 from brainc.dsl.config.kinds import (
     BOOLEAN,
@@ -14,6 +15,7 @@ from brainc.dsl.config.kinds import (
     Several,
     Unread,
     choice,
+    count,
     local,
     real,
     whole,
@@ -148,7 +150,7 @@ ACTIONS: dict[str, dict[str, Kind]] = {
     "bnstat": {
         "reader": READER,
         "newModelPath": WRITTEN_PATH,
-        "itersPerNode": whole(1),
+        "itersPerNode": count(limits.ESTIMATION_MINIBATCHES),
         "minibatchSize": Several(whole(1)),
         "enableDistributedMBReading": BOOLEAN,
     },

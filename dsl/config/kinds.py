@@ -120,6 +120,16 @@ def whole(least: int | None = 0) -> Scalar:
     return Scalar("a whole number" if least is None else f"a whole number of at least {least}", convert)
 
 
+def count(limit: int) -> Scalar:
+    """Of something that sizes work."""
+
+    def convert(text: str) -> int | None:
+        value = _whole_real(text)
+        return value if value is not None and 1 <= value <= limit else None
+
+    return Scalar(f"a whole number from 1 to the limit of {limit:,}", convert)
+
+
 def _whole_real(text: str) -> int | None:
     value = _real(text)
     return int(value) if value is not None and value.is_integer() and abs(value) < 2**64 else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from brainc.dsl import limits
 from brainc.dsl.config.blocks import Block, Kind, Section
 from brainc.dsl.config.kinds import (
     BOOLEAN,
@@ -11,6 +12,7 @@ from brainc.dsl.config.kinds import (
     Nested,
     Several,
     choice,
+    count,
     local,
     real,
     whole,
@@ -39,7 +41,8 @@ _TEXT_FILE: dict[str, Kind] = {
 }
 
 _IMAGE_OPTIONS: dict[str, Kind] = {
-    **keys(whole(1), "width height channels"),
+    **keys(count(limits.IMAGE_SIDE), "width height"),
+    "channels": whole(1),
     **keys(Several(real(0)), "sideRatio areaRatio aspectRatio"),
     **keys(real(0), "brightnessRadius contrastRadius saturationRadius intensityStdDev"),
     **keys(READ_PATH, "meanFile intensityFile"),

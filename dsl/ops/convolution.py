@@ -17,6 +17,7 @@ from brainc.dsl.ops.windows import (
     Window,
     channels_first,
     extended,
+    limit_padding,
     per_axis,
     place,
     settings,
@@ -112,6 +113,7 @@ def _laid_out(node: Node, maps: int) -> Shape:
     if wanted and wanted != result:
         raise Fault(f"gives {show_shape(result)}, and not the `outputShape` {show_shape(wanted)}", x)
     _require_supported(node, windows)
+    limit_padding(windows, x)
     if channels_first(node):  # the legacy layout pads half a kernel in front, whatever the stride
         for axis in (0, 1):
             if asked[axis].automatic:

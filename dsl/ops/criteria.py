@@ -140,6 +140,9 @@ class CosDistanceWithNegativeSamples(Criterion):
         require_dynamic(*node.inputs[:2])
         shift = _whole_constant(node.inputs[2], "`numShifts`", 0)
         negatives = _whole_constant(node.inputs[3], "`numNegSamples`", 0)
+        if negatives > limits.NEGATIVE_SAMPLES:
+            message = f"has {negatives:,} negative samples, more than the limit of {limits.NEGATIVE_SAMPLES:,}"
+            raise Fault(message, help="they are other samples of the minibatch; 50 are usual")
         axis = self.paired(node, axes)
         node.attrs = _over_batch(axis, "whole") | {"shift": shift}
         return Type((negatives + 1,), axis)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from brainc.dsl import limits
 from brainc.dsl.network.graph import Axes, Field, Node, Op
 from brainc.dsl.network.types import Shape, Type, show_shape
 from brainc.dsl.ops import kinds
@@ -17,7 +18,7 @@ class OptimizedRNNStack(Op):
     arity = (2, 2)
     fields = signature(
         hiddenDims=Field(kinds.whole(1)),
-        numLayers=Field(kinds.whole(1, 1000), 1),
+        numLayers=Field(kinds.whole(1, limits.STACK_LAYERS), 1),
         bidirectional=Field(kinds.flag, False),
         recurrentOp=Field(kinds.choice(*GATES), "lstm"),
         axis=Field(kinds.whole(), -1),

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from brainc.dsl import limits
 from brainc.dsl.network.graph import Coordinates, Field, Node
 from brainc.dsl.network.types import Shape, show_shape
 from brainc.dsl.ops import kinds
@@ -119,6 +121,13 @@ def place(setting: AxisOptions, size: int, axis: int, x: Node, *, round_up: bool
     # Automatic padding centres the windows' middles on the axis, rounding towards 0.
     start = int((room - steps * stride) / 2) - (setting.reach - 1) // 2 if automatic else -lower
     return Window(size, kernel, stride, dilation, start, steps + 1)
+
+
+def limit_padding(windows: Sequence[Window], x: Node) -> None:
+    added = math.prod(max(w.end, w.size) - min(w.start, 0) for w in windows) - math.prod(w.size for w in windows)
+    if added > limits.PADDING:
+        message = f"pads a sample with {added:,} values, more than the limit of {limits.PADDING:,}"
+        raise Fault(message, x, help="use a smaller window, `dilation` or padding")
 
 
 def windows_of(node: Node) -> list[Window]:

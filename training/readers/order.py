@@ -111,7 +111,7 @@ def gather_from(chunk: Callable[[int], Indexed], firsts: np.ndarray, chosen: np.
 
 def _permutation(count: int, seed: int, stream: int) -> np.ndarray:
     """NumPy promises that this older generator gives the same numbers in every version, which checkpoints need."""
-    return np.random.RandomState([seed & 0xFFFFFFFF, seed >> 32, stream]).permutation(count)
+    return np.random.RandomState([seed & 0xFFFFFFFF, (seed >> 32) & 0xFFFFFFFF, stream]).permutation(count)
 
 
 def _bytes(minibatch: Minibatch) -> int:

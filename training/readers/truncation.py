@@ -44,13 +44,14 @@ class Truncation:
         """To the end of the pass, or of the sequence that reaches the `wanted` samples, in whichever pass that is."""
         promised = sum(held.left for slot in self._slots for held in slot)
         while True:
+            may_cross = wanted is not None  # one end of a pass, so that no minibatch is far larger than the data
             for number in range(self._count):
                 slot = self._slots[number] if number < len(self._slots) else []
                 filled = sum(held.left for held in slot)
                 # CNTK takes a further sequence even if the piece is just full.
                 while filled <= self._length and (wanted is None or promised < wanted):
-                    if wanted is not None and not cursor.more():
-                        cursor = cursor.next_pass()
+                    if may_cross and not cursor.more():
+                        cursor, may_cross = cursor.next_pass(), False
                     if not cursor.more():
                         break
                     slot.append(held := self._next(cursor))

@@ -79,6 +79,7 @@ def test_pass_k_is_shuffled_with_the_seed_plus_k():
     first, second = ids(text_reader(shuffled=True).minibatches(1000, samples=2 * sum(LENGTHS)))
     assert first != second
     assert ids(text_reader(keys="randomizationSeed = 1", shuffled=True).minibatches(1000)) == [second]
+    assert ids(text_reader(keys=f"randomizationSeed = {2**64 + 1}", shuffled=True).minibatches(1000)) == [second]
 
 
 def test_a_slots_next_sequence_starts_in_the_middle_of_a_piece():
