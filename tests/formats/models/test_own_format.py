@@ -81,7 +81,7 @@ def test_every_command_takes_a_model(tmp_path):
     cli("compile", path, "-o", tmp_path / "out")
     assert json.loads((tmp_path / "out" / "plan.json").read_text())["steps"][0]["nodes"] == ["y"]
     assert "k0_y" in cli("bench", path).stdout
-    assert "only a config has keys" in cli("check", path, "a=1", code=1).stderr
+    assert "`a=1` cannot be applied to a saved model" in cli("check", path, "a=1", code=1).stderr
 
 
 def test_a_config_finds_its_model(tmp_path):
