@@ -86,5 +86,6 @@ def _pooling(context: Context, node: Node) -> Value:
 @lowers("MaxUnpooling")
 def _unpooling(context: Context, node: Node) -> Value:
     x, windows = b.stop_gradient(context.operand(node, 1)), windows_of(node)[::-1]
+    x = b.where(b.eq(x, x), x, math.inf)  # or no cell would equal the maximum of a window with a NaN
     values = b.reshape(context.operand(node, 0), tuple(w.number for w in windows))
     return fold(values, windows, _first_maximum(x, _maximum(x, windows), windows), add=False)

@@ -1,7 +1,7 @@
 """Moves along dynamic axes: reductions, selections, delays, recurrences, sparse values and criteria."""
 
 from programs import images, within_samples
-from programs.builder import SEQUENCE, Known, dims
+from programs.builder import SEQUENCE, Known, dims, resized
 
 
 def dynamic_reduction(b, x):
@@ -69,7 +69,8 @@ def other_axis(b, x):
 def _delayed(b, shape, axis, operand, direction):
     options = b.choose("", ", defaultHiddenActivation=0", "of weights", "of each sequence")
     if options == "of weights":
-        options = f", initialState={b.weights(*shape[: b.between(1, len(shape))])}"
+        stretched = [b.choose(size, size, size, 1) for size in shape[: b.between(1, len(shape))]]
+        options = f", initialState={b.weights(*stretched)}"
     elif options == "of each sequence":
         options = f", initialState=BS.Sequences.Last ({b.leaf(shape, '*')})" * (axis != SEQUENCE)
     return f"{direction} ({dims(shape)}, {operand}, timeStep={b.choose(1, 1, 1, 2, 3)}{options})"
@@ -121,30 +122,51 @@ def recurrent_stack(b, x):
     )
 
 
-def _sparse(b, size, moves):
-    words = b.leaf([size], "*", options=", sparse=true")
-    before = len(b.known)
+def _sparse(b, shape, moves):
+    """A sparse input after moves that leave it sparse."""
+    words = b.leaf(shape, "*", options=", sparse=true")
+    before, views = len(b.known), (within_samples.reshape, within_samples.plain_function)
     for _ in range(moves):
-        b.choose(delay, end, time_slice, computed_index, _sparse_selection)(b, words)
+        b.choose(delay, delay, end, time_slice, computed_index, _sparse_selection, _repeated, *views)(b, words)
         words = b.known[-1]
     del b.known[before:]
     return words
 
 
+def _repeated(b, words):
+    y = b.pick(lambda known: known.axis) if words.axis == SEQUENCE else words
+    b.define(f"ReconcileDynamicAxis ({words}, {y})", words.shape, y.axis, words.exact)
+
+
 def _sparse_selection(b, words):
     counts = _counts(b, words)
-    b.define(f"BS.Sequences.Gather ({counts}, {words})", words.shape, counts.name, words.exact)
+    kept = b.define(f"BS.Sequences.Gather ({counts}, {words})", words.shape, counts.name, words.exact)
+    if b.one_in(3):
+        b.like(words, f"BS.Sequences.Scatter ({counts}, {kept})")
 
 
 def embedding(b, x):
-    words, size = _sparse(b, b.size(), b.between(0, 2)), b.choose(b.size(), x.shape[0])
+    words, size = _sparse(b, [b.size()], b.between(0, 2)), b.choose(b.size(), x.shape[0])
+    words = b.reshaped(words, [words.size])
     form = b.choose("{0} * {2}", "{0} * {2}", "TransposeTimes ({1}, {2})")
     b.define(form.format(b.weights(size, words.size), b.weights(words.size, size), words), [size], words.axis)
 
 
-def sparse_as_dense(b, x):
-    words = _sparse(b, x.shape[0], b.between(0, 1))
-    b.like(words, f"Sin ({words})")
+def sparse_operand(b, x):
+    """Of the operations that read it entry by entry, or of any other."""
+    words = _sparse(b, [b.choose(1, 2, 3, 4) for _ in range(b.between(1, 3))], b.between(0, 5))
+    products = within_samples.product, within_samples.product_from_the_left, within_samples.square
+    b.choose(*products, _as_labels, _as_labels, recurrence, recurrent_stack, b.choose(*within_samples.MOVES))(b, words)
+
+
+def _as_labels(b, words):
+    like = b.aside(f"ReconcileDynamicAxis ({b.fresh(words.shape, words.axis)}, {words})", words.shape, words.axis, True)
+    if b.one_in(3):
+        d = b.between(0, len(words.shape) - 1)
+        b.define(f"CrossEntropyWithSoftmax ({words}, {like}, axis={d + 1})", resized(words.shape, d, 1), words.axis)
+    else:
+        forms = "CrossEntropyWithSoftmax ({}, {})", "CrossEntropy ({}, Sigmoid ({}))", "ClassificationError ({}, {})"
+        _total(b, b.choose(*forms).format(words, like))
 
 
 def _total(b, text):
@@ -154,7 +176,7 @@ def _total(b, text):
 def classification(b, x):
     x = b.reshaped(x, [x.size])
     sparse = x.axis == "*" and b.one_in(2)
-    labels = _sparse(b, x.size, 0) if sparse else f"Hardmax ({b.steady(b.twin(x))})"
+    labels = _sparse(b, [x.size], 0) if sparse else f"Hardmax ({b.steady(b.twin(x))})"
     labels = f"PastValue (0, {labels}, defaultHiddenActivation=0)" if sparse and b.one_in(3) else labels
     form = b.choose("CrossEntropyWithSoftmax ({}, {})", "CrossEntropy ({}, 0.1 + Sigmoid ({}))", None)
     if form is None:
@@ -196,7 +218,7 @@ def batch_norm(b, x):
 
 MOVES = (
     *(dynamic_reduction, selection) * 3,
-    *(recurrence, embedding) * 2,
+    *(recurrence, embedding, sparse_operand) * 2,
     *(attention, computed_index, end, time_slice, reconciled, other_axis, delay, linear_recurrence, recurrent_stack),
-    *(sparse_as_dense, classification, criterion, accumulator, negative_samples, ranking, batch_norm),
+    *(sparse_operand, classification, criterion, accumulator, negative_samples, ranking, batch_norm),
 )

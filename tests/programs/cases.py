@@ -44,10 +44,10 @@ class Case:
         settings, text = path.read_text().split("\n", 1)
         return cls(text, **json.loads(settings.removeprefix("#")))
 
-    def arrays(self):
+    def arrays(self, network=None):
         """The inputs and the parameters, as in `.npz` files. Each leaf's values follow from its name alone."""
         inputs, parameters = {}, {}
-        for node in parse_network(self.text).nodes:
+        for node in (network or parse_network(self.text)).nodes:
             random, shape = np.random.default_rng([self.seed, zlib.crc32(node.name.encode())]), node.type.shape[::-1]
             if node.op.name in INPUTS:
                 lengths = np.array(self.lengths if node.type.axis.name == "*" else self.lengths[::-1], np.int64)
@@ -79,7 +79,7 @@ def _sparse(random, node, rows, one_hot):
     return {
         f"{node.name}.indptr": np.concatenate([[0], np.cumsum(counts)]).astype(np.int64),
         f"{node.name}.indices": np.array(indices, np.int64),
-        f"{node.name}.values": random.choice((1.0,) if one_hot else (1.0, 1.0, 0.5, 2.0), len(indices)),
+        f"{node.name}.values": random.choice((1.0,) if one_hot else (1.0, 1.0, 0.5, 2.0, -1.0), len(indices)),
     }
 
 

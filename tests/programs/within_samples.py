@@ -50,6 +50,15 @@ def comparison(b, x):
     b.define(f"{name} ({x}, {y})", common_shape(x, y), widest(x, y), True)
 
 
+def quotient(b, x):
+    """The divisor may be 0. Only a tamed copy is computed with."""
+    x = b.steady(x)
+    y = b.steady(b.partner(x))
+    text = b.choose("{} / {}", "ElementDivide ({}, {})").format(x, y)
+    y = b.aside(text, common_shape(x, y), widest(x, y))
+    b.like(y, f"Tanh ({y})")
+
+
 def choice(b, x):
     y = b.partner(x)
     test = b.steady(b.partner(x, y))
@@ -213,7 +222,7 @@ def dropout(b, x):
 
 MOVES = (
     *(smooth_function, arithmetic, arithmetic, static_reduction, product) * 2,
-    *(plain_function, step_function, unbounded_function, comparison, choice, clip),
+    *(plain_function, step_function, unbounded_function, comparison, quotient, choice, clip),
     *(column_sum, centred, layer_norm, softmax, slice_, transpose, reshape, splice, repeat, crop),
     *(product_from_the_left, square, outer_product, lookup, cosine_distance, classes_along_an_axis),
     *(normalisation, dropout),
