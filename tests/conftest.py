@@ -37,10 +37,12 @@ def thorough(request):
 
 @pytest.fixture(autouse=True)
 def quick_builds(request, thorough, monkeypatch):
-    if not thorough and not request.node.nodeid.removeprefix("tests/").startswith(OPTIMIZED):
+    quick = not thorough and not request.node.nodeid.removeprefix("tests/").startswith(OPTIMIZED)
+    if quick:
         from native import quick_function_of
 
         monkeypatch.setattr("brainc.runtime.native.steps.function_of", quick_function_of)
+    return quick
 
 
 @pytest.fixture(params=["torch", "triton", "native"])
@@ -58,20 +60,20 @@ def backend(request):
 def shared_caches(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     run = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base  # the folder that holds all workers' own
-    folders = {name: run / f"shared-{name}" for name in ("grammars", "native")}
+    folders = {name: run / f"shared-{name}" for name in ("grammars", "optimized", "quick")}
     for folder in folders.values():
         folder.mkdir(exist_ok=True)
     return folders
 
 
 @pytest.fixture(autouse=True)
-def private_cache(tmp_path, monkeypatch, shared_caches):
+def private_cache(tmp_path, monkeypatch, shared_caches, quick_builds):
     """Empty for each test, but for the grammars and machine code, which every child process would make again."""
     folder = tmp_path.with_name(f"{tmp_path.name}-cache")
     folder.mkdir()
     with suppress(OSError):  # on Windows, links need a privilege
-        for name, shared in shared_caches.items():
-            (folder / name).symlink_to(shared)
+        (folder / "grammars").symlink_to(shared_caches["grammars"])
+        (folder / "native").symlink_to(shared_caches["quick" if quick_builds else "optimized"])
     monkeypatch.setenv("BRAINC_CACHE_DIR", str(folder))
     return folder
 

@@ -1,5 +1,6 @@
 """Ways to watch the native back end, and to make it act as on large data or on other processors."""
 
+import threading
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from unittest import mock
@@ -10,30 +11,36 @@ from llvmlite import binding
 from support import DEVICE, assert_back_ends_agree, module
 
 from brainc.kernels.cpu import across_rows, kernel, sweeps, tiles
-from brainc.kernels.cpu.llvm.build import entry_point
-from brainc.kernels.cpu.machine import Machine, host
+from brainc.kernels.cpu.machine import Machine
 from brainc.kernels.kernel import checks_bounds
 from brainc.lowering.schedule.target import cpu_target
 from brainc.runtime.native import cache, steps
 
+_patching = threading.Lock()
+
 
 def quick_function_of(text):
     """In place of `function_of`: a checked kernel is built as it is written, in an eighth of the time."""
-    return _unoptimized(text) if checks_bounds() else cache.function_of(text)
+    return _unoptimized_function_of(text) if checks_bounds() else cache.function_of(text)
 
 
 @lru_cache(maxsize=2048)
-def _unoptimized(text):
+def _unoptimized_function_of(text):
+    with _patching, mock.patch.object(cache, "object_code", _unoptimized_code):
+        return cache.function_of.__wrapped__(text)
+
+
+def _unoptimized_code(text, machine):
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    cache._lend_threads()
-    machine, parsed = host(), binding.parse_assembly(text)
-    target = binding.Target.from_triple(machine.triple).create_target_machine(
-        machine.cpu, machine.features, opt=0, jit=True
+    target = binding.Target.from_triple(machine.triple)
+    target, parsed = (
+        target.create_target_machine(machine.cpu, machine.features, opt=0, jit=True),
+        binding.parse_assembly(text),
     )
     parsed.data_layout = str(target.target_data)
     parsed.verify()
-    return entry_point(target.emit_object(parsed))
+    return target.emit_object(parsed)
 
 
 def skip_beside_a_gpu():
