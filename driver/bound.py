@@ -71,10 +71,13 @@ class BoundNetwork:
 
     def supply(self, minibatch: Minibatch, inputs: Sequence[Node] | None = None) -> tuple[dict[str, Tensor], Layouts]:
         """All that a graph reads, if it needs only these `inputs`; by default it may need all of the selection's."""
-        inputs = self.selection.inputs if inputs is None else inputs
-        tensors, layouts = bind(inputs, self._fed(minibatch, [node.name for node in inputs]), minibatch.ids)
+        tensors, layouts = self.data(minibatch, self.selection.inputs if inputs is None else inputs)
         tensors |= self.tensors
         return tensors, layouts
+
+    def data(self, minibatch: Minibatch, inputs: Sequence[Node]) -> tuple[dict[str, Tensor], Layouts]:
+        """As `supply`, but without the parameters."""
+        return bind(inputs, self._fed(minibatch, [node.name for node in inputs]), minibatch.ids)
 
     def _fed(self, minibatch: Minibatch, names: Iterable[str]) -> dict[str, Fed]:
         fed = {}

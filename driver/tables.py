@@ -114,6 +114,7 @@ class RowWriter:
     def __init__(self, tables: Mapping[str, Table], dtype: DType, backend: Backend) -> None:
         """`tables` has the table of each tensor, such as a parameter or a moment of it."""
         self._shapes = {name: table.shape for name, table in tables.items()}
+        self._is_cached = backend.name == "triton"  # its plans keep what they have made of parameters
         store, graph = p.Scatter(by_row=False, by_slot=True, overwrites=True), {}
         for name, table in tables.items():
             whole = placeholder(name, table.shape, dtype, parameter=True)
@@ -126,7 +127,12 @@ class RowWriter:
         """The whole tensors, which take the place of those that were given."""
         given = dict(rows.tensors)
         for name, shape in self._shapes.items():
-            given[name], given[f"new {name}"] = tensors[name].view(shape), new[name]
+            given[name], given[f"new {name}"] = _viewed(tensors[name], shape), new[name]
         stored = self._function(given, Layouts(rows.layouts, 1))
-        torch.autograd.graph.increment_version(list(stored.values()))  # so that plans drop what they made of them
-        return {name: x.view(tensors[name].shape) for name, x in stored.items()}
+        if self._is_cached:
+            torch.autograd.graph.increment_version(list(stored.values()))
+        return {name: _viewed(x, tensors[name].shape) for name, x in stored.items()}
+
+
+def _viewed(tensor: Tensor, shape: Shape) -> Tensor:
+    return tensor if tensor.shape == shape else tensor.view(shape)

@@ -67,6 +67,14 @@ class Measured(NamedTuple):
     rows: Rows  # a table's gradient has only these
 
 
+class Prepared(NamedTuple):
+    """What a minibatch needs that does not depend on the steps before it."""
+
+    minibatch: Minibatch
+    rows: Rows  # all parts and all workers use those of the whole minibatch, so that their gradients simply add up
+    data: tuple[dict[str, Tensor], Layouts] | None  # if it is sure to be run whole
+
+
 class _Built(NamedTuple):
     function: Function
     axes: list[Axis | None]  # of each node
@@ -163,13 +171,13 @@ class Measurer:
         return [(bounds[begin], bounds[end]) for begin, end in parts(*self.workers.share(len(bounds) - 1), wanted)]
 
     def _supply(
-        self, minibatch: Minibatch, begin: int, end: int, phase: Phase, seed: int, rows: Rows | None = None
+        self, prepared: Prepared, begin: int, end: int, phase: Phase, seed: int
     ) -> tuple[dict[str, Tensor], Layouts]:
+        minibatch, rows, data = prepared
         part = minibatch if end - begin == len(minibatch.ids) else take(minibatch, begin, end)
-        tensors, layouts = self.model.supply(part, self.inputs)
-        if rows:
-            tensors |= rows.tensors
-            layouts.update(rows.layouts)
+        tensors, layouts = data or self.model.data(part, self.inputs)
+        tensors = {**tensors, **self.model.tensors, **rows.tensors}
+        layouts.update(rows.layouts)
         if phase.mode.streaming:
             tensors |= {name: x[begin:end] for name, x in self._state_before.items()}
         if phase.mode.dropout_rate:
@@ -178,8 +186,14 @@ class Measurer:
             tensors[RANDOM_KEY] = random_key(seed, first, self.model.backend.device)
         return tensors, layouts
 
-    def __call__(self, minibatch: Minibatch, size: int, phase: Phase = Phase(), seed: int = 0) -> Measured:
+    def prepare(self, minibatch: Minibatch) -> Prepared:
+        rows = Rows({table: table.named_in(minibatch) for table in self._tables.values()}, self.model.backend.device)
+        is_whole = self._learned and self.workers.count == 1 and self._parts == (1, 0)
+        return Prepared(minibatch, rows, self.model.data(minibatch, self.inputs) if is_whole else None)
+
+    def __call__(self, prepared: Prepared, size: int, phase: Phase = Phase(), seed: int = 0) -> Measured:
         """`size` is the configured minibatch size."""
+        minibatch, rows, _ = prepared
         if self._merges:
             return self._merged(minibatch)
         if (built := self._built.get(phase)) is None:
@@ -190,15 +204,14 @@ class Measurer:
             ranges = [fit for begin, end in ranges for fit in fitting(minibatch, begin, end, built.most)]
         if phase.mode.streaming:
             self._state_before = self.stream.for_piece(self._state_types, len(minibatch.ids), model.backend.device)
-        # All parts and all workers use the rows of the whole minibatch, so that their gradients simply add up.
-        rows = Rows({table: table.named_in(minibatch) for table in self._tables.values()}, model.backend.device)
         total: dict[str, Tensor] = {}
         counts = [0] * len(self.nodes)
         for begin, end in ranges:
-            tensors, layouts = self._supply(minibatch, begin, end, phase, seed, rows)
+            tensors, layouts = self._supply(prepared, begin, end, phase, seed)
             results = built.function(tensors, layouts)
-            commit(model.tensors, take_updates(results, built.running), model.backend)
-            self.stream.keep(self._state_before, take_updates(results, built.carried), begin)
+            if built.running or built.carried:
+                commit(model.tensors, take_updates(results, built.running), model.backend)
+                self.stream.keep(self._state_before, take_updates(results, built.carried), begin)
             total = self._add(total, results, rows=rows)
             counts = [
                 count + layouts[axis].count if axis else 0 for count, axis in zip(counts, built.axes, strict=True)
@@ -207,7 +220,7 @@ class Measurer:
         # A term that needs no data has counted once for each part, and is what a part with no data gives.
         surplus = len(ranges) - 1 if self.workers.writes else len(ranges)
         if self._has_constant and surplus:
-            results = built.function(*self._supply(minibatch, 0, 0, phase, seed, rows))
+            results = built.function(*self._supply(prepared, 0, 0, phase, seed))
             total = self._add(total, {name: results[name] for name in total}, -surplus, rows)
         if self.workers.count > 1:
             total = self.workers.sum(total | {_COUNTS: torch.tensor(counts)})
@@ -233,7 +246,8 @@ class Measurer:
         self, minibatch: Minibatch, size: int, phase: Phase, seed: int
     ) -> Iterator[tuple[dict[str, Tensor], Layouts]]:
         """What the last call has given to its function."""
-        return (self._supply(minibatch, begin, end, phase, seed) for begin, end in self._ranges(minibatch, size))
+        prepared = self.prepare(minibatch)
+        return (self._supply(prepared, begin, end, phase, seed) for begin, end in self._ranges(minibatch, size))
 
 
 def _parts_of(block: Block) -> tuple[int, int]:

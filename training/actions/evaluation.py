@@ -42,7 +42,7 @@ def evaluate(
 
     with job.log.bar("Evaluating") as advance, closing(reader.minibatches(size, samples=samples or None)) as batches:
         for batch in batches:
-            tally.note(measurer(batch.minibatch, size))
+            tally.note(measurer(measurer.prepare(batch.minibatch), size))
             done, seen = done + 1, seen + batch.samples
             advance(seen / samples if samples else batch.minibatch.progress)
             if done <= shown[0] or (shown[1] and done % shown[1] == 0):

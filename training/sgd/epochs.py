@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,7 +25,7 @@ from brainc.dsl.network.graph import Network, Node
 from brainc.lowering.lower import needed_nodes
 from brainc.training.job import Job
 from brainc.training.log import Score, Scores, number, show_scores
-from brainc.training.measuring import TOTALS, Measured, Measurer, Phase, Tally, lengths_of
+from brainc.training.measuring import TOTALS, Measured, Measurer, Phase, Prepared, Tally, lengths_of
 from brainc.training.readers.packing import columns
 from brainc.training.readers.reader import Batch
 from brainc.training.sgd.checkpoints import Checkpoint, Progress
@@ -33,6 +35,8 @@ from brainc.training.sgd.schedule import Schedule
 from brainc.training.sgd.tensorboard import TensorBoard
 from brainc.training.sgd.truncating import can_truncate
 from brainc.training.workers import ALONE
+
+MOST_AHEAD, VALUES_AHEAD = 32, 2**20  # the minibatches that are prepared in a row, and their inputs' values
 
 
 @dataclass
@@ -47,6 +51,14 @@ class Snapshot:
 
     def with_progress(self, progress: Progress) -> Snapshot:
         return Snapshot(self.values, replace(self.checkpoint, progress=deepcopy(progress)))
+
+
+class _Step(NamedTuple):
+    """A minibatch that is ready for its turn."""
+
+    batch: Batch
+    prepared: Prepared
+    columns: int  # the samples that CNTK takes it for
 
 
 class _NoticedLate(Exception):
@@ -130,9 +142,9 @@ class Trainer:
         progress, tally = self.progress, Tally([node.name for node in self.nodes], self._add)
         phase, momentum = self._schedule.phase(progress.epoch), self._schedule.momentum(progress.epoch)
         with self.batches(progress.epoch, size) as batches:
-            for batch in batches:
-                self._update(batch, self._measure(batch, size, phase), tally, rate, momentum)
-                if (samples := samples - batch.samples) <= 0:
+            for step in map(self._prepared, batches):
+                self._update(step, self._measure(step, size, phase), tally, rate, momentum)
+                if (samples := samples - step.batch.samples) <= 0:
                     break
         self.restore(start)
         self.progress = progress
@@ -165,23 +177,27 @@ class Trainer:
             self._job.log.report(warning)
         return scores, seconds, end
 
-    def _samples(self, batch: Batch, measured: Measured) -> int:
-        """What momentum, clipping and penalties are scaled by."""
-        if self.nodes[0].type.axis:
-            return measured.counts[0]
-        if batch.slots:
-            return batch.slots.room
+    def _prepared(self, batch: Batch) -> _Step:
         every = {tuple(lengths_of(batch.minibatch, node.name).tolist()) for node in self._features}
-        return max(map(columns, every))
+        count = batch.slots.room if batch.slots else max(map(columns, every))
+        return _Step(batch, self.measurer.prepare(batch.minibatch), count)
 
-    def _measure(self, batch: Batch, size: int, phase: Phase) -> Measured:
-        if batch.slots:
-            self.measurer.expect(batch.slots)
-        return self.measurer(batch.minibatch, size, phase, self.learner.steps)
+    def _ahead(self, batches: Iterator[Batch], size: int) -> Iterator[_Step]:
+        """A step's kernels push Python out of a CPU's caches, so small minibatches are quicker to prepare in a row."""
+        values = size * sum(1 if node.type.sparse else node.type.size for node in self.measurer.inputs)
+        count = 1 if self._job.backend.is_asynchronous else min(max(VALUES_AHEAD // values, 1), MOST_AHEAD)
+        while steps := list(map(self._prepared, islice(batches, count))):
+            yield from steps
 
-    def _update(self, batch: Batch, measured: Measured, tally: Tally, rate: float, momentum: float) -> None:
+    def _measure(self, step: _Step, size: int, phase: Phase) -> Measured:
+        if step.batch.slots:
+            self.measurer.expect(step.batch.slots)
+        return self.measurer(step.prepared, size, phase, self.learner.steps)
+
+    def _update(self, step: _Step, measured: Measured, tally: Tally, rate: float, momentum: float) -> None:
         tally.note(measured)
-        if samples := self._samples(batch, measured):
+        # What momentum, clipping and penalties are scaled by.
+        if samples := measured.counts[0] if self.nodes[0].type.axis else step.columns:
             self.learner.update(measured, rate, momentum, samples)
 
     def _steps(self, board: TensorBoard, *, careful: bool) -> Scores:
@@ -194,12 +210,12 @@ class Trainer:
         lines, points = _Stretch(tally), _Stretch(tally)
         read_before = progress.read
         with job.log.bar(f"Epoch {epoch + 1} of {schedule.epochs}") as advance, self.batches(epoch, size) as batches:
-            for done, batch in enumerate(batches, 1):
-                minibatch, measured = batch.minibatch, self._measure(batch, size, phase)
+            for done, step in enumerate(self._ahead(batches, size), 1):
+                batch, minibatch, measured = step.batch, step.batch.minibatch, self._measure(step, size, phase)
                 if careful and math.isnan(measured.tensors[TOTALS].tolist()[0]):
                     where = f"at minibatch {done} of epoch {epoch + 1}"
                     raise nan_in_minibatch(self.measurer, minibatch, size, phase, self.learner.steps, where)
-                self._update(batch, measured, tally, progress.rate, momentum)
+                self._update(step, measured, tally, progress.rate, momentum)
                 progress.position, progress.read = batch.position, progress.read + batch.samples
                 share = (progress.read - read_before) / self._epoch_samples if self._epoch_samples else None
                 advance(minibatch.progress if share is None else share)

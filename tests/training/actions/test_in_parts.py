@@ -31,13 +31,13 @@ ROW_BYTES = 4 * 8
 @pytest.fixture
 def supplied(monkeypatch):
     """The samples of each call of a network."""
-    counts, supply = [], BoundNetwork.supply
+    counts, data = [], BoundNetwork.data
 
     def noting(self, minibatch, *arguments):
         counts.append(len(minibatch.streams["x"].data))
-        return supply(self, minibatch, *arguments)
+        return data(self, minibatch, *arguments)
 
-    monkeypatch.setattr(BoundNetwork, "supply", noting)
+    monkeypatch.setattr(BoundNetwork, "data", noting)
     return counts
 
 
