@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
@@ -93,12 +93,14 @@ class Rows:
             self.layouts[table.axis] = _one_sequence(len(rows))
 
 
-def with_gradients(backend: Backend, outputs: Graph, of: Value, wanted: Graph, tables: Mapping[str, Table]) -> Function:
+def with_gradients(
+    backend: Backend, outputs: Graph, of: Value, wanted: Graph, tables: Mapping[str, Table], into: Collection[str]
+) -> Function:
     """Like `Backend.function_with_gradients`, but a gradient whose key is in `tables` has only the step's rows."""
     if backend.name != "torch":
         gradients = gradients_of_sum(of, wanted)
         gradients |= {key: rows_of(gradients[key], table.shape, table.rows) for key, table in tables.items()}
-        return backend.function({**outputs, **gradients})
+        return backend.function({**outputs, **gradients}, into)
     dense = backend.function_with_gradients(outputs, of, wanted)
 
     def picked(tensors: Mapping[str, Tensor], layouts: Layouts) -> dict[str, Tensor]:

@@ -77,10 +77,11 @@ class Backend:
         deterministic = torch.are_deterministic_algorithms_enabled() if deterministic is None else deterministic
         return schedule(graph, deterministic=deterministic, private=private, loop_strategy=self.loop_strategy)
 
-    def function(self, outputs: Graph) -> Function:
+    def function(self, outputs: Graph, into: Collection[str] = ()) -> Function:
+        """The native back end may write the outputs in `into` to the tensors that a call gives under their names."""
         if self.name == "torch":
             return TorchProgram(outputs, self.device)
-        return PlanFunction(self, self.schedule(outputs))
+        return PlanFunction(self, self.schedule(outputs), into=into)
 
     def update_function(self, outputs: Graph) -> Function:
         """Like `function`, but each output may overwrite the input of its name."""
@@ -98,9 +99,9 @@ class Backend:
 class PlanFunction:
     """A plan as a function of tensors. On a GPU it also tunes and replays the plan's launches."""
 
-    def __init__(self, backend: Backend, plan: Plan, prefix: str = "k") -> None:
+    def __init__(self, backend: Backend, plan: Plan, prefix: str = "k", into: Collection[str] = ()) -> None:
         self.executor: Executor | NativeExecutor = (
-            NativeExecutor(plan, prefix)
+            NativeExecutor(plan, prefix, into)
             if backend.name == "native"
             else Executor(plan, backend.device, backend.launcher, prefix)
         )

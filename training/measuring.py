@@ -60,7 +60,7 @@ class Phase:
 
 
 class Measured(NamedTuple):
-    """The criteria, metrics and gradients of some samples."""
+    """The criteria, metrics and gradients of some samples. The next measurement may write over them."""
 
     tensors: dict[str, Tensor]  # TOTALS, and each parameter's gradient
     counts: list[int]  # the samples of each node
@@ -119,9 +119,17 @@ class Measurer:
             message = f"minibatches are not split, because `{obstacle.name}` needs the whole of each"
             job.log.warn(message, obstacle.span, help="only sums over samples add up over workers and sub-minibatches")
             self.workers, self._parts = Workers(), (1, 0)
+        self._is_whole = bool(learned) and self.workers.count == 1 and self._parts == (1, 0)
+        self._results = self._buffers() if self._is_whole and model.backend.name == "native" else {}
         for node in self.needed:
             if node.op.name == "EpochAccumulator":
                 job.log.warn(f"`{node.name}` averages over each minibatch here, not over the epoch", node.span)
+
+    def _buffers(self) -> dict[str, Tensor]:
+        """For every step's results, since making and freeing a tensor can take longer than filling it."""
+        parameters = {gradient_name(node.name): self.model.tensors[node.name] for node in self._learned}
+        gradients = {name: x.new_empty(x.shape) for name, x in parameters.items() if name not in self._tables}
+        return gradients | {TOTALS: torch.empty(len(self.nodes), dtype=torch.float64, device="cpu")}
 
     def _build(self, minibatch: Minibatch, phase: Phase) -> _Built:
         model = self.model
@@ -133,7 +141,7 @@ class Measurer:
         if wanted := {gradient_name(node.name): lowering.sources[node.name] for node in self._learned}:
             if not self._built:
                 self._check_gradient(values[0], wanted)
-            function = with_gradients(model.backend, graph, values[0], wanted, self._tables)
+            function = with_gradients(model.backend, graph, values[0], wanted, self._tables, self._results)
         else:
             function = model.backend.function(graph)
         running = [name for name in lowering.updates if name in model.tensors]
@@ -176,7 +184,7 @@ class Measurer:
         minibatch, rows, data = prepared
         part = minibatch if end - begin == len(minibatch.ids) else take(minibatch, begin, end)
         tensors, layouts = data or self.model.data(part, self.inputs)
-        tensors = {**tensors, **self.model.tensors, **rows.tensors}
+        tensors = {**tensors, **self.model.tensors, **rows.tensors, **self._results}
         layouts.update(rows.layouts)
         if phase.mode.streaming:
             tensors |= {name: x[begin:end] for name, x in self._state_before.items()}
@@ -188,8 +196,7 @@ class Measurer:
 
     def prepare(self, minibatch: Minibatch) -> Prepared:
         rows = Rows({table: table.named_in(minibatch) for table in self._tables.values()}, self.model.backend.device)
-        is_whole = self._learned and self.workers.count == 1 and self._parts == (1, 0)
-        return Prepared(minibatch, rows, self.model.data(minibatch, self.inputs) if is_whole else None)
+        return Prepared(minibatch, rows, self.model.data(minibatch, self.inputs) if self._is_whole else None)
 
     def __call__(self, prepared: Prepared, size: int, phase: Phase = Phase(), seed: int = 0) -> Measured:
         """`size` is the configured minibatch size."""

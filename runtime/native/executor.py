@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import torch
 
@@ -18,14 +18,15 @@ from brainc.runtime.native.steps import CheckedKernelStep, KernelStep, LibrarySt
 class NativeExecutor:
     """A plan as a function of tensors. It keeps nothing from call to call, so any number of threads may use it."""
 
-    def __init__(self, plan: Plan, prefix: str = "k") -> None:
+    def __init__(self, plan: Plan, prefix: str = "k", into: Collection[str] = ()) -> None:
+        """`into` names outputs without an axis for which every call gives a contiguous tensor to fill."""
         kernels, kernel_step = emit_plan(plan, prefix), CheckedKernelStep if checks_bounds() else KernelStep
         self.plan, unread = plan, unread_outputs(plan)
         self.steps: list[KernelStep | LibraryStep] = [
             kernel_step(step, kernels[i], unread) if i in kernels else LibraryStep(step)
             for i, step in enumerate(plan.steps)
         ]
-        self._program = ProgramWriter(plan, self.steps).program()
+        self._program = ProgramWriter(plan, self.steps, into).program()
 
     def __call__(self, tensors: Mapping[str, torch.Tensor], layouts: Layouts) -> dict[str, torch.Tensor]:
         """Adds the layouts that the plan's `Where`s decide to `layouts`."""

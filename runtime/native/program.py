@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from typing import Any
@@ -78,8 +78,9 @@ class _Source:
 class ProgramWriter:
     """A buffer has two variables: its `address`, and the tensor or pool's block that is its `owner`."""
 
-    def __init__(self, plan: Plan, calls: Sequence[KernelStep | LibraryStep]) -> None:
+    def __init__(self, plan: Plan, calls: Sequence[KernelStep | LibraryStep], into: Collection[str] = ()) -> None:
         self._source, self._holders = _Source(), Holders(plan)
+        self._given = {self._holders.of(plan.outputs[name]): name for name in into}
         self._checked = any(isinstance(call, CheckedKernelStep) for call in calls)
         self._results = {self._holders.of(x): x.shape for x in plan.outputs.values()}  # the shape each is made in
         self._blocks: set[Value] = set()  # the holders whose owners are the pool's blocks
@@ -195,7 +196,9 @@ class ProgramWriter:
     def _make(self, writes: Iterable[Value]) -> None:
         source = self._source
         for value in (x for x in writes if self._holders.of(x) is x):
-            if value in self._results:
+            if value in self._given:
+                self._hold(value, f"tensors[{source.constant('name', self._given[value])}]")
+            elif value in self._results:
                 shape = _shape(self._rows(value.axis) if value.axis else None, self._results[value])
                 dtype = source.constant("dtype", TORCH_TYPES[value.dtype])
                 self._hold(value, f"result({shape}, {dtype}, {self._bytes(value)})")
