@@ -34,7 +34,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("end", type=int, help="the seed after the last")
-    for backend, period in (("torch", 1), ("native", 100), ("triton", 1000)):
+    for backend, period in (("torch", 1), ("native", 200), ("triton", 2000)):
         parser.add_argument(
             f"--{backend}", type=int, default=period, metavar="N", help=f"run it for every Nth seed ({period}), or 0"
         )

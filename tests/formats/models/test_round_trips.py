@@ -40,6 +40,7 @@ EXPRESSIONS = [
     "PastValue (0, v, initialState=P) + FutureValue (0, v, defaultHiddenActivation=-1/0)",
     "ReduceLogSum (image, axis=(1:3), keepDimensions=false) + Argmax (v) + ReduceMean (s, axis='batch')",
     "v - (w - 1) .* (-2 - v) + Times (2, s) + Plus (1, 2) + (0/0) .* v",
+    "v / w / 3 + v / (w / v) + 2 / (v .* w) + 1 / v + ElementDivide (1, v) + ElementDivide (1, 3)",
     "((v < w) <= (v > w)) + (v == w) + (v != 1) + (v >= 0) + Clip (0, 1, v) + BS.Boolean.If (s, v, LogPlus (v, w))",
     "TransposeTimes (P, v) + KhatriRaoProduct (v, w) + Softmax (Transpose (s), axis=2) + LogSoftmax (s)",
     "CrossEntropyWithSoftmax (v, w) + CrossEntropy (v, w) + SquareError (v, w) + WeightedLogistic (s, s, s)",
