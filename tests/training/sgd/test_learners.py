@@ -139,6 +139,17 @@ def test_kernels_follow_the_torch_back_end(backend, tmp_path):
     assert_same(ours, theirs, 1e-5)
 
 
+def test_gradients_of_every_kind_are_made_afresh_in_each_step(tmp_path):
+    """Two that are equal, one of zeros, a convolution's and a scatter's. The native back end reuses their tensors."""
+    network = """P (shape) = ParameterTensor {shape, init='uniform', initValueScale=9}
+        x = Input {3}; s = SparseInput {3}; y = Input {2}; a = P (2); b = P (2); stopped = P (2); E = P ((2:3))
+        z = Tanh (a + b) + StopGradient (stopped) + E * s
+        filtered = ConvolutionalLayer {2, (2), bias=false} (NewReshape (x, (3:1)))
+        se = SquareError (y, z .* ReduceSum (filtered)); criterionNodes = (se)"""
+    job = network, {"x": X, "s": ONE_HOT, "y": Y}, FOUR_STEPS + "useNAG = true"
+    assert_same(*(trained(tmp_path / name, *job, backend=name)[0] for name in ("native", "torch")))
+
+
 def test_steps_are_replayed_as_graphs(tmp_path):
     """Which needs the parameters to stay in place."""
     pytest.importorskip("triton")
