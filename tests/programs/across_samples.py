@@ -66,8 +66,8 @@ def other_axis(b, x):
     b.known.append(b.leaf(x.shape, axis, options=f", dynamicAxis={axis}"))
 
 
-def _delayed(b, shape, axis, operand, direction):
-    options = b.choose("", ", defaultHiddenActivation=0", "of weights", "of each sequence")
+def _delayed(b, shape, axis, operand, direction, start=None):
+    options = start or b.choose("", ", defaultHiddenActivation=0", "of weights", "of each sequence")
     if options == "of weights":
         stretched = [b.choose(size, size, size, 1) for size in shape[: b.between(1, len(shape))]]
         options = f", initialState={b.weights(*stretched)}"
@@ -125,12 +125,18 @@ def recurrent_stack(b, x):
 def _sparse(b, shape, moves):
     """A sparse input after moves that leave it sparse."""
     words = b.leaf(shape, "*", options=", sparse=true")
-    before, views = len(b.known), (within_samples.reshape, within_samples.plain_function)
+    before, views = len(b.known), (within_samples.reshape, within_samples.plain_function, _delayed_view, _delayed_view)
     for _ in range(moves):
         b.choose(delay, delay, end, time_slice, computed_index, _sparse_selection, _repeated, *views)(b, words)
         words = b.known[-1]
     del b.known[before:]
     return words
+
+
+def _delayed_view(b, words):
+    """The initial state broadcasts against one shape, and is read in another."""
+    text = _delayed(b, words.shape, words.axis, words, "PastValue", "of weights")
+    within_samples.reshape(b, b.aside(text, words.shape, words.axis, words.exact))
 
 
 def _repeated(b, words):
