@@ -8,10 +8,10 @@ from brainc.dsl.diagnostics.errors import Error
 
 if TYPE_CHECKING:
     from brainc._module import Module, compile, load
+    from brainc._sequences import Jagged, Packed, Padded
     from brainc._streaming import Stream
-    from brainc._tensors import Packed
 
-__all__ = ["Error", "Module", "Packed", "Stream", "compile", "load"]
+__all__ = ["Error", "Jagged", "Module", "Packed", "Padded", "Stream", "compile", "load"]
 
 
 def __getattr__(name: str) -> Any:

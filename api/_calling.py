@@ -6,30 +6,36 @@ A small network computes in microseconds, so all that does not change from call 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
-from brainc._parameters import Holder, ParameterPlaces
-from brainc._tensors import Packed, accept, as_nested, as_packed, offsets_of
+from brainc._interface import DIRECT, Interface
+from brainc._parameters import Holder, ParameterPlaces, check_statistics
+from brainc._sequences import Packed, form_of
+from brainc._tensors import accept, as_nested, as_packed, offsets_of
+from brainc._tracing import OperatorCaller, random_key
 from brainc.driver.feeding import Fed, bind, feeds_of, input_axis
-from brainc.driver.parameters import no_value
 from brainc.driver.selection import Selection
 from brainc.driver.streams import StreamState, state_types
 from brainc.driver.updates import take_updates, update_outputs
 from brainc.dsl.diagnostics.errors import error, suggest
 from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, Type
-from brainc.lowering.lower import INPUTS, STATISTICS, lower
+from brainc.lowering.lower import INPUTS, lower
 from brainc.lowering.rules.context import RANDOM_KEY, Mode
 from brainc.runtime.autograd import Differentiable
 from brainc.runtime.backends import Backend
 from brainc.runtime.dtypes import DTYPES
 from brainc.runtime.layout import Layouts
+from brainc.runtime.torch_modes import has_autocast, is_tracing, is_transforming, lack_memory
 
 LIKE = "_brainc_like"  # an empty buffer that follows `.to(...)`, so that every network has a device and a precision
 _dtype_of = attrgetter("dtype")
+_USUAL = frozenset((Tensor, Packed))
 
 
 @dataclass(frozen=True)
@@ -67,32 +73,43 @@ class Caller:
         self._known_inputs = {name: node.name for name, node in selection.network.named(*INPUTS).items()}
         self._has_modes = any(node.op.name in ("BatchNormalization", "Dropout") for node in selection.nodes)
         self._native_on_cpu = settings.backend["name"] in ("auto", "native")
+        self._interface = Interface(selection)
+        self._operator = OperatorCaller(
+            selection, self._interface, self._places.names, settings.backend, settings.dropout_rate
+        )
         self._built: dict[tuple[object, ...], _Built] = {}
 
     def __call__(self, inputs: dict[str, Any], stream: StreamState | None = None) -> dict[str, Any]:
-        if torch.compiler.is_dynamo_compiling():  # it is compiled already, and torch.compile cannot follow its kernels
-            return torch.compiler.disable(self.__call__)(inputs, stream)
-        like = self._like()
-        device, real, nodes = like.device, like.dtype, self.selection.inputs
         if inputs.keys() != self._input_names:
             inputs = self._by_node_name(inputs)
+        if (is_dynamo_compiling() or is_tracing()) and not self._shows_its_operators(inputs):
+            return self._traced(inputs, stream)
+        if not _USUAL.issuperset(map(type, inputs.values())) and not all(form_of(x) in DIRECT for x in inputs.values()):
+            return self._interface.through_packed(inputs, partial(self, stream=stream))
+        for name in self._interface.unwarned:
+            if type(inputs[name]) is not Packed and not stream:
+                self._interface.warn_of_single_steps([other for other, x in inputs.items() if form_of(x)])
+        like = self._like()
+        device, real, nodes = like.device, _precision(like) if has_autocast() else like.dtype, self.selection.inputs
         fed, native = {}, self._native_on_cpu and like.is_cpu
         for node in nodes:
             fed[node.name] = accept(node, inputs[node.name], device, real, native)
         tensors, layouts = bind(nodes, fed)
-        parameters = self._places.current(device)
+        parameters = self._places.current(device, stream is None)
         tensors |= parameters
+        if lack_memory(tensors.values()) and not self._shows_its_operators(inputs):
+            return self._traced(inputs, stream)
         training, streaming = self._has_modes and self._module.training, stream is not None
         key = (device, real, training, streaming, *tensors, *map(_dtype_of, tensors.values()))
         if (built := self._built.get(key)) is None:
             built = self._built[key] = self._build(
-                parameters, fed, Mode(training, self.settings.dropout_rate, streaming)
+                parameters, fed, real, Mode(training, self.settings.dropout_rate, streaming)
             )
         if stream:
             state = stream.for_piece(built.carried, layouts.sequences, device)
             tensors |= state
-        if training and self.settings.dropout_rate:  # drawn from torch's generator, so that `manual_seed` fixes it
-            tensors[RANDOM_KEY] = (torch.randint(2**31, (2,)) * torch.tensor([1, 0])).to(device, non_blocking=True)
+        if training and self.settings.dropout_rate:
+            tensors[RANDOM_KEY] = random_key(device)
         results: dict[str, Any] = built.function(tensors, layouts)
         if built.running:
             self._places.commit(take_updates(results, built.running))
@@ -101,6 +118,30 @@ class Caller:
         for output in built.sequences:
             results[output.name] = _as_given(results[output.name], output, layouts, inputs)
         return results
+
+    def by_position(self, unnamed: tuple[Any, ...], named: dict[str, Any], stream: StreamState | None = None) -> Any:
+        """An only output comes without the dict, so that it can be the next module's input."""
+        names = list(self._interface.inputs)
+        if len(unnamed) != 1 or len(names) != 1 or named:
+            listed = ", ".join(f"{name}=..." for name in names)
+            raise error(f"inputs are passed by name: net({listed})", help="only a network's one input goes by position")
+        results = self({names[0]: unnamed[0]}, stream)
+        return results if len(results) > 1 else results[self._interface.outputs[0]]
+
+    def _shows_its_operators(self, inputs: dict[str, Any]) -> bool:
+        """The torch back end does, so that an exported program can do without brainc, if no lengths steer it."""
+        if is_dynamo_compiling() or self.settings.backend["name"] != "torch" or is_transforming():
+            return False
+        return not self._interface.recurrences and not any(map(form_of, inputs.values()))
+
+    def _traced(self, inputs: dict[str, Any], stream: StreamState | None) -> dict[str, Any]:
+        if is_dynamo_compiling() and (stream or (self.settings.sparse_gradients and torch.is_grad_enabled())):
+            return torch.compiler.disable(self.__call__)(inputs, stream)  # a compiled graph can hold neither
+        if stream:
+            raise error("a stream cannot be exported or transformed", help="call the module on whole sequences")
+        like = self._like()
+        parameters, training = self._places.current(like.device), self._has_modes and self._module.training
+        return self._operator(inputs, parameters, like.to(_precision(like)), training)
 
     def _like(self) -> Tensor:
         like = self._module._buffers[LIKE]
@@ -114,20 +155,17 @@ class Caller:
         for built in self._built.values():
             built.function.forget_parameters()
 
-    def _build(self, parameters: dict[str, Tensor], fed: dict[str, Fed], mode: Mode) -> _Built:
+    def _build(self, parameters: dict[str, Tensor], fed: dict[str, Fed], real: torch.dtype, mode: Mode) -> _Built:
         like, selection, settings = self._like(), self.selection, self.settings
         if settings.sparse_gradients and like.element_size() == 2:
             raise error("sparse gradients need float or double precision")
-        for node in selection.nodes:
-            if node.op.name in STATISTICS and parameters[node.name].isnan().any():
-                raise no_value(node, "give it in `params=`, or with `load_state_dict`")
-        lowering = lower(selection.network, selection.outputs, DTYPES[like.dtype], feeds_of(parameters, fed), mode)
+        check_statistics(selection.nodes, parameters)
+        lowering = lower(selection.network, selection.outputs, DTYPES[real], feeds_of(parameters, fed), mode)
         function = Differentiable(
             Backend.choose(device=like.device, **settings.backend),
             lowering.outputs | update_outputs(lowering),
             lowering.sources,
             sparse_gradients=settings.sparse_gradients,
-            torch_when_traced=settings.backend["name"] == "auto",
         )
         sequences = []
         for name, value in lowering.outputs.items():
@@ -151,6 +189,14 @@ class Caller:
                 message = f"no value was given for the input `{node.name}`"
                 raise error(message, node.span, help=f"pass `{node.name}=...`")
         return {node.name: named[node.name] for node in self.selection.inputs}
+
+
+def _precision(like: Tensor) -> torch.dtype:
+    """Autocast's, which leaves double alone. Kernels read parameters and inputs of any type, so none is cast."""
+    kind = like.device.type
+    if like.dtype != torch.float64 and kind != "meta" and torch.is_autocast_enabled(kind):
+        return torch.get_autocast_dtype(kind)
+    return like.dtype
 
 
 def _as_given(values: Tensor, output: _Sequences, layouts: Layouts, inputs: dict[str, Any]) -> Tensor | Packed:

@@ -15,8 +15,8 @@ import torch
 from brainc import _initial, _old_pickles, _pickling
 from brainc._calling import LIKE, Caller, Settings
 from brainc._parameters import Holder, register_parameters
+from brainc._sequences import Jagged, Packed, Padded
 from brainc._streaming import Stream
-from brainc._tensors import Packed
 from brainc._variables import as_arguments
 from brainc.driver.parameters import stored_parameters
 from brainc.driver.selection import Selection, choose_outputs
@@ -30,7 +30,7 @@ from brainc.lowering.schedule.strategies import STRATEGIES
 from brainc.runtime.backends import BACKENDS
 from brainc.runtime.dtypes import TORCH_TYPES
 
-__all__ = ["Module", "Packed", "Stream", "compile", "load"]
+__all__ = ["Jagged", "Module", "Packed", "Padded", "Stream", "compile", "load"]
 
 
 def compile(
@@ -104,7 +104,10 @@ def _warn(diagnostic: Diagnostic) -> None:
 
 
 class Module(Holder):
-    """Made by `compile` or `load`. Call it with each input by name; it gives a dict of outputs by node name."""
+    """Made by `compile` or `load`. Call it with each input by name; it gives a dict of outputs by node name.
+
+    An only input can be given by position, and an only output then comes without the dict.
+    """
 
     __module__ = "brainc"  # pickles name it so
     _caller: Caller
@@ -119,11 +122,8 @@ class Module(Holder):
     def _start(self, selection: Selection, settings: Settings) -> None:
         vars(self)["_caller"] = Caller(self, selection, settings)  # even if a parameter has that name
 
-    def forward(self, /, *unnamed: Any, **inputs: Any) -> dict[str, Any]:
-        if unnamed:
-            names = ", ".join(f"{node.name}=..." for node in self._caller.selection.inputs)
-            raise error(f"inputs are passed by name: net({names})")
-        return self._caller(inputs)
+    def forward(self, /, *unnamed: Any, **inputs: Any) -> Any:
+        return self._caller.by_position(unnamed, inputs) if unnamed else self._caller(inputs)
 
     def stream(self) -> Stream:
         """A function like this module that takes sequences in pieces, and carries recurrent state between them."""

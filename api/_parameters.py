@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
 from brainc.driver.feeding import parameter_tensor
-from brainc.driver.parameters import lacks_value
+from brainc.driver.parameters import lacks_value, no_value
 from brainc.driver.selection import is_learnable
 from brainc.dsl.diagnostics.errors import error
 from brainc.dsl.network.graph import Network, Node
@@ -64,6 +67,33 @@ def register_parameters(root: Holder, network: Network, given: Mapping[str, np.n
             home._buffers[leaf] = tensor
 
 
+def check_parameter(name: str, tensor: Tensor | None, shape: Shape, device: torch.device) -> Tensor:
+    if tensor is None or tensor.device != device:
+        raise error(f"the parameter `{name}` is not on {device}, where the network is")
+    if tensor.shape != shape:
+        raise error(f"the parameter `{name}` has the shape {tuple(tensor.shape)}, and needs {shape}")
+    return tensor
+
+
+def check_statistics(nodes: Iterable[Node], parameters: Mapping[str, Tensor]) -> None:
+    for node in nodes:
+        if node.op.name in STATISTICS and parameters[node.name].isnan().any():
+            raise no_value(node, "give it in `params=`, or with `load_state_dict`")
+
+
+def _computed(home: nn.Module, leaf: str, run_hooks: bool) -> Tensor | None:
+    """What a parametrisation, or a hook such as pruning's, puts in a parameter's place.
+
+    Torch runs a module's hooks when it is called, which a branch never is.
+    """
+    for hook in home._forward_pre_hooks.values() if run_hooks else ():
+        is_pruning = isinstance(hook, BasePruningMethod) and hook._tensor_name == leaf
+        if is_pruning or (isinstance(hook, WeightNorm | SpectralNorm) and hook.name == leaf):
+            hook(home, ())
+    found = getattr(home, leaf, None)
+    return found if isinstance(found, Tensor) else None
+
+
 class ParameterPlaces:
     """Where a module keeps each node's tensor. They are looked up at each call, since torch may swap them."""
 
@@ -78,14 +108,23 @@ class ParameterPlaces:
                     home.__class__ = _Branch
             self._homes[node.name] = home, leaf, shape_of(node)
 
-    def current(self, device: torch.device) -> dict[str, Tensor]:
+    @property
+    def names(self) -> list[str]:
+        return list(self._homes)
+
+    def current(self, device: torch.device, hooks_have_run: bool = True) -> dict[str, Tensor]:
+        """`hooks_have_run` says whether the root has been called, as a module is."""
         tensors = {}
         for name, (home, leaf, shape) in self._homes.items():
-            tensor = tensors[name] = home._parameters[leaf] if leaf in home._parameters else home._buffers[leaf]
-            if tensor is None or tensor.device != device:
-                raise error(f"the parameter `{name}` is not on {device}, where the network is")
-            if tensor.shape != shape:
-                raise error(f"the parameter `{name}` has the shape {tuple(tensor.shape)}, and needs {shape}")
+            if leaf in home._parameters:
+                tensor = home._parameters[leaf]
+            elif leaf in home._buffers:
+                tensor = home._buffers[leaf]
+            else:
+                tensor = _computed(home, leaf, run_hooks="." in name or not hooks_have_run)
+            if tensor is None or tensor.device != device or tensor.shape != shape:
+                check_parameter(name, tensor, shape, device)
+            tensors[name] = tensor
         return tensors
 
     def commit(self, updates: Mapping[str, Tensor]) -> None:

@@ -1,11 +1,11 @@
-"""What a pickled module holds of its network: the graph in brainc's model format, and other plain data.
+"""What a pickled or exported module holds of its network: the graph in brainc's model format, and other plain data.
 
 The tensors are not here, since torch pickles them as those of any module. What any release wrote must load for ever.
 """
 
 from __future__ import annotations
 
-from dataclasses import astuple
+import json
 from typing import Any
 
 import numpy as np
@@ -39,10 +39,32 @@ def encode(selection: Selection, settings: dict[str, Any]) -> dict[str, Any]:
         "sizes": sizes,
         "numbers": numbers,
         "initial": {n.name: n.attrs for n in network.nodes if n.name in sizes and "values" not in n.attrs},
-        "origins": {node.name: (astuple(node.span), node.title, node.symbol, node.top_level) for node in network.nodes},
+        "origins": {node.name: _origin(node) for node in network.nodes},
         "outputs": {name: node.name for name, node in selection.outputs.items()},
         "settings": settings,
     }
+
+
+def _origin(node: Node) -> tuple[Any, ...]:
+    span = node.span
+    return (span.file, span.line, span.column, span.width, span.text), node.title, node.symbol, node.top_level
+
+
+def to_json(saved: dict[str, Any]) -> str:
+    """Without the initial values' seeds, and with each line of the source only once."""
+    lines: dict[str, int] = {}
+    origins = {
+        name: [[*span[:-1], lines.setdefault(span[-1], len(lines))], *others]
+        for name, (span, *others) in saved["origins"].items()
+    }
+    return json.dumps(saved | {"initial": {}, "origins": origins, "lines": list(lines)}, separators=(",", ":"))
+
+
+def from_json(text: str) -> dict[str, Any]:
+    saved: dict[str, Any] = json.loads(text)
+    for span, *_ in saved["origins"].values():
+        span[-1] = saved["lines"][span[-1]]
+    return saved
 
 
 def decode(saved: dict[str, Any]) -> tuple[Selection, dict[str, Any]]:

@@ -29,8 +29,9 @@ class Stream:
         check_streamable(module._caller.selection)
         self._module, self._state = module, StreamState()
 
-    def __call__(self, /, **inputs: Any) -> dict[str, Any]:
-        return self._module._caller(inputs, self._state)
+    def __call__(self, /, *unnamed: Any, **inputs: Any) -> Any:
+        caller = self._module._caller
+        return caller.by_position(unnamed, inputs, self._state) if unnamed else caller(inputs, self._state)
 
     def reset(self, sequences: Sequence[int] | None = None) -> None:
         """Starts new sequences in these places; by default in all, and then their number may change."""

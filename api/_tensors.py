@@ -6,30 +6,22 @@ import math
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from brainc._sequences import Packed
 from brainc.driver.feeding import Fed
 from brainc.dsl.diagnostics.errors import Error, error
 from brainc.dsl.network.graph import Node
-from brainc.lowering.rules.context import shape_of
+from brainc.lowering.rules.context import Feed, shape_of
+from brainc.runtime.dtypes import DTYPES
 from brainc.runtime.layout import Layout
 from brainc.runtime.native.inputs import are_below, measured
-from brainc.runtime.torch_modes import is_traced
-
-
-class Packed(NamedTuple):
-    """Sequences as their samples, one after another, and their lengths. Cheaper to make than a nested tensor."""
-
-    values: Tensor
-    lengths: Tensor | Sequence[int] | np.ndarray
-
-
-Packed.__module__ = "brainc"  # pickles name it so
+from brainc.runtime.torch_modes import lack_memory
 
 _layouts = WeakIdKeyDictionary()  # offsets -> (version, layout): reading them from a GPU means waiting for it
 
@@ -41,14 +33,14 @@ def _layout_from(node: Node, offsets: Tensor, count: int) -> Layout:
     if known is None or known[0] != version or offsets.device.type == "cpu":
         ends = offsets.cpu().numpy()
         if not len(ends) or ends[0] != 0 or (np.diff(ends) < 0).any():
-            raise _refusal(node, "has offsets that do not rise from 0")
+            raise refusal(node, "has offsets that do not rise from 0")
         known = _layouts[offsets] = version, Layout.of(np.diff(ends))
     if known[1].count != count:
-        raise _refusal(node, f"has {count} values, but its offsets end at {known[1].count}")
+        raise refusal(node, f"has {count} values, but its offsets end at {known[1].count}")
     return known[1]
 
 
-def _refusal(node: Node, problem: str, help: str = "") -> Error:
+def refusal(node: Node, problem: str, help: str = "") -> Error:
     return error(f"the input `{node.name}` {problem}", node.span, help=help)
 
 
@@ -60,32 +52,29 @@ def _layout_with(node: Node, given: Any, native: bool = False) -> Layout:
             return layout
     except (TypeError, ValueError, RuntimeError):
         pass
-    raise _refusal(node, "has lengths that are not a list of whole numbers from 0 up")
+    raise refusal(node, "has lengths that are not a list of whole numbers from 0 up")
 
 
-def _tensor(node: Node, given: Any, device: torch.device) -> Tensor:
-    # A list of tensors is usually meant as sequences, and stacking those of one length would make them samples.
+def as_tensor(node: Node, given: Any, device: torch.device) -> Tensor:
+    # A list of tensors is meant as sequences, and stacking those of one length would make them samples.
     if not (isinstance(given, list | tuple) and given and isinstance(given[0], Tensor)):
         with suppress(TypeError, ValueError, RuntimeError):
             return torch.as_tensor(np.array(given, order="C"), device=device)
-    raise _refusal(
-        node,
-        f"is a {type(given).__name__} that is no array of numbers",
-        "pass a tensor; for sequences, `torch.nested.as_nested_tensor(list, layout=torch.jagged)` or a brainc.Packed",
-    )
+    problem = f"is a {type(given).__name__} that is no array of numbers"
+    raise refusal(node, problem, "pass a tensor; for sequences, a list of tensors or a brainc.Packed")
 
 
 def _unnested(node: Node, x: Any) -> tuple[Tensor, Layout]:
     if x.layout != torch.jagged or x._ragged_idx != 1:
         problem = "is a nested tensor, but not jagged in its second dimension"
-        raise _refusal(node, problem, "make it with `layout=torch.jagged`")
+        raise refusal(node, problem, "make it with `layout=torch.jagged`")
     values = x.values()
     if x.lengths() is None:
         return values, _layout_from(node, x.offsets(), len(values))
     # There are holes between the sequences. `contiguous` would close them, but its gradient fails.
     layout, starts = _layout_with(node, x.lengths()), x.offsets()[:-1].cpu().numpy()
     if (starts < 0).any() or (starts + layout.lengths > len(values)).any():
-        raise _refusal(node, "has sequences that reach outside its values")
+        raise refusal(node, "has sequences that reach outside its values")
     rows = np.arange(layout.count) + (starts - layout.offsets[:-1])[layout.sequence]
     return values[torch.from_numpy(rows).to(values.device)], layout
 
@@ -99,20 +88,20 @@ def accept(node: Node, given: Any, device: torch.device, real: torch.dtype, nati
     if isinstance(given, Packed):
         given, layout = given.values, _layout_with(node, given.lengths, native)
     if not isinstance(given, Tensor):
-        given = _tensor(node, given, device)
+        given = as_tensor(node, given, device)
     if given.is_nested:
         if layout:
-            raise _refusal(node, "is a nested tensor inside a brainc.Packed", "pass the nested tensor alone")
+            raise refusal(node, "is a nested tensor inside a brainc.Packed", "pass the nested tensor alone")
         given, layout = _unnested(node, given)
     if given.device != device:
-        raise _refusal(node, f"is on {given.device}, and the network on {device}", "move one with `.to(device)`")
+        raise refusal(node, f"is on {given.device}, and the network on {device}", "move one with `.to(device)`")
     shape, dtype = given.shape, given.dtype
     if not shape or dtype.is_complex:
-        raise _refusal(node, "must be real, with a first dimension for its samples")
+        raise refusal(node, "must be real, with a first dimension for its samples")
     if layout is None:
         layout = Layout.singles(shape[0])
     elif layout.count != shape[0]:
-        raise _refusal(node, f"has {len(given)} samples, but its lengths add up to {layout.count}")
+        raise refusal(node, f"has {len(given)} samples, but its lengths add up to {layout.count}")
     if dtype.is_floating_point and dtype.itemsize == 1:
         given = given.to(real)
     if given.layout is not torch.strided:
@@ -124,11 +113,20 @@ def accept(node: Node, given: Any, device: torch.device, real: torch.dtype, nati
     return Fed(given if shape == (shape[0], *shape_of(node)) else _reshaped(node, given), layout)
 
 
+def feed_for(node: Node, given: Tensor, dimensions: int, real: torch.dtype) -> Feed:
+    """What `accept` will make of a tensor, without reading it. `dimensions` counts the samples' as one."""
+    dtype = given.dtype
+    if not dtype.is_floating_point:
+        one_hot = node.type.sparse and dimensions == 1 and given.layout is torch.strided
+        return Feed(DTYPES[torch.int64], one_hot or given.layout is not torch.strided, one_hot)
+    return Feed(DTYPES[real if dtype.itemsize == 1 else dtype], given.layout is not torch.strided)
+
+
 def _reshaped(node: Node, x: Tensor) -> Tensor:
     shape, found = shape_of(node), tuple(x.shape[1:])
     if x.shape != (0,) and not _fits(found, shape):
         wanted = ", ".join(map(str, shape))
-        raise _refusal(node, f"has the shape {tuple(x.shape)}, and needs (samples, {wanted})", _advice(node, x))
+        raise refusal(node, f"has the shape {tuple(x.shape)}, and needs (samples, {wanted})", _advice(node, x))
     return x.reshape(len(x), *shape)
 
 
@@ -141,7 +139,7 @@ def _advice(node: Node, x: Tensor) -> str:
     if _fits(x.shape, shape):
         return "for a single sample, add a first dimension with `x[None]`"
     if x.dim() > 2 and _fits(x.shape[2:], shape):
-        return "for sequences of one length, pass `brainc.Packed(x.flatten(0, 1), [x.shape[1]] * len(x))`"
+        return "for sequences of one length, pass `list(x)`, or with padding `brainc.Padded(x, lengths)`"
     if node.type.sparse:
         return "a sparse input also takes one index for each sample, as integers of the shape (samples,)"
     return "tensors list BrainScript's axes in reverse" if len(shape) > 1 else ""
@@ -149,7 +147,7 @@ def _advice(node: Node, x: Tensor) -> str:
 
 def _sparse(node: Node, x: Tensor, layout: Layout) -> Fed:
     if x.dim() != 2 or x.shape[1] != node.type.size or x.dense_dim():
-        raise _refusal(node, f"has the shape {tuple(x.shape)}, and when sparse needs (samples, {node.type.size})")
+        raise refusal(node, f"has the shape {tuple(x.shape)}, and when sparse needs (samples, {node.type.size})")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
         x = x.detach().to_sparse_csr()
@@ -164,13 +162,13 @@ _verified = WeakIdKeyDictionary()  # indices on a GPU -> (version, size) for whi
 def _in_range(node: Node, indices: Tensor, native: bool = False) -> Tensor:
     """Kernels trust a sparse input's indices."""
     size = node.type.size
-    if native and not is_traced([indices]) and are_below(indices, size):
+    if native and not lack_memory([indices]) and are_below(indices, size):
         return indices
     stamp = None if indices.is_cpu or indices.is_inference() else (indices._version, size)
     if indices.numel() and (stamp is None or _verified.get(indices) != stamp):
         if not _are_below(indices, size):
             low, high = int(indices.min()), int(indices.max())
-            raise _refusal(node, f"has the index {low if low < 0 else high}, and allows 0 to {size - 1}")
+            raise refusal(node, f"has the index {low if low < 0 else high}, and allows 0 to {size - 1}")
         if stamp:
             _verified[indices] = stamp
     return indices

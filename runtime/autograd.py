@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -10,35 +10,30 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from brainc.dsl.diagnostics.errors import error
-from brainc.lowering.ir.graph import Graph
+from brainc.dsl.diagnostics.errors import Error, error
+from brainc.lowering.ir.graph import Graph, Value
 from brainc.lowering.schedule.autograd_plans import AutogradPlans, part_name, seed_name
 from brainc.lowering.second_derivatives import gradient_graph, without_second_derivative
 from brainc.runtime.backends import Backend, PlanFunction
 from brainc.runtime.eager.program import TorchProgram
 from brainc.runtime.layout import Layouts
 from brainc.runtime.plans.executor import Tensors
-from brainc.runtime.torch_modes import intercepts_saved_tensors, is_traced, keeps_graph, without_autocast
+from brainc.runtime.torch_modes import (
+    for_each_in_batch,
+    intercepts_saved_tensors,
+    keeps_graph,
+    lack_memory,
+    without_autocast,
+)
+
+_is_deterministic = torch.are_deterministic_algorithms_enabled
 
 
 class Differentiable:
-    """Builds a plan, or a pair of them, for each set of `sources` that needs gradients.
+    """Builds a plan, or a pair of them, for each set of `sources` that needs gradients."""
 
-    While torch traces or transforms a call, kernels cannot take part in it. The torch back end then runs it if
-    `torch_when_traced`, and otherwise it is refused.
-    """
-
-    def __init__(
-        self,
-        backend: Backend,
-        outputs: Graph,
-        sources: Graph,
-        *,
-        sparse_gradients: bool = False,
-        torch_when_traced: bool = False,
-    ) -> None:
-        self.backend, self.outputs, self.sources = backend, outputs, sources
-        self.sparse_gradients, self.torch_when_traced = sparse_gradients, torch_when_traced
+    def __init__(self, backend: Backend, outputs: Graph, sources: Graph, *, sparse_gradients: bool = False) -> None:
+        self.backend, self.outputs, self.sources, self.sparse_gradients = backend, outputs, sources, sparse_gradients
         self._forward_only: dict[bool, PlanFunction] = {}  # by whether it is deterministic
         self._pairs: dict[tuple[bool, tuple[str, ...]], _Pair] = {}
 
@@ -47,30 +42,21 @@ class Differentiable:
         return TorchProgram(self.outputs, self.backend.device, sparse_gradients=self.sparse_gradients)
 
     def __call__(self, tensors: Tensors, layouts: Layouts) -> dict[str, Tensor]:
-        if is_traced(tensors.values()):
-            return self.traced(tensors, layouts)
         if self.backend.name == "torch":
-            return _unshared(self._torch(tensors, layouts), tensors)
-        deterministic = torch.are_deterministic_algorithms_enabled()
+            return unshared(without_autocast(self._torch, tensors, layouts), tensors.values())
         wanted = [name for name in self.sources if tensors[name].requires_grad] if torch.is_grad_enabled() else None
         if not wanted:
-            if (function := self._forward_only.get(deterministic)) is None:
+            if (function := self._forward_only.get(deterministic := _is_deterministic())) is None:
                 function = PlanFunction(self.backend, self.backend.schedule(self.outputs))
                 self._forward_only[deterministic] = function
             return without_autocast(function, tensors, layouts)
-        if (pair := self._pairs.get(key := (deterministic, tuple(wanted)))) is None:
-            pair = self._pairs[key] = _Pair(self, wanted, deterministic)
-        results = _Apply.apply(pair, tensors, layouts, *[tensors[name] for name in wanted])
+        results = _Apply.apply(self.pair(wanted), tensors, layouts, *[tensors[name] for name in wanted])
         return dict(zip(self.outputs, results, strict=True))
 
-    def traced(self, tensors: Tensors, layouts: Layouts) -> dict[str, Tensor]:
-        if self.backend.name != "torch" and not self.torch_when_traced:
-            raise error(
-                f"torch is tracing or transforming this call, and cannot follow the {self.backend.name} back end",
-                help='compile the network with `backend="auto"` or `backend="torch"`',
-            )
-        results = self._torch(tensors, layouts)
-        return {name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in results.items()}
+    def pair(self, wanted: list[str]) -> _Pair:
+        if (pair := self._pairs.get(key := (_is_deterministic(), tuple(wanted)))) is None:
+            pair = self._pairs[key] = _Pair(self, wanted, key[0])
+        return pair
 
     def forget_parameters(self) -> None:
         """Only the triton back end keeps values that are computed from them."""
@@ -81,14 +67,26 @@ class Differentiable:
                 pair.forget_parameters()
 
 
-def _unshared(results: dict[str, Tensor], tensors: Tensors) -> dict[str, Tensor]:
+def unshared(results: dict[str, Tensor], tensors: Collection[Tensor]) -> dict[str, Tensor]:
     """Torch's views may make a result share memory with an input or another result, and callers change results."""
-    taken = {tensor.untyped_storage().data_ptr() for tensor in tensors.values()}
+    tensors = [tensor for tensor in tensors if tensor.layout == torch.strided]
+    if torch.jit.is_tracing() or lack_memory([*tensors, *results.values()]):
+        return {name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in results.items()}
+    taken = {tensor.untyped_storage().data_ptr() for tensor in tensors}
     for name, tensor in results.items():
         if tensor.untyped_storage().data_ptr() in taken or not tensor.is_contiguous():
             results[name] = tensor = tensor.clone(memory_format=torch.contiguous_format)
         taken.add(tensor.untyped_storage().data_ptr())
     return results
+
+
+def first_derivatives_only(because: Value) -> Error:
+    where = f", because of `{because.origin.node}`" if because.origin else ""
+    return error(
+        f"this network gives first derivatives only{where}",
+        because.origin.span if because.origin else None,
+        help="differentiate it without `create_graph=True`",
+    )
 
 
 class _Pair:
@@ -98,9 +96,12 @@ class _Pair:
         self.owner, self.wanted = owner, {name: owner.sources[name] for name in wanted}
         schedule = partial(owner.backend.schedule, deterministic=deterministic)
         self.plans = AutogradPlans(owner.outputs, self.wanted, schedule, sparse_gradients=owner.sparse_gradients)
-        self.forward = PlanFunction(owner.backend, self.plans.forward)
         self._backward: dict[tuple[str, ...], PlanFunction] = {}
         self._differentiable: dict[tuple[str, ...], tuple[Differentiable, dict[str, str]]] = {}
+
+    @cached_property
+    def forward(self) -> PlanFunction:
+        return PlanFunction(self.owner.backend, self.plans.forward)
 
     def saved(self, inputs: Tensors, results: Tensors) -> dict[str, Tensor]:
         """What the backward plans read of the forward plan's inputs and results."""
@@ -131,18 +132,11 @@ class _Pair:
         owner, seeded = self.owner, tuple(seeds)
         outputs = {name: owner.outputs[name] for name in seeded}
         if seeded not in self._differentiable and (value := without_second_derivative(outputs, self.wanted)):
-            where = f", because of `{value.origin.node}`" if value.origin else ""
-            raise error(
-                f"this network gives first derivatives only{where}",
-                value.origin.span if value.origin else None,
-                help="differentiate it without `create_graph=True`",
-            )
+            raise first_derivatives_only(value)
         if seeded not in self._differentiable:
             graph = gradient_graph(outputs, self.wanted, seed_name, taken=inputs.keys())
             sources = {**owner.sources, **graph.seeds}
-            function = Differentiable(
-                owner.backend, graph.gradients, sources, torch_when_traced=owner.torch_when_traced
-            )
+            function = Differentiable(owner.backend, graph.gradients, sources)
             self._differentiable[seeded] = function, graph.names
         function, names = self._differentiable[seeded]
         results = function({**inputs, **{seed_name(name): seed for name, seed in seeds.items()}}, layouts)
@@ -151,15 +145,6 @@ class _Pair:
             in_parts = self.plans.backward(seeded).outputs
             gradients |= {n: x.to_sparse(1) for n, x in gradients.items() if part_name(n, 0, "indices") in in_parts}
         return [gradients.get(name) for name in self.wanted]
-
-    def traced_gradients(self, inputs: Tensors, seeds: Tensors, layouts: Layouts) -> Sequence[Tensor | None]:
-        """The same, where only the backward pass is traced, as it is for a vectorised Jacobian."""
-        create_graph = torch.is_grad_enabled()
-        with torch.enable_grad():
-            wanted = {name: inputs[name].view_as(inputs[name]) for name in self.wanted}  # one may depend on another
-            outputs = self.owner.traced({**inputs, **wanted}, layouts)
-        ys, xs = [outputs[name] for name in seeds], list(wanted.values())
-        return torch.autograd.grad(ys, xs, list(seeds.values()), create_graph=create_graph, allow_unused=True)
 
     def forget_parameters(self) -> None:
         for function in (self.forward, *self._backward.values()):
@@ -204,12 +189,13 @@ class _Apply(torch.autograd.Function):
             with torch.no_grad():  # it was a result that the caller has changed in place
                 inputs = call.remembered.tensors
                 saved = pair.saved(inputs, without_autocast(pair.forward, inputs, layouts))
-        if is_traced(seeds.values()):
-            gradients = pair.traced_gradients(call.inputs(saved), seeds, layouts)
-        elif torch.is_grad_enabled():
-            gradients = pair.differentiable_gradients(call.inputs(saved), seeds, layouts)
-        else:
-            gradients = pair.gradients(saved, seeds, layouts)
+
+        def from_seeds(*dys: Tensor) -> Sequence[Tensor | None]:
+            if torch.is_grad_enabled():
+                return pair.differentiable_gradients(call.inputs(saved), dict(zip(seeds, dys, strict=True)), layouts)
+            return pair.gradients(saved, dict(zip(seeds, dys, strict=True)), layouts)
+
+        gradients = for_each_in_batch(from_seeds, list(seeds.values()))
         if not keeps_graph():
             call.remembered = None
         pair.owner.forget_parameters()  # an update usually follows, perhaps in a way that torch does not count

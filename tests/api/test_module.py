@@ -308,7 +308,7 @@ def test_refusals_when_calling(backend):
     with pytest.raises(brainc.Error, match="no input `X`"):
         net(X=x)
     with pytest.raises(brainc.Error, match="by name"):
-        net(x)
+        net(x, x)
     with pytest.raises(brainc.Error, match="sparse gradients need float or double"):
         module(EMBEDDING, backend, precision="half", sparse_gradients=True)(w=[1])
     net.frozen = torch.zeros(3, device="meta")

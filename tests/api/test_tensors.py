@@ -142,7 +142,7 @@ def csr(ends, indices):
         (SUM, lambda: None, "is a NoneType"),
         (SUM, lambda: "1 2", "is a str"),
         (SUM, lambda: [[[1, 2]], [[3, 4], [5, 6]]], "brainc.Packed"),
-        (SUM, lambda: [ones(1, 2), ones(1, 2)], "as_nested_tensor"),
+        (SUM, lambda: brainc.Packed([ones(1, 2), ones(1, 2)], [2]), "no array of numbers"),
         (SUM, lambda: tensor(1.0), "a first dimension for its samples"),
         (SUM, lambda: ones(1, 2) * 1j, "must be real"),
         (SUM, lambda: ones(4, 3), r"has the shape \(4, 3\), and needs \(samples, 2\)"),

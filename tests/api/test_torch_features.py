@@ -3,18 +3,23 @@
 import copy
 import gc
 import multiprocessing
+import os
 import pickle
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
-from torch.autograd import forward_ad
+from torch.nn.utils import parametrizations, prune
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import brainc
 from brainc.runtime.eager.program import TorchProgram
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*has no lengths")
 
 DENSE = "DenseLayer {2, activation=Tanh} (DenseLayer {4, activation=Sigmoid} (x))"
 SOFTMAX = "Softmax (DenseLayer {2} (x))"
@@ -47,51 +52,6 @@ def gradients(net, loss):
     return torch.autograd.grad(loss, list(net.parameters()))
 
 
-def tangent(net):
-    with forward_ad.dual_level():
-        return forward_ad.unpack_dual(net(forward_ad.make_dual(X, OTHER))).tangent
-
-
-def recorded(net):
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    return make_fx(net)(X)(OTHER)
-
-
-TRANSFORMS = {
-    "grad": lambda net: torch.func.grad(lambda x: net(x).sum())(X),
-    "vmap": lambda net: torch.vmap(net)(torch.stack([X, OTHER])),
-    "jvp": lambda net: torch.func.jvp(net, (X,), (OTHER,)),
-    "dual": tangent,
-    "jacobian": lambda net: torch.autograd.functional.jacobian(net, X, vectorize=True),
-    "hessian": lambda net: torch.autograd.functional.hessian(lambda x: net(x).sum(), X, vectorize=True),
-    "trace": lambda net: torch.jit.trace(net, X)(OTHER),
-    "make_fx": recorded,
-    "export": lambda net: torch.export.export(net, (X,)).module()(OTHER),
-}
-
-
-def by_hand(net):
-    weights = {x.shape: x for x in net.parameters()}
-    return lambda x: ((x @ weights[3, 4] + weights[4,]).sigmoid() @ weights[4, 2] + weights[2,]).tanh()
-
-
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
-@pytest.mark.parametrize("name", TRANSFORMS)
-def test_a_call_can_be_traced_and_transformed(name, only_kernels):
-    net = Net(DENSE)
-    plain = by_hand(net)
-    assert_close(TRANSFORMS[name](net), plain(OTHER) if name in ("trace", "export") else TRANSFORMS[name](plain))
-    only_kernels()
-    assert_close(net(X), plain(X))
-
-
-@pytest.mark.parametrize("name", ["vmap", "dual", "jacobian"])
-def test_a_back_end_that_was_asked_for_is_never_replaced(name):
-    with pytest.raises(brainc.Error, match="cannot follow the native back end"):
-        TRANSFORMS[name](Net(DENSE, backend="native"))
-
-
 def test_tensors_without_memory_give_the_shape():
     from torch._subclasses import FakeTensorMode
 
@@ -102,21 +62,77 @@ def test_tensors_without_memory_give_the_shape():
     assert net.to("meta")(X.to("meta")).shape == (5, 2)
 
 
-def test_torch_compile_calls_the_kernels(only_kernels):
-    net, reference = pair(LSTM)
-    expected = gradients(reference, reference(X).sum())
-    only_kernels()
-    assert_close(gradients(net, torch.compile(net, backend="eager")(X).sum()), expected)
-
-
-def test_autocast_leaves_the_networks_precision_alone(only_kernels):
-    only_kernels()
+@pytest.mark.parametrize("way", ["native", "torch", "transformed"])
+def test_autocast_chooses_the_precision(way):
     text = "x = Input {(6:6:2)}; y = DenseLayer {2} (ConvolutionalLayer {3, (3:3), activation=Tanh} (x))"
-    net, x = brainc.compile(text, outputs="y"), torch.randn(2, 2, 6, 6)
-    y = net(x=x)["y"]
+    net, x = brainc.compile(text, outputs="y", backend=way.replace("transformed", "auto")), torch.randn(2, 2, 6, 6)
+    y = net(x)
     with torch.autocast("cpu"):
-        under = net(x=x)["y"]
-        assert_close((under, gradients(net, under.sum())), (y, gradients(net, y.sum())), rtol=0, atol=0)
+        under = torch.vmap(net)(x[None])[0] if way == "transformed" else net(x)
+    assert under.dtype == torch.bfloat16
+    assert_close((under.float(), gradients(net, under.sum())), (y, gradients(net, y.sum())), rtol=0.02, atol=0.02)
+
+
+def test_autocast_runs_a_recurrence_and_leaves_double_alone():
+    net = Net(LSTM).inner
+    (y,) = net([X])
+    with torch.autocast("cpu", torch.float16):
+        assert_close(net([X]), [y.half()])
+        assert_close(net.double()([X]), [y.double()], rtol=0, atol=1e-6)
+
+
+REPLACEMENTS = {
+    "weight_norm": parametrizations.weight_norm,
+    "orthogonal": parametrizations.orthogonal,
+    "pruning": partial(prune.l1_unstructured, amount=0.5),
+    "the older weight_norm": torch.nn.utils.weight_norm,
+}
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("name", REPLACEMENTS)
+@pytest.mark.parametrize(("home", "streaming"), [("", False), ("", True), ("layer", False)])
+def test_training_reaches_what_replaces_a_parameter(name, home, streaming):
+    weights = "W = ParameterTensor {(3:3), init='heNormal'}"
+    definition = f"layer = {{{weights}}}; y = layer.W * x" if home else f"{weights}; y = W * x"
+    net, linear = brainc.compile(f"x = Input {{3}}; {definition}", outputs="y"), torch.nn.Linear(3, 3, bias=False)
+    linear.weight.data.copy_(net.get_submodule(home).W)
+    REPLACEMENTS[name](net.get_submodule(home), "W"), REPLACEMENTS[name](linear, "weight")
+    for module, call in ((net, net.stream() if streaming else net), (linear, lambda x: x @ linear(torch.eye(3)).T)):
+        optimizer = torch.optim.SGD(module.parameters(), lr=0.1)
+        for _ in range(3):
+            optimizer.zero_grad()
+            (call(X) - OTHER).square().mean().backward()
+            optimizer.step()
+    assert_close(list(net.parameters()), list(linear.parameters()))
+
+
+def _train_one_share(rank, folder, net):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    if rank:
+        net.reset_parameters()  # the first rank's values must reach the other
+    shared, optimizer = torch.nn.parallel.DistributedDataParallel(net), torch.optim.SGD(net.parameters(), lr=0.5)
+    for _ in range(2):
+        optimizer.zero_grad()
+        shared([(X, OTHER)[rank]])[0].square().sum().backward()
+        optimizer.step()
+    torch.save(net.state_dict(), folder / f"{rank}.pt")
+    torch.distributed.destroy_process_group()
+
+
+@pytest.mark.skipif(sys.platform != "linux" or torch.cuda.is_available(), reason="autograd must survive a fork")
+def test_two_processes_train_as_one(tmp_path):
+    net = Net(LSTM).inner
+    start, optimizer = copy.deepcopy(net.state_dict()), torch.optim.SGD(net.parameters(), lr=0.25)
+    for _ in range(2):
+        optimizer.zero_grad()
+        torch.cat(net([X, OTHER])).square().sum().backward()
+        optimizer.step()
+    expected = copy.deepcopy(net.state_dict())
+    net.load_state_dict(start)
+    torch.multiprocessing.start_processes(_train_one_share, (tmp_path, net), 2, start_method="fork")
+    assert_close([torch.load(tmp_path / f"{rank}.pt") for rank in range(2)], [expected] * 2)
 
 
 @pytest.mark.parametrize("expression", [DENSE, "x .* Softmax (ParameterTensor {3})", LSTM])

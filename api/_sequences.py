@@ -1,0 +1,255 @@
+"""The forms of a batch of sequences, and the conversions between them, all of which pass through `Packed`.
+
+They are written with torch's operators, so that gradients pass through them and torch can trace them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence, pack_sequence
+from torch.utils import _pytree
+from torch.utils.data._utils.collate import default_collate_fn_map
+
+from brainc.dsl.diagnostics.errors import Error, error
+
+Integers = Tensor | Sequence[int] | np.ndarray
+Refuse = Callable[[str], Error]  # makes an error of what is wrong with a batch
+
+
+class Padded(NamedTuple):
+    """Sequences as a tensor `(sequences, steps, ...)`, and their lengths. What lies past a length is not read."""
+
+    values: Tensor
+    lengths: Integers
+
+
+class Jagged(NamedTuple):
+    """Sequences as their samples, one after another, and the offsets at which each starts and the last one ends."""
+
+    values: Tensor
+    offsets: Integers
+
+
+class Packed(NamedTuple):
+    """Sequences as their samples, one after another, and their lengths. It is the form that kernels read."""
+
+    values: Tensor
+    lengths: Integers
+
+    @staticmethod
+    def of(sequences: Any) -> Packed:
+        """From any form that a module takes, or from a list of `Packed`s, which are joined."""
+        if isinstance(sequences, list) and sequences and all(isinstance(part, Packed) for part in sequences):
+            lengths = torch.cat([integers(part.lengths, "lengths", _refusal) for part in sequences])
+            return Packed(_joined([torch.as_tensor(part.values) for part in sequences], _refusal), lengths)
+        if form_of(sequences) is None:
+            raise _refusal(f"is a {type(sequences).__name__}, and in none of the forms for sequences")
+        return to_packed(sequences, _refusal, check=True)
+
+    def to(self, *arguments: Any, **options: Any) -> Packed:
+        """As `Tensor.to`, for the values. The lengths stay where they are, since the host reads them."""
+        return Packed(torch.as_tensor(self.values).to(*arguments, **options), self.lengths)
+
+    def to_list(self) -> list[Tensor]:
+        values, lengths = _checked(self)
+        return list(values.split(lengths.tolist()))
+
+    def to_padded(self, fill: float = 0) -> Padded:
+        values, lengths = _checked(self)
+        return Padded(padded(values, lengths, _longest(lengths), fill), lengths)
+
+    def to_jagged(self) -> Jagged:
+        values, lengths = _checked(self)
+        return Jagged(values, _offsets(lengths).to(values.device))
+
+    def to_nested(self) -> Tensor:
+        values, lengths = _checked(self)
+        offsets = _offsets(lengths).to(values.device)
+        # Without the longest length, torch would pad every sequence to the size of the whole minibatch.
+        longest = None if torch.compiler.is_compiling() else _longest(lengths)
+        return torch.nested.nested_tensor_from_jagged(values, offsets, max_seqlen=longest)
+
+    def to_packed_sequence(self) -> PackedSequence:
+        parts = self.to_list()
+        if not parts or not all(map(len, parts)):
+            help = "use another form for sequences, such as a list of tensors"
+            raise error("a PackedSequence cannot hold an empty sequence, or none at all", help=help)
+        return pack_sequence(parts, enforce_sorted=False)
+
+
+for _form in (Packed, Padded, Jagged):
+    _form.__module__ = "brainc"  # pickles name it so
+    _pytree._register_namedtuple(_form, serialized_type_name=f"brainc.{_form.__name__}")  # for `torch.export.save`
+default_collate_fn_map[Packed] = lambda batch, **_: Packed.of(list(batch))
+
+
+def form_of(given: Any) -> str | None:
+    """None for plain samples, and for what is nothing that a module takes."""
+    if isinstance(given, Tensor):
+        return "nested" if given.is_nested else None
+    if isinstance(given, Packed):
+        return "packed"
+    if isinstance(given, Jagged):
+        return "jagged"
+    if isinstance(given, PackedSequence):
+        return "PackedSequence"
+    if isinstance(given, Padded) or _is_padded_pair(given):
+        return "padded"
+    return "list" if isinstance(given, list | tuple) and given and isinstance(given[0], Tensor) else None
+
+
+def _is_padded_pair(given: Any) -> bool:
+    """As `pad_packed_sequence` gives. Two sequences would have the same number of dimensions."""
+    if not (isinstance(given, tuple) and len(given) == 2 and isinstance(given[0], Tensor) and given[0].dim() > 1):
+        return False
+    return not isinstance(given[1], Tensor) or (given[1].dim() == 1 and not given[1].is_floating_point())
+
+
+def to_packed(given: Any, refuse: Refuse, *, check: bool) -> Packed:
+    """With `check`, lengths and offsets are read, which torch cannot trace."""
+    form = form_of(given)
+    if form == "list":
+        return Packed(_joined(given, refuse), torch.tensor([part.shape[0] for part in given], device="cpu"))
+    if form == "PackedSequence":
+        rows, lengths = _places_in(given)
+        return Packed(given.data[rows], lengths)
+    if form == "padded":
+        values, lengths = padded_parts(given, refuse)
+        return Packed(unpadded(values, lengths, refuse), lengths)
+    if form == "nested":
+        return _unnested(given, refuse)
+    if form == "jagged":
+        offsets = integers(given.offsets, "offsets", refuse)
+        if check and (not len(offsets) or offsets[0] != 0 or (offsets.diff() < 0).any()):
+            raise refuse("has offsets that do not rise from 0")
+        return Packed(given.values, offsets.diff())
+    return Packed(given.values, integers(given.lengths, "lengths", refuse))
+
+
+def in_form_of(given: Any, values: Tensor, lengths: Tensor | None) -> Any:
+    """Sequences in the form that `given` has. Without `lengths` they have its lengths, and share what it has of them.
+
+    Then the `values` for a padded batch are padded already.
+    """
+    form = form_of(given)
+    if lengths is not None:
+        return _CONVERSIONS[form](Packed(values, lengths))
+    if form == "list":
+        return list(values.split([part.shape[0] for part in given]))
+    if form == "PackedSequence":
+        data = values[_places_in(given)[0].argsort()]
+        return PackedSequence(data, given.batch_sizes, given.sorted_indices, given.unsorted_indices)
+    if form == "nested" and given.lengths() is None:
+        shortest, longest = given._maybe_min_seqlen, given._maybe_max_seqlen
+        return torch.nested.nested_tensor_from_jagged(values, given.offsets(), min_seqlen=shortest, max_seqlen=longest)
+    if form == "nested":
+        return Packed(values, given.lengths()).to_nested()
+    if form == "jagged":
+        return Jagged(values, torch.as_tensor(given.offsets))
+    return (Padded if form == "padded" else Packed)(values, integers(given[1], "lengths", _refusal))
+
+
+_CONVERSIONS: dict[str | None, Callable[[Packed], Any]] = {
+    "packed": lambda packed: packed,
+    "list": Packed.to_list,
+    "padded": Packed.to_padded,
+    "jagged": Packed.to_jagged,
+    "nested": Packed.to_nested,
+    "PackedSequence": Packed.to_packed_sequence,
+    None: Packed.to_nested,
+}
+
+
+def integers(given: Any, what: str, refuse: Refuse) -> Tensor:
+    """Lengths or offsets, as a tensor on the host."""
+    try:
+        found = given if isinstance(given, Tensor) else torch.tensor(given, device="cpu")
+    except (TypeError, ValueError, RuntimeError):
+        found = None
+    if found is None or found.dim() != 1 or (found.dtype not in _WHOLE and found.shape[0]):
+        raise refuse(f"has {what} that are not a list of whole numbers from 0 up")
+    return found.to("cpu", torch.int64)
+
+
+_WHOLE = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint64, torch.uint32, torch.uint16, torch.uint8)
+
+
+def padded_parts(given: Any, refuse: Refuse) -> tuple[Tensor, Tensor]:
+    values, lengths = given[0], integers(given[1], "lengths", refuse)
+    if not isinstance(values, Tensor) or values.is_nested or values.layout != torch.strided or values.dim() < 2:
+        raise refuse("is a padded batch, whose values must be a dense tensor (sequences, steps, ...)")
+    if values.shape[0] != lengths.shape[0]:
+        raise refuse(f"has the shape {tuple(values.shape)} and {len(lengths)} lengths; the sequences must come first")
+    return values, lengths
+
+
+def unpadded(values: Tensor, lengths: Tensor, refuse: Refuse) -> Tensor:
+    if len(outside := lengths[(lengths < 0) | (lengths > values.shape[1])]):
+        raise refuse(f"is padded to {values.shape[1]} steps, and has the length {int(outside[0])}")
+    return values[_steps(lengths, int(lengths.sum()), values.device)]
+
+
+def padded(values: Tensor, lengths: Tensor, steps: int, fill: float = 0) -> Tensor:
+    whole = values.new_full((lengths.shape[0], steps, *values.shape[1:]), fill)
+    return whole.index_put_(_steps(lengths, values.shape[0], values.device), values)
+
+
+def _steps(lengths: Tensor, count: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """For each of the `count` samples, its sequence, and its place in that."""
+    sequence = torch.repeat_interleave(lengths, output_size=count)
+    step = torch.arange(count, device="cpu") - _offsets(lengths)[sequence]
+    return sequence.to(device), step.to(device)
+
+
+def _offsets(lengths: Tensor) -> Tensor:
+    return torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
+
+
+def _longest(lengths: Tensor) -> int:
+    return int(lengths.max()) if lengths.shape[0] else 0
+
+
+def _places_in(given: PackedSequence) -> tuple[Tensor, Tensor]:
+    """The rows of its data in the order of a `Packed`, and its lengths."""
+    sizes, ranks = given.batch_sizes, given.unsorted_indices
+    ranks = torch.arange(int(sizes[0]), device="cpu") if ranks is None else ranks.cpu()
+    lengths = (sizes > ranks[:, None]).sum(1)
+    sequence, step = _steps(lengths, given.data.shape[0], sizes.device)
+    return (_offsets(sizes)[step] + ranks[sequence]).to(given.data.device), lengths
+
+
+def _joined(parts: Sequence[Any], refuse: Refuse) -> Tensor:
+    first = parts[0]
+    for number, part in enumerate(parts):
+        if not isinstance(part, Tensor) or part.is_nested or not part.dim():
+            raise refuse(f"is a list, whose item {number} is no tensor with a first dimension for its samples")
+        if part.shape[1:] != first.shape[1:] or part.device != first.device or part.layout != first.layout:
+            raise refuse(f"is a list, whose items 0 and {number} differ in their samples' shape, device or layout")
+    return torch.cat([part if part.layout == torch.strided else part.to_sparse_coo() for part in parts])
+
+
+def _unnested(given: Any, refuse: Refuse) -> Packed:
+    if given.layout != torch.jagged or given._ragged_idx != 1:
+        raise refuse("is a nested tensor, but not jagged in its second dimension")
+    values, offsets = given.values(), given.offsets().cpu().long()
+    if given.lengths() is None:
+        return Packed(values, offsets.diff())
+    lengths = given.lengths().cpu().long()  # there are holes between the sequences
+    sequence, step = _steps(lengths, int(lengths.sum()), lengths.device)
+    return Packed(values[(offsets[sequence] + step).to(values.device)], lengths)
+
+
+def _checked(packed: Packed) -> tuple[Tensor, Tensor]:
+    values, lengths = torch.as_tensor(packed.values), integers(packed.lengths, "lengths", _refusal)
+    if not torch.compiler.is_compiling() and ((lengths < 0).any() or lengths.sum() != len(values)):
+        raise _refusal(f"has {len(values)} samples, but its lengths are negative or do not add up to that")
+    return values, lengths
+
+
+def _refusal(problem: str) -> Error:
+    return error(f"the batch {problem}")

@@ -1,0 +1,80 @@
+"""A call that torch compiles, exports or transforms. Torch sees all of this, and the kernels as one operator."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from brainc._computations import PACKED, PADDED, SAMPLES, describe, running_statistics
+from brainc._interface import Interface
+from brainc._operator import run
+from brainc._sequences import form_of, padded_parts, to_packed
+from brainc._tensors import as_tensor, refusal
+from brainc.driver.selection import Selection
+from brainc.dsl.diagnostics.errors import error
+
+
+class OperatorCaller:
+    """Computes a module's outputs with `torch.ops.brainc.run`."""
+
+    def __init__(
+        self, selection: Selection, interface: Interface, parameters: list[str], backend: dict[str, Any], rate: float
+    ) -> None:
+        self._interface, self._dropout_rate = interface, rate
+        self._running = running_statistics(selection, parameters)
+        self._network = describe(selection, parameters, backend, rate)  # torch.compile could not trace this
+
+    def __call__(
+        self, inputs: Mapping[str, Any], parameters: Mapping[str, Tensor], like: Tensor, training: bool
+    ) -> dict[str, Any]:
+        interface = self._interface
+        forms, values, lengths = self._flattened(inputs, like.device)
+        running = self._running if training else []
+        # The running statistics are overwritten below, and the backward pass may need them.
+        tensors = [like, *values, *(x.clone() if name in running else x for name, x in parameters.items()), *lengths]
+        if training and self._dropout_rate:
+            tensors.append(random_key(like.device))
+        # An exported program must not depend on what one machine's plans save.
+        saves = torch.is_grad_enabled() and not torch.compiler.is_exporting() and not torch.jit.is_tracing()
+        wanted = [position for position, x in enumerate(tensors) if saves and x.requires_grad]
+        found = list(run(self._network, training, forms, "", wanted, tensors, []))
+        results = {name: found.pop(0) for name in interface.outputs}
+        for name in running:
+            _overwrite(name, parameters[name], found.pop(0))
+        for name, beside in interface.beside.items():
+            results[name] = interface.as_given(name, inputs, results[name], None if beside else found.pop(0))
+        return results
+
+    def _flattened(self, inputs: Mapping[str, Any], device: torch.device) -> tuple[str, list[Tensor], list[Any]]:
+        """A padded batch stays as it is, so that no shape depends on its lengths."""
+        forms, values, lengths = "", [], []
+        for name, node in self._interface.inputs.items():
+            given, form = inputs[name], form_of(inputs[name])
+            if form is not None:
+                refuse = partial(refusal, node)
+                given, its = padded_parts(given, refuse) if form == "padded" else to_packed(given, refuse, check=False)
+                lengths.append(its)
+            given = given if isinstance(given, Tensor) else as_tensor(node, given, device)
+            if not given.dim():
+                raise refusal(node, "must be real, with a first dimension for its samples")
+            forms += SAMPLES if form is None else PADDED if form == "padded" else PACKED
+            values.append(given)
+        return forms, values, lengths
+
+
+def random_key(device: torch.device) -> Tensor:
+    """For dropout. It is drawn from torch's generator, so that `manual_seed` fixes it."""
+    return (torch.randint(2**31, (2,)) * torch.tensor([1, 0])).to(device, non_blocking=True)
+
+
+def _overwrite(name: str, statistic: Tensor, update: Tensor) -> None:
+    try:
+        with torch.no_grad():
+            statistic.copy_(update)
+    except RuntimeError as cause:
+        message = f"the running statistic `{name}` cannot be updated inside this transform"
+        raise error(message, help="call `eval()` first, or make the buffers arguments of the function") from cause
