@@ -31,7 +31,7 @@ from brainc.runtime.autograd import Differentiable
 from brainc.runtime.backends import Backend
 from brainc.runtime.dtypes import DTYPES
 from brainc.runtime.layout import Layouts
-from brainc.runtime.torch_modes import has_autocast, is_tracing, is_transforming, lack_memory
+from brainc.runtime.torch_modes import dynamo_callback, has_autocast, is_tracing, is_transforming, lack_memory
 
 LIKE = "_brainc_like"  # an empty buffer that follows `.to(...)`, so that every network has a device and a precision
 _dtype_of = attrgetter("dtype")
@@ -80,9 +80,12 @@ class Caller:
         self._built: dict[tuple[object, ...], _Built] = {}
 
     def __call__(self, inputs: dict[str, Any], stream: StreamState | None = None) -> dict[str, Any]:
+        compiling = is_dynamo_compiling()
+        if not compiling and dynamo_callback():  # torch.compile gave up on this call, and would try all that it calls
+            return torch.compiler.disable(self.__call__)(inputs, stream)
         if inputs.keys() != self._input_names:
             inputs = self._by_node_name(inputs)
-        if (is_dynamo_compiling() or is_tracing()) and not self._shows_its_operators(inputs):
+        if (compiling or is_tracing()) and not self._shows_its_operators(inputs):
             return self._traced(inputs, stream)
         if not _USUAL.issuperset(map(type, inputs.values())) and not all(form_of(x) in DIRECT for x in inputs.values()):
             return self._interface.through_packed(inputs, partial(self, stream=stream))

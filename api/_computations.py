@@ -23,6 +23,7 @@ from brainc.driver.feeding import bind, input_axis
 from brainc.driver.selection import Selection
 from brainc.driver.updates import update_outputs
 from brainc.dsl.diagnostics.errors import error
+from brainc.dsl.evaluate.building import without_collection
 from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, Value, in_order
 from brainc.lowering.lower import lower
 from brainc.lowering.rules.context import RANDOM_KEY, Feed, Mode, shape_of
@@ -46,7 +47,8 @@ def describe(selection: Selection, parameters: list[str], backend: dict[str, Any
         "backend": backend,
         "dropout_rate": float(dropout_rate),
     }
-    return _pickling.to_json(_pickling.encode(selection, settings))
+    with without_collection():
+        return _pickling.to_json(_pickling.encode(selection, settings))
 
 
 def running_statistics(selection: Selection, parameters: list[str]) -> list[str]:

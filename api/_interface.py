@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
+import traceback
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
-
-from torch import Tensor
 
 from brainc._sequences import Packed, form_of, in_form_of, padded, to_packed
 from brainc._tensors import refusal
@@ -49,7 +49,7 @@ class Interface:
                 )
                 help = "for one sequence pass `[x]`; for sequences of one step, `brainc.Packed(x, [1] * len(x))`"
                 warning = Diagnostic(message, self.recurrences[node.type.axis].span, help=help, severity="warning")
-                warnings.warn(render(warning), stacklevel=6)  # past `forward` and torch's two wrappers of it
+                warnings.warn(render(warning), stacklevel=_users_level())
                 return
 
     def through_packed(self, inputs: Mapping[str, Any], call: Callable[[dict[str, Any]], Any]) -> dict[str, Any]:
@@ -71,10 +71,12 @@ class Interface:
         """The input whose form an output takes: the first that is sequences, on the output's axis if inputs have it."""
         return _first_sequences([inputs[name] for name in self.beside[output] or self.inputs])
 
-    def as_given(self, output: str, inputs: Mapping[str, Any], values: Tensor, lengths: Tensor | None) -> Any:
-        """`lengths` are those of an axis that no input has."""
-        model = self.model_for(output, inputs)
-        return values if model is None and lengths is None else in_form_of(model, values, lengths)
+
+def _users_level() -> int:
+    """The `stacklevel` at which the caller's warning points at the code that called into brainc and torch."""
+    frames = traceback.walk_stack(inspect.currentframe())
+    packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames)
+    return next((level for level, package in enumerate(packages) if package not in ("brainc", "torch")), 1)
 
 
 def _first_sequences(inputs: Sequence[Any]) -> Any:

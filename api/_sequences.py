@@ -6,7 +6,7 @@ They are written with torch's operators, so that gradients pass through them and
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -85,6 +85,7 @@ class Packed(NamedTuple):
 for _form in (Packed, Padded, Jagged):
     _form.__module__ = "brainc"  # pickles name it so
     _pytree._register_namedtuple(_form, serialized_type_name=f"brainc.{_form.__name__}")  # for `torch.export.save`
+    torch.serialization.add_safe_globals([_form])
 default_collate_fn_map[Packed] = lambda batch, **_: Packed.of(list(batch))
 
 
@@ -210,14 +211,19 @@ def _offsets(lengths: Tensor) -> Tensor:
     return torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
 
 
+def _number(x: Tensor) -> int:
+    """`int` would refuse a number that `torch.export` knows only as a symbol."""
+    return cast(int, x.item())
+
+
 def _longest(lengths: Tensor) -> int:
-    return int(lengths.max()) if lengths.shape[0] else 0
+    return _number(lengths.max()) if lengths.shape[0] else 0
 
 
 def _places_in(given: PackedSequence) -> tuple[Tensor, Tensor]:
     """The rows of its data in the order of a `Packed`, and its lengths."""
     sizes, ranks = given.batch_sizes, given.unsorted_indices
-    ranks = torch.arange(int(sizes[0]), device="cpu") if ranks is None else ranks.cpu()
+    ranks = torch.arange(_number(sizes[0]), device="cpu") if ranks is None else ranks.cpu()
     lengths = (sizes > ranks[:, None]).sum(1)
     sequence, step = _steps(lengths, given.data.shape[0], sizes.device)
     return (_offsets(sizes)[step] + ranks[sequence]).to(given.data.device), lengths
@@ -240,7 +246,7 @@ def _unnested(given: Any, refuse: Refuse) -> Packed:
     if given.lengths() is None:
         return Packed(values, offsets.diff())
     lengths = given.lengths().cpu().long()  # there are holes between the sequences
-    sequence, step = _steps(lengths, int(lengths.sum()), lengths.device)
+    sequence, step = _steps(lengths, _number(lengths.sum()), lengths.device)
     return Packed(values[(offsets[sequence] + step).to(values.device)], lengths)
 
 

@@ -6,16 +6,18 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from brainc._computations import PACKED, PADDED, SAMPLES, describe, running_statistics
 from brainc._interface import Interface
 from brainc._operator import run
-from brainc._sequences import form_of, padded_parts, to_packed
+from brainc._sequences import form_of, in_form_of, padded_parts, to_packed
 from brainc._tensors import as_tensor, refusal
 from brainc.driver.selection import Selection
 from brainc.dsl.diagnostics.errors import error
+from brainc.runtime.torch_modes import is_in_torch_func
 
 
 class OperatorCaller:
@@ -46,7 +48,9 @@ class OperatorCaller:
         for name in running:
             _overwrite(name, parameters[name], found.pop(0))
         for name, beside in interface.beside.items():
-            results[name] = interface.as_given(name, inputs, results[name], None if beside else found.pop(0))
+            results[name] = _as_given(
+                name, interface.model_for(name, inputs), results[name], None if beside else found.pop(0)
+            )
         return results
 
     def _flattened(self, inputs: Mapping[str, Any], device: torch.device) -> tuple[str, list[Tensor], list[Any]]:
@@ -58,12 +62,26 @@ class OperatorCaller:
                 refuse = partial(refusal, node)
                 given, its = padded_parts(given, refuse) if form == "padded" else to_packed(given, refuse, check=False)
                 lengths.append(its)
+            if torch.compiler.is_dynamo_compiling() and isinstance(given, np.ndarray):
+                given = torch.as_tensor(given, device=device)
             given = given if isinstance(given, Tensor) else as_tensor(node, given, device)
             if not given.dim():
                 raise refusal(node, "must be real, with a first dimension for its samples")
+            if given.layout not in (torch.strided, torch.sparse_coo) and is_in_torch_func():
+                raise refusal(node, "has a layout that `torch.func` cannot take", "convert it with `to_sparse_coo()`")
             forms += SAMPLES if form is None else PADDED if form == "padded" else PACKED
             values.append(given)
         return forms, values, lengths
+
+
+def _as_given(name: str, model: Any, values: Tensor, lengths: Tensor | None) -> Any:
+    """`lengths` are those of an axis that no input has."""
+    if model is None and lengths is None:
+        return values
+    if form_of(model) in (None, "nested") and (torch.compiler.is_exporting() or is_in_torch_func()):
+        message = f"`{name}` would be a nested tensor, which torch can neither export nor transform"
+        raise error(message, help="pass the inputs as `brainc.Packed`, and it comes back as one")
+    return in_form_of(model, values, lengths)
 
 
 def random_key(device: torch.device) -> Tensor:

@@ -22,18 +22,22 @@ _PLAIN = frozenset((Tensor, nn.Parameter))
 Results = Sequence[Tensor | None]
 
 has_autocast: Callable[[], bool] = torch._C._is_any_autocast_enabled
+dynamo_callback: Callable[[], object] = torch._C._dynamo.eval_frame.get_eval_frame_callback  # if it sees each call
+is_in_torch_func: Callable[[], bool] = torch._C._are_functorch_transforms_active
 below_autograd: Callable[[], AbstractContextManager[None]] = torch._C._AutoDispatchBelowAutograd
 hidden_from_dynamo: Callable[[Callable[..., Any]], Callable[..., Any]] = torch._disable_dynamo  # imports it late
 
 
 def is_tracing() -> bool:
     """Whether torch has to see each operation, to record it or to transform it."""
-    return is_transforming() or torch._C._is_tracing() or (is_in_torch_dispatch_mode() and _records_or_fakes())
+    if is_in_torch_func() or forward_ad._current_level >= 0 or torch._C._is_tracing():
+        return True
+    return is_in_torch_dispatch_mode() and _records_or_fakes()
 
 
 def is_transforming() -> bool:
     """With `torch.func`, or with forward-mode derivatives."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return is_in_torch_func() or forward_ad._current_level >= 0
 
 
 def lack_memory(tensors: Collection[Tensor]) -> bool:

@@ -94,9 +94,9 @@ def test_sequences_come_back_as_they_went_in(net, form, traced):
 def test_a_result_is_laid_out_as_its_input_was(net):
     padded = net(x=FORMS["Padded"][0](parts_of()))["sums"].values
     assert padded[..., 0].tolist() == [[1, 3, 0, 0, 0], [3, 0, 0, 0, 0], [4, 9, 16, 0, 0]]
-    x = pack_sequence(parts_of([[1, 1, 1], [2, 2], [5]]))
+    x = pack_sequence(parts_of([[1, 1, 1], [3, 2], [5]]))
     y = net(x=x)["sums"]
-    assert y.data.flatten().tolist() == [1, 2, 5, 2, 4, 3] and y.batch_sizes is x.batch_sizes
+    assert y.data.flatten().tolist() == [1, 3, 5, 2, 5, 3] and y.batch_sizes is x.batch_sizes
     assert nn.GRU(1, 2)(y)[0].data.shape == (6, 2)
 
 

@@ -1,6 +1,8 @@
 """Torch compiles, exports and transforms a module's own kernels. The reference is the network written in torch."""
 
 import io
+import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,7 +14,9 @@ from torch.testing import assert_close
 import brainc
 from brainc.runtime.eager.program import TorchProgram
 
-pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning", "ignore:Sparse CSR"
+)
 
 RECURRENT = """
 x = Input {4}
@@ -181,10 +185,12 @@ def test_compiled_code_refuses_bad_data_as_a_module_does(model):
         compiled(model, backend="eager")(X, torch.tensor([4, 1]))
 
 
-def test_streams_and_sparse_gradients_run_between_compiled_graphs():
+def test_what_a_compiled_graph_cannot_hold_runs_between_graphs():
     net = brainc.compile("w = SparseInput {3}; y = EmbeddingLayer {1} (w)", outputs="y", sparse_gradients=True)
     compiled(net, fullgraph=False, backend="eager")(torch.tensor([2])).backward()
     assert [x.grad.is_sparse for x in net.parameters()] == [True]
+    for words in ([2, 0], torch.eye(3).to_sparse()):
+        assert_close(compiled(net.requires_grad_(False), fullgraph=False, backend="eager")(words), net(words))
     stream = brainc.compile("x = Input {1}; y = x + PastValue (1, y, defaultHiddenActivation=0)", outputs="y").stream()
     step = compiled(lambda x: stream(x * 2), fullgraph=False, backend="eager")
     assert [step(torch.ones(1, 1)).item() for _ in range(3)] == [2, 4, 6]
@@ -203,11 +209,19 @@ def test_an_exported_program_needs_no_module(strict):
     assert_close(with_gradients(torch.export.load(file).module(), x, lengths), with_gradients(ByHand(), x, lengths))
 
 
+def test_the_arguments_that_a_release_exported_still_run():
+    """Of `Model`. The file is never rewritten."""
+    arguments, model = json.loads((Path(__file__).parent / "pickles" / "operator-1.json").read_text()), ByHand()
+    (y,) = torch.ops.brainc.run(*arguments, [torch.empty(0), X.sin(), *model.parameters(), LENGTHS], [])
+    assert_close(y * 2, model(X))
+
+
 def test_the_torch_back_end_exports_torchs_own_operators():
     net = brainc.compile("x = Input {4}; y = DenseLayer {2, activation=Tanh} (x)", outputs="y", backend="torch")
     program = torch.export.export(net, (X[0],))
     assert {node.target.namespace for node in program.graph.nodes if node.op == "call_function"} == {"aten"}
-    assert_close(program.module()(X[1]), torch.tanh(X[1] @ net.y.x.W + net.y.x.b))
+    weights, bias = net.parameters()
+    assert_close(program.module()(X[1]), torch.tanh(X[1] @ weights + bias))
 
 
 def test_a_first_derivative_needs_no_second():
@@ -227,9 +241,11 @@ def test_a_first_derivative_needs_no_second():
 def test_what_cannot_be_transformed_is_refused(model):
     kept = brainc.compile("x = Input {1}; y = BS.Sequences.Gather (x > 0, x)", outputs="y")
     normal = brainc.compile("x = Input {4}; y = BatchNormalizationLayer {} (x)", outputs="y")
-    y = model(x := X.clone().requires_grad_())
+    y, compressed = model(x := X.clone().requires_grad_()), X[0].to_sparse_csr()
     for refused, message in (
         (lambda: func.vmap(lambda x: kept(brainc.Packed(x, [1])).values)(torch.tensor([[1.0], [-1]])), "one shape"),
+        (lambda: func.vmap(kept)(torch.ones(2, 1)), "would be a nested tensor"),
+        (lambda: func.grad(lambda x: (normal(compressed) * x).sum())(X[0]), "to_sparse_coo"),
         (lambda: func.vmap(normal)(X), r"call `eval\(\)` first"),
         (lambda: func.vmap(model.net.stream())(X), "a stream cannot"),
         (lambda: func.functionalize(model)(X), "functionalize"),
