@@ -33,7 +33,7 @@ def minibatch(sequences: int, device: torch.device) -> tuple[brainc.Packed, torc
 def main() -> None:
     torch.manual_seed(0)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    net = brainc.compile(NETWORK, device=device)
+    net = brainc.compile(NETWORK, seed=1, device=device)
     optimiser = torch.optim.Adam(net.parameters(), lr=0.05)
     for step in range(61):
         words, labels = minibatch(64, device)

@@ -105,7 +105,8 @@ def for_each_in_batch(function: Callable[..., Results], tensors: Sequence[Tensor
             results = one_by_one(function, whole, [0 if its else None for its in older])
             return [None if x is None else torch._add_batch_dim(x, 0, 1) for x in results]
     elif (top := _functorch.peek_interpreter_stack()) and top.key() == _functorch.TransformType.Vmap:
-        whole, dimensions = zip(*(_functorch._unwrap_batched(x, top.level()) for x in tensors), strict=True)
+        unwrapped = [_functorch._unwrap_batched(x, top.level()) for x in tensors]
+        whole, dimensions = [x for x, _ in unwrapped], [dimension for _, dimension in unwrapped]
         with retrieve_current_functorch_interpreter().lower():
             if all(dimension is None for dimension in dimensions):
                 return for_each_in_batch(function, whole)
