@@ -6,9 +6,12 @@ parameters, the lengths of those inputs that have any, dropout's key, and the se
 
 from __future__ import annotations
 
+import inspect
 import json
+import zlib
 from collections.abc import Callable, Collection, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -46,9 +49,17 @@ def describe(selection: Selection, parameters: list[str], backend: dict[str, Any
         "parameters": parameters,
         "backend": backend,
         "dropout_rate": float(dropout_rate),
+        "planner": _planner(),
     }
     with without_collection():
         return _pickling.to_json(_pickling.encode(selection, settings))
+
+
+@cache
+def _planner() -> int:
+    """Torch keeps compiled graphs on disk, with the shapes of what plans save. Another brainc may save others."""
+    files = sorted(Path(inspect.getfile(lower)).parent.rglob("*.py"))
+    return zlib.crc32(b"".join(file.read_bytes() for file in files))
 
 
 def running_statistics(selection: Selection, parameters: list[str]) -> list[str]:

@@ -90,6 +90,7 @@ class _Run(torch.autograd.Function):
         ctx.set_materialize_grads(False)
 
     @staticmethod
+    @torch_modes.hidden_from_dynamo
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         call, computation, held = ctx.call, ctx.computation, ctx.saved_tensors
         count = len(computation.arguments)
@@ -99,7 +100,7 @@ class _Run(torch.autograd.Function):
         if wanted and seeds:
             gradients = computation.gradients(tuple(wanted), tuple(seeds))
             saved = held[count:] if wanted == computation.sources(call.wanted) else ()
-            found = call.differentiated(gradients, [*held[:count], *(dy.to_dense() for dy in seeds.values())], saved)
+            found = call.differentiated(gradients, [*held[:count], *map(torch_modes.dense, seeds.values())], saved)
         return None, *(found.get(position) for position in range(count + call.saved))
 
     @staticmethod

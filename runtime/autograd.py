@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from brainc.dsl.diagnostics.errors import Error, error
 from brainc.lowering.ir.graph import Graph, Value
@@ -19,6 +20,8 @@ from brainc.runtime.eager.program import TorchProgram
 from brainc.runtime.layout import Layouts
 from brainc.runtime.plans.executor import Tensors
 from brainc.runtime.torch_modes import (
+    dense,
+    dynamo_callback,
     for_each_in_batch,
     intercepts_saved_tensors,
     keeps_graph,
@@ -178,9 +181,11 @@ class _Apply(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+        if is_dynamo_compiling() or dynamo_callback():  # a compiled function has called `backward`
+            return torch.compiler.disable(_Apply.backward)(ctx, *given)
         call: _Call = ctx.call
         pair, layouts = call.pair, call.layouts
-        seeds = {name: dy.to_dense() for name, dy in zip(pair.owner.outputs, given, strict=True) if dy is not None}
+        seeds = {name: dense(dy) for name, dy in zip(pair.owner.outputs, given, strict=True) if dy is not None}
         try:
             saved = dict(zip(call.saved, ctx.saved_tensors, strict=True))
         except RuntimeError:

@@ -80,6 +80,11 @@ def is_functionalizing() -> bool:
     return _functorch.peek_interpreter_stack().key() == _functorch.TransformType.Functionalize
 
 
+def dense(x: Tensor) -> Tensor:
+    """`vmap` has no rule for `to_dense`, and warns of that even where there is nothing to do."""
+    return x if x.layout == torch.strided else x.to_dense()
+
+
 def one_by_one(
     function: Callable[..., Results], tensors: Sequence[Tensor], dimensions: Sequence[int | None]
 ) -> Results:
@@ -92,7 +97,7 @@ def one_by_one(
     results: list[Any] = list(zip(*calls, strict=True))
     if any(x is not None and x.shape != parts[0].shape for parts in results for x in parts):
         raise error("`vmap` needs results of one shape, and here the data decides their lengths", help="use a loop")
-    return [None if parts[0] is None else torch.stack([x.to_dense() for x in parts]) for parts in results]
+    return [None if parts[0] is None else torch.stack(list(map(dense, parts))) for parts in results]
 
 
 def for_each_in_batch(function: Callable[..., Results], tensors: Sequence[Tensor]) -> Results:

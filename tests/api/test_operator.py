@@ -196,6 +196,13 @@ def test_what_a_compiled_graph_cannot_hold_runs_between_graphs():
     assert [step(torch.ones(1, 1)).item() for _ in range(3)] == [2, 4, 6]
 
 
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_compiled_function_may_run_the_backward_pass(sparse):
+    net = brainc.compile("w = SparseInput {3}; y = 2 .* EmbeddingLayer {1} (w)", outputs="y", sparse_gradients=sparse)
+    compiled(lambda words: net(words).sum().backward(), fullgraph=False, backend="eager")(torch.tensor([2, 0, 2]))
+    assert [x.grad.to_dense().tolist() for x in net.parameters()] == [[[2], [0], [4]]]
+
+
 @pytest.mark.parametrize("strict", [False, True])
 def test_an_exported_program_needs_no_module(strict):
     from brainc._computations import _network
