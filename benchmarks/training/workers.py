@@ -1,12 +1,13 @@
 """What each of several workers spends on reading, beside what one spends alone.
 
-A worker opens the file and gets every minibatch of a shuffled pass. The figure is the processor time of
-all its threads, the exchange with the others included, so it means the same on a machine with fewer cores than workers.
+A worker opens the file and gets every minibatch of a shuffled pass. The figure is the processor time of all its
+threads, the exchange with the others included. On Linux all take turns on one core, so that none slows another.
 """
 
 from __future__ import annotations
 
 import json
+import os
 import socket
 import sys
 import time
@@ -27,6 +28,8 @@ WORKERS = 4
 
 
 def _read(rank: int, count: int, place: str, path: str, streams: dict[str, int], format: str, size: int) -> Record:
+    if sys.platform == "linux":
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     workers = Workers(rank, count)
     distributed.init_process_group("gloo", place, world_size=count, rank=rank)
     workers.wait()

@@ -54,8 +54,8 @@ class RestOfPass:
             self._bounds = offsets(sizes(found[1], self._counted)).tolist()
         return True
 
-    def is_within_piece(self) -> bool:
-        return self._used + 1 < len(self._bounds)
+    def left_in_piece(self) -> int:
+        return len(self._bounds) - 1 - self._used
 
     def next_pass(self) -> RestOfPass:
         return RestOfPass(self._order, Bookmark(self._first.sweep + 1, 0, 0), self._counted)
@@ -70,11 +70,11 @@ class RestOfPass:
 
     def fitting(self, room: int, wanted: int | None) -> int:
         """How many of this piece's next sequences fit, up to the one that reaches the `wanted` samples."""
-        done = self._bounds[self._used]
-        count = bisect_right(self._bounds, done + room, self._used) - 1
-        if wanted is not None and done + wanted < self._bounds[count]:
-            count = bisect_left(self._bounds, done + wanted, self._used)
-        return count - self._used
+        bounds, used = self._bounds, self._used
+        count = bisect_right(bounds, bounds[used] + room, used) - 1
+        if wanted is not None and bounds[used] + wanted < bounds[count]:
+            count = bisect_left(bounds, bounds[used] + wanted, used)
+        return count - used
 
     def take(self, count: int) -> tuple[Minibatch, int]:
         begin, self._used = self._used, self._used + count
@@ -86,19 +86,23 @@ class RestOfPass:
 def whole(cursor: RestOfPass, size: int, wanted: int | None) -> Iterator[Batch]:
     """To the end of the pass, or to the sequence that reaches the `wanted` samples."""
     while (wanted is None or wanted > 0) and cursor.more():
-        parts: list[Minibatch] = []
-        held = 0
-        while held < size and (wanted is None or held < wanted) and cursor.more():
-            count = cursor.fitting(size - held, None if wanted is None else wanted - held)
-            if parts and not count:
-                break
-            part, samples = cursor.take(max(count, 1))
-            parts.append(part)
-            held += samples
-            if cursor.is_within_piece():  # so its next sequence has no room
-                break
+        count = max(cursor.fitting(size, wanted), 1)
+        minibatch, held = cursor.take(count) if count < cursor.left_in_piece() else _across_pieces(cursor, size, wanted)
         wanted = None if wanted is None else wanted - held
-        yield Batch(join(parts), held, tuple(cursor.place()))
+        yield Batch(minibatch, held, tuple(cursor.place()))
+
+
+def _across_pieces(cursor: RestOfPass, size: int, wanted: int | None) -> tuple[Minibatch, int]:
+    parts: list[Minibatch] = []
+    held = 0
+    while held < size and (wanted is None or held < wanted) and cursor.more():
+        count = cursor.fitting(size - held, None if wanted is None else wanted - held)
+        if parts and not count:
+            break
+        part, samples = cursor.take(max(count, 1))
+        parts.append(part)
+        held += samples
+    return join(parts), held
 
 
 def columns(lengths: Sequence[int]) -> int:

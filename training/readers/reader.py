@@ -47,6 +47,7 @@ class Reader:
         self._block, self._order, self._streams, self._dtype = block, order, streams, dtype
         self._counted, self._decoders, self._workers = counted, decoders, workers
         self._frames, self._prefetch = block.get("frameMode", False), block.get("prefetch", True)
+        self._is_plain = not (decoders or counted or self._frames)  # then sparse samples need no finishing
         self._turn = threading.Lock()  # the thread of an abandoned iterator may still be reading
 
     @property
@@ -81,7 +82,7 @@ class Reader:
         # Workers exchange what they parse, so all must read equally far, and in step with their other exchanges.
         if self._prefetch and self._decoders:
             return finished_ahead(packed, self._finished)
-        return self._in_turn(map(self._finished, packed))
+        return (self._finished(each) for each in packed)
 
     def _in_turn(self, batches: Iterator[Batch]) -> Generator[Batch, None, None]:
         while True:
@@ -109,6 +110,8 @@ class Reader:
     def _finished(self, packed: tuple[Batch, int]) -> Batch:
         batch, sweep = packed
         minibatch = batch.minibatch
+        if self._is_plain and all(isinstance(x.data, Csr) for x in minibatch.streams.values()):
+            return batch
         for decode in self._decoders:
             minibatch = decode(minibatch, sweep)
         streams = {stream.name: self._samples(stream, minibatch) for stream in self._streams}
