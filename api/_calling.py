@@ -17,6 +17,7 @@ from torch.compiler import is_dynamo_compiling
 from brainc._interface import DIRECT, Interface
 from brainc._parameters import Holder, ParameterPlaces, check_statistics
 from brainc._sequences import Packed, form_of
+from brainc._shortcut import Shortcut
 from brainc._tensors import accept, as_nested, as_packed, offsets_of
 from brainc._tracing import OperatorCaller, random_key
 from brainc.driver.feeding import Fed, bind, feeds_of, input_axis
@@ -31,7 +32,14 @@ from brainc.runtime.autograd import Differentiable
 from brainc.runtime.backends import Backend
 from brainc.runtime.dtypes import DTYPES
 from brainc.runtime.layout import Layouts
-from brainc.runtime.torch_modes import dynamo_callback, has_autocast, is_tracing, is_transforming, lack_memory
+from brainc.runtime.torch_modes import (
+    dynamo_callback,
+    has_autocast,
+    is_plain_call,
+    is_tracing,
+    is_transforming,
+    lack_memory,
+)
 
 LIKE = "_brainc_like"  # an empty buffer that follows `.to(...)`, so that every network has a device and a precision
 _dtype_of = attrgetter("dtype")
@@ -63,6 +71,15 @@ class _Built(NamedTuple):
     sequences: list[_Sequences]
 
 
+class _Latest(NamedTuple):
+    """A call that the next is likely to resemble, and the module's state at that time."""
+
+    shortcut: Shortcut
+    like: Tensor
+    training: bool
+    built: _Built
+
+
 class Caller:
     """Computes a module's outputs. It builds a function for each mode, and for each form of the tensors."""
 
@@ -78,11 +95,23 @@ class Caller:
             selection, self._interface, self._places.names, settings.backend, settings.dropout_rate
         )
         self._built: dict[tuple[object, ...], _Built] = {}
+        self._latest: _Latest | None = None
 
     def __call__(self, inputs: dict[str, Any], stream: StreamState | None = None) -> dict[str, Any]:
         compiling = is_dynamo_compiling()
         if not compiling and dynamo_callback():  # torch.compile gave up on this call, and would try all that it calls
             return torch.compiler.disable(self.__call__)(inputs, stream)
+        if not compiling and stream is None and (latest := self._latest) and is_plain_call():
+            shortcut, like, training, built = latest
+            is_as_it_was = self._module._buffers[LIKE] is like and self._module.training is training
+            if is_as_it_was and (bound := shortcut.bind(inputs)):
+                results: dict[str, Any] = built.function(*bound)
+                for output in built.sequences:
+                    results[output.name] = _as_given(results[output.name], output, bound[1], inputs)
+                return results
+        return self._the_long_way(inputs, stream, compiling)
+
+    def _the_long_way(self, inputs: dict[str, Any], stream: StreamState | None, compiling: bool) -> dict[str, Any]:
         if inputs.keys() != self._input_names:
             inputs = self._by_node_name(inputs)
         if (compiling or is_tracing()) and not self._shows_its_operators(inputs):
@@ -114,6 +143,9 @@ class Caller:
         if training and self.settings.dropout_rate:
             tensors[RANDOM_KEY] = random_key(device)
         results: dict[str, Any] = built.function(tensors, layouts)
+        if native and real is like.dtype and not (streaming or built.running or RANDOM_KEY in tensors):
+            shortcut = Shortcut.after(nodes, inputs, fed, self._places.homes)
+            self._latest = _Latest(shortcut, like, self._module.training, built) if shortcut else None
         if built.running:
             self._places.commit(take_updates(results, built.running))
         if stream:

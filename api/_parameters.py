@@ -112,6 +112,11 @@ class ParameterPlaces:
     def names(self) -> list[str]:
         return list(self._homes)
 
+    @property
+    def homes(self) -> dict[str, tuple[nn.Module, str]]:
+        """The module that holds each, and its name there."""
+        return {name: (home, leaf) for name, (home, leaf, _) in self._homes.items()}
+
     def current(self, device: torch.device, hooks_have_run: bool = True) -> dict[str, Tensor]:
         """`hooks_have_run` says whether the root has been called, as a module is."""
         tensors = {}

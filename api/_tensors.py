@@ -44,7 +44,7 @@ def refusal(node: Node, problem: str, help: str = "") -> Error:
     return error(f"the input `{node.name}` {problem}", node.span, help=help)
 
 
-def _layout_with(node: Node, given: Any, native: bool = False) -> Layout:
+def layout_with(node: Node, given: Any, native: bool = False) -> Layout:
     try:
         lengths = (given if given.is_cpu else given.cpu()).numpy() if isinstance(given, Tensor) else np.asarray(given)
         whole = lengths.ndim == 1 and (lengths.dtype.kind in "iu" or not lengths.size)
@@ -72,7 +72,7 @@ def _unnested(node: Node, x: Any) -> tuple[Tensor, Layout]:
     if x.lengths() is None:
         return values, _layout_from(node, x.offsets(), len(values))
     # There are holes between the sequences. `contiguous` would close them, but its gradient fails.
-    layout, starts = _layout_with(node, x.lengths()), x.offsets()[:-1].cpu().numpy()
+    layout, starts = layout_with(node, x.lengths()), x.offsets()[:-1].cpu().numpy()
     if (starts < 0).any() or (starts + layout.lengths > len(values)).any():
         raise refusal(node, "has sequences that reach outside its values")
     rows = np.arange(layout.count) + (starts - layout.offsets[:-1])[layout.sequence]
@@ -86,7 +86,7 @@ def accept(node: Node, given: Any, device: torch.device, real: torch.dtype, nati
     """
     layout = None
     if isinstance(given, Packed):
-        given, layout = given.values, _layout_with(node, given.lengths, native)
+        given, layout = given.values, layout_with(node, given.lengths, native)
     if not isinstance(given, Tensor):
         given = as_tensor(node, given, device)
     if given.is_nested:

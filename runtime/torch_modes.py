@@ -18,9 +18,10 @@ from brainc.runtime.backends import Function
 from brainc.runtime.layout import Layouts
 from brainc.runtime.plans.executor import Tensors
 
-_PLAIN = frozenset((Tensor, nn.Parameter))
+PLAIN_TENSORS = frozenset((Tensor, nn.Parameter))
 Results = Sequence[Tensor | None]
 
+has_storage: Callable[[Tensor], bool] = torch._C._has_storage
 has_autocast: Callable[[], bool] = torch._C._is_any_autocast_enabled
 dynamo_callback: Callable[[], object] = torch._C._dynamo.eval_frame.get_eval_frame_callback  # if it sees each call
 is_in_torch_func: Callable[[], bool] = torch._C._are_functorch_transforms_active
@@ -35,6 +36,12 @@ def is_tracing() -> bool:
     return is_in_torch_dispatch_mode() and _records_or_fakes()
 
 
+def is_plain_call() -> bool:
+    """Whether torch is doing nothing around it: no tracing, transform, mode or autocast."""
+    is_watched = torch._C._is_tracing() or is_in_torch_dispatch_mode() or has_autocast()
+    return not (is_watched or torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0)
+
+
 def is_transforming() -> bool:
     """With `torch.func`, or with forward-mode derivatives."""
     return is_in_torch_func() or forward_ad._current_level >= 0
@@ -42,9 +49,9 @@ def is_transforming() -> bool:
 
 def lack_memory(tensors: Collection[Tensor]) -> bool:
     """Whether any has no memory that a kernel could read, as the seeds of a vectorised Jacobian."""
-    if not all(map(torch._C._has_storage, tensors)):
+    if not all(map(has_storage, tensors)):
         return True
-    return not _PLAIN.issuperset(map(type, tensors)) and any(map(_has_own_operators, tensors))
+    return not PLAIN_TENSORS.issuperset(map(type, tensors)) and any(map(_has_own_operators, tensors))
 
 
 def _records_or_fakes() -> bool:

@@ -45,6 +45,8 @@ class MeasuredLayout(Layout):
         self.bytes, self.sequences, self.count = lengths, sequences, table[-2]
         self.is_sound = 0 <= table[-1] * sequences < MOST_ROWS
         self._addresses = {"offsets": (address, table)}
+        if sequences == 1:  # its order is its first offset, 0
+            self._addresses["order"] = address, table
         self._programs, self._uploads = {}, {}
 
     @cached_property

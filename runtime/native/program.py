@@ -110,14 +110,22 @@ class ProgramWriter:
         return f"{self._rows(value.axis)} * {value.type.row_bytes}"
 
     def _layout(self, axis: Axis) -> str:
-        return f"layouts[{self._source.constant('axis', axis)}]"
+        """Looks it up, the first time."""
+        name = self._source.name("layout", axis)
+        if name not in self._known:
+            self._known.add(name)
+            self._source.add(f"{name} = layouts[{self._source.constant('axis', axis)}]")
+        return name
 
     def _write(self, plan: Plan, calls: Sequence[KernelStep | LibraryStep]) -> None:
         source = self._source
         source.add("threads = get_num_threads()")
         source.add("sequences = running = layouts.sequences")
         for name, value in plan.inputs.items():
-            self._hold(value, f"readable(tensors[{source.constant('name', name)}])")
+            self._hold(value, f"tensors[{source.constant('name', name)}]")
+            owner = self._owner(value)
+            with source.block(f"if not {self._address(value)} or not {owner}.is_contiguous() or {owner}.is_neg()"):
+                self._hold(value, f"readable({owner})")
         flags = dict.fromkeys(x for call in calls for x in call.arguments if isinstance(x, k.Flag))
         for flag in flags:
             source.add(f"{source.name('flag', flag)}, {source.name('address', flag)} = zeros(1)")
@@ -271,7 +279,7 @@ class ProgramWriter:
             case k.Scratch(dtype, elements, private, slots_per):
                 slots = " + ".join(["1", *(f"({self._rows(axis)} + {per - 1}) // {per}" for axis, per in slots_per)])
                 return f"({slots}) * {elements * dtype.bytes}" + (" * threads" if private else "")
-            case k.LayoutTable(axis, column):
+            case k.LayoutTable(axis, column) if not is_passed_by_value(argument):
                 return "16" if argument == CLOCK else f"{self._layout(axis)}.host_table({column!r}).nbytes"
             case k.Lengths():
                 return "8 * sequences"
