@@ -14,6 +14,7 @@ from brainc.lowering.schedule.steps import Step
 
 FEW_ROWS = 3  # in a whole call, up to which large weights are not packed
 _QUICK_TO_PACK = 4096  # weights, which are packed whatever the rows
+IN_A_LOOP = 4  # threads pay so much sooner: they are awake, and each keeps its panels in its own cache
 TERMS_AN_OPERATION = 4  # a term costs less than an operation of a map, which goes to memory
 
 
@@ -45,6 +46,7 @@ class Product:
         first, rows = first * self._rows_a_sample, code.define("rows", (end - first) * self._rows_a_sample)
         by_rows = code.define("by_rows", (rows > BLOCK_ROWS * builder.threads) | (builder.threads > panels))
         work = e.larger(rows, 3) * self._row_work  # few rows are bound by reading the weights
+        work = work if time is None else work * IN_A_LOOP
         with builder.parallel(builder.workers_for(work, e.where(by_rows, rows, panels))) as share:
             own_rows, own_panels = share.of(rows), share.of(panels)
             begin = code.define("begin", first + e.where(by_rows, own_rows[0], 0))
