@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from brainc.kernels.cpu.products.operands import Operands
+from brainc.kernels.cpu.products.operands import Operands, pieces
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression
+
+_TERMS_TOGETHER = 4  # rows of the weights, for each time that a sum is loaded and stored
 
 
 def multiply_unpacked(o: Operands, first: Expression, end: Expression, low: Expression, high: Expression) -> None:
@@ -16,12 +18,15 @@ def multiply_unpacked(o: Operands, first: Expression, end: Expression, low: Expr
 
 def _by_rows_of_weights(o: Operands, x: Expression, y: Expression, low: Expression, high: Expression) -> None:
     code = o.code
-    with code.loop("k", 0, o.depth) as k:
-        factor = code.define("factor", e.load(o.x, x + k))
+    for band, count in pieces(code, "band", o.depth, _TERMS_TOGETHER, 0, -(-o.depth // _TERMS_TOGETHER)):
+        top = code.define("top", band * _TERMS_TOGETHER)
+        factors = [code.define("factor", e.load(o.x, x + top + k)) for k in range(count)]
         for panel, lane in o.each_panel(low, high):
             column = code.define("column", panel * o.width + lane)
-            so_far = e.load(o.y, y + column, k > 0)
-            total = e.call("fma", factor, e.load(o.weights, k * o.columns + column), so_far)
+            total = e.load(o.y, y + column, top > 0)
+            for k, factor in enumerate(factors):
+                weights = e.load(o.weights, (top + k) * o.columns + column)
+                total = code.define("sum", e.call("fma", factor, weights, total))
             code.store(o.y, y + column, total, origin=o.value.origin)
 
 
