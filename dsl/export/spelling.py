@@ -96,7 +96,8 @@ def spell(record: NodeRecord, operands: Sequence[Text]) -> Text:
         if name in options and set(options[name]) == set(fields[name].default):
             del options[name]
     numbers = sum(x.is_number for x in operands)
-    if operation in _SYMBOLS and not options and numbers < (1 if operation == "Times" else 2):
+    inverts = operation == "ElementDivide" and operands[0].is_number  # `1 / x` would be read as `Reciprocal`
+    if operation in _SYMBOLS and not (options or inverts) and numbers < (1 if operation == "Times" else 2):
         symbol, (left, right) = _SYMBOLS[operation], operands
         return Text(f"{left.within(_BINDING[symbol])} {symbol} {right.within(_BINDING[symbol] + 1)}", _BINDING[symbol])
     if operation == "ReduceElements":

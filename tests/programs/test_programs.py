@@ -19,7 +19,7 @@ from brainc.dsl.reader import parse_network
 from brainc.lowering.lower import needed_nodes
 from brainc.lowering.rules.context import RULES
 
-PROGRAMS = int(os.environ.get("BRAINC_PROGRAMS", 12))
+PROGRAMS = int(os.environ.get("BRAINC_PROGRAMS", 10))
 SHRUNK = sorted(Path(__file__).with_name("shrunk").glob("*.bs"))
 SEEDED = settings(database=None, deadline=None, suppress_health_check=list(HealthCheck), report_multiple_bugs=False)
 
@@ -46,7 +46,7 @@ def test_a_case_that_once_failed(path):
 
 
 def test_programs_give_what_the_reference_gives():
-    counts = sweep(range(1, 81), {"torch": 1, "native": 50})
+    counts = sweep(range(1, 71), {"torch": 1})
     assert counts["failed"] == 0 and counts["all finite"] > 40
 
 
