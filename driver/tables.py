@@ -49,7 +49,8 @@ class Table:
         """A sample may hold several words, each with the whole vocabulary to itself."""
         streams = (minibatch.streams[name].data for name in self.inputs)
         entries = [data.indices if isinstance(data, Csr) else np.flatnonzero(data) for data in streams]
-        return np.unique(np.concatenate(entries) % self.shape[0])
+        rows = np.sort(np.concatenate(entries) % self.shape[0])  # `np.unique` hashes them, which takes longer
+        return np.concatenate([rows[:1], rows[1:][rows[1:] != rows[:-1]]])
 
 
 def users_of(parameters: Iterable[Node], nodes: Iterable[Node]) -> dict[Node, list[Node]]:
