@@ -4,9 +4,11 @@ import cProfile
 import tracemalloc
 from contextlib import contextmanager
 
+from brainc.dsl.evaluate.building import without_collection
+
 
 def calls_of(function, *arguments):
-    with cProfile.Profile() as profile:
+    with without_collection(), cProfile.Profile() as profile:  # or it would count others' finalizers
         function(*arguments)
     return sum(entry.callcount for entry in profile.getstats())
 

@@ -227,7 +227,8 @@ def checkpoint(rng, folder):
     text = json.dumps(asdict(Progress()) if sound else changed(rng, asdict(Progress())))
     digest = hashlib.sha256(text.encode() + b"W" + moments["W"].tobytes()).hexdigest()
     data = safetensors.numpy.save(moments, {"brainc checkpoint": "1", "progress": text, "sha256": digest})
-    read_checkpoint(str(write(folder / "model.ckp", _with_damaged_header(rng, data) if sound else data)))
+    write(folder / "model.ckp", _with_damaged_header(rng, data) if sound else data)
+    read_checkpoint(str(folder / "model"))
 
 
 def binary_model(rng, folder):

@@ -34,7 +34,7 @@ def test_a_checkpoint_with_a_type_that_numpy_lacks(folder):
     header = b'{"__metadata__":{"brainc checkpoint":"1"},"W":{"dtype":"F8_E4M3","shape":[1],"data_offsets":[0,1]}}'
     (folder / "odd.ckp").write_bytes(len(header).to_bytes(8, "little") + header + b"\0")
     with pytest.raises(Error, match="it is damaged"):
-        read_checkpoint(str(folder / "odd.ckp"))
+        read_checkpoint(str(folder / "odd"))
 
 
 @seeded
