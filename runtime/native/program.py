@@ -9,9 +9,7 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from itertools import groupby
-from typing import Any
 
 import torch
 
@@ -28,6 +26,7 @@ from brainc.runtime.layout import Layouts
 from brainc.runtime.native.holders import Holders
 from brainc.runtime.native.inputs import MeasuredLayout, zeros
 from brainc.runtime.native.memory import CACHE_LINE, LEAST_LENT, POOL
+from brainc.runtime.native.source import FunctionSource
 from brainc.runtime.native.steps import CheckedKernelStep, KernelStep, LibraryStep
 from brainc.runtime.tensors import readable
 
@@ -47,39 +46,11 @@ _BUILT_IN = {
 }
 
 
-class _Source:
-    """A function's lines, under construction, and the constants that they name."""
-
-    def __init__(self) -> None:
-        self.lines = ["def run(tensors, layouts):"]
-        self.constants: dict[str, Any] = dict(_BUILT_IN)
-        self._names: dict[tuple[str, Hashable], str] = {}
-        self._depth = 1
-
-    def add(self, line: str) -> None:
-        self.lines.append("    " * self._depth + line)
-
-    @contextmanager
-    def block(self, head: str) -> Iterator[None]:
-        self.add(f"{head}:")
-        self._depth += 1
-        yield
-        self._depth -= 1
-
-    def name(self, kind: str, owner: Hashable) -> str:
-        return self._names.setdefault((kind, owner), f"{kind}{len(self._names)}")
-
-    def constant(self, kind: str, value: object) -> str:
-        name = f"{kind}_{len(self.constants)}"
-        self.constants[name] = value
-        return name
-
-
 class ProgramWriter:
     """A buffer has two variables: its `address`, and the tensor or pool's block that is its `owner`."""
 
     def __init__(self, plan: Plan, calls: Sequence[KernelStep | LibraryStep], into: Collection[str] = ()) -> None:
-        self._source, self._holders = _Source(), Holders(plan)
+        self._source, self._holders = FunctionSource("tensors, layouts", _BUILT_IN), Holders(plan)
         self._given = {self._holders.of(plan.outputs[name]): name for name in into}
         self._checked = any(isinstance(call, CheckedKernelStep) for call in calls)
         self._results = {self._holders.of(x): x.shape for x in plan.outputs.values()}  # the shape each is made in
@@ -87,14 +58,8 @@ class ProgramWriter:
         self._known: set[Hashable] = {None, PER_SEQUENCE, RUNNING}  # the axes and tables that have their variables
         self._write(plan, calls)
 
-    @property
-    def text(self) -> str:
-        return "\n".join(self._source.lines) + "\n"
-
     def program(self) -> Program:
-        namespace = dict(self._source.constants)
-        exec(compile(self.text, "<brainc plan>", "exec"), namespace)
-        return namespace.pop("run")
+        return self._source.function()
 
     def _address(self, value: Value) -> str:
         return self._source.name("address", self._holders.of(value))
