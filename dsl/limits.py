@@ -25,11 +25,11 @@ TENSOR_SIZE = 2**40  # values in one sample or parameter
 NAME_LENGTH = 400  # a longer node name is abbreviated, or names would grow with the square of the depth
 
 # Operations. But for padding, the code that is generated grows with each of these.
-NEGATIVE_SAMPLES = 1_000
+NEGATIVE_SAMPLES = 10_000
 STACK_LAYERS = 1_000
-STREAM_DELAY = 1_000  # `timeStep`, where sequences come in pieces
-WINDOWS_ON_AN_AXIS = 2**10  # of a pooling, over one value
-WINDOWS_ON_A_VALUE = 2**14
+STREAM_DELAY = 20_000  # `timeStep`, where sequences come in pieces
+WINDOWS_ON_AN_AXIS = 2**14  # of a pooling, over one value
+WINDOWS_ON_A_VALUE = 2**16
 PADDING = 2**28  # values that a convolution or a pooling adds to a sample
 
 # Configs
