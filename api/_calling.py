@@ -144,7 +144,7 @@ class Caller:
             tensors[RANDOM_KEY] = random_key(device)
         results: dict[str, Any] = built.function(tensors, layouts)
         if native and real is like.dtype and not (streaming or built.running or RANDOM_KEY in tensors):
-            shortcut = Shortcut.after(nodes, inputs, fed, self._places.homes)
+            shortcut = Shortcut.after(nodes, inputs, fed, self._places)
             self._latest = _Latest(shortcut, like, self._module.training, built) if shortcut else None
         if built.running:
             self._places.commit(take_updates(results, built.running))

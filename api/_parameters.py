@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -94,11 +94,20 @@ def _computed(home: nn.Module, leaf: str, run_hooks: bool) -> Tensor | None:
     return found if isinstance(found, Tensor) else None
 
 
+class Link(NamedTuple):
+    """A submodule, and where its parent keeps it."""
+
+    siblings: Mapping[str, nn.Module | None]
+    name: str
+    module: nn.Module
+
+
 class ParameterPlaces:
     """Where a module keeps each node's tensor. They are looked up at each call, since torch may swap them."""
 
     def __init__(self, root: Holder, network: Network) -> None:
-        self._homes: dict[str, tuple[Any, str, Shape]] = {}
+        self._root = root
+        self._places: dict[str, tuple[list[str], str, Shape]] = {}
         for node in _held_nodes(network):
             *path, leaf = node.name.split(".")
             home: Any = root
@@ -106,21 +115,40 @@ class ParameterPlaces:
                 home = home._modules[part]
                 if type(home) in (nn.Module, Holder):  # it comes from a pickle
                     home.__class__ = _Branch
-            self._homes[node.name] = home, leaf, shape_of(node)
+            self._places[node.name] = path, leaf, shape_of(node)
 
     @property
     def names(self) -> list[str]:
-        return list(self._homes)
+        return list(self._places)
 
     @property
     def homes(self) -> dict[str, tuple[nn.Module, str]]:
         """The module that holds each, and its name there."""
-        return {name: (home, leaf) for name, (home, leaf, _) in self._homes.items()}
+        return {name: (self._home(name, path), leaf) for name, (path, leaf, _) in self._places.items()}
+
+    @property
+    def links(self) -> list[Link]:
+        """All that lead from the root to those modules."""
+        links = {}
+        for path, _, _ in self._places.values():
+            home: Any = self._root
+            for part in path:
+                parent, home = home, home._modules[part]
+                links[parent, part] = Link(parent._modules, part, home)
+        return list(links.values())
+
+    def _home(self, name: str, path: list[str]) -> Any:
+        home: Any = self._root
+        for part in path:
+            if (home := home._modules.get(part)) is None:
+                raise error(f"the submodule `{part}`, which held the parameter `{name}`, is gone")
+        return home
 
     def current(self, device: torch.device, hooks_have_run: bool = True) -> dict[str, Tensor]:
         """`hooks_have_run` says whether the root has been called, as a module is."""
         tensors = {}
-        for name, (home, leaf, shape) in self._homes.items():
+        for name, (path, leaf, shape) in self._places.items():
+            home = self._home(name, path)
             if leaf in home._parameters:
                 tensor = home._parameters[leaf]
             elif leaf in home._buffers:
@@ -135,7 +163,8 @@ class ParameterPlaces:
     def commit(self, updates: Mapping[str, Tensor]) -> None:
         """The old tensors are replaced, not overwritten: the backward pass may need them."""
         for name, update in updates.items():
-            home, leaf, shape = self._homes[name]
+            path, leaf, shape = self._places[name]
+            home = self._home(name, path)
             if leaf in home._buffers:
                 home._buffers[leaf] = update.to(home._buffers[leaf].dtype).reshape(shape)
             else:  # a running statistic that the user left learnable

@@ -168,6 +168,8 @@ _CONVERSIONS: dict[str | None, Callable[[Packed], Any]] = {
 
 def integers(given: Any, what: str, refuse: Refuse) -> Tensor:
     """Lengths or offsets, as a tensor on the host."""
+    if isinstance(given, np.ndarray):
+        given = given.copy()  # torch refuses negative strides
     try:
         found = given if isinstance(given, Tensor) else torch.tensor(given, device="cpu")
     except (TypeError, ValueError, RuntimeError):

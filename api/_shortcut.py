@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from brainc._parameters import Link, ParameterPlaces
 from brainc._sequences import Packed
 from brainc._tensors import layout_with
 from brainc.driver.feeding import Fed, input_axis
@@ -46,8 +47,8 @@ class Shortcut:
     After a large kernel, Python finds nothing in the cache, and each of its steps takes several times as long.
     """
 
-    def __init__(self, inputs: list[_Input], parameters: list[_Parameter]) -> None:
-        self._inputs, self._parameters = inputs, parameters
+    def __init__(self, inputs: list[_Input], parameters: list[_Parameter], links: list[Link]) -> None:
+        self._inputs, self._parameters, self._links = inputs, parameters, links
 
     @classmethod
     def after(
@@ -55,7 +56,7 @@ class Shortcut:
         nodes: Sequence[Node],
         given: Mapping[str, Any],
         fed: Mapping[str, Fed],
-        homes: Mapping[str, tuple[torch.nn.Module, str]],
+        places: ParameterPlaces,
     ) -> Shortcut | None:
         """Of a call that has gone the long way, unless that converted an input or computed a parameter."""
         inputs, parameters = [], []
@@ -66,12 +67,12 @@ class Shortcut:
                 return None
             key, classes = (f"{node.name}.indices", node.type.size) if accepted.one_hot else (node.name, 0)
             inputs.append(_Input(node, key, input_axis(node), is_packed, values.dtype, (*values.shape[1:],), classes))
-        for name, (home, leaf) in homes.items():
+        for name, (home, leaf) in places.homes.items():
             kind = "_parameters" if leaf in home._parameters else "_buffers"
             if (tensor := vars(home)[kind].get(leaf)) is None:
                 return None
             parameters.append(_Parameter(name, vars(home), kind, leaf, tensor.dtype, tensor.shape))
-        return cls(inputs, parameters) if inputs else None
+        return cls(inputs, parameters, places.links) if inputs else None
 
     def bind(self, given: Mapping[str, Any]) -> tuple[dict[str, Tensor], Layouts] | None:
         if len(given) != len(self._inputs):
@@ -98,6 +99,9 @@ class Shortcut:
             if layouts.setdefault(axis, layout) is not layout or layout.sequences != layouts.sequences:
                 return None
             tensors[key] = x
+        for siblings, name, module in self._links:
+            if siblings.get(name) is not module:
+                return None
         for name, members, kind, leaf, dtype, shape in self._parameters:
             x = tensors[name] = members[kind].get(leaf)
             if type(x) not in PLAIN_TENSORS or x.dtype is not dtype or not (x.is_cpu and has_storage(x)):

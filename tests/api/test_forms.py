@@ -106,6 +106,11 @@ def test_sequences_may_be_empty(net, form):
     assert listed(read(net(x=make(parts_of([[], [2, 3], []])))["odd"])) == [[], [3], []]
 
 
+def test_lengths_may_be_a_reversed_array():
+    padded = brainc.Padded(torch.tensor([[1, 2], [3, 0]]), np.array([1, 2])[::-1])
+    assert brainc.Packed.of(padded).values.tolist() == [1, 2, 3]
+
+
 def test_each_axis_keeps_the_form_of_its_input():
     text = "t = DynamicAxis (); w = SparseInput {3, dynamicAxis=t}; x = Input {1}; a = ConstantFromString ('1 2 3') * w"
     net = brainc.compile(f"{text}; b = x + BS.Sequences.Last (a)", outputs=["a", "b"])

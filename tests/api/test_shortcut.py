@@ -101,6 +101,18 @@ def test_a_changed_module(change):
     assert outcome(net, packed()) == outcome(fresh, packed())
 
 
+def test_a_replaced_submodule_is_the_one_that_is_read():
+    text = "x = Input {3}; y = Sequential (LinearLayer {2} : LinearLayer {2}) (x)"
+    net, other = (brainc.compile(text, outputs="y", device="cpu", seed=seed) for seed in (1, 2))
+    assert not net(X).equal(other(X))
+    for name, child in other.named_children():
+        setattr(net, name, child)
+    assert net(X).equal(other(X))
+    delattr(net, name)
+    with pytest.raises(brainc.Error, match="is gone"):
+        net(X)
+
+
 def test_autocast_is_noticed_as_it_comes_and_goes():
     net = called_once()
     with torch.autocast("cpu"):
