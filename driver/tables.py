@@ -25,7 +25,10 @@ from brainc.runtime.layout import Layout, Layouts
 
 @dataclass(frozen=True)
 class Table:
-    """A parameter as a matrix with a row for each word, and the inputs that name its rows."""
+    """A parameter as a matrix with a row for each word, and the inputs that name its rows.
+
+    It has no inputs if it is read after a delay or a gather: those drop some words, and an initial state brings others.
+    """
 
     name: str
     shape: Shape
@@ -68,12 +71,13 @@ def table_of(parameter: Node, users: Sequence[Node]) -> Table | None:
     counts = {math.prod(user.inputs[1].type.shape[: user.attrs["contracted"]]) for user in users}
     if len(counts) > 1:
         return None
-    count, inputs = counts.pop(), dict.fromkeys(_input_of(user.inputs[1]).name for user in users)
-    return Table(parameter.name, (count, parameter.type.size // count), tuple(inputs))
+    count, sources = counts.pop(), dict.fromkeys(_behind_views(user.inputs[1]) for user in users)
+    inputs = () if any(source.inputs for source in sources) else tuple(source.name for source in sources)
+    return Table(parameter.name, (count, parameter.type.size // count), inputs)
 
 
-def _input_of(sparse: Node) -> Node:
-    while sparse.inputs:
+def _behind_views(sparse: Node) -> Node:
+    while sparse.op.name in ("Pass", "Reshape"):
         sparse = sparse.inputs[0]
     return sparse
 

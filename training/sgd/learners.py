@@ -40,6 +40,7 @@ class _Update:
     real: DType
     rate: Value
     table: Table | None
+    touched: Value | None = None  # of a table whose rows no input names: those that have a gradient
     moments: dict[str, Value] = field(default_factory=dict)
 
     def current(self, name: str, shape: Shape) -> Value:
@@ -61,9 +62,17 @@ class _Update:
         """The step of a learner that has a multiplier for each value."""
         rate = self.rate
         if self.sgd.get("normWithAveMultiplier", True):
-            count = b.mul(b.cast(b.table("count", g.axis), g.dtype), g.type.size) if g.axis else g.type.size
-            rate = b.div(rate, b.div(_total(multipliers), count))
+            rate = b.div(rate, self._mean(multipliers))
         return b.mul(b.mul(g, multipliers), rate)
+
+    def _mean(self, x: Value) -> Value:
+        """Over the rows that the step changes."""
+        if self.touched:
+            rows = b.reduce("sum", b.cast(self.touched, x.dtype))
+            total = b.reduce("sum", b.where(self.touched, x, 0))
+            return b.where(b.gt(rows, 0), b.div(total, b.mul(rows, self.shape[1])), 1)
+        count = b.mul(b.cast(b.table("count", x.axis), x.dtype), x.type.size) if x.axis else x.type.size
+        return b.div(_total(x), count)
 
 
 def _total(x: Value) -> Value:
@@ -71,10 +80,12 @@ def _total(x: Value) -> Value:
 
 
 def _momentum(u: _Update, g: Value) -> Value:
-    if u.table:  # CNTK keeps the rate outside the velocity, and leaves that alone while there is no momentum
-        velocity = u.smoothed(g, u.rates["gain"])
+    if u.table or u.touched:  # CNTK keeps the rate outside the velocity, and leaves that alone without momentum
+        velocity, rate = u.smoothed(g, u.rates["gain"]), u.rate
+        if u.touched:
+            velocity, rate = b.where(u.touched, velocity, u.old("momentum")), b.where(u.touched, rate, 0)
         u.keep("momentum", b.where(b.gt(u.rates["momentum"], 0), velocity, u.old("momentum")))
-        return b.mul(velocity, u.rate)
+        return b.mul(velocity, rate)
     gain = b.mul(u.rates["gain"], u.rate)
     velocity = u.keep("momentum", u.smoothed(g, gain))
     return b.add(b.mul(velocity, u.rates["momentum"]), b.mul(g, gain)) if u.sgd.get("useNAG") else velocity
@@ -184,9 +195,8 @@ class _Graphs:
         rate = rates["rate"] if multiplier == 1 else b.mul(rates["rate"], multiplier)
         l1, l2 = (_penalty(sgd, key, node, users) for key in ("L1RegWeight", "L2RegWeight"))
         table = None if l2 else table_of(node, users)
-        u = _Update(
-            sgd, rates, name, table.shape if table else shape, real, rate, table if _keeps_to_rows(sgd) else None
-        )
+        named = table if table and table.inputs and _keeps_to_rows(sgd) else None
+        u = _Update(sgd, rates, name, table.shape if table else shape, real, rate, named)
         w = u.current(name, shape)
         if u.table:
             w = _stepped(u, w, u.table.placeholder(gradient_name(name), real), l2)
@@ -196,6 +206,8 @@ class _Graphs:
                 self.afterwards[name] = label(disturbed, Origin(f"new {name}", node.span))
         else:
             g = b.reshape(placeholder(gradient_name(name), shape, real), u.shape)
+            if table and _keeps_to_rows(sgd):
+                u.touched = b.ne(b.reduce("sum", b.apply("abs", g), [1], keep=True), 0)
             w = b.reshape(_disturbed(u, _stepped(u, w, g, l2), l1), shape)
         self.step |= {key: label(x, Origin(f"new {key}", node.span)) for key, x in {name: w, **u.moments}.items()}
 

@@ -107,6 +107,18 @@ def test_a_table_with_another_use_follows_the_dense_formula(tmp_path):
     np.testing.assert_allclose(found["E"], by_formula("dense"), rtol=0, atol=1e-12)
 
 
+@pytest.mark.parametrize("keys", ["", "gradUpdateType = adagrad"])
+def test_a_word_that_a_gather_drops_is_not_stepped(keys, tmp_path):
+    network = f"""s = SparseInput {{{WORDS}}}; {TABLE}
+                  c = ReduceSum (Sin (E * BS.Sequences.Last (s)), axis='all'); criterionNodes = (c)"""
+    last = [samples({word: 1}) for word in (0, 1, 2, 3)]
+    found = [
+        trained(tmp_path / str(first), network, {"s": [np.vstack([samples({first: 1}), x]) for x in last]}, SGD + keys)
+        for first in (0, 6)
+    ]
+    assert_same(found[0][0], found[1][0])
+
+
 def sequences(width, seed):
     rng = np.random.default_rng(seed)
     return [rng.normal(size=(n, width)).round(2) * (rng.random((n, width)) < 0.3) for n in (3, 1, 4, 2, 2, 3)]
@@ -119,6 +131,7 @@ USES = {
     "a matrix for each word": (6, "s = INPUT {(3:2)}; z = Times (P ((2:2:3:2)), s, outputRank=2)"),
     "recurrent": (5, "s = INPUT {5}; z = Tanh (P ((3:5)) * Pass (s) + P ((3:3)) * PastValue (3, z))"),
     "filtered": (5, "s = INPUT {5}; e = P ((3:5)) * s; z = BS.Sequences.Gather (ReduceSum (e) > 0, e)"),
+    "delayed": (20, "s = INPUT {20}; z = P ((3:20)) * PastValue (20, s, defaultHiddenActivation=0.5)"),
     "stopped": (5, "s = INPUT {5}; z = StopGradient (P ((3:5)) * s) + P ((3:5)) * s"),
 }
 
