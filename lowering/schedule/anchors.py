@@ -68,10 +68,12 @@ def choose_anchors(roots: Iterable[Value], target: Target = GPU) -> dict[Value, 
         cost = cost_of(value)
         while len(cost.operations) > MOST_OPERATIONS:
             options = [x for x in _storable_inputs(value, anchors) if costs[x].operations]
+            if not options:  # all that is left are views of anchors
+                break
             dearest = max(options, key=lambda x: len(costs[x].operations))
             anchors[dearest] = f"without it, a later value would take over {MOST_OPERATIONS} operations"
-            conditions = [x for x in in_order(value.inputs, _inputs_of_condition) if x.dtype is DType.BOOL]
-            costs.update({x: cost_of(x) for x in conditions})
+            for x in filter(_is_never_stored, in_order(value.op.data_inputs(value), _inputs_of_unstored)):
+                costs[x] = cost_of(x)
             cost = cost_of(value)
         costs[value] = cost
         if value in anchors or value.op.placement is Placement.FREE:
@@ -143,11 +145,16 @@ def _reason_to_keep(
     return None
 
 
-def _inputs_of_condition(value: Value) -> Sequence[Value]:
-    return value.op.data_inputs(value) if value.dtype is DType.BOOL else ()
+def _is_never_stored(value: Value) -> bool:
+    """A condition, or a view whose buffer is that of its operand."""
+    return value.dtype is DType.BOOL or value.op.same_memory
+
+
+def _inputs_of_unstored(value: Value) -> Sequence[Value]:
+    return value.op.data_inputs(value) if _is_never_stored(value) else ()
 
 
 def _storable_inputs(value: Value, anchors: Anchors) -> list[Value]:
-    """The nearest inputs that could become anchors. Conditions cannot: they are never stored."""
-    nearest = in_order(value.op.data_inputs(value), _inputs_of_condition)
-    return [x for x in nearest if x.dtype is not DType.BOOL and x not in anchors]
+    """The nearest inputs that could become anchors."""
+    nearest = in_order(value.op.data_inputs(value), _inputs_of_unstored)
+    return [x for x in nearest if not _is_never_stored(x) and x not in anchors]

@@ -32,6 +32,14 @@ def test_pieces_give_what_the_whole_gives(definition, backend):
     torch.testing.assert_close(found, whole)
 
 
+def test_a_delay_so_long_that_its_history_takes_several_kernels():
+    stream = module("x = Input {1}; y = PastValue (1, x, timeStep=260, defaultHiddenActivation=-1)", "native").stream()
+    pieces = torch.arange(400.0).view(400, 1).split([150, 7, 243])
+    with torch.no_grad():
+        found = torch.cat([stream(x=brainc.Packed(x, [len(x)]))["y"].values for x in pieces])
+    assert found.flatten().tolist() == [-1] * 260 + list(range(140))
+
+
 def test_state_can_be_saved_restored_and_reset(backend, tmp_path):
     net = module(SUM, backend)
     stream, other = net.stream(), net.stream()
