@@ -23,6 +23,7 @@ from brainc.formats.models.cntk_protobuf.schema import dictionary_class
 from brainc.formats.models.opening import read_model
 from brainc.formats.parameters import read_parameters
 from brainc.training.sgd.checkpoints import Progress, read_checkpoint
+from brainc.training.workers import ALONE
 
 from .reading import X, npy_bytes, read, sequences, values_in, write
 
@@ -116,9 +117,9 @@ def ctf(rng, folder):
 
 def ctf_in_chunks(rng, folder):
     path = str(write(folder / "d.ctf", edited(rng, CTF * 2)))
-    index = CtfIndex(path, rng.choice([1, 20, 1000]), skip_ids=rng.random() < 0.2)
+    index = CtfIndex(path, rng.choice([1, 20, 1000]), ALONE, skip_ids=rng.random() < 0.2)
     parsers = [StreamParser(stream, stream.name, stream is S, FLOAT, lambda _: None) for stream in (X, S)]
-    chunks = CtfChunks(index, parsers, rng.choice([0, 1, 9]), lambda _: None)
+    chunks = CtfChunks(index, parsers, FLOAT, rng.choice([0, 1, 9]), lambda _: None, ALONE)
     for batch in map(chunks.load, range(len(index.chunks))):
         assert all(len(sequences(samples)) == len(batch.ids) for samples in batch.streams.values())
 

@@ -8,6 +8,7 @@ from brainc.formats import text
 from brainc.formats.ctf.index import CtfIndex
 from brainc.formats.data import StreamSpec
 from brainc.formats.images.maps import read_image_map
+from brainc.training.workers import ALONE
 
 from .reading import read, sequences, write
 
@@ -33,8 +34,8 @@ def test_a_networks_input_matches_its_data(tmp_path, of_network, of_data):
     (name,) = read_network(write(tmp_path / "net.bs", "größe = Input {2}".encode(of_network))).by_name
     data = write(tmp_path / "d.ctf", "|größe 1 2\n".encode(of_data))
     assert sequences(read(data, StreamSpec(name, (2,))).streams["größe"]) == [[[1, 2]]]
-    index = CtfIndex(str(data), 100)
-    assert [block.data for block in index.blocks(index.chunks[0], 10)] == ["|größe 1 2\n".encode()]
+    index = CtfIndex(str(data), 100, ALONE)
+    assert [block.data for block in index.blocks(index.chunks[0][0], 10)] == ["|größe 1 2\n".encode()]
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
