@@ -20,6 +20,7 @@ from brainc.runtime.dtypes import DTYPES, TORCH_TYPES
 from brainc.runtime.layout import Layout, Layouts
 
 _CPU = torch.device("cpu")
+MOST_COPIED = 2**26  # bytes of a parameter; a second copy of a larger one would raise the peak of memory
 
 
 @dataclass(slots=True)
@@ -36,7 +37,9 @@ def parameter_tensor(node: Node, given: Mapping[str, np.ndarray], precision: DTy
     """The value that is given for the node, or else its own."""
     if node.name in given:
         return torch.tensor(given[node.name], dtype=TORCH_TYPES[precision], device=device)
-    return torch.as_tensor(own_value(node, precision), dtype=TORCH_TYPES[precision], device=device)
+    value = own_value(node, precision)  # torch's memory starts a cache line, and NumPy's may not
+    convert = torch.tensor if value.nbytes <= MOST_COPIED else torch.as_tensor
+    return convert(value, dtype=TORCH_TYPES[precision], device=device)
 
 
 def from_samples(samples: Samples, dtype: DType, device: torch.device) -> Fed:

@@ -84,13 +84,13 @@ class _Reductions:
 
     def emit_chunk(self, slot: Expression, first: Expression, end: Expression, sequence: Coordinate | None) -> None:
         starts = {value: states.starts(slot) for value, states in self.states.items()}
-        for value, states in self.states.items():
-            states.clear(starts[value], self.early.lanes)
         _, end_row = self.builder.rows(self.axis)
         finder = None if sequence else SequenceFinder.if_needed(self.builder, self.step, first)
         if not finder and self._has_independent_columns():
             self._emit_in_bands(starts, first, end, sequence)
             return
+        for value, states in self.states.items():
+            states.clear(starts[value], self.early.lanes)
         with self.builder.code.loop("row", first, end) as index, self.body.scope():
             row = Coordinate(index)
             if sequence:
@@ -121,15 +121,16 @@ class _Reductions:
         builder, body, code = self.builder, self.body, self.builder.code
         _, end_row = builder.rows(self.axis)
         size = self._band_rows
-        with code.loop("band", first, end, size) as band, body.scope():
+        with code.loop("band", first, e.larger(end, first + 1), size) as band, body.scope():  # no rows have a state too
             stop = code.define("stop", e.smaller(band + size, end))
             for col in self.early.each_vector(Coordinate(band)):
                 lanes = lanes_at(builder.addresses.coordinates(None, col))
                 elements = {value: self.early.element(self.step.group.members[value], col) for value in self.values}
                 offsets = {value: builder.addresses.expression(element) for value, element in elements.items()}
                 accumulators = {value: Accumulator(code, value, name_of(value), lanes) for value in self.values}
-                for value, accumulator in accumulators.items():
-                    accumulator.start_from(self.states[value].load(starts[value], offsets[value]))
+                with code.when(band > first):
+                    for value, accumulator in accumulators.items():
+                        accumulator.start_from(self.states[value].load(starts[value], offsets[value]))
                 with code.loop("row", band, stop) as index, body.scope():
                     row = Coordinate(index)
                     if sequence:

@@ -11,6 +11,7 @@ import torch
 
 MOST_IDLE = 2**29  # bytes
 LEAST_LENT = 2**17  # of a result; torch's own allocator is quick for smaller ones
+LEAST_LENT_ALONE = 2**20  # of a plan's only result; it takes several for the C library to give pages back
 CACHE_LINE = 64
 _CPU = torch.device("cpu")
 
@@ -63,9 +64,9 @@ class Pool:
         self._idle[block.size].append(block)
         self._idle_bytes += block.size
 
-    def result(self, shape: tuple[int, ...], dtype: torch.dtype, size: int) -> torch.Tensor:
-        """A tensor of `size` bytes for the caller to keep. A large one's block comes back when its storage is freed."""
-        if size < LEAST_LENT:  # torch is quicker to read sizes one by one than in a tuple
+    def result(self, shape: tuple[int, ...], dtype: torch.dtype, size: int, least: int) -> torch.Tensor:
+        """`size` bytes for the caller to keep. From `least` on it is a block, which comes back when it is freed."""
+        if size < least:  # torch is quicker to read sizes one by one than in a tuple
             return torch.empty(*shape, dtype=dtype, device=_CPU) if shape else torch.empty((), dtype=dtype, device=_CPU)
         block = self.take(size)
         lent = block.bytes[:size]

@@ -25,7 +25,7 @@ from brainc.runtime.dtypes import TORCH_TYPES
 from brainc.runtime.layout import Layouts
 from brainc.runtime.native.holders import Holders
 from brainc.runtime.native.inputs import MeasuredLayout, zeros
-from brainc.runtime.native.memory import CACHE_LINE, LEAST_LENT, POOL
+from brainc.runtime.native.memory import CACHE_LINE, LEAST_LENT, LEAST_LENT_ALONE, POOL
 from brainc.runtime.native.source import FunctionSource
 from brainc.runtime.native.steps import CheckedKernelStep, KernelStep, LibraryStep
 from brainc.runtime.tensors import readable
@@ -174,7 +174,8 @@ class ProgramWriter:
             elif value in self._results:
                 shape = _shape(self._rows(value.axis) if value.axis else None, self._results[value])
                 dtype = source.constant("dtype", TORCH_TYPES[value.dtype])
-                self._hold(value, f"result({shape}, {dtype}, {self._bytes(value)})")
+                least = LEAST_LENT if len(self._results) > 1 else LEAST_LENT_ALONE
+                self._hold(value, f"result({shape}, {dtype}, {self._bytes(value)}, {least})")
             else:
                 self._blocks.add(value)
                 source.add(f"{self._owner(value)} = take({self._bytes(value)})")
@@ -202,9 +203,9 @@ class ProgramWriter:
         if isinstance(call, CheckedKernelStep):
             words += [parts.get(word) or self._size(x) for word, x in zip(words, call.arguments, strict=True)]
         form = f"{len(words)}q"
-        if call.past_cache:  # results of that size are the pool's, and so start a cache line
+        if call.past_cache:  # the pool's blocks start a cache line, and so do torch's tensors
             form += "?"
-            words.append(f"{self._bytes(call.past_cache[0])} >= {max(past_cache.LEAST_BYTES, LEAST_LENT)}")
+            words.append(f"{self._bytes(call.past_cache[0])} >= {past_cache.LEAST_BYTES}")
         pack = source.constant("pack", struct.Struct(form).pack)
         source.add(f"{source.constant('step', call)}.run({pack}({', '.join(words)}))")
         if parts:

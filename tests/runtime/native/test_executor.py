@@ -14,10 +14,10 @@ import brainc
 from brainc.kernels.body.places import Addresses
 from brainc.kernels.kernel import OutOfBounds
 from brainc.runtime.native.executor import NativeExecutor
-from brainc.runtime.native.memory import LEAST_LENT
+from brainc.runtime.native.memory import LEAST_LENT_ALONE
 
 LSTM = "x = Input {5}; y = RecurrentLSTMLayer {200} (x)"
-ROWS = LEAST_LENT // 64 // 4 + 1  # so that results are in the pool's blocks
+ROWS = LEAST_LENT_ALONE // 64 // 4 + 1  # so that results are in the pool's blocks
 CENTRED = "x = Input {64}; h = Tanh (x); y = h - ReduceMean (h, axis='batch')"
 
 
