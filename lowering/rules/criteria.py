@@ -116,7 +116,9 @@ def _classification_error(context: Context, node: Node) -> Value:
         return total(b.cast(b.ne(b.reduce("argmax", z), label), z.dtype))
     classes = b.iota(z.shape)
     score = b.gather(z, b.rows(z.axis), label) if z.axis else b.gather(z, slot=label)
-    behind = b.where(b.lt(classes, label), b.lt(z, score), b.le(z, score))  # NaN is behind nothing
+    behind = b.where(b.lt(classes, label), b.lt(z, score), b.le(z, score))
+    # As for an argmax, NaN beats all numbers, and the first NaN beats the others.
+    behind = b.where(b.eq(score, score), behind, b.where(b.lt(classes, label), b.eq(z, z), b.ge(classes, label)))
     rank = b.reduce("sum", b.sub(1, b.cast(behind, z.dtype)))
     return total(b.cast(b.ge(rank, node.attrs["topN"]), z.dtype))
 

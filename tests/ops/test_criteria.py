@@ -138,3 +138,11 @@ def test_queries_may_span_sequences(backend):
     y = net(**{name: brainc.Packed(tensor(x)[:, None], [2, 0, 2, 1]) for name, x in columns.items()})["y"]
     first = (3 / math.log(4) + 1 / math.log(3)) / (3 / math.log(2) + 1 / math.log(3))
     assert y.item() == pytest.approx((1 - (first + 1) / 2) * 500)
+
+
+@pytest.mark.parametrize(("top", "wrong"), [(1, 3), (2, 2), (3, 1)])
+def test_nan_ranks_first_for_every_top_n(backend, top, wrong):
+    """The scores rank the classes 1, 3, 2, 0, and each class is one sample's label."""
+    net = module(f"l = Input {{4}}; z = Input {{4}}; y = ClassificationError (l, z, topN={top})", backend)
+    z = torch.tensor([[0, torch.nan, 5, torch.nan]] * 4, device=DEVICE)
+    assert net(l=torch.eye(4, device=z.device), z=z)["y"].item() == wrong
