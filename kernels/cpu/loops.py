@@ -32,7 +32,7 @@ def emit_loop(builder: Builder, step: Step) -> None:
     work += sum(task.domain.size * task.reads.work for phase in phases for task in phase.group.tasks)
     rows, sequences, threads = builder.count(axis), builder.count(PER_SEQUENCE), builder.threads
     with code.when(rows > 0):
-        products = {phase: Product(builder, value, rows) for phase, value in multiplied.items()}
+        products = {phase: Product(builder, value, rows, sequences) for phase, value in multiplied.items()}
         workers = builder.workers_for(rows * work, sequences)
         many_weights = sum(x.inputs[1].type.row_bytes for x in multiplied.values()) > _FEW_WEIGHTS
         if many_weights:

@@ -14,6 +14,9 @@ from brainc.lowering.schedule.steps import Step
 
 FEW_ROWS = 3  # in a whole call, up to which large weights are not packed
 _QUICK_TO_PACK = 4096  # weights, which are packed whatever the rows
+# On one thread, one short sequence reads large weights as they lie: a copy of them would crowd the cache.
+LARGE_BYTES, FEW_STEPS = 2 * 2**20, 64
+MOST_KEPT = 512 * 1024  # bytes of weights; outside a loop, more are packed and used a group of panels at a time
 IN_A_LOOP = 4  # threads pay so much sooner: they are awake, and each keeps its panels in its own cache
 TERMS_AN_OPERATION = 4  # a term costs less than an operation of a map, which goes to memory
 
@@ -26,13 +29,21 @@ def work_of(value: Value) -> int:
 class Product:
     """Making one emits the code that packs its weights, for a call in which it multiplies `samples` in all."""
 
-    def __init__(self, builder: Builder, value: Value, samples: Expression) -> None:
+    def __init__(
+        self, builder: Builder, value: Value, samples: Expression, sequences: Expression | None = None
+    ) -> None:
+        """`sequences` are those of the loop that it is in."""
         self._builder, self._operands = builder, Operands(builder, value)
         self._rows_a_sample, size = value.shape[0], value.inputs[1].type.size
         self._row_work = max(size // TERMS_AN_OPERATION, 1)
         self._is_packed = None
         if size > _QUICK_TO_PACK:
-            self._is_packed = builder.code.define("is_packed", samples * self._rows_a_sample > FEW_ROWS)
+            pays = samples * self._rows_a_sample > FEW_ROWS
+            is_large = value.inputs[1].type.row_bytes > LARGE_BYTES
+            if sequences is not None and is_large and not self._operands.transposed:  # both ways give the same bits
+                is_alone = (sequences * self._rows_a_sample <= 1) & (builder.threads <= 1)
+                pays = pays & ~(is_alone & (samples <= FEW_STEPS))
+            self._is_packed = builder.code.define("is_packed", pays)
         workers = builder.workers_for(2 * size, self._operands.panels)
         with builder.parallel(workers if self._is_packed is None else e.where(self._is_packed, workers, 0)) as share:
             pack(self._operands, *share.of(self._operands.panels))
@@ -54,24 +65,44 @@ class Product:
             low = code.define("low", e.where(by_rows, 0, own_panels[0]))
             high = code.define("high", e.where(by_rows, panels, own_panels[1]))
             if self._is_packed is None:
-                self._in_blocks(begin, stop, low, high, time)
+                _in_blocks(self._operands, begin, stop, low, high, time)
                 return
             with code.when(self._is_packed) as branch:
-                self._in_blocks(begin, stop, low, high, time)
+                _in_blocks(self._operands, begin, stop, low, high, time)
             with code.inside(branch.otherwise):
                 multiply_unpacked(self._operands, begin, stop, low, high)
 
-    def _in_blocks(
-        self, begin: Expression, stop: Expression, low: Expression, high: Expression, time: Expression | None
-    ) -> None:
-        code = self._builder.code
-        reverse = None if time is None else code.define("reverse", e.equal(time % 2, 1))
-        blocks = code.define("blocks", (stop - begin + (BLOCK_ROWS - 1)) // BLOCK_ROWS)
-        with code.loop("block", 0, blocks) as block:
-            first, end = (code.define("row", begin + (stop - begin) * n // blocks) for n in (block, block + 1))
-            multiply_packed(self._operands, first, end, low, high, reverse)
+
+def _in_blocks(
+    o: Operands, begin: Expression, stop: Expression, low: Expression, high: Expression, time: Expression | None
+) -> None:
+    code = o.code
+    reverse = None if time is None else code.define("reverse", e.equal(time % 2, 1))
+    blocks = code.define("blocks", (stop - begin + (BLOCK_ROWS - 1)) // BLOCK_ROWS)
+    with code.loop("block", 0, blocks) as block:
+        first, end = (code.define("row", begin + (stop - begin) * n // blocks) for n in (block, block + 1))
+        multiply_packed(o, first, end, low, high, reverse)
 
 
 def emit_product(builder: Builder, step: Step) -> None:
-    samples = builder.count(step.group.axis)
-    Product(builder, step.writes[0], samples).emit(e.number(0), samples)
+    value, samples = step.writes[0], builder.count(step.group.axis)
+    if value.inputs[1].type.row_bytes <= MOST_KEPT:
+        Product(builder, value, samples).emit(e.number(0), samples)
+    else:
+        _in_groups(builder, value, samples)
+
+
+def _in_groups(builder: Builder, value: Value, samples: Expression) -> None:
+    """Threads share the panels. Each packs a group of its own, and takes all rows through it before the next."""
+    code = builder.code
+    o, rows = Operands(builder, value, kept=False), code.define("rows", samples * value.shape[0])
+    work = e.larger(rows, 3) * (value.inputs[1].type.size // TERMS_AN_OPERATION)
+    with builder.parallel(builder.workers_for(work, o.panels)) as share:
+        low, high = (code.define("panel", bound) for bound in share.of(o.panels))
+        with code.when(rows <= FEW_ROWS) as branch:
+            multiply_unpacked(o, e.number(0), rows, low, high)
+        with code.inside(branch.otherwise), code.loop("first", low, high, o.group) as first:
+            last = code.define("last", e.smaller(first + o.group, high))
+            o.shift = code.define("shift", builder.slot(o.packed) - first * (o.depth * o.width))
+            pack(o, first, last)
+            _in_blocks(o, e.number(0), rows, first, last, None)

@@ -12,6 +12,8 @@ from brainc.kernels.ir.statements import Code
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Value, storage
 
+GROUP_BYTES = 256 * 1024  # of packed weights, which stay in the second cache
+
 
 class Operands:
     """x is (rows, depth) over all samples, the weights are (depth, columns) or the transpose, and y is (rows, padded).
@@ -19,7 +21,8 @@ class Operands:
     A panel is `width` neighbouring columns. Packed, its rows follow each other, and zeros fill the last panel.
     """
 
-    def __init__(self, builder: Builder, value: Value) -> None:
+    def __init__(self, builder: Builder, value: Value, kept: bool = True) -> None:
+        """Unless the packed weights are `kept`, each thread has room for only a `group` of panels at a time."""
         assert isinstance(value.op, p.TiledProduct)
         self.builder, self.code, self.value = builder, builder.code, value
         self.transposed, self.width = value.op.transposed, value.op.panel_columns
@@ -28,9 +31,15 @@ class Operands:
         self.columns, self.padded = weights.type.size // self.depth, value.shape[1]
         self.panels = self.padded // self.width
         self.x, self.weights, self.y = (builder.addresses.buffer(x) for x in (self._x, weights, value))
+        panel_size = self.depth * self.width
+        self.group = self.panels if kept else max(GROUP_BYTES // (panel_size * value.dtype.bytes), 1)
         self.packed = builder.scratch(
-            f"{name_of(weights)}_packed", value.dtype, self.depth * self.padded, private=False
+            f"{name_of(weights)}_packed", value.dtype, self.group * panel_size, private=not kept
         )
+        self.shift: Expression = e.number(0)  # of every place in `packed`
+
+    def start_of(self, panel: Expression) -> Expression:
+        return self.shift + panel * (self.depth * self.width)
 
     def x_row(self, row: Expression) -> Expression:
         return row * self.depth + self.builder.addresses.row_start(self._x, e.number(0))

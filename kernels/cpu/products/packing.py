@@ -21,7 +21,7 @@ def _pack_rows(o: Operands, low: Expression, high: Expression) -> None:
         for panel, lane in o.each_panel(low, high):
             with code.loop("k", top, e.smaller(top + _ROWS_TOGETHER, o.depth)) as k:
                 row = code.define("weights", e.load(o.weights, k * o.columns + panel * o.width + lane))
-                at = (panel * o.depth + k) * o.width + e.lane_numbers("lane", o.width)
+                at = o.start_of(panel) + k * o.width + e.lane_numbers("lane", o.width)
                 code.store(o.packed, at, e.some_lanes(row, 0, o.width, 0), origin=o.value.origin)
 
 
@@ -36,7 +36,7 @@ def _pack_transposed(o: Operands, low: Expression, high: Expression) -> None:
     with code.loop("panel", low, high) as panel, code.loop("left", 0, o.width, _SQUARE) as left:
         first, corner = (
             code.define("first", panel * o.width + left),
-            code.define("corner", panel * o.depth * o.width + left),
+            code.define("corner", o.start_of(panel) + left),
         )
         with code.loop("k", 0, whole, _SQUARE) as k:
             rows = _transposed(o, [column_of(first + j, k + lane) for j in range(_SQUARE)])

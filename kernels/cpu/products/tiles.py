@@ -51,7 +51,7 @@ def _tile(o: Operands, row: Expression, rows: int, panel: Expression, panels: in
     code, lane = o.code, e.lane_numbers("lane", o.width)
     zeros = e.broadcast(e.number(0, o.y.dtype), lane.lanes)
     sums = {(i, j): code.mutable("sum", zeros, o.value.origin) for i in range(rows) for j in range(panels)}
-    left, top = code.define("left", o.x_row(row)), code.define("top", panel * (o.depth * o.width))
+    left, top = code.define("left", o.x_row(row)), code.define("top", o.start_of(panel))
     with code.loop("k", 0, o.depth) as k:
         at = code.define("at", top + k * o.width)
         columns = [code.define("weights", e.load(o.packed, at + j * o.depth * o.width + lane)) for j in range(panels)]
