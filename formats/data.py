@@ -17,7 +17,7 @@ class StreamSpec:
     other_names: tuple[str, ...] = ()  # after `y = x` the input has two, and a file may use either
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Csr:
     """Sparse samples: sample r has `values[indptr[r]:indptr[r + 1]]` at those flat `indices`. Repeats add up."""
 
@@ -40,7 +40,7 @@ class Csr:
         return Csr(np.searchsorted(firsts, self.indptr), self.indices[order[firsts]], sums)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Samples:
     """Packed sequences: `data` is `(samples, *shape)` or sparse. Without `lengths` each sample is a sequence."""
 
@@ -48,7 +48,7 @@ class Samples:
     lengths: np.ndarray | None = None  # int64
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Minibatch:
     """The same whole sequences of every stream."""
 

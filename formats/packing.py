@@ -22,6 +22,13 @@ def count_rows(rows: Rows) -> int:
     return len(rows.indptr) - 1 if isinstance(rows, Csr) else len(rows)
 
 
+def has_single_entries(rows: Rows) -> bool:
+    """As words and classes have. Any stretch of such rows then has the same `indptr` as the first ones."""
+    if not isinstance(rows, Csr) or len(rows.indices) != len(rows.indptr) - 1:
+        return False
+    return bool((rows.indptr[1:] > rows.indptr[:-1]).all())
+
+
 def slice_rows(rows: Rows, start: int, stop: int) -> Rows:
     if not isinstance(rows, Csr):
         return rows[start:stop]
@@ -34,11 +41,10 @@ def join_rows(parts: Sequence[Rows]) -> Rows:
     if dense := [part for part in parts if isinstance(part, np.ndarray)]:
         return np.concatenate(dense)
     sparse = [part for part in parts if isinstance(part, Csr)]
-    return Csr(
-        offsets(np.concatenate([np.diff(part.indptr) for part in sparse])),
-        np.concatenate([part.indices for part in sparse]),
-        np.concatenate([part.values for part in sparse]),
-    )
+    indices, values = (np.concatenate([getattr(part, field) for part in sparse]) for field in ("indices", "values"))
+    if all(map(has_single_entries, sparse)):
+        return Csr(np.arange(len(indices) + 1), indices, values)
+    return Csr(offsets(np.concatenate([np.diff(part.indptr) for part in sparse])), indices, values)
 
 
 def join_samples(parts: Sequence[Samples]) -> Samples:

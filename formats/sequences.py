@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from brainc.formats.data import Csr, Minibatch, Samples
-from brainc.formats.packing import Rows, join_samples, offsets, slice_rows
+from brainc.formats.packing import Rows, has_single_entries, join_samples, offsets, slice_rows
 
 
 class Indexed:
@@ -22,26 +24,33 @@ class Indexed:
 
     def take(self, begin: int, end: int, progress: float | None = None) -> Minibatch:
         """A range of sequences, as views."""
-        streams = {}
-        for name, x in self.minibatch.streams.items():
-            if x.lengths is None:
-                streams[name] = Samples(slice_rows(x.data, begin, end))
+        streams, whole = {}, self.minibatch
+        for name, data, lengths, firsts, is_one_hot in self._streams:
+            start, stop = (begin, end) if lengths is None else (firsts.item(begin), firsts.item(end))
+            if is_one_hot:
+                rows: Rows = Csr(data.indptr[: stop - start + 1], data.indices[start:stop], data.values[start:stop])
             else:
-                firsts = self._firsts[name]
-                streams[name] = Samples(slice_rows(x.data, firsts.item(begin), firsts.item(end)), x.lengths[begin:end])
-        return Minibatch(
-            streams, self.minibatch.ids[begin:end], self.minibatch.progress if progress is None else progress
-        )
+                rows = slice_rows(data, start, stop)
+            streams[name] = Samples(rows, None if lengths is None else lengths[begin:end])
+        return Minibatch(streams, whole.ids[begin:end], whole.progress if progress is None else progress)
+
+    @cached_property
+    def _streams(self) -> list[tuple[str, Any, np.ndarray | None, Any, bool]]:
+        """Each with its rows, its lengths, its sequences' first rows, and whether every row has one entry."""
+        streams = self.minibatch.streams.items()
+        return [(name, x.data, x.lengths, self._firsts.get(name), has_single_entries(x.data)) for name, x in streams]
 
     def gather(self, chosen: np.ndarray) -> Minibatch:
         """A copy of the sequences at those places, in that order."""
         streams = {}
-        for name, x in self.minibatch.streams.items():
-            if x.lengths is None:
-                streams[name] = Samples(_gather_rows(x.data, chosen))
+        for name, data, all_lengths, firsts, is_one_hot in self._streams:
+            lengths = None if all_lengths is None else all_lengths[chosen]
+            places = chosen if lengths is None else _runs(firsts[chosen], lengths)
+            if is_one_hot:
+                rows: Rows = Csr(np.arange(len(places) + 1), data.indices.take(places), data.values.take(places))
             else:
-                lengths = x.lengths[chosen]
-                streams[name] = Samples(_gather_rows(x.data, _runs(self._firsts[name][chosen], lengths)), lengths)
+                rows = _gather_rows(data, places)
+            streams[name] = Samples(rows, lengths)
         return Minibatch(streams, self.minibatch.ids[chosen], self.minibatch.progress)
 
 
@@ -75,7 +84,5 @@ def _gather_rows(rows: Rows, chosen: np.ndarray) -> Rows:
         return rows.take(chosen, axis=0)
     firsts = rows.indptr[chosen]
     counts = rows.indptr[chosen + 1] - firsts
-    if (counts == 1).all():  # words and classes
-        return Csr(np.arange(len(chosen) + 1), rows.indices[firsts], rows.values[firsts])
     entries = _runs(firsts, counts)
     return Csr(offsets(counts), rows.indices[entries], rows.values[entries])

@@ -34,7 +34,9 @@ def narrowed(minibatch: Minibatch) -> Minibatch:
 
 def widened(minibatch: Minibatch, dtype: np.dtype) -> Minibatch:
     """Undoes `narrowed`, also after a `join`. But dense samples stay bytes, since every process holds all of them."""
-    return _converted(minibatch, lambda x: x.astype(np.int64), lambda x: x.astype(dtype, copy=False), lambda x: x)
+    return _converted(
+        minibatch, lambda x: x.astype(np.int64, copy=False), lambda x: x.astype(dtype, copy=False), lambda x: x
+    )
 
 
 def _as_bytes(values: np.ndarray) -> np.ndarray:

@@ -66,7 +66,12 @@ class RestOfPass:
 
     def end(self) -> Bookmark:
         """Just after the last sequence that was taken, in the same pass."""
-        return Bookmark(self._first.sweep, self._first.window, self._first.offset + self._used)
+        return Bookmark(*self.position())
+
+    def position(self) -> tuple[int, int, int]:
+        """The same, as plain numbers."""
+        sweep, window, offset = self._first
+        return sweep, window, offset + self._used
 
     def fitting(self, room: int, wanted: int | None) -> int:
         """How many of this piece's next sequences fit, up to the one that reaches the `wanted` samples."""
@@ -86,10 +91,11 @@ class RestOfPass:
 def whole(cursor: RestOfPass, size: int, wanted: int | None) -> Iterator[Batch]:
     """To the end of the pass, or to the sequence that reaches the `wanted` samples."""
     while (wanted is None or wanted > 0) and cursor.more():
-        count = max(cursor.fitting(size, wanted), 1)
-        minibatch, held = cursor.take(count) if count < cursor.left_in_piece() else _across_pieces(cursor, size, wanted)
+        count = cursor.fitting(size, wanted) or 1
+        is_within = count < cursor.left_in_piece()
+        minibatch, held = cursor.take(count) if is_within else _across_pieces(cursor, size, wanted)
         wanted = None if wanted is None else wanted - held
-        yield Batch(minibatch, held, tuple(cursor.place()))
+        yield Batch(minibatch, held, cursor.position() if is_within else tuple(cursor.place()))
 
 
 def _across_pieces(cursor: RestOfPass, size: int, wanted: int | None) -> tuple[Minibatch, int]:
