@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -29,6 +30,14 @@ def has_single_entries(rows: Rows) -> bool:
     return bool((rows.indptr[1:] > rows.indptr[:-1]).all())
 
 
+@lru_cache(maxsize=1)
+def counting(rows: int) -> np.ndarray:
+    """The `indptr` of so many rows with one entry each. The streams of a minibatch share it, so it is read-only."""
+    indptr = np.arange(rows + 1)
+    indptr.flags.writeable = False
+    return indptr
+
+
 def slice_rows(rows: Rows, start: int, stop: int) -> Rows:
     if not isinstance(rows, Csr):
         return rows[start:stop]
@@ -43,7 +52,7 @@ def join_rows(parts: Sequence[Rows]) -> Rows:
     sparse = [part for part in parts if isinstance(part, Csr)]
     indices, values = (np.concatenate([getattr(part, field) for part in sparse]) for field in ("indices", "values"))
     if all(map(has_single_entries, sparse)):
-        return Csr(np.arange(len(indices) + 1), indices, values)
+        return Csr(counting(len(indices)), indices, values)
     return Csr(offsets(np.concatenate([np.diff(part.indptr) for part in sparse])), indices, values)
 
 

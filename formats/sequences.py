@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from brainc.formats.data import Csr, Minibatch, Samples
-from brainc.formats.packing import Rows, has_single_entries, join_samples, offsets, slice_rows
+from brainc.formats.packing import Rows, counting, has_single_entries, join_samples, offsets, slice_rows
 
 
 class Indexed:
@@ -47,7 +47,7 @@ class Indexed:
             lengths = None if all_lengths is None else all_lengths[chosen]
             places = chosen if lengths is None else _runs(firsts[chosen], lengths)
             if is_one_hot:
-                rows: Rows = Csr(np.arange(len(places) + 1), data.indices.take(places), data.values.take(places))
+                rows: Rows = Csr(counting(len(places)), data.indices.take(places), data.values.take(places))
             else:
                 rows = _gather_rows(data, places)
             streams[name] = Samples(rows, lengths)

@@ -8,7 +8,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from brainc.formats.data import Csr, Minibatch, Samples
-from brainc.formats.packing import Rows
+from brainc.formats.packing import Rows, counting, has_single_entries
 
 T = TypeVar("T")
 Conversion = Callable[[np.ndarray], np.ndarray]
@@ -28,15 +28,42 @@ class Team(Protocol):
 
 
 def narrowed(minibatch: Minibatch) -> Minibatch:
-    """In the smallest types that lose nothing. Pixels and one-hot samples would else be larger than their text."""
-    return _converted(minibatch, lambda x: x.astype(np.min_scalar_type(x.max(initial=0))), _as_bytes, _as_bytes)
+    """To send, in the smallest types that lose nothing. Pixels and words would else be larger than their text."""
+
+    def rows(x: Rows) -> Rows:
+        if not isinstance(x, Csr):
+            return _as_bytes(x)
+        indptr = x.indptr[:0] if has_single_entries(x) else x.indptr
+        return Csr(_smallest(indptr), _smallest(x.indices), _as_bytes(x.values))
+
+    return _converted(minibatch, _smallest, rows)
 
 
-def widened(minibatch: Minibatch, dtype: np.dtype) -> Minibatch:
-    """Undoes `narrowed`, also after a `join`. But dense samples stay bytes, since every process holds all of them."""
-    return _converted(
-        minibatch, lambda x: x.astype(np.int64, copy=False), lambda x: x.astype(dtype, copy=False), lambda x: x
-    )
+def received(minibatch: Minibatch) -> Minibatch:
+    """Undoes `narrowed`, but for the samples themselves: every process holds all of them, so they stay small."""
+
+    def rows(x: Rows) -> Rows:
+        if not isinstance(x, Csr):
+            return x
+        return Csr(x.indptr.astype(np.int64) if len(x.indptr) else counting(len(x.indices)), x.indices, x.values)
+
+    return _converted(minibatch, lambda x: x.astype(np.int64), rows)
+
+
+def with_wide_entries(minibatch: Minibatch, dtype: np.dtype) -> Minibatch:
+    """Sparse samples in their usual types again."""
+
+    def rows(x: Rows) -> Rows:
+        if not isinstance(x, Csr):
+            return x
+        return Csr(x.indptr, x.indices.astype(np.int64, copy=False), x.values.astype(dtype, copy=False))
+
+    return _converted(minibatch, lambda x: x, rows)
+
+
+def _smallest(counts: np.ndarray) -> np.ndarray:
+    largest = counts.max(initial=0)
+    return counts.astype(np.min_scalar_type(largest)) if largest < 2**32 else counts
 
 
 def _as_bytes(values: np.ndarray) -> np.ndarray:
@@ -45,10 +72,7 @@ def _as_bytes(values: np.ndarray) -> np.ndarray:
     return small if np.array_equal(small, values) and not np.signbit(values).any() else values
 
 
-def _converted(minibatch: Minibatch, counts: Conversion, entries: Conversion, dense: Conversion) -> Minibatch:
-    def rows(x: Rows) -> Rows:
-        return Csr(counts(x.indptr), counts(x.indices), entries(x.values)) if isinstance(x, Csr) else dense(x)
-
+def _converted(minibatch: Minibatch, counts: Conversion, rows: Callable[[Rows], Rows]) -> Minibatch:
     streams = {
         name: Samples(rows(x.data), None if x.lengths is None else counts(x.lengths))
         for name, x in minibatch.streams.items()

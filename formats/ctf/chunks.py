@@ -19,7 +19,7 @@ from brainc.formats.data import Minibatch, Samples
 from brainc.formats.files import listing
 from brainc.formats.packing import join_rows
 from brainc.formats.sequences import Indexed, join
-from brainc.formats.team import Team, narrowed, widened
+from brainc.formats.team import Team, narrowed, received
 from brainc.formats.text import TextBlock
 
 _WARNINGS = 10
@@ -52,7 +52,6 @@ class CtfChunks:
         self,
         index: CtfIndex,
         parsers: Sequence[StreamParser],
-        dtype: np.dtype,
         max_errors: int,
         warn: Callable[[Diagnostic], None],
         team: Team,
@@ -62,7 +61,6 @@ class CtfChunks:
         self._index, self._parsers, self._max_errors, self._warn, self._team = index, parsers, max_errors, warn, team
         self._faulty: set[int] = set()  # so that a line counts once, however many passes meet it
         self._warned_of: set[str] = set()
-        self._dtype = dtype
 
     def load(self, number: int) -> Minibatch:
         own = _PartReader(self._index, self._index.chunks[number][self._team.rank], self._parsers, self._max_errors)
@@ -77,8 +75,8 @@ class CtfChunks:
                     self._warn(diagnostic)
             if outcome.fault:
                 raise Error(*outcome.fault)
-        loaded = join([outcome.sequences for outcome in outcomes if outcome.sequences])
-        return widened(loaded, self._dtype) if shared else loaded
+        parts = [outcome.sequences for outcome in outcomes if outcome.sequences]
+        return join([received(part) for part in parts] if shared else parts)
 
     def _count(self, line: int, fault: Diagnostic) -> None:
         if line in self._faulty:

@@ -119,7 +119,7 @@ def ctf_in_chunks(rng, folder):
     path = str(write(folder / "d.ctf", edited(rng, CTF * 2)))
     index = CtfIndex(path, rng.choice([1, 20, 1000]), ALONE, skip_ids=rng.random() < 0.2)
     parsers = [StreamParser(stream, stream.name, stream is S, FLOAT, lambda _: None) for stream in (X, S)]
-    chunks = CtfChunks(index, parsers, FLOAT, rng.choice([0, 1, 9]), lambda _: None, ALONE)
+    chunks = CtfChunks(index, parsers, rng.choice([0, 1, 9]), lambda _: None, ALONE)
     for batch in map(chunks.load, range(len(index.chunks))):
         assert all(len(sequences(samples)) == len(batch.ids) for samples in batch.streams.values())
 

@@ -11,6 +11,7 @@ import numpy as np
 from brainc.formats.data import Csr, Minibatch
 from brainc.formats.packing import offsets
 from brainc.formats.sequences import Indexed, join
+from brainc.formats.team import with_wide_entries
 
 _PIECE_BYTES = 1 << 22
 
@@ -44,8 +45,9 @@ class Shuffling:
 class Order:
     """Holds one window in memory, unless it is told to `keep` everything."""
 
-    def __init__(self, chunks: Chunks, shuffling: Shuffling | None, *, keep: bool) -> None:
+    def __init__(self, chunks: Chunks, shuffling: Shuffling | None, dtype: np.dtype, *, keep: bool) -> None:
         self._chunks, self._shuffling, self._keep = chunks, shuffling, keep
+        self._dtype = dtype
         self._held: dict[int, Indexed] = {}
 
     def pieces(self, start: Bookmark) -> Iterator[tuple[Bookmark, Minibatch]]:
@@ -84,6 +86,7 @@ class Order:
         step = max(count * _PIECE_BYTES // max(sum(_bytes(chunk.minibatch) for chunk in chunks), 1), 1)
         for offset in range(start.offset, count, step):
             piece = gather_from(chunks.__getitem__, firsts, order[offset : offset + step])
+            piece = with_wide_entries(piece, self._dtype)  # workers hold them as they were sent
             progress = before + (after - before) * min(offset + step, count) / count
             yield start._replace(offset=offset), replace(piece, progress=float(progress))
 

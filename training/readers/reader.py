@@ -169,7 +169,7 @@ def open_reader(
             sources.append(open_text(part, keys, own, np.dtype(dtype), warn, workers))
     chunks = Joined(sources[0], sources[1:], warn) if sources[1:] else sources[0]
     shuffling = _shuffling(block, parts[0]) if block.get("randomize", randomize_by_default) and not in_order else None
-    order = Order(chunks, shuffling, keep=bool(_optional(parts[0], "keepDataInMemory")))
+    order = Order(chunks, shuffling, np.dtype(dtype), keep=bool(_optional(parts[0], "keepDataInMemory")))
     return Reader(block, chunks.path, order, streams, counted, decoders, workers, np.dtype(dtype))
 
 

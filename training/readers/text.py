@@ -41,7 +41,7 @@ def open_text(
             parsers.append(StreamParser(stream, alias, sparse, dtype, warn))
     chunk_bytes, skip_ids = block.get("chunkSizeInBytes", CHUNK_BYTES), block.get("skipSequenceIds", False)
     index = CtfIndex(block.require("file"), chunk_bytes, team, skip_ids=skip_ids)
-    return CtfChunks(index, parsers, dtype, block.get("maxErrors", 0), warn, team)
+    return CtfChunks(index, parsers, block.get("maxErrors", 0), warn, team)
 
 
 def require_size(stream: StreamSpec, size: int, keys: Block, key: str) -> None:
