@@ -3,7 +3,7 @@
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, is_dataclass
 from pathlib import Path
 
 import numpy as np
@@ -71,7 +71,7 @@ def exactly(x):
         return x.dtype, x.shape, x.tobytes()
     if isinstance(x, dict):
         return {name: exactly(each) for name, each in x.items()}
-    return exactly(vars(x)) if hasattr(x, "__dict__") else x
+    return exactly(asdict(x)) if is_dataclass(x) else x
 
 
 def all_that_is_read(keys, workers):
