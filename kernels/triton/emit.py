@@ -5,7 +5,8 @@ from __future__ import annotations
 from brainc.kernels.body.names import kernel_name
 from brainc.kernels.triton.forms import Emitter
 from brainc.kernels.triton.kernel import Kernel
-from brainc.kernels.triton.loops import ScanEmitter, persistent_kernel
+from brainc.kernels.triton.loops import persistent_kernel
+from brainc.kernels.triton.scans import ScanEmitter
 from brainc.lowering.schedule.groups import Form
 from brainc.lowering.schedule.plan import Plan, Step
 
