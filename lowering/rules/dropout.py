@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Iterable
 
 from brainc.dsl.network.graph import Node
 from brainc.lowering.ir import build as b
@@ -42,9 +43,19 @@ def random_words(name: str, type: Type) -> Value:
     return _multiplied(b.apply("xor", words, sample), MULTIPLIERS[1])
 
 
+def _rate(node: Node, default: float) -> float:
+    own = node.options.get("rate")
+    return default if own is None else own
+
+
+def needs_random_key(nodes: Iterable[Node], default_rate: float) -> bool:
+    """Whether the caller must supply `RANDOM_KEY` in training."""
+    return bool(default_rate) or any(_rate(node, 0) for node in nodes if node.op.name == "Dropout")
+
+
 @lowers("Dropout")
 def _dropout(context: Context, node: Node) -> Lowered:
-    rate = context.mode.dropout_rate
+    rate = _rate(node, context.mode.dropout_rate)
     if not (context.mode.training and rate):
         return context.values[node.inputs[0]]
     x = context.operand(node, 0)
