@@ -28,6 +28,7 @@ from brainc.dsl.diagnostics.errors import error, suggest
 from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, Type
 from brainc.lowering.lower import INPUTS, lower
 from brainc.lowering.rules.context import RANDOM_KEY, Mode
+from brainc.lowering.rules.dropout import needs_random_key
 from brainc.runtime.autograd import Differentiable
 from brainc.runtime.backends import Backend
 from brainc.runtime.dtypes import DTYPES
@@ -89,6 +90,7 @@ class Caller:
         self._input_names = {node.name for node in selection.inputs}
         self._known_inputs = {name: node.name for name, node in selection.network.named(*INPUTS).items()}
         self._has_modes = any(node.op.name in ("BatchNormalization", "Dropout") for node in selection.nodes)
+        self._needs_key = needs_random_key(selection.nodes, settings.dropout_rate)
         self._native_on_cpu = settings.backend["name"] in ("auto", "native")
         self._interface = Interface(selection)
         self._operator = OperatorCaller(
@@ -140,7 +142,7 @@ class Caller:
         if stream:
             state = stream.for_piece(built.carried, layouts.sequences, device)
             tensors |= state
-        if training and self.settings.dropout_rate:
+        if training and self._needs_key:
             tensors[RANDOM_KEY] = random_key(device)
         results: dict[str, Any] = built.function(tensors, layouts)
         if native and real is like.dtype and not (streaming or built.running or RANDOM_KEY in tensors):

@@ -30,6 +30,7 @@ from brainc.dsl.evaluate.building import without_collection
 from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, Value, in_order
 from brainc.lowering.lower import lower
 from brainc.lowering.rules.context import RANDOM_KEY, Feed, Mode, shape_of
+from brainc.lowering.rules.dropout import needs_random_key
 from brainc.lowering.schedule.autograd_plans import seed_name
 from brainc.lowering.second_derivatives import gradient_graph, without_second_derivative
 from brainc.runtime.autograd import Differentiable, first_derivatives_only, unshared
@@ -159,7 +160,7 @@ class Outputs(Computation):
         self._network, self._forms = network, forms
         with_lengths = [position for position, form in enumerate(forms, 1) if form != SAMPLES]
         self._lengths = {position: at for at, position in enumerate(with_lengths, 1 + len(names))}
-        self._has_key = training and bool(network.dropout_rate)
+        self._has_key = training and needs_random_key(selection.nodes, network.dropout_rate)
         self.arguments = [None, *(name if name in lowering.sources else None for name in names)]
         self.arguments += [None] * (len(with_lengths) + self._has_key)
         self._models: dict[Axis, int] = {}  # the input whose leading dimensions a value on the axis has

@@ -17,6 +17,7 @@ from brainc._sequences import form_of, in_form_of, padded_parts, to_packed
 from brainc._tensors import as_tensor, refusal
 from brainc.driver.selection import Selection
 from brainc.dsl.diagnostics.errors import error
+from brainc.lowering.rules.dropout import needs_random_key
 from brainc.runtime.torch_modes import is_in_torch_func
 
 
@@ -26,7 +27,7 @@ class OperatorCaller:
     def __init__(
         self, selection: Selection, interface: Interface, parameters: list[str], backend: dict[str, Any], rate: float
     ) -> None:
-        self._interface, self._dropout_rate = interface, rate
+        self._interface, self._needs_key = interface, needs_random_key(selection.nodes, rate)
         self._running = running_statistics(selection, parameters)
         self._network = describe(selection, parameters, backend, rate)  # torch.compile could not trace this
 
@@ -38,7 +39,7 @@ class OperatorCaller:
         running = self._running if training else []
         # The running statistics are overwritten below, and the backward pass may need them.
         tensors = [like, *values, *(x.clone() if name in running else x for name, x in parameters.items()), *lengths]
-        if training and self._dropout_rate:
+        if training and self._needs_key:
             tensors.append(random_key(like.device))
         # An exported program must not depend on what one machine's plans save.
         saves = torch.is_grad_enabled() and not torch.compiler.is_exporting() and not torch.jit.is_tracing()
