@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -63,9 +63,15 @@ class Executor:
     """A plan with its kernels, as a function from tensors and their layouts to tensors."""
 
     def __init__(
-        self, plan: Plan, device: torch.device, launcher_for: Callable[[Kernel], Launcher], prefix: str = "k"
+        self,
+        plan: Plan,
+        device: torch.device,
+        launcher_for: Callable[[Kernel], Launcher],
+        prefix: str = "k",
+        private: Collection[str] = (),
     ) -> None:
-        self.plan, self.device = plan, device
+        """`private` names outputs that only other plans read, which may therefore have spare rows."""
+        self.plan, self.device, self._private = plan, device, private
         self.flags: dict[Flag, int] = {}
         kernels = emit_plan(plan, prefix)
         self.steps: list[KernelStep | LibraryStep] = [

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from copy import copy
+
 import torch
 
 from brainc.kernels.kernel import LayoutColumn
@@ -19,6 +21,12 @@ class RunState:
         self.device, self.layouts, self.buffers, self.tickets = device, layouts, buffers, tickets
         self.flags: torch.Tensor | None = None
         self.lengths: torch.Tensor | None = None  # what the latest scan found
+
+    def fork(self, buffers: dict[Value, torch.Tensor]) -> RunState:
+        """The same run, with other buffers."""
+        other = copy(self)
+        other.buffers = buffers
+        return other
 
     def rows(self, axis: Axis) -> int:
         return self.layouts[axis].count
