@@ -141,7 +141,9 @@ def replaying(always=False):
 
     def with_replayer(self, backend, *args, **kwargs):
         initialise(self, backend, *args, **kwargs)
-        self._run = Replayer(self.executor, new_recorder, always=always or backend.cuda_graphs is True)
+        if backend.cuda_graphs is not False:
+            wanted = always or backend.cuda_graphs is True
+            self._run = Replayer(self.executor, new_recorder, always=wanted, lent=kwargs.get("lent", ()))
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(PlanFunction, "__init__", with_replayer)

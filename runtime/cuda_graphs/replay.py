@@ -8,7 +8,7 @@ A `Where` needs the host, so each segment of the plan has graphs of its own.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 
 import torch
 
@@ -29,11 +29,20 @@ MOST_WRITTEN_PER_LAUNCH = 16 * 2**20
 
 
 class Replayer:
-    """Runs an executor's plan by replay where that pays; with `always`, wherever it is possible."""
+    """Runs an executor's plan by replay where that pays; with `always`, wherever it is possible.
+
+    The outputs that are `lent` stay in a graph's memory, and hold only until the next call.
+    """
 
     def __init__(
-        self, executor: Executor, new_recorder: Callable[[], Recorder] = CudaRecorder, *, always: bool = False
+        self,
+        executor: Executor,
+        new_recorder: Callable[[], Recorder] = CudaRecorder,
+        *,
+        always: bool = False,
+        lent: Collection[str] = (),
     ) -> None:
+        self._kept = [name for name in executor.plan.outputs if name not in lent]
         self.executor, self._new_recorder, self._always = executor, new_recorder, always
         self._lock = threading.Lock()
         self._start_over(None)
@@ -42,14 +51,14 @@ class Replayer:
         self._parameters = {value for value in plan.inputs.values() if _in_place(value)}
         copied = {x for step in steps for x in step.reads} - {y for step in steps for y in step.writes}
         copied = (copied | set(plan.inputs.values())) - self._parameters
-        self._copied_bytes = bytes_per_row([*copied, *plan.outputs.values()])
+        self._copied_bytes = bytes_per_row([*copied, *(plan.outputs[name] for name in self._kept)])
         self._written_bytes = bytes_per_row([y for step in steps for y in step.writes])
         self._launches, self._repeated = len(steps), sum(step.loop is not None for step in plan.steps)
         on_gpu = executor.device.type == "cuda"
         self._room = MEMORY_SHARE * (
             torch.cuda.get_device_properties(executor.device).total_memory if on_gpu else 2**34
         )
-        saves_calls = self._repeated > 0 or len(steps) > len(copied) + len(plan.outputs) + len(executor.segments)
+        saves_calls = self._repeated > 0 or len(steps) > len(copied) + len(self._kept) + len(executor.segments)
         sorts = any(isinstance(step.writes[0].op, p.Sort) for step in steps)  # it would sort the spare rows too
         self._worthwhile = bool(steps) and not sorts and (always or saves_calls)
 
@@ -105,10 +114,11 @@ class Replayer:
         assert previous is not None
         final = RunState(state.device, layouts, given | previous.buffers, state.tickets)
         final.flags, outputs = previous.flags, self.executor.plan.outputs
-        return {
-            name: (tensor[: layouts[axis].count] if (axis := outputs[name].axis) else tensor).clone()
+        results = {
+            name: tensor[: layouts[axis].count] if (axis := outputs[name].axis) else tensor
             for name, tensor in self.executor.results(final).items()
         }
+        return results | {name: results[name].clone() for name in self._kept}
 
     def _record(
         self, number: int, state: RunState, parameters: dict[Value, torch.Tensor], previous: Bucket | None

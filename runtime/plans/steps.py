@@ -31,8 +31,9 @@ class KernelStep:
         self.step, self.kernel, self.launcher = step, kernel, launcher
         arguments = kernel.arguments
         writes = writes or step.writes
-        self._fresh = [value for value in writes if not isinstance(value.op, p.Scatter)]
-        self._in_place = [value for value in writes if isinstance(value.op, p.Scatter)]
+        self._in_place = {value: value.inputs[0] for value in writes if isinstance(value.op, p.Scatter)}
+        self._in_place |= step.overwrites
+        self._fresh = [value for value in writes if value not in self._in_place]
         self._buffers = [a.value for a in arguments if isinstance(a, k.Buffer)]
         self._others = arguments[len(self._buffers) :]
         self._flags = {a: flags.setdefault(a, len(flags)) * FLAG_STRIDE for a in arguments if isinstance(a, k.Flag)}
@@ -57,8 +58,8 @@ class KernelStep:
         buffers = state.buffers
         for value in self._fresh:
             state.allocate(value)
-        for value in self._in_place:
-            buffers[value] = buffers[value.inputs[0]]
+        for value, base in self._in_place.items():
+            buffers[value] = buffers[base]
         shape, grid = self.size(state)
         arguments = [buffers[value] for value in self._buffers]
         arguments += [self._other(argument, state, shape, grid) for argument in self._others]
