@@ -16,10 +16,10 @@ from brainc.formats.data import Csr, Samples
 from brainc.lowering.ir.graph import Axis, DType, plain_axis
 from brainc.lowering.rules.context import Feed
 from brainc.lowering.sparse import entries_axis
+from brainc.runtime.devices import upload
 from brainc.runtime.dtypes import DTYPES, TORCH_TYPES
 from brainc.runtime.layout import Layout, Layouts
 
-_CPU = torch.device("cpu")
 MOST_COPIED = 2**26  # bytes of a parameter; a second copy of a larger one would raise the peak of memory
 
 
@@ -51,12 +51,6 @@ def from_samples(samples: Samples, dtype: DType, device: torch.device) -> Fed:
     data = data.ascending()
     entries = upload(data.indices.copy(), device, torch.int64), Layout.of(data.indptr[1:] - data.indptr[:-1])
     return Fed(upload(data.values.copy(), device, TORCH_TYPES[dtype]), layout, entries)
-
-
-def upload(array: np.ndarray, device: torch.device, dtype: torch.dtype) -> Tensor:
-    """May share the array's memory. A blocking upload would wait for all that a GPU still has to do."""
-    tensor = torch.from_numpy(array)
-    return tensor if tensor.dtype is dtype and device == _CPU else tensor.to(device, dtype, non_blocking=True)
 
 
 def random_key(seed: int, first_sample: int, device: torch.device) -> Tensor:

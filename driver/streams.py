@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from brainc.driver.feeding import upload
 from brainc.dsl.diagnostics.errors import error
 from brainc.dsl.network.graph import Node
 from brainc.lowering.ir.graph import DType, Type
 from brainc.lowering.rules.delays import carried_types
+from brainc.runtime.devices import upload
 from brainc.runtime.dtypes import TORCH_TYPES
 
 

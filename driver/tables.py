@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from brainc.driver.feeding import upload
 from brainc.driver.updates import placeholder
 from brainc.dsl.network.graph import Node
 from brainc.formats.data import Csr, Minibatch
@@ -19,8 +18,10 @@ from brainc.lowering.gradients import gradients_of_sum
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Axis, DType, Graph, Origin, Shape, Type, Value
 from brainc.lowering.row_gradients import rows_of
-from brainc.runtime.backends import Backend, Function
+from brainc.runtime.backends import Backend
+from brainc.runtime.devices import upload
 from brainc.runtime.layout import Layout, Layouts
+from brainc.runtime.staged import Receiver, StagedFunction
 
 
 @dataclass(frozen=True)
@@ -98,18 +99,17 @@ class Rows:
             self.layouts[table.axis] = _one_sequence(len(rows))
 
 
-def with_gradients(
-    backend: Backend, outputs: Graph, of: Value, wanted: Graph, tables: Mapping[str, Table], into: Collection[str]
-) -> Function:
-    """Like `Backend.function_with_gradients`, but a gradient whose key is in `tables` has only the step's rows."""
-    if backend.name != "torch":
-        gradients = gradients_of_sum(of, wanted)
-        gradients |= {key: rows_of(gradients[key], table.shape, table.rows) for key, table in tables.items()}
-        return backend.function({**outputs, **gradients}, into)
-    dense = backend.function_with_gradients(outputs, of, wanted)
+def row_gradients(of: Value, wanted: Graph, tables: Mapping[str, Table]) -> dict[str, Value]:
+    """Like `gradients_of_sum`, but a gradient whose key is in `tables` has only the step's rows."""
+    gradients = gradients_of_sum(of, wanted)
+    return gradients | {key: rows_of(gradients[key], table.shape, table.rows) for key, table in tables.items()}
 
-    def picked(tensors: Mapping[str, Tensor], layouts: Layouts) -> dict[str, Tensor]:
-        results = dense(tensors, layouts)
+
+def picking_rows(dense: StagedFunction, tables: Mapping[str, Table]) -> StagedFunction:
+    """The same for a function that gives whole gradients. Those that it hands over early are still whole."""
+
+    def picked(tensors: Mapping[str, Tensor], layouts: Layouts, receive: Receiver | None = None) -> dict[str, Tensor]:
+        results = dense(tensors, layouts, receive)
         return results | {key: results[key].reshape(x.shape)[tensors[x.axis.name]] for key, x in tables.items()}
 
     return picked
@@ -121,14 +121,12 @@ class RowWriter:
     def __init__(self, tables: Mapping[str, Table], dtype: DType, backend: Backend) -> None:
         """`tables` has the table of each tensor, such as a parameter or a moment of it."""
         self._shapes = {name: table.shape for name, table in tables.items()}
-        self._is_cached = backend.name == "triton"  # its plans keep what they have made of parameters
         store, graph = p.Scatter(by_row=False, by_slot=True, overwrites=True), {}
         for name, table in tables.items():
             whole = placeholder(name, table.shape, dtype, parameter=True)
             inputs = whole, table.placeholder(f"new {name}", dtype), table.rows
             graph[name] = Value(store, inputs, whole.type, Origin(f"new {name}"))
-        # Replay and tuning would each copy a whole table.
-        self._function = replace(backend, cuda_graphs=False, tune=False).function(graph)
+        self._function = backend.launching_once().function(graph)
 
     def __call__(self, tensors: Mapping[str, Tensor], new: Mapping[str, Tensor], rows: Rows) -> dict[str, Tensor]:
         """The whole tensors, which take the place of those that were given."""
@@ -136,8 +134,6 @@ class RowWriter:
         for name, shape in self._shapes.items():
             given[name], given[f"new {name}"] = _viewed(tensors[name], shape), new[name]
         stored = self._function(given, Layouts(rows.layouts, 1))
-        if self._is_cached:
-            torch.autograd.graph.increment_version(list(stored.values()))
         return {name: _viewed(x, tensors[name].shape) for name, x in stored.items()}
 
 

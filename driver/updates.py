@@ -30,8 +30,13 @@ def take_updates(results: dict[str, Tensor], names: Iterable[str]) -> dict[str, 
 
 
 def commit(tensors: dict[str, Tensor], new: Mapping[str, Tensor], backend: Backend) -> None:
-    """A CUDA graph holds its parameters' addresses, so for the triton back end they stay where they are."""
+    """A CUDA graph holds its parameters' addresses, so for the triton back end they stay where they are.
+
+    Its plans also keep what they have made of parameters, until torch says that those have changed.
+    """
     if backend.name != "triton":
         tensors.update(new)
-    elif moved := [name for name, tensor in new.items() if tensor.data_ptr() != tensors[name].data_ptr()]:
+        return
+    torch.autograd.graph.increment_version([tensors[name] for name in new])
+    if moved := [name for name, tensor in new.items() if tensor.data_ptr() != tensors[name].data_ptr()]:
         torch._foreach_copy_([tensors[name] for name in moved], [new[name] for name in moved])

@@ -108,7 +108,9 @@ def _run(config: Config, command: Command, backend: str, workers: Workers, log: 
         raise error("the config has a network, but no command to execute", config.top.span, help=help)
     for action in command.actions:
         if action in _SHARED or (action in _ON_DATA and workers.writes):
-            chosen = Backend.choose(backend, _device(command.block, backend, workers, log))
+            chosen = Backend.choose(backend, _device(command.block, backend, workers, log), log.report)
+            if action in _SHARED:
+                workers.require_own_gpus(chosen.device)
             many = f", {workers.count} workers" if workers.count > 1 and action in _SHARED else ""
             log.line(f"{command.name} command ({action} action); back end: {chosen}{many}")
             _ON_DATA[action](Job(config, command, chosen, workers if action in _SHARED else ALONE, log))

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +12,12 @@ import torch
 from torch import Tensor
 
 from brainc.driver.bound import BoundNetwork, with_options
-from brainc.driver.feeding import input_axis, random_key, upload
+from brainc.driver.feeding import input_axis, random_key
 from brainc.driver.merging import Adder
 from brainc.driver.parts import InParts
 from brainc.driver.splitting import additivity, fitting, parts, samples_for
 from brainc.driver.streams import StreamState, state_types
-from brainc.driver.tables import Rows, Table, with_gradients
+from brainc.driver.tables import Rows, Table, picking_rows, row_gradients
 from brainc.driver.updates import commit, take_updates, update_outputs
 from brainc.dsl.config.blocks import Block
 from brainc.dsl.evaluate.building import without_collection
@@ -29,17 +28,20 @@ from brainc.formats.packing import count_rows
 from brainc.formats.sequences import take
 from brainc.lowering.gradients import differentiate
 from brainc.lowering.ir import build as b
-from brainc.lowering.ir.graph import Axis, DType, Graph, Value
+from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType, Graph, Value
 from brainc.lowering.lower import INFERENCE, Lowering, lower, needed_nodes
 from brainc.lowering.rules.context import RANDOM_KEY, Mode
-from brainc.runtime.backends import Function
+from brainc.lowering.rules.dropout import needs_random_key
+from brainc.runtime.devices import upload
+from brainc.runtime.eager.program import TorchProgram
 from brainc.runtime.layout import Layouts
+from brainc.runtime.staged import Receiver, WithAutograd
 from brainc.training.job import Job
-from brainc.training.log import Score
 from brainc.training.readers.packing import Slots
+from brainc.training.summing import Summing, full_buckets
 from brainc.training.workers import Workers
 
-TOTALS, _COUNTS = "totals of the criteria", "counts of samples"
+TOTALS = "totals of the criteria"
 
 
 def gradient_name(name: str) -> str:
@@ -76,11 +78,12 @@ class Prepared(NamedTuple):
 
 
 class _Built(NamedTuple):
-    function: Function
+    function: Callable[..., dict[str, Tensor]]  # a `StagedFunction` if there are buckets
     axes: list[Axis | None]  # of each node
     running: list[str]  # the running statistics that it updates
     carried: list[str]  # the stream's state that it updates
     most: int | None  # the samples that fit in memory; a step of training is split only as its config says
+    draws: bool  # whether it reads a random key
 
 
 class Measurer:
@@ -120,6 +123,7 @@ class Measurer:
             job.log.warn(message, obstacle.span, help="only sums over samples add up over workers and sub-minibatches")
             self.workers, self._parts = Workers(), (1, 0)
         self._is_whole = bool(learned) and self.workers.count == 1 and self._parts == (1, 0)
+        self._buckets = self._early_buckets() if self.workers.count > 1 else []
         self._results = self._buffers() if self._is_whole and model.backend.name == "native" else {}
         for node in self.needed:
             if node.op.name == "EpochAccumulator":
@@ -131,6 +135,16 @@ class Measurer:
         gradients = {name: x.new_empty(x.shape) for name, x in parameters.items() if name not in self._tables}
         return gradients | {TOTALS: torch.empty(len(self.nodes), dtype=torch.float64, device="cpu")}
 
+    def _early_buckets(self) -> list[list[str]]:
+        """A gradient is complete when the backward pass reaches the first node that uses its parameter.
+
+        A table's rows vary in number, and go with the rest.
+        """
+        by_first_use = dict.fromkeys(x for node in self.needed for x in node.inputs)
+        learned = filter(set(self._learned).__contains__, reversed(by_first_use))
+        sizes = {gradient_name(node.name): self.model.tensors[node.name].nbytes for node in learned}
+        return full_buckets({name: size for name, size in sizes.items() if name not in self._tables})
+
     def _build(self, minibatch: Minibatch, phase: Phase) -> _Built:
         model = self.model
         with with_options(model.normalizations, dict(phase.normalization)):
@@ -141,13 +155,28 @@ class Measurer:
         if wanted := {gradient_name(node.name): lowering.sources[node.name] for node in self._learned}:
             if not self._built:
                 self._check_gradient(values[0], wanted)
-            function = with_gradients(model.backend, graph, values[0], wanted, self._tables, self._results)
+            function = self._with_gradients(graph, values[0], wanted)
         else:
             function = model.backend.function(graph)
         running = [name for name in lowering.updates if name in model.tensors]
         carried = [name for name in lowering.updates if name not in model.tensors]
         most = None if self._learned else samples_for(values)
-        return _Built(function, [value.axis for value in values], running, carried, most)
+        draws = phase.mode.training and needs_random_key(self.needed, phase.mode.dropout_rate)
+        return _Built(function, [value.axis for value in values], running, carried, most, draws)
+
+    def _with_gradients(self, graph: Graph, criterion: Value, wanted: Graph) -> Callable[..., dict[str, Tensor]]:
+        backend = self.model.backend
+        if backend.name == "torch":
+            program = TorchProgram({**graph, "": criterion}, backend.device)
+            return picking_rows(WithAutograd(program, wanted), self._tables)
+        gradients = row_gradients(criterion, wanted, self._tables)
+        runs_once = self._is_whole or (self._parts == (1, 0) and not self._has_constant)
+        backend = replace(backend, learning=runs_once)
+        lent = gradients if runs_once and backend.name == "triton" else self._results
+        if not self._buckets:
+            return backend.function({**graph, **gradients}, lent)
+        early = {name: gradients[name] for bucket in self._buckets for name in bucket}  # a plan keeps to this order
+        return backend.staged_function({**graph, **early, **gradients}, self._buckets, lent)
 
     def _check_gradient(self, criterion: Value, parameters: Mapping[str, Value]) -> None:
         if not any(differentiate([(criterion, b.filled(1, criterion.type))], parameters).values()):
@@ -179,7 +208,7 @@ class Measurer:
         return [(bounds[begin], bounds[end]) for begin, end in parts(*self.workers.share(len(bounds) - 1), wanted)]
 
     def _supply(
-        self, prepared: Prepared, begin: int, end: int, phase: Phase, seed: int
+        self, built: _Built, prepared: Prepared, begin: int, end: int, phase: Phase, seed: int
     ) -> tuple[dict[str, Tensor], Layouts]:
         minibatch, rows, data = prepared
         part = minibatch if end - begin == len(minibatch.ids) else take(minibatch, begin, end)
@@ -188,7 +217,7 @@ class Measurer:
         layouts.update(rows.layouts)
         if phase.mode.streaming:
             tensors |= {name: x[begin:end] for name, x in self._state_before.items()}
-        if phase.mode.dropout_rate:
+        if built.draws:
             name = self._input_on.get(self._dropout_axis)
             first = int(lengths_of(minibatch, name)[:begin].sum()) if name else begin
             tensors[RANDOM_KEY] = random_key(seed, first, self.model.backend.device)
@@ -206,35 +235,63 @@ class Measurer:
         if (built := self._built.get(phase)) is None:
             with without_collection():  # whose search through torch would take a third of the time
                 built = self._built[phase] = self._build(minibatch, phase)
-        model, ranges = self.model, self._ranges(minibatch, size)
-        if built.most:
-            ranges = [fit for begin, end in ranges for fit in fitting(minibatch, begin, end, built.most)]
         if phase.mode.streaming:
-            self._state_before = self.stream.for_piece(self._state_types, len(minibatch.ids), model.backend.device)
-        total: dict[str, Tensor] = {}
-        counts = [0] * len(self.nodes)
-        for begin, end in ranges:
-            tensors, layouts = self._supply(prepared, begin, end, phase, seed)
-            results = built.function(tensors, layouts)
-            if built.running or built.carried:
-                commit(model.tensors, take_updates(results, built.running), model.backend)
-                self.stream.keep(self._state_before, take_updates(results, built.carried), begin)
-            total = self._add(total, results, rows=rows)
-            counts = [
-                count + layouts[axis].count if axis else 0 for count, axis in zip(counts, built.axes, strict=True)
-            ]
-            self.own_samples += layouts[input_axis(self.inputs[0])].count
-        # A term that needs no data has counted once for each part, and is what a part with no data gives.
-        surplus = len(ranges) - 1 if self.workers.writes else len(ranges)
-        if self._has_constant and surplus:
-            results = built.function(*self._supply(prepared, 0, 0, phase, seed))
-            total = self._add(total, {name: results[name] for name in total}, -surplus, rows)
-        if self.workers.count > 1:
-            total = self.workers.sum(total | {_COUNTS: torch.tensor(counts)})
-            counts = total.pop(_COUNTS).tolist()
+            device = self.model.backend.device
+            self._state_before = self.stream.for_piece(self._state_types, len(minibatch.ids), device)
+        if self._is_whole:
+            total, counts = self._run(built, prepared, 0, len(minibatch.ids), phase, seed)
+        else:
+            total, counts = self._added_up(built, prepared, size, phase, seed)
         samples = self._samples(minibatch)
         counts = [count if axis else samples for count, axis in zip(counts, built.axes, strict=True)]
         return Measured(total, counts, rows)
+
+    def _run(
+        self, built: _Built, prepared: Prepared, begin: int, end: int, phase: Phase, seed: int, *receive: Receiver
+    ) -> tuple[dict[str, Tensor], list[int]]:
+        """The results for some sequences, and the samples of each node that has an axis."""
+        tensors, layouts = self._supply(built, prepared, begin, end, phase, seed)
+        results = built.function(tensors, layouts, *receive)
+        if built.running or built.carried:
+            commit(self.model.tensors, take_updates(results, built.running), self.model.backend)
+            self.stream.keep(self._state_before, take_updates(results, built.carried), begin)
+        self.own_samples += layouts[input_axis(self.inputs[0])].count
+        return results, [layouts[axis].count if axis else 0 for axis in built.axes]
+
+    def _added_up(
+        self, built: _Built, prepared: Prepared, size: int, phase: Phase, seed: int
+    ) -> tuple[dict[str, Tensor], list[int]]:
+        """Over this worker's parts, and over the workers. That sum begins during the last part."""
+        minibatch, rows, _ = prepared
+        ranges = self._ranges(minibatch, size)
+        if built.most:
+            ranges = [fit for begin, end in ranges for fit in fitting(minibatch, begin, end, built.most)]
+        # A term that needs no data counts once for each part, and is what a part with no data gives.
+        surplus = self._has_constant * (len(ranges) - 1 if self.workers.writes else len(ranges))
+        constant = built.function(*self._supply(built, prepared, 0, 0, phase, seed)) if surplus else {}
+        earlier: dict[str, Tensor] = {}
+        counts = []
+        for begin, end in ranges[:-1]:
+            results, own = self._run(built, prepared, begin, end, phase, seed)
+            earlier = self._add(earlier, results, rows=rows)
+            counts.append(own)
+
+        def complete(last: Mapping[str, Tensor]) -> dict[str, Tensor]:
+            total = self._add({name: earlier[name] for name in last} if earlier else {}, last, rows=rows)
+            return self._add(total, {name: constant[name] for name in last}, -surplus, rows) if surplus else total
+
+        summing = Summing(self.workers, self._buckets, complete)
+        receivers = [summing.receive] if self._buckets else []
+        results, own = self._run(built, prepared, *ranges[-1], phase, seed, *receivers)
+        return summing.finish(results), self._of_all_workers(np.sum([*counts, own], 0), built.axes, minibatch)
+
+    def _of_all_workers(self, counts: np.ndarray, axes: Sequence[Axis | None], minibatch: Minibatch) -> list[int]:
+        """To sum them, the host must wait for the others. But each worker knows the lengths of all the inputs."""
+        known = {input_axis(node): count_rows(minibatch.streams[node.name].data) for node in self.inputs}
+        known |= {PER_SEQUENCE: len(minibatch.ids)}
+        if all(axis is None or axis in known for axis in axes):
+            return [known[axis] if axis else 0 for axis in axes]
+        return self.workers.start_sum({"": torch.from_numpy(counts)})()[""].tolist()
 
     def _merged(self, minibatch: Minibatch) -> Measured:
         """For nodes that are no sums over samples, such as means, without gradients."""
@@ -253,8 +310,8 @@ class Measurer:
         self, minibatch: Minibatch, size: int, phase: Phase, seed: int
     ) -> Iterator[tuple[dict[str, Tensor], Layouts]]:
         """What the last call has given to its function."""
-        prepared = self.prepare(minibatch)
-        return (self._supply(prepared, begin, end, phase, seed) for begin, end in self._ranges(minibatch, size))
+        built, prepared = self._built[phase], self.prepare(minibatch)
+        return (self._supply(built, prepared, begin, end, phase, seed) for begin, end in self._ranges(minibatch, size))
 
 
 def _parts_of(block: Block) -> tuple[int, int]:
@@ -265,24 +322,3 @@ def _parts_of(block: Block) -> tuple[int, int]:
 def _totals(lowering: Lowering) -> Graph:
     sums = (b.reduce_rows("sum", b.reduce("sum", b.stop_gradient(x)), None) for x in lowering.exact.values())
     return {TOTALS: b.concat([b.reshape(b.cast(total, DType.DOUBLE), (1,)) for total in sums], 0)}
-
-
-class Tally:
-    """Adds up what was measured. A GPU's totals stay on the device until they are asked for."""
-
-    def __init__(self, names: Sequence[str], add: Adder) -> None:
-        self._names, self._add = names, add
-        self._on_device: Mapping[str, Tensor] = {}
-        self._totals, self._counts = [0.0] * len(names), [0] * len(names)
-
-    def note(self, measured: Measured) -> None:
-        totals = measured.tensors[TOTALS]
-        if self._add.backend.is_asynchronous:
-            self._on_device = self._add(self._on_device, {TOTALS: totals})
-        else:
-            self._totals = list(map(operator.add, self._totals, totals.tolist()))
-        self._counts = list(map(operator.add, self._counts, measured.counts))
-
-    def scores(self) -> dict[str, Score]:
-        totals = self._on_device[TOTALS].tolist() if self._on_device else self._totals
-        return dict(zip(self._names, map(Score, totals, self._counts), strict=True))

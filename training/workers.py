@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import platform
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,10 +15,10 @@ from torch import Tensor
 from torch import distributed as dist
 
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, error
+from brainc.training.gathering import gathered
 from brainc.training.launchers import Launch
 
 T = TypeVar("T")
-BUCKET_BYTES = 25 * 2**20
 PATIENCE = timedelta(hours=24)  # the others wait while the first worker runs a `write`; a lost one is noticed at once
 
 
@@ -35,15 +37,14 @@ class Workers:
         return sequences * self.rank // self.count, sequences * (self.rank + 1) // self.count
 
     def wait(self) -> None:
-        self.sum({"": torch.zeros(1)})
+        self.start_sum({"": torch.zeros(1)})()
 
     def gather(self, own: T) -> list[T]:
         """What each worker gave, by rank."""
-        found: list[Any] = [own] * self.count
-        if self.count > 1:
-            with _talking():
-                dist.all_gather_object(found, own)
-        return found
+        if self.count == 1:
+            return [own]
+        with _talking():
+            return gathered(own, self.rank, self.count)
 
     def each_does(self, work: Callable[[], T]) -> list[T]:
         """What the work has given in each worker, by rank. If it meets an `Error` in any, all raise the first."""
@@ -63,21 +64,42 @@ class Workers:
         """The others wait for it, and stop with the same error if it meets one."""
         self.each_does(work if self.writes else lambda: None)
 
-    def sum(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """A bucket travels while the next is filled."""
-        summed = dict(tensors)
+    def start_sum(self, tensors: Mapping[str, Tensor]) -> Callable[[], dict[str, Tensor]]:
+        """Sends copies of the tensors on their way, and gives a function that waits for their sums."""
         if self.count == 1:
+            return dict(tensors).copy
+        tensors = dict(sorted(tensors.items()))
+        summed, sent = dict[str, Tensor](), []
+        for dtype in dict.fromkeys(tensor.dtype for tensor in tensors.values()):
+            alike = {name: tensor for name, tensor in tensors.items() if tensor.dtype == dtype}
+            flat = torch.cat([tensor.reshape(-1) for tensor in alike.values()])
+            parts = flat.split([tensor.numel() for tensor in alike.values()])
+            summed |= {name: part.view(alike[name].shape) for name, part in zip(alike, parts, strict=True)}
+            with _talking():
+                sent.append(dist.all_reduce(flat, async_op=True))
+
+        def arrival() -> dict[str, Tensor]:
+            with _talking():
+                for work in sent:
+                    work.wait()
             return summed
-        with _talking():
-            sent = []
-            for names in _buckets(tensors):
-                flat = torch.cat([tensors[name].reshape(-1) for name in names])
-                sent.append((names, flat, dist.all_reduce(flat, async_op=True)))
-            for names, flat, work in sent:
-                work.wait()
-                for name, part in zip(names, flat.split([tensors[name].numel() for name in names]), strict=True):
-                    summed[name] = part.view(tensors[name].shape)
-        return summed
+
+        return arrival
+
+    def require_own_gpus(self, device: torch.device) -> None:
+        """NCCL refuses two workers on one GPU. Each may have been shown only its own, so their numbers tell nothing."""
+        if self.count == 1:
+            return
+        uses_nccl = device.type == "cuda" and dist.is_nccl_available()
+        own = (platform.node(), str(torch.cuda.get_device_properties(device).uuid)) if uses_nccl else None
+        gpus = [gpu for gpu in self.gather(own) if gpu]
+        help = "start one worker for each GPU, or set `deviceId = -1` to use the CPUs"
+        if 0 < len(gpus) < self.count:
+            raise error(f"there is a GPU for only {len(gpus)} of the {self.count} workers", help=help)
+        for machine, workers in Counter(machine for machine, _ in gpus).items():
+            if (count := len({gpu for gpu in gpus if gpu[0] == machine})) < workers:
+                shared = "one GPU" if count == 1 else f"{count} GPUs"
+                raise error(f"{machine} has {workers} workers and {shared}, and each needs its own", help=help)
 
 
 ALONE = Workers()
@@ -98,19 +120,6 @@ def joined(launch: Launch) -> Iterator[None]:
         yield
     finally:
         dist.destroy_process_group()
-
-
-def _buckets(tensors: Mapping[str, Tensor]) -> Iterator[list[str]]:
-    filling: dict[tuple[torch.dtype, torch.device], tuple[list[str], int]] = {}
-    for name, tensor in tensors.items():
-        kind = tensor.dtype, tensor.device
-        names, size = filling.pop(kind, ([], 0))
-        names.append(name)
-        if size + tensor.nbytes >= BUCKET_BYTES:
-            yield names
-        else:
-            filling[kind] = names, size + tensor.nbytes
-    yield from (names for names, _ in filling.values())
 
 
 @contextmanager

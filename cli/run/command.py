@@ -52,7 +52,8 @@ def run_network(
     report: Report,
     note: Callable[[str], None],
 ) -> None:
-    chosen = Backend.choose(backend, torch.device("cpu") if backend == "native" else default_device(), tune=tune)
+    device = torch.device("cpu") if backend == "native" else default_device()
+    chosen = Backend.choose(backend, device, report, tune=tune)
     with (
         within_available() if chosen.device.type == "cpu" else nullcontext(),
         open_output(output) if output else nullcontext(ResultPrinter(selection)) as writer,

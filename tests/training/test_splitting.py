@@ -1,20 +1,13 @@
 """Sub-minibatches and several workers give the result of one process with whole minibatches."""
 
-import json
-import os
-import socket
-import subprocess
-import sys
-
 import numpy as np
 import pytest
-import torch
 from support import cli
 
 from brainc.formats.models.opening import read_model
-from brainc.training import workers
 
 from .jobs import TAGGER, assert_same, run, tagged, trained, values, write_config
+from .processes import forked, start_workers
 
 SGD = "maxEpochs = 2; minibatchSize = 9; learningRatesPerSample = 0.05; dropoutRate = 0.25; L2RegWeight = 0.01; "
 PENALISED = TAGGER.replace("criterionNodes = (ce)", "loss = ce * 2 + MatrixL2Reg (V); criterionNodes = (loss)")
@@ -53,57 +46,7 @@ def test_a_criterion_that_is_no_sum_is_run_whole(tmp_path):
     assert_same(split, trained(tmp_path / "whole", AVERAGED, tagged(), SGD)[0])
 
 
-def test_buckets_hold_one_type_and_close_when_full(monkeypatch):
-    monkeypatch.setattr(workers, "BUCKET_BYTES", 40)
-    tensors = {"a": torch.ones(6), "n": torch.ones(1).long(), "b": torch.ones(6), "c": torch.ones(2)}
-    assert list(workers._buckets(tensors)) == [["a", "b"], ["n"], ["c"]]
-
-
-WORKERS = """
-import json, multiprocessing, os, sys
-from pathlib import Path
-from brainc.training import workers
-from brainc.training.execute import execute
-
-def work(rank):
-    sys.stderr = open(f"{sys.argv[1]}/log {rank}", "w")
-    for port, config, *arguments in json.loads(sys.argv[2]):
-        os.environ.update(RANK=str(rank), MASTER_PORT=str(port))
-        execute(Path(config), arguments, "native")
-
-workers.BUCKET_BYTES = 200
-context = multiprocessing.get_context("fork")  # torch is imported once
-started = [context.Process(target=work, args=(rank,), daemon=True) for rank in range(int(os.environ["WORLD_SIZE"]))]
-for process in started:
-    process.start()
-for process in started:
-    process.join(200)
-sys.exit(any(process.exitcode != 0 for process in started))
-"""
-
-
-def loopback_store():
-    listener = socket.create_server(("127.0.0.1", 0))
-    port = listener.getsockname()[1]
-    return torch.distributed.TCPStore(
-        "127.0.0.1", port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
-    )
-
-
-def start_workers(folder, count, jobs):
-    """As torchrun does, with a store to meet at and the same variables. Gives each worker's log."""
-    stores = [loopback_store() for _ in jobs]
-    plan = json.dumps([[store.port, *map(str, job)] for store, job in zip(stores, jobs, strict=True)])
-    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-    variables = {"WORLD_SIZE": str(count), "MASTER_ADDR": "127.0.0.1", "TORCHELASTIC_USE_AGENT_STORE": "True"}
-    variables |= {"GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
-    status = subprocess.run([sys.executable, "-c", WORKERS, folder, plan], env=os.environ | variables).returncode
-    logs = [(folder / f"log {rank}").read_text() for rank in range(count)]
-    assert status == 0, logs
-    return logs
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="the workers are forked")
+@forked
 @pytest.mark.parametrize("count", [2, 3])
 def test_several_workers_give_the_result_of_one(count, tmp_path):
     """Minibatches have one to four sequences, so some shares are empty."""

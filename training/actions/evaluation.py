@@ -14,8 +14,9 @@ from brainc.dsl.diagnostics.errors import error
 from brainc.dsl.network.graph import Network, Node
 from brainc.training.job import Job
 from brainc.training.log import Score, Scores, show_score
-from brainc.training.measuring import Measurer, Tally
+from brainc.training.measuring import Measurer
 from brainc.training.readers.reader import Reader
+from brainc.training.tally import Tally
 
 MINIBATCH_SIZE = 40960
 TRACING = dict.fromkeys(

@@ -25,7 +25,7 @@ from brainc.dsl.network.graph import Network, Node
 from brainc.lowering.lower import needed_nodes
 from brainc.training.job import Job
 from brainc.training.log import Score, Scores, number, show_scores
-from brainc.training.measuring import TOTALS, Measured, Measurer, Phase, Prepared, Tally, lengths_of
+from brainc.training.measuring import TOTALS, Measured, Measurer, Phase, Prepared, lengths_of
 from brainc.training.readers.packing import columns
 from brainc.training.readers.reader import Batch
 from brainc.training.sgd.checkpoints import Checkpoint, Progress
@@ -34,6 +34,7 @@ from brainc.training.sgd.nan_report import ADVICE, NotANumber, in_parameter, nan
 from brainc.training.sgd.schedule import Schedule
 from brainc.training.sgd.tensorboard import TensorBoard
 from brainc.training.sgd.truncating import can_truncate
+from brainc.training.tally import Tally
 from brainc.training.workers import ALONE
 
 MOST_AHEAD, VALUES_AHEAD = 32, 2**20  # the minibatches that are prepared in a row, and their inputs' values

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from brainc.driver.bound import BoundNetwork
-from brainc.driver.feeding import random_key, upload
+from brainc.driver.feeding import random_key
 from brainc.driver.parameters import host_type
 from brainc.driver.tables import RowWriter, Table, table_of, users_of
 from brainc.driver.updates import commit, placeholder
@@ -20,6 +20,7 @@ from brainc.lowering.ir import build as b
 from brainc.lowering.ir.graph import DType, Origin, Shape, Value, label
 from brainc.lowering.rules.context import RANDOM_KEY, shape_of
 from brainc.lowering.rules.dropout import WORD, random_words
+from brainc.runtime.devices import upload
 from brainc.runtime.dtypes import TORCH_TYPES
 from brainc.runtime.layout import Layouts
 from brainc.training.measuring import Measured, gradient_name
@@ -257,5 +258,5 @@ class Learner:
         if self._afterwards:
             results |= self._afterwards(given | results, Layouts({}, 0))
         commit(model.tensors, {name: results.pop(name) for name in self._learned}, backend)
-        commit(self.moments, results, backend)
+        self.moments |= results
         self.steps += 1

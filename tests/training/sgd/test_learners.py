@@ -157,7 +157,7 @@ def test_steps_are_replayed_as_graphs(tmp_path):
     with replaying(always=True) as counts:
         found, _ = trained(tmp_path, LINEAR, {"x": X, "y": Y}, FOUR_STEPS + keys, backend="triton")
     np.testing.assert_allclose(found["W"], expected, rtol=0, atol=2e-9)
-    assert counts["replayed"] >= 6 and counts["recorded"] == 3  # gradients, the update, and the criteria's totals
+    assert counts["replayed"] == 5 and counts["recorded"] == 2  # the gradients, and the criteria's totals
 
 
 def test_dropout_follows_its_schedule(tmp_path):

@@ -1,6 +1,5 @@
 """Matrices that only multiply sparse inputs: CNTK's formulas, at the cost of the rows that a minibatch names."""
 
-import sys
 from itertools import product
 
 import numpy as np
@@ -11,7 +10,7 @@ from brainc.runtime import backends
 from brainc.training.actions import train
 
 from ..jobs import assert_same, numbers, run, trained, values, write_config
-from ..test_splitting import start_workers
+from ..processes import forked, start_workers
 
 WORDS = 7
 START = np.arange(2 * WORDS).reshape(WORDS, 2) % 5 / 4 - 0.5
@@ -165,7 +164,7 @@ def test_trials_leave_no_trace_in_a_table(tmp_path):
     assert_same(found, trained(tmp_path / "plain", SHARED, DATA, sgd + f"learningRatesPerSample = {rate}")[0], 1e-6)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the workers are forked")
+@forked
 def test_workers_that_see_different_words_agree(tmp_path):
     """One of the three has no sample."""
     cases = ("momentum", "adagrad")
