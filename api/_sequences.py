@@ -16,9 +16,11 @@ from torch.utils import _pytree
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from brainc.dsl.diagnostics.errors import Error, error
+from brainc.runtime import devices
 
 Integers = Tensor | Sequence[int] | np.ndarray
 Refuse = Callable[[str], Error]  # makes an error of what is wrong with a batch
+NOT_WHOLE = "has {} that are not a list of whole numbers from 0 up"
 
 
 class Padded(NamedTuple):
@@ -69,10 +71,7 @@ class Packed(NamedTuple):
 
     def to_nested(self) -> Tensor:
         values, lengths = _checked(self)
-        offsets = _offsets(lengths).to(values.device)
-        # Without the longest length, torch would pad every sequence to the size of the whole minibatch.
-        longest = None if torch.compiler.is_compiling() else _longest(lengths)
-        return torch.nested.nested_tensor_from_jagged(values, offsets, max_seqlen=longest)
+        return nested(values, _offsets(lengths).to(values.device), lengths)
 
     def to_packed_sequence(self) -> PackedSequence:
         parts = self.to_list()
@@ -166,17 +165,36 @@ _CONVERSIONS: dict[str | None, Callable[[Packed], Any]] = {
 }
 
 
-def integers(given: Any, what: str, refuse: Refuse) -> Tensor:
-    """Lengths or offsets, as a tensor on the host."""
-    if isinstance(given, np.ndarray):
-        given = given.copy()  # torch refuses negative strides
+def nested(values: Tensor, offsets: Tensor, lengths: Tensor | np.ndarray) -> Tensor:
+    """Without the longest length, torch would pad every sequence to the size of the whole minibatch."""
+    shortest = longest = None
+    if not torch.compiler.is_compiling():
+        shortest, longest = (int(lengths.min()), int(lengths.max())) if len(lengths) else (0, 0)
+    return torch.nested.nested_tensor_from_jagged(values, offsets, min_seqlen=shortest, max_seqlen=longest)
+
+
+def whole_numbers(given: Any) -> np.ndarray | None:
+    """Lengths or offsets as an array, or None if they are no list of whole numbers."""
     try:
-        found = given if isinstance(given, Tensor) else torch.tensor(given, device="cpu")
+        if isinstance(given, Tensor):
+            found = given.numpy() if given.is_cpu else devices.download(given, "lengths", "keep them on the host")
+        else:
+            found = np.asarray(given)
     except (TypeError, ValueError, RuntimeError):
-        found = None
-    if found is None or found.dim() != 1 or (found.dtype not in _WHOLE and found.shape[0]):
-        raise refuse(f"has {what} that are not a list of whole numbers from 0 up")
-    return found.to("cpu", torch.int64)
+        return None
+    return found if found.ndim == 1 and (found.dtype.kind in "iu" or not found.size) else None
+
+
+def integers(given: Any, what: str, refuse: Refuse) -> Tensor:
+    """The same as a tensor on the host. Torch may be tracing, so one that is a tensor already is not read."""
+    if torch.compiler.is_compiling() and not isinstance(given, Tensor):
+        given = torch.tensor(given, device="cpu")
+    if isinstance(given, Tensor):
+        if given.dim() == 1 and (given.dtype in _WHOLE or not given.shape[0]):
+            return given.to("cpu", torch.int64)
+    elif (found := whole_numbers(given)) is not None:
+        return torch.from_numpy(found.astype(np.int64))
+    raise refuse(NOT_WHOLE.format(what))
 
 
 _WHOLE = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint64, torch.uint32, torch.uint16, torch.uint8)

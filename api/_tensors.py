@@ -13,11 +13,12 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from brainc._sequences import Packed
+from brainc._sequences import NOT_WHOLE, Packed, nested, whole_numbers
 from brainc.driver.feeding import Fed
 from brainc.dsl.diagnostics.errors import Error, error
 from brainc.dsl.network.graph import Node
 from brainc.lowering.rules.context import Feed, shape_of
+from brainc.runtime import devices
 from brainc.runtime.dtypes import DTYPES
 from brainc.runtime.layout import Layout
 from brainc.runtime.native.inputs import are_below, measured
@@ -30,8 +31,9 @@ def _layout_from(node: Node, offsets: Tensor, count: int) -> Layout:
     """Torch does not check offsets, and kernels trust them."""
     version = None if offsets.is_inference() else offsets._version
     known = _layouts.get(offsets)
-    if known is None or known[0] != version or offsets.device.type == "cpu":
-        ends = offsets.cpu().numpy()
+    if known is None or version is None or known[0] != version or offsets.is_cpu:
+        help = "pass a brainc.Packed of dense or one-hot samples, with its lengths on the host"
+        ends = devices.download(offsets, f"the offsets of `{node.name}`", help)
         if not len(ends) or ends[0] != 0 or (np.diff(ends) < 0).any():
             raise refusal(node, "has offsets that do not rise from 0")
         known = _layouts[offsets] = version, Layout.of(np.diff(ends))
@@ -45,14 +47,10 @@ def refusal(node: Node, problem: str, help: str = "") -> Error:
 
 
 def layout_with(node: Node, given: Any, native: bool = False) -> Layout:
-    try:
-        lengths = (given if given.is_cpu else given.cpu()).numpy() if isinstance(given, Tensor) else np.asarray(given)
-        whole = lengths.ndim == 1 and (lengths.dtype.kind in "iu" or not lengths.size)
-        if whole and (layout := measured(lengths) if native else Layout.of(lengths)).is_sound:
-            return layout
-    except (TypeError, ValueError, RuntimeError):
-        pass
-    raise refusal(node, "has lengths that are not a list of whole numbers from 0 up")
+    lengths = whole_numbers(given)
+    if lengths is not None and (layout := measured(lengths) if native else Layout.of(lengths)).is_sound:
+        return layout
+    raise refusal(node, NOT_WHOLE.format("lengths"))
 
 
 def as_tensor(node: Node, given: Any, device: torch.device) -> Tensor:
@@ -72,11 +70,12 @@ def _unnested(node: Node, x: Any) -> tuple[Tensor, Layout]:
     if x.lengths() is None:
         return values, _layout_from(node, x.offsets(), len(values))
     # There are holes between the sequences. `contiguous` would close them, but its gradient fails.
-    layout, starts = layout_with(node, x.lengths()), x.offsets()[:-1].cpu().numpy()
+    layout, starts = layout_with(node, x.lengths()), whole_numbers(x.offsets()[:-1])
+    assert starts is not None
     if (starts < 0).any() or (starts + layout.lengths > len(values)).any():
         raise refusal(node, "has sequences that reach outside its values")
     rows = np.arange(layout.count) + (starts - layout.offsets[:-1])[layout.sequence]
-    return values[torch.from_numpy(rows).to(values.device)], layout
+    return values[devices.upload(rows, values.device)], layout
 
 
 def accept(node: Node, given: Any, device: torch.device, real: torch.dtype, native: bool = False) -> Fed:
@@ -164,6 +163,10 @@ def _in_range(node: Node, indices: Tensor, native: bool = False) -> Tensor:
     size = node.type.size
     if native and not lack_memory([indices]) and are_below(indices, size):
         return indices
+    if devices.is_capturing(indices.device):  # each replay may bring others
+        problem = f"the input `{node.name}` has an index outside 0 to {size - 1}"
+        devices.assert_on_device(((indices >= 0) & (indices < size)).all(), problem)
+        return indices
     stamp = None if indices.is_cpu or indices.is_inference() else (indices._version, size)
     if indices.numel() and (stamp is None or _verified.get(indices) != stamp):
         if not _are_below(indices, size):
@@ -192,6 +195,4 @@ def as_packed(values: Tensor, layout: Layout) -> Packed:
 def as_nested(values: Tensor, layout: Layout, offsets: Tensor | None) -> Tensor:
     """With an input's own `offsets`, torch knows that the result is ragged in the same way."""
     offsets = layout.table("offsets", values.device) if offsets is None else offsets
-    # Without the longest length, torch would pad every sequence to the size of the whole minibatch.
-    shortest, longest = (int(layout.lengths.min()), int(layout.lengths.max())) if layout.sequences else (0, 0)
-    return torch.nested.nested_tensor_from_jagged(values, offsets, min_seqlen=shortest, max_seqlen=longest)
+    return nested(values, offsets, layout.lengths)

@@ -51,3 +51,8 @@ def download(tensor: Tensor, what: str, help: str) -> np.ndarray:
     if is_capturing(tensor.device):
         raise error(f"this call cannot be captured in a CUDA graph: the host has to read {what}", help=help)
     return tensor.cpu().numpy()
+
+
+def assert_on_device(condition: Tensor, message: str) -> None:
+    """For a capture, in which the host cannot look. Torch takes a message of less than 255 bytes."""
+    torch._assert_async(condition, message.encode()[:200].decode(errors="ignore"))
