@@ -29,6 +29,7 @@ from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, Type
 from brainc.lowering.lower import INPUTS, lower
 from brainc.lowering.rules.context import RANDOM_KEY, Mode
 from brainc.lowering.rules.dropout import needs_random_key
+from brainc.runtime import devices
 from brainc.runtime.autograd import Differentiable
 from brainc.runtime.backends import Backend
 from brainc.runtime.dtypes import DTYPES
@@ -139,6 +140,10 @@ class Caller:
             built = self._built[key] = self._build(
                 parameters, fed, real, Mode(training, self.settings.dropout_rate, streaming)
             )
+        if (stream or self._has_modes) and devices.is_capturing(device):
+            self._prepare_for_capture(stream)
+        if self._places.statistics_stay:  # they are overwritten below, and the backward pass may need them
+            tensors |= {name: tensors[name].clone() for name in built.running}
         if stream:
             state = stream.for_piece(built.carried, layouts.sequences, device)
             tensors |= state
@@ -155,6 +160,11 @@ class Caller:
         for output in built.sequences:
             results[output.name] = _as_given(results[output.name], output, layouts, inputs)
         return results
+
+    def _prepare_for_capture(self, stream: StreamState | None) -> None:
+        if stream:
+            raise error("a stream cannot be captured in a CUDA graph", help="call the module on whole sequences")
+        self._places.statistics_stay = True
 
     def by_position(self, unnamed: tuple[Any, ...], named: dict[str, Any], stream: StreamState | None = None) -> Any:
         """An only output comes without the dict, so that it can be the next module's input."""

@@ -18,6 +18,7 @@ from brainc._tensors import as_tensor, refusal
 from brainc.driver.selection import Selection
 from brainc.dsl.diagnostics.errors import error
 from brainc.lowering.rules.dropout import needs_random_key
+from brainc.runtime import devices
 from brainc.runtime.torch_modes import is_in_torch_func
 
 
@@ -87,6 +88,8 @@ def _as_given(name: str, model: Any, values: Tensor, lengths: Tensor | None) -> 
 
 def random_key(device: torch.device) -> Tensor:
     """For dropout. It is drawn from torch's generator, so that `manual_seed` fixes it."""
+    if not torch.compiler.is_compiling() and devices.is_capturing(device):  # a replay advances the GPU's generator
+        return torch.randint(2**31, (2,), device=device) * torch.arange(1, -1, -1, device=device)
     return (torch.randint(2**31, (2,)) * torch.tensor([1, 0])).to(device, non_blocking=True)
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from brainc.dsl.diagnostics.errors import Diagnostic
 from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType, Type, Value, storage
+from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType, Type, Value, in_order, storage
 
 EPSILON = {DType.FLOAT: 2.0**-23, DType.DOUBLE: 2.0**-52}
 _gather = partial(b.gather, within_sequence=True)
@@ -117,8 +118,25 @@ def where(weights: Value, name: str, complaint: Diagnostic) -> Runs:
     axis = Axis(name, made_by=emitted)
     index = b.search(emitted, b.table("start", source), b.table("end", source), b.time(axis), of_counts=True)
     before = _gather(emitted, _shifted_rows(source, 1), holes=True)
-    flags = storage(weights).op == p.Map("cast") and storage(weights).inputs[0].dtype is DType.BOOL
-    return Runs(index, b.add(b.table("start", axis), before), b.add(b.table("start", axis), emitted), flags)
+    low, high = (b.add(b.table("start", axis), count) for count in (before, emitted))
+    return Runs(index, low, high, is_zero_or_one(weights))
+
+
+def is_zero_or_one(x: Value) -> bool:
+    """Whether it is made of comparisons, by moving them about and by the logic of `BS.Boolean`."""
+    leaves = (value for value in in_order([x], _logical_operands) if not _logical_operands(value))
+    return all(value.dtype is DType.BOOL or value.op in (p.Constant(0), p.Constant(1)) for value in leaves)
+
+
+def _logical_operands(value: Value) -> Sequence[Value]:
+    """It holds only 0 and 1 if these do."""
+    if value.dtype is DType.BOOL:
+        return ()
+    if value.op.same_memory or isinstance(value.op, p.StaticView | p.Spread | p.Gather) or p.is_cast(value):
+        return value.inputs[:1]
+    if value.op == p.Map("where") or (value.op == p.Map("sub") and storage(value.inputs[0]).op == p.Constant(1)):
+        return value.inputs[1:]
+    return value.inputs if value.op == p.Map("mul") else ()
 
 
 def _agreed(axis: Axis, other: Axis, complaint: Diagnostic, *, or_single: bool = False) -> Value:

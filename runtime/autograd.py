@@ -104,7 +104,7 @@ class _Pair:
 
     @cached_property
     def forward(self) -> PlanFunction:
-        return PlanFunction(self.owner.backend, self.plans.forward)
+        return PlanFunction(self.owner.backend, self.plans.forward, private=self.plans.saved)
 
     def saved(self, inputs: Tensors, results: Tensors) -> dict[str, Tensor]:
         """What the backward plans read of the forward plan's inputs and results."""

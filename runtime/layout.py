@@ -1,10 +1,10 @@
-"""Where the sequences of an axis lie in its packed buffers: lengths on the host, tables on the device."""
+"""Where the sequences of an axis lie in its packed buffers: their lengths, and the tables that follow from those."""
 
 from __future__ import annotations
 
 import math
 from array import array
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from itertools import accumulate
@@ -13,21 +13,25 @@ import numpy as np
 import torch
 
 from brainc.dsl.diagnostics.errors import Diagnostic, Error
-from brainc.kernels.kernel import PROGRAM_FIELDS, LayoutColumn
+from brainc.kernels.kernel import LayoutColumn
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, Axis, Value
+from brainc.runtime import devices
 
 MOST_EMITTED = 2**31 - 1  # samples that a `Where` may make in one minibatch
-GPU_PROGRAMS, INTERPRETER_PROGRAMS = 2048, 2  # about how many share a sequence reduction, for each tile of columns
-LEAST_SHARE = 32  # rows
 MOST_ROWS = 2**62
 MOST_RECENT = 128
+MOST_RECENT_ROWS = 2**23  # of all the recent layouts, if they are about as large as the latest
 MOST_HASHED = 2048  # lengths; of more, only some are hashed
 FEW = 64  # sequences; for fewer, Python is quicker than a call of NumPy
 
 
 class Layout:
-    """Immutable. Use `Layout.of`, which gives the same object, with its uploads, for lengths seen recently."""
+    """Immutable. Use `Layout.of`, which gives the same object, with its tables, for lengths seen recently."""
+
+    is_settled = True  # whether `bound` is the count
+    _programs: dict[bool, np.ndarray]
+    _uploads: dict[Hashable, torch.Tensor]
 
     def __init__(self, lengths: np.ndarray) -> None:
         self.lengths = lengths
@@ -40,8 +44,6 @@ class Layout:
             self.count, longest = self.offsets.item(-1), unsigned.item(unsigned.argmax())
         self.is_sound = longest * self.sequences < MOST_ROWS  # no length is negative, and their sum has not wrapped
         self._addresses: dict[str, tuple[int, object]] = {}
-        self._programs: dict[bool, np.ndarray] = {}
-        self._uploads: dict[tuple[str, bool, torch.device], torch.Tensor] = {}
 
     @staticmethod
     def of(lengths: np.ndarray) -> Layout:
@@ -50,9 +52,10 @@ class Layout:
         key = len(lengths), (lengths if few else lengths[:: len(lengths) // FEW + 1]).tobytes()
         known = _recent.get(key)
         if known is None or not (few or np.array_equal(known.lengths, lengths)):
-            if len(_recent) >= MOST_RECENT:
+            known = Layout(lengths.copy())
+            if len(_recent) >= MOST_RECENT or len(_recent) * known.count >= MOST_RECENT_ROWS:
                 _recent.clear()
-            known = _recent[key] = Layout(lengths.copy())
+            _recent[key] = known
         return known
 
     @staticmethod
@@ -60,6 +63,22 @@ class Layout:
     def singles(sequences: int) -> Layout:
         """One sample in each sequence."""
         return Layout(np.ones(sequences, np.int64))
+
+    @property
+    def bound(self) -> int:
+        """The rows that a buffer needs. Unlike the count, it never makes the host wait."""
+        return self.count
+
+    @cached_property
+    def on_devices(self) -> dict[Hashable, dict[Hashable, torch.Tensor]]:
+        """Its tables, by device and stream. No stream reads another's, so none is read too early, or when freed."""
+        return {}
+
+    def tables_for(self, device: torch.device) -> dict[Hashable, torch.Tensor]:
+        """Where the current stream keeps its tables. A CUDA graph would outlive those, so it makes its own."""
+        if devices.is_capturing(device):
+            return {}
+        return self.on_devices.setdefault((device, devices.current_stream(device)), {})
 
     @cached_property
     def offsets(self) -> np.ndarray:
@@ -82,18 +101,7 @@ class Layout:
         """For each time step, how many sequences have one."""
         return self.sequences - np.add.accumulate(np.bincount(self.lengths)[:-1])
 
-    @property
-    def clock(self) -> np.ndarray:
-        return np.stack([self.running, np.arange(len(self.running))], 1)
-
-    def programs(self, large_blocks: bool) -> np.ndarray:
-        if large_blocks not in self._programs:
-            self._programs[large_blocks] = _share_out(self, INTERPRETER_PROGRAMS if large_blocks else GPU_PROGRAMS)
-        return self._programs[large_blocks]
-
-    def host_table(self, column: LayoutColumn, large_blocks: bool = False) -> np.ndarray:
-        if column == "programs":
-            return self.programs(large_blocks)
+    def host_table(self, column: LayoutColumn) -> np.ndarray:
         return np.array([self.count]) if column == "count" else getattr(self, column)
 
     def address(self, column: LayoutColumn) -> int:
@@ -111,36 +119,16 @@ class Layout:
             known = self._addresses.setdefault(column, known)  # another thread may be using its own already
         return known[0]
 
-    def table(self, column: LayoutColumn, device: torch.device, large_blocks: bool = False) -> torch.Tensor:
-        key = column, large_blocks, device
-        if (table := self._uploads.get(key)) is None:
+    def table(self, column: LayoutColumn, device: torch.device) -> torch.Tensor:
+        """A copy of the host's table, for torch's operators. Kernels get theirs made on the device."""
+        tables, key = self.tables_for(device), ("uploaded", column)
+        if (table := tables.get(key)) is None:
             with torch.inference_mode(False):  # the table outlives this call, and autograd may later save it
-                host = torch.from_numpy(self.host_table(column, large_blocks))
-                table = self._uploads[key] = host.to(device, non_blocking=True)
+                table = tables[key] = devices.upload(self.host_table(column), device)
         return table
 
 
 _recent: dict[tuple[int, bytes], Layout] = {}
-
-
-def _share_out(layout: Layout, programs: int) -> np.ndarray:
-    """Divides the rows evenly: short sequences go to programs in runs, and long ones are cut into pieces.
-
-    A row of the result has the `PROGRAM_FIELDS`.
-    """
-    lengths, offsets = layout.lengths, layout.offsets
-    if not layout.sequences:
-        return np.zeros((0, len(PROGRAM_FIELDS)), np.int64)
-    share = max(LEAST_SHARE, math.isqrt(int(lengths.max())), -(-(layout.count + layout.sequences) // programs))
-    pieces = np.maximum(-(-lengths // share), 1)
-    run = (offsets[:-1] + np.arange(layout.sequences)) // share  # each sequence also costs a store
-    cut = pieces > 1
-    first = np.flatnonzero(np.concatenate([[True], (run[1:] != run[:-1]) | cut[1:] | cut[:-1]]))
-    end, parts = np.append(first[1:], layout.sequences), pieces[first]
-    part = np.arange(parts.sum()) - np.repeat(np.cumsum(parts) - parts, parts)
-    first, end, parts = (np.repeat(x, parts) for x in (first, end, parts))
-    start, rows = offsets[first], offsets[end] - offsets[first]
-    return np.stack([first, end, start + rows * part // parts, start + rows * (part + 1) // parts, part, parts], 1)
 
 
 class Layouts(dict[Axis, Layout]):

@@ -13,10 +13,11 @@ import pytest
 import torch
 from support import DEVICE
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
 from brainc.kernels.triton.launchers import Interpreted
+from brainc.runtime import devices
 from brainc.runtime.backends import Backend, PlanFunction
 from brainc.runtime.cuda_graphs.bucket import Bucket
 from brainc.runtime.cuda_graphs.capture import CudaRecorder
@@ -24,11 +25,13 @@ from brainc.runtime.cuda_graphs.replay import Replayer
 from brainc.runtime.plans.state import PoisonedState
 
 _HOST_READS = ("tolist", "numpy", "item", "cpu", "__bool__", "__int__", "__float__", "__index__")
+_loaded = weakref.WeakSet()  # kernels, which Triton keeps for the whole process
 
 
 class _NoHostReads(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
-        assert function.__name__ not in _HOST_READS, f"{function.__name__} waits for the device during a capture"
+        is_read = function.__name__ in _HOST_READS and not hasattr(args[0], "is_staged")
+        assert not is_read, f"{function.__name__} waits for the device during a capture"
         return function(*args, **(kwargs or {}))
 
 
@@ -63,6 +66,8 @@ class _Graph(TorchDispatchMode):
         if op._schema.is_mutable:
             self.add(op, *args, **kwargs)
             return kwargs.get("out", args[0])
+        if not op._schema.returns:
+            return self.add(op, *args, **kwargs)
         like = op(*args, **kwargs)  # only its shape is kept
         result = tree_map_only(torch.Tensor, self._allocate, like)
         if "empty" not in op.__name__:
@@ -106,16 +111,38 @@ class Capturable(Interpreted):
 
     def __init__(self, kernel):
         super().__init__(kernel, large_blocks=False)
-        self._loaded = False
 
     def launch(self, shape, grid, buffers):
         if _Graph.capturing is None:
-            self._loaded = True
+            _loaded.add(self._kernel)
             super().launch(shape, grid, buffers)
         else:
-            assert self._loaded, "a kernel is built during a capture"
+            assert self._kernel in _loaded, "a kernel is built during a capture"
             run = super().launch
             _Graph.capturing.add(lambda tensors: run(shape, grid, tensors), list(buffers))
+
+
+def _staging(*args, real=devices.staging):
+    """The host's memory, which the graph neither owns nor fills."""
+    with _disable_current_modes():
+        tensor = real(*args)
+    tensor.is_staged = True
+    return tensor
+
+
+def callers_graph(call):
+    """Warms up and captures as torch's manual says. Gives the results, which a replay fills, and the replay."""
+    results = []
+    if DEVICE.type != "cuda":
+        replay = record(call, lambda: results.append(call()))
+        return results[0], replay
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        call()
+    with torch.cuda.graph(graph, stream=stream):
+        results.append(call())
+    return results[0], graph.replay
 
 
 @contextmanager
@@ -150,4 +177,6 @@ def replaying(always=False):
         patch.setattr(Bucket, "empty", PoisonedState.empty)
         if DEVICE.type != "cuda":
             patch.setattr(Backend, "launcher", lambda _, kernel: Capturable(kernel))
+            patch.setattr(devices, "is_capturing", lambda _: _Graph.capturing is not None)
+            patch.setattr(devices, "staging", _staging)
         yield counts

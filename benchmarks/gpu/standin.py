@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 from unittest import mock
 
 from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
-from brainc.kernels.triton.launchers import Compiled, Grid
-from brainc.runtime.backends import Backend
+from brainc.runtime import backends, layout  # only what older checkouts have too
 
-Launch = Callable[[Any, Grid, Sequence[Any]], None]  # (Triton's source object, the grid, the arguments)
+Launch = Callable[[Any, tuple[int, int, int], Sequence[Any]], None]  # (Triton's source object, the grid, the arguments)
 
 
 class _Utilities:
@@ -63,7 +63,10 @@ def stand_in_gpu(launch: Launch = lambda source, grid, arguments: None) -> Itera
     with (
         mock.patch.object(driver, "_active", stand_in),
         mock.patch.object(knobs.runtime, "jit_post_compile_hook", note),
-        mock.patch.object(Backend, "launcher", lambda _, kernel: Compiled(kernel)),
+        mock.patch.object(backends.Backend, "launcher", lambda _, kernel: backends.Compiled(kernel)),
+        # A table that no launch has filled must not be met again afterwards.
+        mock.patch.object(layout, "_recent", {}),
+        mock.patch.object(layout.Layout, "singles", staticmethod(cache(layout.Layout.singles.__wrapped__))),
     ):
         try:
             yield built

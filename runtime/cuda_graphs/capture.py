@@ -18,10 +18,37 @@ Recorder = Callable[[Action, Action], Action]
 _one_at_a_time = threading.Lock()
 
 
+def is_out_of_memory(fault: RuntimeError) -> bool:
+    """Torch's allocator has a class for it. The driver, which builds the graph, and the libraries have only words."""
+    words = ("out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
+    return isinstance(fault, torch.OutOfMemoryError) or any(word in str(fault) for word in words)
+
+
+class _SideStream:
+    """Where the graphs that will replay on one stream are recorded, since the default stream cannot be captured.
+
+    cuBLAS has a workspace for each stream, which torch allocates at the first product and may free at any time: when
+    a graph of that stream ends (pytorch#193402), or when `torch.compile` records one. A graph goes on using it, so it
+    must lie in a pool that outlives the graph, and in which no earlier graph keeps results.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self.stream = torch.cuda.Stream(device, priority=-1)  # torch reuses streams; few others ask for this priority
+        self._operands = torch.zeros(3, 16, 16, device=device)
+        self._keeper: torch.cuda.CUDAGraph | None = None  # of a pool for workspaces alone
+
+    def product(self) -> None:
+        torch.mm(self._operands[0], self._operands[1], out=self._operands[2])
+
+    def place_workspace(self) -> None:
+        """Torch 2.11 leaves it in the keeper's pool. Later ones free it, and the next graph gets its own."""
+        self._keeper = self._keeper or _capture(self.product, None)
+        _capture(self.product, self._keeper.pool()).reset()
+
+
 @cache
-def _side_stream(device: torch.device, stream: int) -> torch.cuda.Stream:
-    """The default stream cannot be captured. torch reuses its streams, and few others ask for this priority."""
-    return torch.cuda.Stream(device, priority=-1)
+def _side_stream(device: torch.device, stream: int) -> _SideStream:
+    return _SideStream(device)
 
 
 class CudaRecorder:
@@ -36,17 +63,16 @@ class CudaRecorder:
     def __call__(self, rehearse: Action, launch: Action) -> Action:
         rehearse()  # loads kernels, and lets cuBLAS and cuDNN prepare for this thread and these sizes
         current = torch.cuda.current_stream()
-        side, token = _side_stream(current.device, current.cuda_stream), torch.empty(1, device=current.device)
         with _one_at_a_time:
-            side.wait_stream(current)
+            side = _side_stream(current.device, current.cuda_stream)
+            side.product()  # in case the plan has none: cuBLAS cannot start in a capture
+            side.stream.wait_stream(current)
             try:
-                with torch.cuda.stream(side):
-                    # cuBLAS has a workspace for each stream, which torch frees when any graph of that stream ends
-                    # (pytorch#193402). Ending one now makes the next workspace part of this graph's own pool.
-                    _capture(token.zero_, None).reset()
+                with torch.cuda.stream(side.stream):
+                    side.place_workspace()
                     graph = _capture(launch, None if self._first is None else self._first.pool())
             finally:
-                current.wait_stream(side)
+                current.wait_stream(side.stream)
         if self._first is None:
             self._first = graph
         return graph.replay

@@ -2,25 +2,40 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from copy import copy
 
 import torch
 
 from brainc.kernels.kernel import LayoutColumn
-from brainc.lowering.ir.graph import Axis, Value
+from brainc.kernels.triton.tables import HEAD_WORDS, programs_for
+from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, Value
 from brainc.runtime.dtypes import TORCH_TYPES
 from brainc.runtime.layout import Layouts
+from brainc.runtime.plans.tables import TableMaker, head_on_device, staged_head
+
+
+def sequences_of(axis: Axis) -> Axis:
+    """The axis that has a row for each of this one's sequences."""
+    return axis.parent if axis.entries and axis.parent else PER_SEQUENCE
 
 
 class RunState:
-    """Buffers and grids have exactly the size of the data."""
+    """Buffers and grids have the size of the data, but for a `Where` whose count the host has not read."""
 
     def __init__(
-        self, device: torch.device, layouts: Layouts, buffers: dict[Value, torch.Tensor], tickets: TicketCounters
+        self,
+        device: torch.device,
+        layouts: Layouts,
+        buffers: dict[Value, torch.Tensor],
+        tickets: TicketCounters,
+        maker: TableMaker | None = None,
     ) -> None:
-        self.device, self.layouts, self.buffers, self.tickets = device, layouts, buffers, tickets
+        """A state without a `maker` can use only tables that another has made."""
+        self.device, self.layouts, self.buffers, self.tickets, self.maker = device, layouts, buffers, tickets, maker
         self.flags: torch.Tensor | None = None
-        self.lengths: torch.Tensor | None = None  # what the latest scan found
+        self.lengths: torch.Tensor | None = None  # what the latest `Where` found
+        self._tables: dict[Axis, dict[Hashable, torch.Tensor]] = {}
 
     def fork(self, buffers: dict[Value, torch.Tensor]) -> RunState:
         """The same run, with other buffers."""
@@ -29,20 +44,61 @@ class RunState:
         return other
 
     def rows(self, axis: Axis) -> int:
-        return self.layouts[axis].count
+        return self.layouts[axis].bound
+
+    def sequences(self, axis: Axis) -> int:
+        return self.layouts[axis].sequences
 
     def programs(self, axis: Axis, large_blocks: bool) -> int:
-        return len(self.layouts[axis].programs(large_blocks))
+        return programs_for(self.rows(axis), self.sequences(axis), large_blocks)
 
     def running_counts(self, axis: Axis) -> list[int]:
         """For each step of a loop, the rows that its buffers need."""
         return self.layouts[axis].running.tolist()
 
     def table(self, axis: Axis, column: LayoutColumn, large_blocks: bool) -> torch.Tensor:
-        return self.layouts[axis].table(column, self.device, large_blocks)
+        """It is made when it is first asked for, and may be longer than it need be."""
+        if (tables := self._tables.get(axis)) is None:
+            tables = self._tables[axis] = self.layouts[axis].tables_for(self.device)
+        key = (column, large_blocks) if column == "programs" else column
+        if (table := tables.get(key)) is None:
+            table = tables[key] = self._new_table(axis, column, large_blocks)
+        return table
+
+    def _new_table(self, axis: Axis, column: LayoutColumn, large_blocks: bool) -> torch.Tensor:
+        tables, maker = self._tables[axis], self.maker
+        assert maker is not None
+        if (head := tables.get("head")) is None and (head := head_on_device(self.layouts[axis])) is None:
+            head = staged_head(self.layouts[axis], self.device, with_offsets=column != "count")
+            head = head.to(self.device, non_blocking=True)
+            if column == "count":
+                return head
+        tables["head"] = head
+        if column in ("order", "clock") and "order" not in tables:
+            tables["sorted keys"], tables["order"] = maker.by_length(head, self.sequences(axis))
+        match column:
+            case "count":
+                return head
+            case "offsets":
+                return head[HEAD_WORDS:]
+            case "sequence":
+                return maker.sequence(head, self.rows(axis))
+            case "programs":
+                return maker.programs(head, self.programs(axis, large_blocks))
+            case "clock":
+                return maker.clock(head, tables["sorted keys"], len(self.running_counts(axis)))
+        return tables[column]
+
+    def has_spare_rows(self, axis: Axis) -> bool:
+        return not self.layouts[axis].is_settled
 
     def clear_spare_rows(self, axis: Axis, tensor: torch.Tensor) -> None:
-        """Makes a library's sum over rows ignore those that hold no data. There are none here."""
+        """Makes a library's sum over rows ignore those that hold no data. To autograd, that changes nothing."""
+        if self.has_spare_rows(axis):
+            count, tables = self.table(axis, "count", False), self._tables[axis]
+            if "spare" not in tables:
+                tables["spare"] = torch.arange(self.rows(axis), device=self.device) >= count[:1]
+            tensor.data.masked_fill_(tables["spare"][: len(tensor)].view(-1, *(1,) * (tensor.dim() - 1)), 0)
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         return torch.empty(shape, dtype=dtype, device=self.device)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
@@ -20,6 +22,7 @@ from brainc.runtime.library import call_library
 from brainc.runtime.plans.state import RunState
 
 FLAG_STRIDE = 4  # int32s, which keeps every flag's address 16-byte aligned
+PRODUCTS_PER_BYTE = 8  # in float32, that a GPU computes in the time in which it moves a byte
 
 
 class KernelStep:
@@ -86,6 +89,21 @@ def summed_axis(step: Step) -> Axis | None:
     return result.inputs[0].axis if step.is_library and result.axis is None else None
 
 
+def products_per_row(steps: Iterable[Step]) -> Counter[Axis | None]:
+    """The multiplications of library calls, which they make for spare rows too."""
+    products: Counter[Axis | None] = Counter()
+    for step in steps:
+        result = step.writes[0]
+        axis = result.axis or summed_axis(step)
+        if isinstance(result.op, p.MatMul):  # the three have the sizes mk, kn and mn
+            products[axis] += math.isqrt(math.prod(x.type.size for x in (result, *result.inputs)))
+        elif isinstance(result.op, p.Convolution):  # each element of y takes the weights of its map
+            first, second = result.inputs
+            w, y = {"x": (first, second), "w": (result, second), "y": (second, result)}[result.op.role]
+            products[axis] += y.type.size * math.prod(w.shape[1:])
+    return products
+
+
 class LibraryStep:
     """One call of cuBLAS or cuDNN, or of a sort, through torch."""
 
@@ -118,6 +136,8 @@ def run_in_order(steps: Iterable[_Runnable], state: RunState, before_launch: Bef
     buffers = state.buffers
     for runnable in steps:
         if before_launch and isinstance(runnable, KernelStep):
+            for table in runnable.tables:
+                state.table(table.axis, table.column, runnable.launcher.large_blocks)
             before_launch(runnable, state)
         runnable.run(state)
         for value in runnable.step.frees:

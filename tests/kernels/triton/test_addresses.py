@@ -13,8 +13,11 @@ import brainc
 from brainc.kernels.triton import interpreter
 from brainc.kernels.triton.build import compile_for
 from brainc.kernels.triton.emit import emit_plan
+from brainc.kernels.triton.launchers import Interpreted
 from brainc.kernels.triton.shapes import gpu_shape
+from brainc.kernels.triton.tables import table_kernel
 from brainc.runtime.plans.state import PoisonedState, RunState
+from brainc.runtime.plans.tables import TableMaker
 
 SAMPLE = 2**31 + 2**17 + 5
 ROWS, WIDTH = 2**15 + 3, 2**16
@@ -25,6 +28,8 @@ def last_programs_only(monkeypatch):
     every = interpreter.product  # in a checked run, programs go from last to first
     monkeypatch.setattr(interpreter, "product", lambda tiles, *others: every(tiles[:4], *others))
     monkeypatch.setattr(PoisonedState, "empty", RunState.empty)
+    if DEVICE.type != "cuda":  # a table is needed whole, so one program makes it
+        monkeypatch.setattr(TableMaker, "_launcher", lambda _, name: Interpreted(table_kernel(name)))
     with gpu_launch_shapes():
         yield
 

@@ -24,6 +24,7 @@ from brainc.kernels.triton.build import compile_for
 from brainc.kernels.triton.emit import emit_plan
 from brainc.kernels.triton.interpreter import interpret
 from brainc.kernels.triton.shapes import gpu_shape
+from brainc.kernels.triton.tables import KERNELS
 
 POOL = """x = Input {12}; keep = Input {1}; w = ParameterTensor {(1:12)}
 kept = BS.Sequences.Gather (keep > 0, x)
@@ -82,7 +83,7 @@ def test_compile_writes_the_cubins_that_a_launch_would_load(text, tmp_path):
     with stand_in_gpu(interpreted) as built, torch.no_grad():
         module(x=brainc.Packed(torch.ones(3, 12), [3]), keep=brainc.Packed(torch.ones(3, 1), [3]))
     written = {path.stem: path.read_bytes() for path in tmp_path.glob("*.cubin")}
-    assert written and written == {kernel.name: kernel.asm["cubin"] for kernel in built}
+    assert written and written == {kernel.name: kernel.asm["cubin"] for kernel in built if kernel.name not in KERNELS}
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ pytest.importorskip("triton")
 from support import FUSION, assert_back_ends_agree, cli, module, random_inputs
 
 from brainc.kernels.triton.launchers import Compiled, Interpreted
+from brainc.kernels.triton.tables import KERNELS
 from brainc.runtime.plans.steps import LibraryStep
 
 each_network = pytest.mark.parametrize("net", FUSION, ids=lambda net: net.stem)
@@ -67,4 +68,5 @@ def test_a_run_makes_the_launches_of_its_plan(net, flags, tmp_path, monkeypatch)
     cli("run", net, "--input", tmp_path / "in.npz", "-o", tmp_path / "out.npz", "--backend", "triton", *flags)
     cli("compile", net, "-o", tmp_path, *flags)
     steps = json.loads((tmp_path / "plan.json").read_text())["steps"]
+    launches = [name for name in launches if name not in KERNELS]  # a layout is no part of the plan
     assert Counter(launches) == Counter(step["name"] if step["kind"] == "kernel" else "library" for step in steps)

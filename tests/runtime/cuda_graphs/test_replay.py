@@ -1,5 +1,8 @@
 """Replayed plans against the torch back end: as real CUDA graphs on a GPU, and else as fake ones."""
 
+import weakref
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -7,11 +10,11 @@ import torch
 pytest.importorskip("triton")
 
 import fake_capture
-from support import DEVICE, module, packed, random_inputs, values_and_gradients
+from support import DEVICE, module, packed, random_inputs, samples_of, values_and_gradients
 
 import brainc
 from brainc.runtime.cuda_graphs import replay
-from brainc.runtime.cuda_graphs.bucket import capacity
+from brainc.runtime.cuda_graphs.bucket import Bucket, capacity
 
 # The first is launched one by one. Then a bucket's rows shrink and grow, and buckets are left and met again.
 MINIBATCHES = [[2, 3], [5, 1, 9], [1], [0, 4, 0], [40, 2, 0, 3], [3, 2, 1, 4], [1] * 17, [2, 38, 1], [0, 0], [7, 8]]
@@ -131,6 +134,14 @@ def test_parameters_may_change_and_move(name, graphs):
     assert recorded < graphs["recorded"] <= 2 * recorded
 
 
+def test_running_statistics_move_at_every_step_and_are_copied_in(graphs):
+    nets = pair("x = Input {3}; y = Tanh (BatchNormalizationLayer {blendTimeConstant=5} (x))")
+    for seed in range(6):
+        agree(*nets, [4, 3], seed)
+        torch.testing.assert_close(*(net.state_dict() for net in nets))
+    assert graphs == {"recorded": 2, "replayed": 10}
+
+
 def test_a_bad_index_is_reported_once(graphs):
     net = module("x = Input {1}; i = Input {1}; y = GatherPacked (PackedIndex (x, i), x)", "triton", cuda_graphs=True)
     x = packed([10, 20, 30], [40, 50])
@@ -173,6 +184,75 @@ def test_past_the_limits_plans_are_launched_one_by_one(limit, graphs, monkeypatc
             inputs = random_inputs(ours, [rows], seed)
             torch.testing.assert_close(ours(**inputs)["y"].values, reference(**inputs)["y"].values)
     assert graphs["recorded"] == (3 if limit[0] == "MOST_GRAPHS" else 1)
+
+
+def forward_calls(nets, sizes, graphs):
+    """For each call, whether it was launched one by one (-), recorded (R) or only replayed (p)."""
+    marks = ""
+    for seed, rows in enumerate(sizes):
+        before, inputs = graphs.copy(), random_inputs(nets[0], [rows], seed)
+        with torch.no_grad():
+            torch.testing.assert_close(*(samples_of(net(**inputs)["y"]) for net in nets))
+        marks += "R" if graphs["recorded"] > before["recorded"] else "p" if graphs != before else "-"
+    return marks
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MOST_GRAPHS", 2), ("MEMORY_SHARE", 4000 / 2**34)])
+def test_the_graph_that_has_gone_longest_unused_makes_way(limit, value, graphs, monkeypatch):
+    if DEVICE.type == "cuda" and limit == "MEMORY_SHARE":
+        value *= 2**34 / torch.cuda.get_device_properties(DEVICE).total_memory
+    monkeypatch.setattr(replay, limit, value)
+    buckets, record = weakref.WeakSet(), Bucket.record
+    monkeypatch.setattr(Bucket, "record", lambda bucket, *args: buckets.add(bucket) or record(bucket, *args))
+    nets = pair(NETWORKS["products"])
+    assert forward_calls(nets, [1, 10, 20, 10, 30, 30, 30, 10, 20], graphs) == "-RRp-Rpp-"
+    assert len(buckets) == 2
+
+
+def test_a_cycle_of_more_sizes_than_are_kept_records_nothing_anew(graphs, monkeypatch):
+    monkeypatch.setattr(replay, "MOST_GRAPHS", 2)
+    assert forward_calls(pair(NETWORKS["products"]), [1, *[10, 20, 30] * 3], graphs) == "-RR-pp-pp-"
+
+
+def test_graphs_after_a_where_go_before_those_whose_results_they_read(graphs, monkeypatch):
+    monkeypatch.setattr(replay, "MOST_GRAPHS", 3)
+    marks = forward_calls(pair(NETWORKS["scatter"]), [1, 10, *[20] * 4, *[10] * 4], graphs)
+    assert marks[5] == marks[-1] == "p" and graphs["recorded"] == 5
+
+
+@pytest.mark.parametrize(
+    "fault", [torch.OutOfMemoryError("Tried to allocate 2.00 GiB"), RuntimeError("CUDA error: out of memory")]
+)
+@pytest.mark.parametrize("failing", [1, 2, 4], ids=["first segment", "second segment", "a later bucket"])
+def test_a_capture_that_runs_out_of_memory_falls_back(fault, failing, graphs, monkeypatch):
+    buckets, alive, record = weakref.WeakSet(), [], Bucket.record
+
+    def record_until_full(bucket, segment, parameters, recorder):
+        def fail(rehearse, launch):
+            rehearse()
+            raise type(fault)(*fault.args)
+
+        buckets.add(bucket)
+        record(bucket, segment, parameters, fail if graphs["recorded"] + 1 == failing else recorder)
+
+    monkeypatch.setattr(Bucket, "record", record_until_full)
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: alive.append(len(buckets)))
+    marks = forward_calls(pair(NETWORKS["pooling"]), [1, 10, 20, 10, 20], graphs)
+    assert marks.endswith("--") and graphs["recorded"] == failing - 1
+    assert alive == [0]
+
+
+def test_any_other_failure_of_a_capture_is_raised(graphs, monkeypatch):
+    monkeypatch.setattr(Bucket, "record", mock.Mock(side_effect=RuntimeError("an illegal memory access")))
+    with pytest.raises(RuntimeError, match="illegal"):
+        forward_calls(pair(NETWORKS["products"]), [1, 2], graphs)
+
+
+def test_products_are_not_replayed_on_many_spare_rows(graphs, monkeypatch):
+    """Sixteen rows fill a bucket, and one leaves 15 spare."""
+    monkeypatch.setattr(replay, "MOST_WRITTEN_PER_LAUNCH", 40_000)
+    text = "x = Input {256}; H = ParameterTensor {(256:256)}; y = Tanh (H * Tanh (H * Tanh (H * x)))"
+    assert forward_calls(pair(text, cuda_graphs=None), [16, 16, 1], graphs) == "-R-"
 
 
 @pytest.mark.parametrize(
