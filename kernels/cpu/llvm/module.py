@@ -43,10 +43,15 @@ def llvm_text(
     entry.define(f"{ENTRY}.body")
     entry.call(out, f"{ENTRY}.body", Register("%arguments", "ptr"), [])
     module.add(f"define void @{kernel.name if readable else ENTRY}(ptr %arguments) #0", out)
-    widest = machine.target.vector_bytes * 8
-    attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="{widest}" "prefer-vector-width"="{widest}" }}'
     header = f'target triple = "{machine.triple}"'
-    return "\n\n".join([header, *reversed(module.functions), ZEROS, *module.declarations, attributes]) + "\n"
+    return "\n\n".join([header, *reversed(module.functions), ZEROS, *module.declarations, _attributes(machine)]) + "\n"
+
+
+def _attributes(machine: Machine) -> str:
+    """Unless it is told to, LLVM does not align spilled vectors, and one across two pages can slow a loop fivefold."""
+    size = machine.target.vector_bytes
+    widths = f'"min-legal-vector-width"="{8 * size}" "prefer-vector-width"="{8 * size}"'
+    return f'attributes #0 = {{ nounwind alignstack={size} "stackrealign" {widths} }}'
 
 
 @dataclass

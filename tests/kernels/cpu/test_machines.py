@@ -77,3 +77,11 @@ def test_common_functions_are_never_called_lane_by_lane(precision):
 
     assert called("LogPlus (Exp (x) + Log (x), Tanh (x) + Sigmoid (x)) + Sqrt (x)") == {PARALLEL_FOR}
     assert called("Sin (x)") & {"sin", "sinf"}
+
+
+def test_spilled_vectors_are_aligned():
+    """Or a kernel's speed would depend on where the stack happens to lie."""
+    machine, _ = MACHINES["Windows"]
+    code = "".join(assembly(llvm_text(kernel, machine), machine) for kernel in kernels(machine.target.vector_bytes))
+    spills = re.findall(r"vmov(\w+)\s+%ymm.*Spill", code)
+    assert spills and not [move for move in spills if "u" in move]
