@@ -28,20 +28,24 @@ class BoundNetwork:
     """Holds the parameters that a selection is computed from, and adds a minibatch's inputs to them.
 
     `given` values replace the network's own. A statistic that has neither has no tensor until it is `set`.
+    If the precision is `mixed`, a half type is only that of products, and parameters and inputs are held in float.
     """
 
-    def __init__(self, selection: Selection, backend: Backend, given: Arrays | None = None) -> None:
+    def __init__(
+        self, selection: Selection, backend: Backend, given: Arrays | None = None, *, mixed: bool = False
+    ) -> None:
         self.selection, self.backend = selection, backend
         self.network, self.precision = selection.network, selection.precision
+        self.held = self.precision.computed_in if mixed else self.precision
         self.normalizations = [node for node in selection.nodes if node.op.name == "BatchNormalization"]
         # After its operand, scale and bias, a normalisation has its running mean, variance and count.
         self.running = list(dict.fromkeys(state for node in self.normalizations for state in node.inputs[3:]))
-        self._input_types = {name: feed.dtype for name, feed in selection.declared_feeds().items()}
+        self._input_types = {name: self.held if mixed else x.dtype for name, x in selection.declared_feeds().items()}
         given = given or {}
         for name, array in given.items():
-            _check_range(name, array, self.precision)
+            _check_range(name, array, self.held)
         self.tensors = {
-            node.name: parameter_tensor(node, given, self.precision, backend.device)
+            node.name: parameter_tensor(node, given, self.held, backend.device)
             for node in selection.parameters(given)
             if node.name in given or not lacks_value(node)
         }
@@ -49,10 +53,10 @@ class BoundNetwork:
     @classmethod
     def for_training(cls, network: Network, roots: Sequence[Node], precision: DType, backend: Backend) -> BoundNetwork:
         """It also holds the running statistics that start as constants, since training changes them."""
-        bound = cls(Selection.of(network, roots, precision), backend)
+        bound = cls(Selection.of(network, roots, precision), backend, mixed=True)
         for node in bound.selection.parameters(state.name for state in bound.running):
             if node.name not in bound.tensors and not lacks_value(node):
-                bound.tensors[node.name] = parameter_tensor(node, {}, precision, backend.device)
+                bound.tensors[node.name] = parameter_tensor(node, {}, bound.held, backend.device)
         return bound
 
     def inputs(self, roots: Sequence[Node]) -> list[Node]:
@@ -62,7 +66,7 @@ class BoundNetwork:
         return found
 
     def set(self, arrays: Mapping[str, np.ndarray]) -> None:
-        dtype = TORCH_TYPES[self.precision]
+        dtype = TORCH_TYPES[self.held]
         self.tensors |= {name: torch.tensor(x, dtype=dtype, device=self.backend.device) for name, x in arrays.items()}
 
     def feeds(self, minibatch: Minibatch) -> dict[str, Feed]:

@@ -168,10 +168,15 @@ def _torch_settings(top: Block, launch: Launch) -> Iterator[None]:
     if forced := top.get("forceDeterministicAlgorithms") and not deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
+    products = torch.backends.cuda.matmul
+    rounding = products.fp32_precision
+    if (allowed := top.get("allowTF32")) is not None:
+        products.fp32_precision = "tf32" if allowed else "ieee"
     torch.set_flush_denormal(True)
     try:
         yield
     finally:
+        products.fp32_precision = rounding
         torch.set_flush_denormal(False)
         torch.set_num_threads(threads)
         if forced:

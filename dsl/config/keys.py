@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from brainc.dsl import limits
-from brainc.dsl.config.blocks import Kind, Section
+from brainc.dsl.config.blocks import Block, Kind, Section
 from brainc.dsl.config.kinds import (
     BOOLEAN,
     DEVICE,
@@ -88,9 +88,13 @@ SGD = Section(
         **keys(whole(), "maxEpochs traceLevel tensorBoardNumMBsToLogResult"),
         **keys(whole(), "maxTempMemSizeInSamplesForCNN packThresholdSizeInKB numMBsToCUDAProfile"),
         **keys(Several(real(0)), "learningRatesPerSample learningRatesPerMB momentumAsTimeConstant"),
-        **keys(Several(real(0, below=1)), "momentumPerMB momentumPerSample dropoutRate"),
+        **keys(Several(real(0, below=1)), "momentumPerMB momentumPerSample adamBeta1 dropoutRate"),
         **keys(Several(real()), "batchNormalizationTimeConstant batchNormalizationBlendTimeConstant"),
-        "gradUpdateType": choice("none", "adagrad", "rmsProp", "fsAdagrad", normal="none", simple="none"),
+        "gradUpdateType": choice(
+            "none", "adagrad", "rmsProp", "fsAdagrad", "adam", "adamW", normal="none", simple="none"
+        ),
+        "adamBeta2": real(0, below=1),
+        **keys(real(0), "adamEpsilon weightDecay"),
         **keys(real(0), "L1RegWeight L2RegWeight clippingThresholdPerSample gaussianNoiseInjectStd"),
         **keys(real(0), "rms_gamma rms_wgt_inc rms_wgt_dec rms_wgt_max rms_wgt_min"),
         **keys(real(0), "varianceTimeConstant fsAdagradTargetAvDenom minLearningRatePerSample"),
@@ -173,15 +177,20 @@ TOP_LEVEL = Section(
     "the top level",
     {
         "command": Several(TEXT),
-        "precision": choice("float", "double", any_case=False),
+        "precision": choice("float", "double", "bfloat16", any_case=False),
         "deviceId": DEVICE,
         **keys(whole(), "traceLevel traceGPUMemoryAllocations profilerBufferSize"),
         "numCPUThreads": whole(None),
         **keys(WRITTEN_PATH, "stderr doneFile"),
         **keys(TEXT, "currentDirectory WorkDir"),
         **keys(BOOLEAN, "appendLogFile timestamping progressTracing makeMode profilerEnabled profilerSyncGpu"),
-        **keys(BOOLEAN, "forceDeterministicAlgorithms forceConstantRandomSeed"),
+        **keys(BOOLEAN, "allowTF32 forceDeterministicAlgorithms forceConstantRandomSeed"),
         **keys(BOOLEAN, "shareNodeValueMatrices optimizeGradientAccumulation"),
         "parallelTrain": SGD.kinds["ParallelTrain"],
     },
 )
+
+
+def precision_of_weights(top: Block) -> str:
+    """With `bfloat16` they stay in float."""
+    return "double" if top.get("precision") == "double" else "float"

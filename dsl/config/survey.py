@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from brainc.dsl import limits
 from brainc.dsl.config.config import Command, Config
+from brainc.dsl.config.keys import precision_of_weights
 from brainc.dsl.config.validation import Validator
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, Span, suggest
 from brainc.dsl.evaluate.models import MissingModel
@@ -40,7 +41,7 @@ def survey(config: Config, *, first_only: bool = False) -> Findings:
     notes = list(validator.notes)
     if idle and not first_only:
         notes.append(Note(f"not in `command`, and so not checked: {', '.join(idle[:20])}"))
-    return Findings(entries, found, notes, config.top.get("precision", "float"), is_config=True)
+    return Findings(entries, found, notes, precision_of_weights(config.top), is_config=True)
 
 
 def _entry(config: Config, command: Command, validator: Validator) -> Entry:

@@ -65,7 +65,7 @@ def _default_size(measurer: Measurer, reader: Reader) -> int:
     """Images take far more memory than their files, so fewer are read at once where that changes no result."""
     if not (reader.decodes and measurer.adds_up):
         return MINIBATCH_SIZE
-    sample = sum(node.type.size for node in measurer.inputs) * measurer.model.precision.bytes
+    sample = sum(node.type.size for node in measurer.inputs) * measurer.model.held.bytes
     return min(max(VALUE_BYTES // sample, 1), MINIBATCH_SIZE)
 
 
@@ -73,7 +73,8 @@ def _test(job: Job, network: Network) -> Scores:
     block, nodes = job.block, _nodes(job, network)
     job.warn_of_unbuilt(block, **TRACING)
     require_statistics(network, nodes)
-    measurer = Measurer(job, block, BoundNetwork(Selection.of(network, nodes, job.precision), job.backend), nodes)
+    model = BoundNetwork(Selection.of(network, nodes, job.precision), job.backend, mixed=True)
+    measurer = Measurer(job, block, model, nodes)
     reader = job.reader("reader", network, measurer.inputs, randomize=False, splitting=measurer.workers)
     shown = block.get("firstMBsToShowResult", 0), block.get("numMBsToShowResult", 100)
     size = block.get("minibatchSize", (_default_size(measurer, reader),))[0]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from brainc.dsl.config.blocks import Block
 from brainc.dsl.config.config import Command, Config
+from brainc.dsl.config.keys import precision_of_weights
 from brainc.dsl.diagnostics.errors import Diagnostic, error, suggest
 from brainc.dsl.diagnostics.render import printable, render
 from brainc.dsl.network.graph import Network, Node
@@ -57,7 +58,7 @@ def edit(config: Config, command: Command, backend: str) -> None:
     for warning in network.warnings:
         _warn(config, warning)
     with holding(block.require("outputModelPath")):
-        write_model(path, network, {}, config.top.get("precision", "float"))
+        write_model(path, network, {}, precision_of_weights(config.top))
     _log(f"\nModel with {len(network.nodes)} nodes saved as '{path}'.")
 
 

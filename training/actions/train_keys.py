@@ -5,6 +5,7 @@ from __future__ import annotations
 from brainc.dsl.config.blocks import Block
 from brainc.training.actions.evaluation import TRACING
 from brainc.training.job import Job
+from brainc.training.sgd.formulas import ADAMS, kind_of
 from brainc.training.sgd.schedule import Schedule
 
 
@@ -12,6 +13,10 @@ def check_keys(job: Job, sgd: Block, schedule: Schedule) -> None:
     job.warn_of_unbuilt(sgd, **TRACING, gradientcheck="`brainc run --grad` prints gradients")
     for block, key in (sgd, "numMBsToCUDAProfile"), (job.config.top, "profilerEnabled"):
         job.warn_of_unbuilt(block, **{key: "`brainc bench` times a network's kernels"})
+    if kind_of(sgd) not in ADAMS:
+        for setting in filter(None, map(sgd.find, ("adamBeta1", "adamBeta2", "adamEpsilon"))):
+            message = f"`{setting.name}` is given, but the learner is not Adam"
+            job.log.warn(message, setting.key_span, help="add `gradUpdateType = adam`, or `adamW`")
     reader = job.block.require("reader")
     if not schedule.truncated and "truncated" in reader.section.kinds and reader.get("truncated"):
         raise reader.find("truncated").error("the reader is `truncated`, and `SGD` is not", "set it in both, or above")

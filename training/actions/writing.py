@@ -51,7 +51,7 @@ def write(job: Job) -> None:
             job.log.warn(f"{message}, so numbers are written", block.get("format").span)
 
     require_statistics(network, selection.roots)
-    model, total = BoundNetwork(selection, job.backend), 0
+    model, total = BoundNetwork(selection, job.backend, mixed=True), 0
     with ExitStack() as stack:
         batches, read = _batches(job, selection, stack)
         sinks = [(text, _sink(path, text.name, [*read, block.get("modelPath", "")], stack)) for text in texts]
@@ -59,7 +59,7 @@ def write(job: Job) -> None:
             sink(form.prologue)
         for number, batch in enumerate(batches):
             if not number:  # the first minibatch shows which inputs are fed sparsely
-                compute = InParts(model, selection.outputs, batch.minibatch, lambda lowering: lowering.outputs)
+                compute = InParts(model, selection.outputs, batch.minibatch, lambda lowering: lowering.exact)
             # On standard output each node's text follows all of the one before, so each goes through the parts alone.
             one_by_one = path == "-" and len(compute.split(batch.minibatch)) > 1
             for together in [[sink] for sink in sinks] if one_by_one else [sinks]:

@@ -144,7 +144,7 @@ class Trainer:
         phase, momentum = self._schedule.phase(progress.epoch), self._schedule.momentum(progress.epoch)
         with self.batches(progress.epoch, size) as batches:
             for step in map(self._prepared, batches):
-                self._update(step, self._measure(step, size, phase), tally, rate, momentum)
+                self._update(step, self._measure(step, size, phase), tally, rate, momentum, size)
                 if (samples := samples - step.batch.samples) <= 0:
                     break
         self.restore(start)
@@ -195,11 +195,11 @@ class Trainer:
             self.measurer.expect(step.batch.slots)
         return self.measurer(step.prepared, size, phase, self.learner.steps)
 
-    def _update(self, step: _Step, measured: Measured, tally: Tally, rate: float, momentum: float) -> None:
+    def _update(self, step: _Step, measured: Measured, tally: Tally, rate: float, momentum: float, size: int) -> None:
         tally.note(measured)
         # What momentum, clipping and penalties are scaled by.
         if samples := measured.counts[0] if self.nodes[0].type.axis else step.columns:
-            self.learner.update(measured, rate, momentum, samples)
+            self.learner.update(measured, rate, momentum, samples, size)
 
     def _steps(self, board: TensorBoard, *, careful: bool) -> Scores:
         job, progress, schedule, get = self._job, self.progress, self._schedule, self._sgd.get
@@ -216,7 +216,7 @@ class Trainer:
                 if careful and math.isnan(measured.tensors[TOTALS].tolist()[0]):
                     where = f"at minibatch {done} of epoch {epoch + 1}"
                     raise nan_in_minibatch(self.measurer, minibatch, size, phase, self.learner.steps, where)
-                self._update(step, measured, tally, progress.rate, momentum)
+                self._update(step, measured, tally, progress.rate, momentum, size)
                 progress.position, progress.read = batch.position, progress.read + batch.samples
                 share = (progress.read - read_before) / self._epoch_samples if self._epoch_samples else None
                 advance(minibatch.progress if share is None else share)

@@ -12,6 +12,7 @@ from brainc.dsl.config.blocks import Block
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, Label, error
 from brainc.lowering.rules.context import Mode
 from brainc.training.measuring import Phase
+from brainc.training.sgd.formulas import ADAMS, kind_of
 
 T = TypeVar("T")
 _NORMALIZATION = {
@@ -23,11 +24,6 @@ _NORMALIZATION = {
 def of_epoch(values: Sequence[T], epoch: int) -> T:
     """A schedule's last value holds for all later epochs."""
     return values[min(epoch, len(values) - 1)]
-
-
-def _single(value: float) -> float:
-    """CNTK keeps rates as 32-bit floats, which its log lines show."""
-    return float(np.float32(min(value, 3e38)))
 
 
 def _one_of(block: Block, *keys: str) -> str | None:
@@ -63,23 +59,34 @@ class Schedule:
             help = "add `learningRatesPerSample` or `learningRatesPerMB`"
             raise error(f"{sgd.title} has no learning rate", sgd.span, help=help)
         self._rates, self._per_minibatch = sgd.get(rate_key) if rate_key else (), rate_key == "learningRatesPerMB"
-        self._momentum_key = _one_of(sgd, "momentumPerMB", "momentumPerSample", "momentumAsTimeConstant")
+        self._momentum_key = _one_of(sgd, "momentumPerMB", "momentumPerSample", "momentumAsTimeConstant", "adamBeta1")
+        self._is_adam = kind_of(sgd) in ADAMS
         self.rated_epochs = len(self._rates)
+
+    def _rounded(self, value: float) -> float:
+        """CNTK keeps rates as 32-bit floats, which its log lines show. Adam follows torch, which keeps all digits."""
+        return value if self._is_adam else float(np.float32(min(value, 3e38)))
 
     def size(self, epoch: int) -> int:
         return of_epoch(self.sizes, epoch)
 
     def rate(self, epoch: int) -> float:
         """For each sample."""
-        return _single(_single(of_epoch(self._rates, epoch)) / (self.size(epoch) if self._per_minibatch else 1))
+        return self._rounded(
+            self._rounded(of_epoch(self._rates, epoch)) / (self.size(epoch) if self._per_minibatch else 1)
+        )
 
     def momentum(self, epoch: int) -> float:
         """For each sample."""
         key = self._momentum_key or "momentumPerMB"
-        value = _single(of_epoch(self._sgd.get(key, (0.9,)), epoch))
+        value = self._rounded(of_epoch(self._sgd.get(key, (0.9,)), epoch))
         if key == "momentumAsTimeConstant":
-            return _single(math.exp(-1 / value)) if value else 0.0
-        return float(value ** (1 / self.size(epoch))) if key == "momentumPerMB" else value
+            value = self._rounded(math.exp(-1 / value)) if value else 0.0
+        elif key != "momentumPerSample":
+            value = float(value ** (1 / self.size(epoch)))
+        if value == 1 and self._is_adam:
+            raise error("Adam needs a momentum below 1", self._sgd.span_of(key), help="`adamBeta1 = 0.9` is usual")
+        return value
 
     def phase(self, epoch: int) -> Phase:
         """The nodes keep their own time constants until a schedule first leaves 0."""
