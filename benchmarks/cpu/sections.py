@@ -24,7 +24,7 @@ from benchmarks.training.launch import JOBS, launch, with_threads
 from benchmarks.workloads.catalogue import brainc_form
 from benchmarks.workloads.workload import PASSES, Workload
 
-EPOCH_ROUNDS = 2
+EPOCH_ROUNDS = 4
 
 
 @dataclass

@@ -35,7 +35,6 @@ class Product:
         """`sequences` are those of the loop that it is in."""
         self._builder, self._operands = builder, Operands(builder, value)
         self._rows_a_sample, size = value.shape[0], value.inputs[1].type.size
-        self._row_work = max(size // TERMS_AN_OPERATION, 1)
         self._is_packed = None
         if size > _QUICK_TO_PACK:
             pays = samples * self._rows_a_sample > FEW_ROWS
@@ -56,7 +55,7 @@ class Product:
         builder, code, panels = self._builder, self._builder.code, self._operands.panels
         first, rows = first * self._rows_a_sample, code.define("rows", (end - first) * self._rows_a_sample)
         by_rows = code.define("by_rows", (rows > BLOCK_ROWS * builder.threads) | (builder.threads > panels))
-        work = e.larger(rows, 3) * self._row_work  # few rows are bound by reading the weights
+        work = _work(self._operands, rows)
         work = work if time is None else work * IN_A_LOOP
         with builder.parallel(builder.workers_for(work, e.where(by_rows, rows, panels))) as share:
             own_rows, own_panels = share.of(rows), share.of(panels)
@@ -71,6 +70,11 @@ class Product:
                 _in_blocks(self._operands, begin, stop, low, high, time)
             with code.inside(branch.otherwise):
                 multiply_unpacked(self._operands, begin, stop, low, high)
+
+
+def _work(o: Operands, rows: Expression) -> Expression:
+    """Fewer than three rows take as long as three, which is the time to read the weights."""
+    return e.larger(rows, 3) * max(o.depth * o.columns // TERMS_AN_OPERATION, 1)
 
 
 def _in_blocks(
@@ -96,13 +100,12 @@ def _in_groups(builder: Builder, value: Value, samples: Expression) -> None:
     """Threads share the panels. Each packs a group of its own, and takes all rows through it before the next."""
     code = builder.code
     o, rows = Operands(builder, value, kept=False), code.define("rows", samples * value.shape[0])
-    work = e.larger(rows, 3) * (value.inputs[1].type.size // TERMS_AN_OPERATION)
-    with builder.parallel(builder.workers_for(work, o.panels)) as share:
+    with builder.parallel(builder.workers_for(_work(o, rows), o.panels)) as share:
         low, high = (code.define("panel", bound) for bound in share.of(o.panels))
         with code.when(rows <= FEW_ROWS) as branch:
             multiply_unpacked(o, e.number(0), rows, low, high)
         with code.inside(branch.otherwise), code.loop("first", low, high, o.group) as first:
             last = code.define("last", e.smaller(first + o.group, high))
-            o.shift = code.define("shift", builder.slot(o.packed) - first * (o.depth * o.width))
+            o.begin_group(first)
             pack(o, first, last)
             _in_blocks(o, e.number(0), rows, first, last, None)

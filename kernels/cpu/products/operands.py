@@ -36,10 +36,14 @@ class Operands:
         self.packed = builder.scratch(
             f"{name_of(weights)}_packed", value.dtype, self.group * panel_size, private=not kept
         )
-        self.shift: Expression = e.number(0)  # of every place in `packed`
+        self._shift: Expression = e.number(0)  # of every place in `packed`
+
+    def begin_group(self, first: Expression) -> None:
+        """From here on, the running thread's room holds the panels from `first` on."""
+        self._shift = self.code.define("shift", self.builder.slot(self.packed) - first * (self.depth * self.width))
 
     def start_of(self, panel: Expression) -> Expression:
-        return self.shift + panel * (self.depth * self.width)
+        return self._shift + panel * (self.depth * self.width)
 
     def x_row(self, row: Expression) -> Expression:
         return row * self.depth + self.builder.addresses.row_start(self._x, e.number(0))
