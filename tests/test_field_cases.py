@@ -233,7 +233,7 @@ def test_offsets_beyond_32_bits(y, backend):
 def test_more_sequences_than_a_grids_second_axis_holds(axis):
     text, x = f"x = Input {{2}}; y = ReduceSum (ReduceSum (x, axis={axis}))", torch.ones(70_000, 2, device=DEVICE)
     for kernel in emit_plan(plan(text, "y")).values():
-        first, *others = grid(kernel.geometry, gpu_shape(kernel.geometry), 2**30)
+        first, *others = grid(kernel.geometry, gpu_shape(kernel.geometry), 2**30, 2**30)
         assert first < 2**31 and max(others) <= 65535
     for backend in ("torch", *COMPILED):
         assert evaluate(text, backend, x=x.to(device_of(backend))) == [2] * 70_000

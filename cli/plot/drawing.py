@@ -28,8 +28,9 @@ LONGEST_NAME = 60
 MOST_ROWS, MOST_ROWS_IN_RUN = 16, 3  # launches or parameters that a box names one by one
 MOST_OPERANDS = 3  # of an operation that is written out with its numbers
 STRATEGIES = {
-    "scan": "all steps in parallel",
+    "scan": "columns and chunks in parallel",
     "persistent": "one kernel runs all steps",
+    "tiled": "fused launches for each step",
     "steps": "launches for each step",
 }
 

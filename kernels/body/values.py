@@ -17,6 +17,7 @@ from brainc.kernels.kernel import Flag
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Axis, DType, Value, storage
 from brainc.lowering.ir.indices import VIEWS, ZERO, broadcast_from, flatten, largest, least, replaced, source_index
+from brainc.lowering.loops.cells import StoredGate
 
 
 class Body:
@@ -68,6 +69,12 @@ class Body:
             self._known[key] = make(value, position)
         return self._known[key]
 
+    def is_only_loaded(self, value: Value) -> bool:
+        """Whether it is a view of a buffer, and so zero wherever its position is masked."""
+        while value not in self._loaded and isinstance(value.op, p.Reshape | p.Slice | p.Transpose | p.Gather):
+            value = value.inputs[0]
+        return value in self._loaded
+
     def operand(self, value: Value, position: Position) -> Expression:
         """A value that is broadcast to the position."""
         return self.value(value, Position(position.row, broadcast_from(position.index, value.shape)))
@@ -102,7 +109,8 @@ class Body:
         term = self.value(value.inputs[1], position)
         target, picked = self._destination(value, op, value.inputs[2:], position)
         lanes = [*self.addresses.at(position), *picked]
-        offset = e.broadcast(self.addresses.offset(value, target)[0], lanes_at(lanes))
+        begin = op.begin if isinstance(op, StoredGate) else 0
+        offset = e.broadcast(self.addresses.offset(value, target)[0] + begin, lanes_at(lanes))
         pointer = self.addresses.buffer(value)
         self.code.store(pointer, offset, term, mask_at(lanes), adds=not op.overwrites, origin=value.origin)
 
@@ -271,7 +279,11 @@ class Body:
             return self.value(source, at)
         found, zero = e.all_of(coordinate.masks[-1] for coordinate in picked), e.number(0, value.dtype)
         assert found is not None
-        if source in self._loaded and all(coordinate in self.addresses.at(at) for coordinate in picked):
+        if (
+            source in self._loaded
+            and self.is_only_loaded(source)
+            and all(coordinate in self.addresses.at(at) for coordinate in picked)
+        ):
             return self.value(source, at)  # the load's mask gives the zeros
         if self._branches and not found.lanes:
             certain = [Coordinate(coordinate.index, coordinate.masks[:-1]) for coordinate in picked]

@@ -39,6 +39,30 @@ class SharedLoad(Load):
 
 
 @dataclass(frozen=True)
+class Dot(Expression):
+    """Adds a matrix product to `total`. The matrices lie along the last two axes of the tile."""
+
+    left: Expression
+    right: Expression
+    total: Expression
+
+
+@dataclass(frozen=True)
+class Rearranged(Expression):
+    """Its operand's elements in their order, on other lanes."""
+
+    operand: Expression
+
+
+@dataclass(frozen=True)
+class Picked(Expression):
+    """In each lane, the element of `source` that `index` names. The source has rows, and lanes along one more axis."""
+
+    source: Expression
+    index: Expression
+
+
+@dataclass(frozen=True)
 class Combination(Expression):
     """Applies a `combiner` of two states to give a third. A state may have several parts.
 
@@ -133,6 +157,10 @@ def block_size(size: int | str) -> Expression:
 
 def small(value: int) -> Expression:
     return Number(DType.SMALL_INDEX, SCALAR, value)
+
+
+def dot(left: Expression, right: Expression, total: Expression) -> Expression:
+    return Dot(total.dtype, total.lanes, left, right, total)
 
 
 def merge(combiner: str, state: Sequence[Expression], other: Sequence[Expression]) -> Combination:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap, Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from brainc.kernels.ir import gpu
 from brainc.kernels.ir.expressions import Call, Expression, Load, Number, Pointer, Variable, number
@@ -32,6 +32,30 @@ def cleaned(statements: Sequence[Statement]) -> list[Statement]:
         _fold_temporaries(body, uses)
         _credit_users(body)
     return result
+
+
+def loads_first(body: Sequence[Statement], pending: Iterable[Variable]) -> tuple[list[Statement], list[Statement]]:
+    """The loads, with their addresses, that can start before all the rest; and that rest.
+
+    No load may need what the body stores. Those that need a `pending` variable stay where they are.
+    """
+    waiting, free = set(pending), list[Define]()
+    for statement in body:
+        if (
+            isinstance(statement, Define)
+            and not statement.variable.mutable
+            and waiting.isdisjoint(variables_in(statement))
+        ):
+            free.append(statement)
+        else:
+            waiting.update(statement.defines)
+    early: dict[Statement, None] = {}
+    needed: set[Variable] = set()
+    for define in reversed(free):
+        if isinstance(define.value, Load) or define.variable in needed:
+            early[define] = None
+            needed.update(variables_in(define))
+    return list(reversed(early)), [statement for statement in body if statement not in early]
 
 
 def _is_users(define: Define) -> bool:

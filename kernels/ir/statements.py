@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -94,6 +94,7 @@ class For(Statement):
     body: list[Statement] = field(default_factory=list)
     delayed: tuple[Pointer, ...] = ()  # what a turn stores through these, only later turns load
     unrolled: bool = False  # by Triton, which needs constant bounds for that
+    pipelined: bool = False  # Triton starts the loads of later turns early, into shared memory
 
     @property
     def counters(self) -> tuple[Variable, ...]:
@@ -158,6 +159,9 @@ class Code:
     def add(self, statement: Statement) -> None:
         self._open[-1].append(statement)
 
+    def extend(self, statements: Iterable[Statement]) -> None:
+        self._open[-1].extend(statements)
+
     def define(self, name: str, value: Operand, origin: Origin | None = None, *, temporary: bool = False) -> Expression:
         """A name for a value. A constant needs none."""
         value = as_expression(value)
@@ -204,12 +208,15 @@ class Code:
         *,
         delayed: tuple[Pointer, ...] = (),
         unrolled: bool = False,
+        pipelined: bool = False,
         origin: Origin | None = None,
     ) -> Iterator[Variable]:
         begin, end, step = as_expression(begin), as_expression(end), as_expression(step)
         is_small = all(x.dtype is DType.SMALL_INDEX for x in (begin, end, step))
         counter = Variable(DType.SMALL_INDEX if is_small else DType.INDEX, SCALAR, name)
-        statement = For(counter, begin, end, step, delayed=delayed, unrolled=unrolled, origin=origin)
+        statement = For(
+            counter, begin, end, step, delayed=delayed, unrolled=unrolled, pipelined=pipelined, origin=origin
+        )
         self.add(statement)
         with self.inside(statement.body):
             yield statement.variable

@@ -12,6 +12,7 @@ import struct
 import threading
 import types
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from importlib.util import find_spec
 from typing import Any
@@ -45,9 +46,15 @@ def options(kernel: Kernel, shape: LaunchShape, gpu: Any, *, all_registers: bool
     # Contraction to FMA depends on a product's other uses. A value recomputed in a backward kernel could then
     # differ from its forward self in the last bit, and the gradient of a maximum would find no equal element.
     chosen = {"num_warps": shape.warps, "num_stages": 1, "enable_fp_fusion": False}
-    if _may_spill(chosen, gpu) and (all_registers or kernel.geometry.form is Form.LOOP):  # a loop has few programs
+    if _may_spill(chosen, gpu) and (all_registers or kernel.geometry.form is Form.LOOP):  # it has few programs
         chosen["maxnreg"] = min(REGISTERS // (32 * shape.warps), 255)
     return chosen
+
+
+def _constants(kernel: Kernel, shape: LaunchShape, gpu: Any) -> dict[str, int | str]:
+    if gpu.backend != "cuda" or gpu.arch < 80:  # these multiply floats as they are, and have less shared memory
+        shape = replace(shape, STAGES=1, PRECISION="ieee")
+    return shape.blocks(kernel)
 
 
 def _may_spill(chosen: dict[str, Any], gpu: Any) -> bool:
@@ -125,8 +132,8 @@ def load(kernel: Kernel, shape: LaunchShape, *, all_registers: bool = False) -> 
     """Triton's compiled kernel for the current GPU. It is loaded here, which must not be left to a stream capture."""
     from triton.runtime import driver
 
-    function, arguments = function_of(kernel), (*placeholders(kernel), *shape.blocks(kernel).values())
     gpu = driver.active.get_current_target()
+    function, arguments = function_of(kernel), (*placeholders(kernel), *_constants(kernel, shape, gpu).values())
     chosen = options(kernel, shape, gpu, all_registers=all_registers)
     compiled = _cached(function, lambda: function.run(*arguments, grid=(1,), warmup=True, **chosen))
     compiled[1, 1, 1]
@@ -149,7 +156,7 @@ def compile_for(kernel: Kernel, shape: LaunchShape, target: str, *, all_register
 
     function, gpu = function_of(kernel), triton_target(target)
     chosen = options(kernel, shape, gpu, all_registers=all_registers)
-    backend, keywords = make_backend(gpu), shape.blocks(kernel) | chosen
+    backend, keywords = make_backend(gpu), _constants(kernel, shape, gpu) | chosen
     bind = create_function_from_signature(function.signature, function.params, backend)
     parsed, *specialisation = function._pack_args(backend, keywords, *bind(*placeholders(kernel), **keywords))
     source = ASTSource(function, *specialisation)

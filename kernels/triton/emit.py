@@ -6,6 +6,8 @@ from brainc.kernels.body.names import kernel_name
 from brainc.kernels.triton.forms import Emitter
 from brainc.kernels.triton.kernel import Kernel
 from brainc.kernels.triton.loops import persistent_kernel
+from brainc.kernels.triton.products import cell_kernel
+from brainc.kernels.triton.registers import register_kernel
 from brainc.kernels.triton.scans import ScanEmitter
 from brainc.lowering.schedule.groups import Form
 from brainc.lowering.schedule.plan import Plan, Step
@@ -25,6 +27,8 @@ def emit_plan(plan: Plan, prefix: str = "k") -> dict[int, Kernel]:
 
 
 def _kernel(step: Step, name: str) -> Kernel:
-    if step.group.form is Form.LOOP:
-        return persistent_kernel(step, name)
-    return (ScanEmitter if step.group.form is Form.SCAN else Emitter)(step).kernel(name)
+    if step.recurrence:
+        return (persistent_kernel if step.recurrence.carried is None else register_kernel)(step, name)
+    if step.group.form is Form.CELL:
+        return cell_kernel(step, name)
+    return (ScanEmitter if step.group.form in (Form.SCAN, Form.CHUNKS) else Emitter)(step).kernel(name)

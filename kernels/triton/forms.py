@@ -48,8 +48,8 @@ class Emitter:
         self.late = [member for member in group.members.values() if member.late]
         self.shared = [member for member in self.early if member.merged]
         present = {
-            "seq": form in (Form.SEQUENCES, Form.WHERE, Form.SCAN),
-            "row": group.axis is not None,
+            "seq": form in (Form.SEQUENCES, Form.WHERE, Form.SCAN, Form.CHUNKS),
+            "row": group.axis is not None and form not in (Form.SCAN, Form.CHUNKS),
             "col": group.split.columns > 1,
             "k": any(member.local > 1 for member in group.members.values()),
         }
@@ -176,15 +176,12 @@ class Emitter:
                 self.members.emit(self.early, self._rows_of(seq, start + step + _ROW_LANES, end))
             self._conclude("row", Team(part, parts, 2 * (place - part)), seq)
 
-    def _whole_sequences(self, share: Expression) -> tuple[Coordinate, Expression, Expression]:
-        index = e.cast(share, DType.INDEX) * SEQS + lanes_along("seq", "SEQS")
-        seq = self.tile.coordinate("seq", index, self.tile.count(PER_SEQUENCE))
-        return seq, *self.tile.bounds(self.axis, seq)
-
     def _where(self) -> None:
         code, value = self.code, self.early[0].value
         assert isinstance(value.op, p.Compact)
-        seq, start, end = self._whole_sequences(gpu.program_number(0))
+        index = e.cast(gpu.program_number(0), DType.INDEX) * SEQS + lanes_along("seq", "SEQS")
+        seq = self.tile.coordinate("seq", index, self.tile.count(PER_SEQUENCE))
+        start, end = self.tile.bounds(self.axis, seq)
         lane = code.define("lane", _ROW_LANES)
         total = code.mutable("total", e.broadcast(e.number(0, DType.DOUBLE), seq.index.lanes))
         emitted = code.mutable("emitted", e.broadcast(e.number(0), seq.index.lanes))
@@ -201,10 +198,6 @@ class Emitter:
             code.add(Comment("a negative weight takes back nothing that has been emitted"))
             counts = code.define("counts", e.larger(gpu.scan("maximum", "row", due), emitted))
             self.body.store(value, Position(row, ()), counts)
-            code.assign(total, last_row(sums, lane))
+            code.assign(total, gpu.reduction("add", "row", e.where(e.equal(lane, ROWS - 1), sums, 0)))
             code.assign(emitted, gpu.reduction("maximum", "row", counts))
         code.store(code.pointer(Lengths(), "lengths"), seq.index, emitted, seq.masks[0])
-
-
-def last_row(block: Expression, lane: Expression) -> Expression:
-    return gpu.reduction("add", "row", e.where(e.equal(lane, ROWS - 1), block, 0))

@@ -43,7 +43,7 @@ class _Libdevice:
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         getattr(libdevice, name)  # one that a GPU lacks must not work here either
-        spelling = re.sub("^a(?=sin|cos|tan)", "arc", name)
+        spelling = re.sub("^a(?=sin|cos|tan)", "arc", name).replace("pow", "power")
         compute = getattr(np, spelling, None) or np.vectorize(getattr(math, name), otypes=[float])
 
         def function(*operands: Any) -> Any:
@@ -104,6 +104,15 @@ def _rounding(cast: Callable[..., Any]) -> Callable[..., Any]:
     return rounded
 
 
+def _widening(dot: Callable[..., Any], cast: Callable[..., Any]) -> Callable[..., Any]:
+    """Triton's own multiplies the bits of bfloat16s as integers."""
+
+    def widened(a: Any, b: Any, total: Any, *options: Any) -> Any:
+        return dot(cast(a, total.dtype), cast(b, total.dtype), total, *options)
+
+    return widened
+
+
 def _quick_constructors() -> tuple[Callable[..., None], Callable[..., None]]:
     """Of tensors and their types. Triton's own work out and check a shape anew for each value, which is slow."""
     init_tensor, init_type = tl.tensor.__init__, tl.block_type.__init__
@@ -144,6 +153,7 @@ def _patched(module: types.ModuleType) -> Iterator[Any]:
             builder, "options", replace(builder.options, sanitize_overflow=False)
         )  # never asserted, but slow
         scope.set_attr(builder, "cast_impl", _rounding(builder.cast_impl))
+        scope.set_attr(builder, "create_dot", _widening(builder.create_dot, builder.cast_impl))
         scope.set_attr(module, "libdevice", _Libdevice())
         with np.errstate(all="ignore"):
             yield scope
@@ -181,7 +191,7 @@ def interpret(
     kernel: Kernel,
     grid: tuple[int, int, int],
     buffers: Sequence[Any],
-    blocks: Sequence[int],
+    blocks: Sequence[int | str],
     *,
     checked: bool = False,
     observer: Observer | None = None,

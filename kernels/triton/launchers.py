@@ -37,19 +37,21 @@ class Compiled:
         self._kernel = kernel
         self._shape = shape or gpu_shape(kernel.geometry)
         self._blocks = tuple(self._shape.blocks(kernel).values())
-        self._binary: Any = None
+        self._binaries: dict[str, Any] = {}  # by the precision of products, the one thing that a launch may change
 
     def shape(self, rows: int, sequences: int) -> LaunchShape:
         return self._shape
 
     def build(self) -> None:
-        if self._binary is None:
-            self._binary = load(self._kernel, self._shape)
+        self._binary(self._shape)
+
+    def _binary(self, shape: LaunchShape) -> Any:
+        if shape.PRECISION not in self._binaries:
+            self._binaries[shape.PRECISION] = load(self._kernel, shape)
+        return self._binaries[shape.PRECISION]
 
     def launch(self, shape: LaunchShape, grid: Grid, buffers: Sequence[Any]) -> None:
-        if self._binary is None:
-            self.build()
-        self._binary[grid](*buffers, *self._blocks)
+        self._binary(shape)[grid](*buffers, *self._blocks)
 
 
 class Interpreted:

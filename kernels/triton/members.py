@@ -97,18 +97,18 @@ class Members:
             self.accumulators[value].add(position)
         elif isinstance(value.op, p.Reduce):
             accumulator = Accumulator(self.body, value, lanes_at(self.tile.addresses.at(position)))
-            self._publish(member, row, accumulator.reduce_tile(position))
+            self.publish(member, row, accumulator.reduce_tile(position))
         elif isinstance(value.op, p.Scatter):
             self.body.scatter(value, position)
         else:
-            self._publish(member, row, self.body.value(value, position))
+            self.publish(member, row, self.body.value(value, position))
             if isinstance(value.op, p.Checked):
                 self.body.check(value, position)
 
     def finish(self, member: Member, row: Coordinate | None) -> None:
-        self._publish(member, row, self.accumulators[member.value].result())
+        self.publish(member, row, self.accumulators[member.value].result())
 
-    def _publish(self, member: Member, row: Coordinate | None, result: Expression) -> None:
+    def publish(self, member: Member, row: Coordinate | None, result: Expression) -> None:
         value = member.value
         self.body.provide(value, result)
         if value in self.stored:

@@ -101,7 +101,10 @@ class TritonPrinter(Printer):
         begin, end, step = map(self._loosely, bounds)
         if loop.variable.dtype is DType.INDEX and all(is_plain(x) or x.dtype is not DType.INDEX for x in bounds):
             end = self.text(e.cast(loop.end, DType.INDEX))  # or the counter would have 32 bits
-        return applied("tl.static_range" if loop.unrolled else "range", *self.short_bounds(begin, end, step)).text
+        short = self.short_bounds(begin, end, step)
+        if loop.pipelined:
+            return applied("tl.range", *short, "num_stages=STAGES").text
+        return applied("tl.static_range" if loop.unrolled else "range", *short).text
 
     def term(self, x: Expression) -> Phrase:
         return bare(x) if isinstance(x, Number) and is_plain(x) else self.phrase(x)
@@ -131,6 +134,10 @@ class TritonPrinter(Printer):
             if first.lanes or isinstance(first, gpu.ProgramNumber):
                 return applied(f"{self.phrase(first).within(Precedence.ATOM)}.to", triton_type(x.dtype))
             return applied("tl.cast", self.text(first), triton_type(x.dtype))  # an interpreted counter has no `to`
+        if x.function == "one_by_one":
+            return applied("tl.max_contiguous", self.text(first), [1] * len(self._axes))
+        if x.function == "sum_of_neighbours":  # its count is a constexpr
+            return applied(self._function(x.function), self.text(first), *map(self._loosely, others))
         if x.function == "where":
             return applied("tl.where", self.text(first), *(phrase.text for phrase in self.operands(others)))
         if x.function in ("maximum", "minimum") and not x.dtype.is_real:  # there is no NaN to keep
@@ -158,6 +165,13 @@ class TritonPrinter(Printer):
                 return applied("tl.num_programs", x.dimension)
             case gpu.BlockSize():
                 return Phrase(x.name)
+            case gpu.Dot():
+                options = {DType.FLOAT: ["input_precision=PRECISION"], DType.DOUBLE: ["out_dtype=tl.float64"]}
+                return applied("tl.dot", *map(self.text, (x.left, x.right, x.total)), *options.get(x.left.dtype, []))
+            case gpu.Rearranged():
+                return applied("tl.reshape", self.text(x.operand), self._shape(x.lanes))
+            case gpu.Picked():
+                return applied(self._function("picked"), self.text(x.source), self.text(x.index))
             case gpu.Merge():
                 return applied(self._function(x.combiner), *(p.text for p in self.operands([*x.state, *x.other])))
             case gpu.LaneReduction():

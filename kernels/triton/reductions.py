@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from brainc.kernels.body.names import stem_of
-from brainc.kernels.body.places import Position, mask_at
+from brainc.kernels.body.places import Position, masks_of
 from brainc.kernels.body.values import Body
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir import gpu
@@ -61,9 +61,13 @@ REDUCERS = {
 
 
 class Accumulator:
-    """The state of one reduction. Each lane gathers its own, until `collapse` combines those along an axis."""
+    """The state of one reduction. Each lane gathers its own, until `collapse` combines those along an axis.
 
-    def __init__(self, body: Body, value: Value, lanes: Lanes) -> None:
+    The elements of a sample that are reduced together lie along the axis `local`.
+    """
+
+    def __init__(self, body: Body, value: Value, lanes: Lanes, local: str = "k") -> None:
+        self._local = local
         assert isinstance(value.op, p.Reduce | p.ReduceRows)
         self._body, self._code, self._value = body, body.code, value
         self._reducer, real = REDUCERS[value.op.reduction], value.inputs[0].dtype
@@ -97,10 +101,10 @@ class Accumulator:
         else:
             self._code.add(gpu.AssignSeveral(variables, gpu.merge(combiner, variables, other), origin=origin))
 
-    def reduce_tile(self, position: Position) -> Expression:
-        """A whole row is on chip, so there is no state to carry."""
-        self.state = self._element(position)
-        self.collapse("k")
+    def reduce_tile(self, position: Position, counted: Expression | None = None) -> Expression:
+        """A whole row is on chip, so there is no state to carry. Lanes that are not `counted` are left out."""
+        self.state = self._element(position, counted)
+        self.collapse(self._local)
         return self.result()
 
     def collapse(self, axis: str, *, mutable: bool = False) -> None:
@@ -134,10 +138,11 @@ class Accumulator:
         result = self._reducer.finish(*self.state)
         return result if isinstance(result, Variable) and result.mutable else self._body.define(self._value, result)
 
-    def _element(self, position: Position) -> list[Expression]:
+    def _element(self, position: Position, counted: Expression | None = None) -> list[Expression]:
         """The source's elements as states. Spare lanes are masked here, after the fused maps."""
-        axis = "k" if isinstance(self._value.op, p.Reduce) else "row"  # lanes along other axes never meet
-        mask = mask_at(c for c in self._body.addresses.at(position) if axis in dict(c.index.lanes))
+        axis = self._local if isinstance(self._value.op, p.Reduce) else "row"  # lanes along other axes never meet
+        masks = masks_of(c for c in self._body.addresses.at(position) if axis in dict(c.index.lanes))
+        mask = e.all_of(masks if counted is None else (*masks, counted))
         parts = [self._body.operand(x, position) for x in self._value.inputs]
         parts = [x if x.lanes else e.broadcast(x, lanes) for x, lanes in zip(parts, self._lanes, strict=False)]
         if self._reducer.is_scaled:  # an element is exp(itself) * 1

@@ -6,8 +6,9 @@ import math
 from dataclasses import dataclass, replace
 
 from brainc.kernels.triton.kernel import Geometry, Kernel
+from brainc.lowering.schedule.chunks import LEAST_SLOT, most_slots
 from brainc.lowering.schedule.groups import Form
-from brainc.lowering.schedule.target import GPU
+from brainc.lowering.schedule.target import GPU, TILE_SEQUENCES
 from brainc.lowering.schedule.tiles import power_of_two
 
 PROCESSORS = 132  # an H100's; on other GPUs the grids below are merely somewhat fuller or emptier
@@ -15,6 +16,8 @@ BYTES_PER_THREAD = 32  # two 128-bit loads of each operand in flight
 LOOP_TILE_BYTES = GPU.loop_weight_bytes  # of weights, that a persistent kernel holds at a time
 LOOP_STEP = 512
 INTERPRETER_TILE = 2**18  # its cost follows the number of operations, hardly their size
+TURN_BYTES = 24 * 1024  # that one turn of a product's loop loads; three turns fit any GPU's shared memory
+_SCANS = (Form.SCAN, Form.CHUNKS)
 BY_SEQUENCE = (Form.SEQUENCES, Form.WHERE, Form.SCAN)
 
 
@@ -26,10 +29,13 @@ class LaunchShape:
     ROWS: int = 1
     COLS: int = 1
     STEP: int = 1
+    PARTS: int = 1  # into which warps divide a product's depth
+    STAGES: int = 1  # turns of a product's loop whose loads are under way together
+    PRECISION: str = "tf32x3"  # of a product of floats: three passes through the tensor cores give a float's accuracy
     warps: int = 4
     programs: int = 1  # a shared reduction is split until the grid has about this many
 
-    def blocks(self, kernel: Kernel) -> dict[str, int]:
+    def blocks(self, kernel: Kernel) -> dict[str, int | str]:
         return {name: getattr(self, name) for name in kernel.blocks}
 
     def elements(self, tile: tuple[str, ...]) -> int:
@@ -57,18 +63,38 @@ def _fill(geometry: Geometry, tile: int, most_columns: int) -> LaunchShape:
     return LaunchShape(ROWS=rows, COLS=columns, STEP=step)
 
 
+def _cell_shape(geometry: Geometry) -> LaunchShape:
+    """The tensor cores' least tile, unless that gives more programs than processors. It is bound by its loads."""
+    columns = min(max(power_of_two(divided_up(geometry.columns, PROCESSORS)), 8), 32)
+    shape = LaunchShape(ROWS=TILE_SEQUENCES, COLS=columns, STEP=16, PARTS=4)
+    operands, matrices = geometry.factors
+
+    def turn_bytes(shape: LaunchShape) -> int:
+        return shape.PARTS * shape.STEP * (operands * shape.ROWS + matrices * shape.COLS) * geometry.element_bytes
+
+    while 2 * turn_bytes(shape) <= TURN_BYTES and geometry.walked >= 4 * shape.PARTS * shape.STEP:
+        shape = replace(shape, STEP=2 * shape.STEP)
+    return replace(shape, STAGES=max(min(3 * TURN_BYTES // turn_bytes(shape), 3), 1))
+
+
 def gpu_shape(geometry: Geometry, scale: float = 1) -> LaunchShape:
     """`scale` varies the size of the tile, for tuning."""
     form, per_thread = geometry.form, min(BYTES_PER_THREAD // geometry.element_bytes, 8 if geometry.held > 1 else 16)
     per_thread = 1 if geometry.searches else per_thread
     if form is Form.WHERE:  # doubles are added strictly in order: a tree would round some sums differently
         return LaunchShape(SEQS=128) if geometry.element_bytes == 8 else LaunchShape(SEQS=4, ROWS=128)
+    if form is Form.CELL:
+        return _cell_shape(geometry)
+    if geometry.warps:
+        return LaunchShape(warps=geometry.warps)
     if form is Form.LOOP:  # one sequence a program: a step's latency is what counts, and sequences are few
         rows = max(int(scale), 1)
         return LaunchShape(ROWS=rows, STEP=LOOP_STEP, warps=8 if geometry.held * rows > 2048 else 4)
-    if form is Form.SCAN:  # narrow, so that even a few sequences give every processor a program
-        columns = _columns(geometry.columns, 64 // geometry.element_bytes)
-        return LaunchShape(ROWS=min(int(4 * 32 * per_thread * scale) // columns, 256), COLS=columns)
+    if form in _SCANS:  # one 128-bit load of each operand for each thread and step
+        warps = max(int(scale), 1)
+        tile = warps * 32 * 16 // geometry.element_bytes
+        columns = _columns(geometry.columns, tile)
+        return LaunchShape(SEQS=min(tile // columns, 32 * warps), COLS=columns, warps=warps)
     warps = 8 if geometry.walked or form is Form.BATCH else 4
     tile = int(warps * 32 * per_thread * scale)
     shape = _fill(geometry, tile, 128 if form in (Form.BATCH, Form.SEQUENCES) else tile)
@@ -83,22 +109,36 @@ def interpreter_shape(geometry: Geometry, rows: int, sequences: int) -> LaunchSh
     """Nothing is compiled here, so blocks can follow the data."""
     if geometry.form is Form.LOOP:
         return LaunchShape(ROWS=min(max(2**20 // geometry.held, 1), power_of_two(rows)), STEP=LOOP_STEP)
+    if geometry.form is Form.CELL:
+        columns, depth = (min(power_of_two(n), 512) for n in (geometry.columns, geometry.walked))
+        return LaunchShape(ROWS=min(power_of_two(rows), 512), COLS=columns, STEP=depth)
     shape = _fill(geometry, INTERPRETER_TILE, INTERPRETER_TILE)
+    if geometry.form in _SCANS:
+        chunks = power_of_two(sequences + _slots(geometry, rows))
+        return LaunchShape(SEQS=min(shape.ROWS, chunks), COLS=shape.COLS)
     if geometry.form not in BY_SEQUENCE:
         return replace(shape, ROWS=min(shape.ROWS, power_of_two(rows)), programs=2)
     steps = min(shape.ROWS, power_of_two(rows // max(sequences, 1) * 2))
     return replace(shape, SEQS=min(shape.ROWS // steps, power_of_two(sequences)), ROWS=steps)
 
 
-def grid(geometry: Geometry, shape: LaunchShape, units: int) -> tuple[int, int, int]:
+def _slots(geometry: Geometry, rows: int) -> int:
+    """Of a scan: the most that so many rows fill."""
+    return min(most_slots(geometry.columns), divided_up(rows, LEAST_SLOT))
+
+
+def grid(geometry: Geometry, shape: LaunchShape, units: int, rows: int) -> tuple[int, int, int]:
     """`units` counts rows; or for a scan sequences, and for a sequence reduction the rows of its programs table.
 
     Whatever grows with the data is on the first axis, the only one that may exceed 65,535.
     """
     column_tiles = divided_up(geometry.columns, shape.COLS)
     match geometry.form:
-        case Form.WHERE | Form.SCAN:
-            return divided_up(units, shape.SEQS) * column_tiles, 1, 1
+        case Form.WHERE:
+            return divided_up(units, shape.SEQS), 1, 1
+        case Form.SCAN | Form.CHUNKS:
+            chunks = _slots(geometry, rows) + (units if geometry.form is Form.SCAN else 0)
+            return divided_up(chunks, shape.SEQS) * column_tiles, 1, 1
         case Form.SEQUENCES:
             return units * column_tiles, 1, 1
         case Form.BATCH:

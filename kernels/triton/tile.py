@@ -16,6 +16,7 @@ from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType, Value
 from brainc.lowering.schedule.tiles import power_of_two
 
 SEQS, ROWS, COLS, STEP = map(gpu.block_size, BLOCK_NAMES)
+PARTS = gpu.block_size("PARTS")
 
 
 def mask_limit(extent: int) -> int | None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, DType, Type, Value, in_order, label
+from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, DType, Type, Value, depending_on, in_order, label
 from brainc.lowering.loops.building import initials_and_operands
 from brainc.lowering.passes.products import is_by_weights, tiled
 from brainc.lowering.sequences import axis_of
@@ -17,8 +17,15 @@ def on_running_rows(
     op: p.Loop, given: Mapping[Value, Value], convert: Callable[[Value], Value] = lambda x: x
 ) -> list[Value]:
     """The body's results, with `given` values for its inputs. `convert` may rewrite each value on the way."""
+    return evaluated(op.results, given, convert)
+
+
+def evaluated(
+    values: Sequence[Value], given: Mapping[Value, Value], convert: Callable[[Value], Value] = lambda x: x
+) -> list[Value]:
+    """Some values of a body on the running rows, from `given` ones."""
     new = dict(given)
-    for value in in_order(op.results):
+    for value in in_order(values, lambda v: () if v in given else v.inputs):
         if value in new:
             continue
         inputs = tuple(new[x] for x in value.inputs)
@@ -27,7 +34,7 @@ def on_running_rows(
         else:
             moved = Value(value.op, inputs, replace(value.type, axis=value.axis and RUNNING), value.origin)
             new[value] = label(convert(moved), value.origin)
-    return [new[result] for result in op.results]
+    return [new[value] for value in values]
 
 
 def result_name(number: int) -> str:
@@ -38,9 +45,72 @@ def input_name(number: int) -> str:
     return f"input {number}"
 
 
+def row_indices(values: Sequence[Value]) -> list[Value]:
+    """Those of a step's values that only find its rows: they follow from the layout and the time."""
+    from_data = depending_on(in_order(values), lambda v: isinstance(v.op, p.Input))
+    return [v for v in values if v not in from_data and v.axis == RUNNING and not v.shape and not v.dtype.is_real]
+
+
 def _adds_a_bias(x: Value) -> bool:
     """One addition in each step costs less than a pass of its own over all steps."""
     return x.op == p.Map("add") and [y.axis for y in x.inputs] in ([x.axis, None], [None, x.axis])
+
+
+class TimeStep:
+    """Where a step stands in the loop's packed buffers, and what it reads there."""
+
+    def __init__(self, loop: Value) -> None:
+        assert isinstance(loop.op, p.Loop)
+        self.loop, self.op, self.axis = loop, loop.op, axis_of(loop)
+        index = Type((), DType.INDEX, RUNNING)
+        rows = Value(p.Rows(), (), replace(index, axis=self.axis))
+        self._sequence = Value(p.Table("order"), (rows,), index)
+        self._time = Value(p.Table("time"), (b.rows(RUNNING),), index)
+
+        def bound(column: p.Column) -> Value:
+            return b.gather(Value(p.Table(column), (rows,), replace(index, axis=PER_SEQUENCE)), self._sequence)
+
+        forwards = self.op.taps[0].delay > 0
+        self.row = b.add(bound("start"), self._time) if forwards else b.sub(b.sub(bound("end"), 1), self._time)
+        self._outer = {loop.inputs[-1]: 0}  # the rows, so that the loop waits for its layout
+
+    @property
+    def inputs(self) -> list[Value]:
+        """The values outside the loop that the step's inputs stand for, by number."""
+        return list(self._outer)
+
+    def _started(self, delay: int) -> Value:
+        return b.ge(self._time, abs(delay))
+
+    def read(self, buffer: Value, delay: int = 0) -> Value:
+        """The row of `delay` steps before, or zeros if there is none."""
+        if not delay:
+            return b.gather(buffer, self.row)
+        return b.gather(buffer, b.where(self._started(delay), b.sub(self.row, delay), -1), holes=True)
+
+    def outside(self, x: Value, delay: int = 0) -> Value:
+        """A value from outside the loop, as this step sees it, or an earlier one."""
+        if isinstance(x.op, p.Constant):
+            return x
+        if x.axis == self.axis and _adds_a_bias(x):
+            return label(b.add(*(self.outside(term, delay) for term in x.inputs)), x.origin)
+        number = self._outer.setdefault(x, len(self._outer))
+        packed = Value(p.Input(input_name(number), x.axis is None), (), x.type, x.origin)
+        if x.axis is None:
+            return packed
+        return label(self.read(packed, delay) if x.axis == self.axis else b.gather(packed, self._sequence), x.origin)
+
+    def operands(self, delay: int = 0) -> dict[Value, Value]:
+        """For each of the body's."""
+        actual = initials_and_operands(self.loop)[1]
+        return {x: self.outside(y, delay) for x, y in zip(self.op.operands, actual, strict=True)}
+
+    def states(self, earlier: Callable[[p.Tap], Value]) -> dict[Value, Value]:
+        """For each tap: what `earlier` gives, or before the sequence's start its initial value."""
+        return {
+            tap.previous: label(b.where(self._started(tap.delay), earlier(tap), self.outside(x)), tap.previous.origin)
+            for tap, x in zip(self.op.taps, initials_and_operands(self.loop)[0], strict=True)
+        }
 
 
 def step_graph(
@@ -51,62 +121,35 @@ def step_graph(
     Also gives the values outside the loop that the graph's inputs stand for, by number. With `panel_columns`,
     products with weights are tiled for a CPU.
     """
-    op, axis = loop.op, axis_of(loop)
-    assert isinstance(op, p.Loop)
-    index = Type((), DType.INDEX, RUNNING)
-    rows = Value(p.Rows(), (), replace(index, axis=axis))
-    sequence = Value(p.Table("order"), (rows,), index)
-    time = Value(p.Table("time"), (b.rows(RUNNING),), index)
-
-    def bound(column: p.Column) -> Value:
-        return b.gather(Value(p.Table(column), (rows,), replace(index, axis=PER_SEQUENCE)), sequence)
-
-    row = b.add(bound("start"), time) if op.taps[0].delay > 0 else b.sub(b.sub(bound("end"), 1), time)
-
-    outer = {loop.inputs[-1]: 0}  # the rows, so that the loop waits for its layout
-
-    def current(x: Value) -> Value:
-        if isinstance(x.op, p.Constant):
-            return x
-        if x.axis == axis and _adds_a_bias(x):
-            return label(b.add(*map(current, x.inputs)), x.origin)
-        number = outer.setdefault(x, len(outer))
-        packed = Value(p.Input(input_name(number), x.axis is None), (), x.type, x.origin)
-        return packed if x.axis is None else label(b.gather(packed, row if x.axis == axis else sequence), x.origin)
-
-    buffers = [Value(p.Input(result_name(i)), (), y.type, y.origin) for i, y in enumerate(op.results)]
-    initials, operands = initials_and_operands(loop)
-    given = dict(zip(op.operands, map(current, operands), strict=True))
-    for tap, initial in zip(op.taps, initials, strict=True):
-        started = b.ge(time, abs(tap.delay))
-        earlier = b.gather(buffers[tap.result], b.where(started, b.sub(row, tap.delay), -1), holes=True)
-        given[tap.previous] = label(b.where(started, earlier, current(initial)), tap.previous.origin)
+    step = TimeStep(loop)
+    buffers = [Value(p.Input(result_name(i)), (), y.type, y.origin) for i, y in enumerate(step.op.results)]
+    given = step.operands() | step.states(lambda tap: step.read(buffers[tap.result], tap.delay))
     loaded = [*given.values()]
 
     def generated(value: Value) -> Value:
         if panel_columns and is_by_weights(value):
             return tiled(value, panel_columns)
-        return _inline_product(value, loaded) if inline_products else value
+        if inline_products and isinstance(value.op, p.MatMul):  # without a copy, each tile of columns would compute x
+            return as_reduction(value, copied=p.uncast(value.inputs[0]) not in loaded)
+        return value
 
-    results = on_running_rows(op, given, generated)
+    results = on_running_rows(step.op, given, generated)
     put = p.Scatter(by_row=True, by_slot=False, overwrites=True)
     graph = {
-        result_name(i): Value(put, (buffers[i], b.spread(results[i], RUNNING), row), buffers[i].type, buffers[i].origin)
-        for i in sorted(kept)
+        result_name(i): Value(put, (buffer, b.spread(results[i], RUNNING), step.row), buffer.type, buffer.origin)
+        for i, buffer in enumerate(buffers)
+        if i in kept
     }
-    return graph, list(outer)
+    return graph, step.inputs
 
 
-def _inline_product(value: Value, loaded: Sequence[Value]) -> Value:
-    """A product as a reduction, which a kernel can hold beside other work."""
-    if not isinstance(value.op, p.MatMul):
-        return value
-    real = value.dtype.computed_in
-    x, w = (b.cast(operand, real) for operand in value.inputs)
-    if x.axis and p.uncast(value.inputs[0]) not in loaded:  # else every tile of columns would compute it again
-        x = b.copy(x)
-    x = b.transpose(x, (1, 0)) if value.op.transpose_a else x
+def as_reduction(product: Value, *, copied: bool = False) -> Value:
+    """A kernel can hold that beside other work. If it is `copied`, the first operand is computed only once."""
+    assert isinstance(product.op, p.MatMul)
+    x, w = (b.cast(operand, product.dtype.computed_in) for operand in product.inputs)
+    x = b.copy(x) if x.axis and copied else x
+    x = b.transpose(x, (1, 0)) if product.op.transpose_a else x
     n, k = x.shape
-    if value.op.transpose_b:
-        return b.cast(b.reduce("sum", b.mul(b.reshape(x, (n, 1, k)), w), [2]), value.dtype)
-    return b.cast(b.reduce("sum", b.mul(b.reshape(x, (n, k, 1)), w), [1]), value.dtype)
+    if product.op.transpose_b:
+        return b.cast(b.reduce("sum", b.mul(b.reshape(x, (n, 1, k)), w), [2]), product.dtype)
+    return b.cast(b.reduce("sum", b.mul(b.reshape(x, (n, k, 1)), w), [1]), product.dtype)

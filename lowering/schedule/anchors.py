@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType, Placement, Value, in_order, storage
+from brainc.lowering.loops.gates import CellProduct
 from brainc.lowering.schedule.target import GPU, Target
 
 Anchors = Mapping[Value, str]  # each with the reason why it is one
@@ -20,7 +21,8 @@ MOST_REPEATED = 24  # operations that are worth repeating for each of several co
 MOST_SPREAD = 8  # operations that are worth repeating for every row
 
 _ONCE = 1.01  # uses; slices that together cover a value may add up to a little over 1
-_COSTLY = {p.Map(name) for name in ("exp", "log", "tanh", "sigmoid")}  # on a CPU, dearer than a store and a load
+# On a CPU, these are dearer than a store and a load.
+_COSTLY = {p.Map(name) for name in ("exp", "log", "tanh", "sigmoid", "erf", "erfc", "log1p", "expm1", "pow", "fmod")}
 _SLOW = _COSTLY | {p.Map("div"), p.Map("sqrt")}  # on a CPU, dearer than a load
 
 
@@ -49,6 +51,7 @@ def choose_anchors(roots: Iterable[Value], target: Target = GPU) -> dict[Value, 
     anchors = _required_anchors(roots, values)
     uses, read_by_many_rows = _count_uses(values, anchors)
     reduced = _read_by_reductions(values, anchors) if target.has_vectors else set()
+    multiplied = set(in_order(x for value in values if isinstance(value.op, CellProduct) for x in value.inputs))
     numbers = {value: number for number, value in enumerate(values)}
     costs: dict[Value, _Cost] = {}
 
@@ -66,7 +69,7 @@ def choose_anchors(roots: Iterable[Value], target: Target = GPU) -> dict[Value, 
         if value.op.placement is Placement.ALONE:
             continue
         cost = cost_of(value)
-        while len(cost.operations) > MOST_OPERATIONS:
+        while len(cost.operations) > MOST_OPERATIONS and not isinstance(value.op, CellProduct):
             options = [x for x in _storable_inputs(value, anchors) if costs[x].operations]
             if not options:  # all that is left are views of anchors
                 break
@@ -78,6 +81,8 @@ def choose_anchors(roots: Iterable[Value], target: Target = GPU) -> dict[Value, 
         costs[value] = cost
         if value in anchors or value.op.placement is Placement.FREE:
             continue
+        if value in multiplied and all(isinstance(x.op, p.Input) for x in cost.anchors):
+            continue  # to store it would take a launch before the product's, at every time step
         in_several_passes = target.has_vectors and (value in reduced or value.type.size == 1)
         if target.has_vectors and value in read_by_many_rows and value.op in _SLOW and cost.anchors:
             anchors[value] = "many rows read it, and each would have to call a costly function again"

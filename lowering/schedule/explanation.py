@@ -7,6 +7,7 @@ from textwrap import indent
 
 from brainc.lowering.ir.graph import Graph, in_order
 from brainc.lowering.ir.text import names_of, show
+from brainc.lowering.schedule.groups import Form
 from brainc.lowering.schedule.steps import Plan
 
 
@@ -39,7 +40,7 @@ def _launches(plan: Plan, titles: Mapping[int, str]) -> Iterator[str]:
         yield f"{titles.get(id(group), unnamed)} ({group.form})"
         if group.refusal:
             yield f"  not fused with {names[group.refusal.beside]}: {group.refusal.reason}"
-        for value in group.members:
+        for value in () if group.form is Form.CHUNKS else group.members:
             where = "written" if value in step.writes or step.recurrence else "kept on chip"
             yield f"  {names[value]} is {where}: {plan.anchors[value]}"
         if step.strategy:

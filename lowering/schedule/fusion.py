@@ -89,6 +89,8 @@ def _join(group: Group, task: Task, saved: int) -> Group | str:
     """
     form = form_of(task)
     alike = group.split == task.split and group.axis == task.domain.axis and group.form == form
+    if Form.CELL in (form, group.form):  # its products have loops of their own, so only the units must agree
+        alike = group.split.columns == task.split.columns and group.axis == task.domain.axis
     if not saved and not alike:
         return "it would save no bytes there, and the two differ in shape"
     reason = ""

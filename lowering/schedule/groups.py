@@ -9,12 +9,14 @@ from enum import StrEnum
 from sympy import Expr
 
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import Axis, Placement, Value
+from brainc.lowering.ir.graph import RUNNING, Axis, Placement, Value
+from brainc.lowering.loops.gates import CellProduct
 from brainc.lowering.schedule.target import Target
 from brainc.lowering.schedule.tasks import Reads, Task
 from brainc.lowering.schedule.tiles import Split, column, power_of_two
 
 MOST_WORK = 400  # operations in one kernel
+MOST_STEP_WORK = 1600  # in a GPU's time step, where a launch is dear and most operations only find rows
 MOST_BUFFERS = 48
 MOST_ACCUMULATORS = 6
 OTHER_FORM = "the two need kernels of different forms"
@@ -28,8 +30,10 @@ class Form(StrEnum):
     BATCH = "batch"  # several share the reduction of all rows
     SEQUENCES = "sequences"  # each takes a run of short sequences, or a piece of a long one
     WHERE = "where"  # each walks along whole sequences, and counts what `Where` emits
-    SCAN = "scan"  # each takes some columns of a sequence, and scans a block of steps at a time
+    SCAN = "scan"  # each takes some columns of a sequence or of a chunk of one, and walks along it
+    CHUNKS = "chunks"  # on a GPU: each sums up some columns of a chunk, for the scan that follows
     LOOP = "loop"  # each runs every step for its own sequences
+    CELL = "cell"  # on a GPU: each takes some sequences and units of one time step, with their products
     PRODUCT = "product"  # on a CPU: each takes some panels of packed weights, or some rows
     SUMMED = "summed product"  # on a CPU: each takes some rows of a product that is summed over the batch
     SWEEP = "sweep"  # on a CPU: each runs several kernels on a few sequences, and then on the next few
@@ -60,6 +64,8 @@ def form_of(task: Task) -> Form:
         return Form.PRODUCT
     if isinstance(op, p.SummedProduct):
         return Form.SUMMED
+    if isinstance(op, CellProduct):
+        return Form.CELL
     if isinstance(op, p.Compact):
         return Form.WHERE
     if isinstance(op, p.Scan):
@@ -140,7 +146,8 @@ class Group:
 
     def _has_room(self, member: Member) -> bool:
         buffers = len(self.buffers) + len(member.reads.offsets.keys() - self.buffers)
-        if self.work + member.reads.work > MOST_WORK or buffers >= MOST_BUFFERS:
+        most_work = MOST_STEP_WORK if self.axis == RUNNING and not self.target.has_vectors else MOST_WORK
+        if self.work + member.reads.work > most_work or buffers >= MOST_BUFFERS:
             return False
         members = [*self.members.values(), member]
         sums = [power_of_two(m.local) for m in members if m.merged]
@@ -154,6 +161,9 @@ class Group:
     def _shape_fits(self, task: Task, member: Member) -> bool:
         if self.target.has_vectors and self.split.local == 1 and self.split.columns > 1 and member.local > 1:
             return False  # vectors run along the columns, where this task's elements would lie apart
+        if self.form is Form.CELL:
+            is_elementwise = member.local == 1 and not isinstance(task.value.op, p.Reduce)
+            return task.domain.axis == self.axis and (is_elementwise or form_of(task) is Form.CELL)
         if self.form is Form.LONG:
             return task.domain.axis == self.axis and member.local in (1, self.split.local)
         if member.late:

@@ -17,6 +17,7 @@ from brainc.lowering.passes.products import tile_small_products
 from brainc.lowering.passes.simplify import simplify
 from brainc.lowering.passes.where_order import Pass, Rewriting
 from brainc.lowering.schedule.anchors import choose_anchors
+from brainc.lowering.schedule.chunks import with_summaries
 from brainc.lowering.schedule.fusion import fuse
 from brainc.lowering.schedule.groups import Group
 from brainc.lowering.schedule.in_place import overwrite_inputs
@@ -61,7 +62,10 @@ def schedule(
     varying = depending_on(values, lambda v: v in results or _varies(v))
     cached = set(values) - varying if target.caches_parameters else set()
     steps = _steps(fuse(tasks, cached, enabled=fused), values, results, cached)
-    steps = sweeps(steps, results) if target.has_vectors and fused else steps
+    if not target.has_vectors:
+        steps = list(with_summaries(steps))
+    elif fused:
+        steps = sweeps(steps, results)
     _free_after_last_use(steps, results, cached)
     inputs = {value.op.name: value for value in values if isinstance(value.op, p.Input)}
     if updates and target.has_vectors:

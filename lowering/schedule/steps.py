@@ -13,7 +13,7 @@ from brainc.lowering.loops.stepping import input_name
 from brainc.lowering.schedule.anchors import Anchors
 from brainc.lowering.schedule.groups import Form, Group
 
-Strategy = Literal["scan", "persistent", "steps"]
+Strategy = Literal["scan", "persistent", "tiled", "steps"]
 SCAN_REASON = "the step is elementwise, and linear in one state"
 
 
@@ -41,7 +41,7 @@ class Step:
         """How the loop that it belongs to is run, and why."""
         if recurrence := (self.loop or self).recurrence:
             return recurrence.strategy, recurrence.reason
-        scans = any(step.group.form is Form.SCAN for step in (self, *self.phases))
+        scans = any(step.group.form in (Form.SCAN, Form.CHUNKS) for step in (self, *self.phases))
         return ("scan", SCAN_REASON) if scans else None
 
     @property
@@ -85,7 +85,7 @@ class Plan:
         """One for each launch, or for each launch that a loop repeats."""
         steps = []
         for stage in self.stages:
-            if stage.recurrence and stage.recurrence.strategy == "steps":
+            if stage.recurrence and stage.recurrence.strategy != "persistent":
                 steps += [replace(step, loop=stage) for step in stage.recurrence.plan.steps]
             else:
                 steps.append(stage)
@@ -100,6 +100,7 @@ class Recurrence(p.SeveralResults):
     reason: str
     plan: Plan
     results: dict[int, Value]  # the body's, for those that get a buffer
+    carried: Mapping[str, int] | None = None  # if states stay in registers: the delay of each, by its name in `plan`
 
     def expected_type(self, y: Value) -> Type:
         for i in self.buffers(y):

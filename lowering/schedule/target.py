@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+TILE_SEQUENCES = 16  # that share a reading of the weights in a GPU's time step: the least that tensor cores take
+
 
 @dataclass(frozen=True)
 class Target:
@@ -29,12 +31,12 @@ class Target:
         return self.vector_bytes // element_bytes * self.vector_registers // 8
 
 
-# In a loop that is one kernel, one processor walks all of a step's weights for each sequence. Past 2 MB, spreading
-# every step over the whole GPU should win, even at a few launches a step.
+# In a loop that is one kernel, one processor walks all of a step's weights for each sequence. Past 512 KB, spreading
+# every step over the whole GPU should win, even at a launch a step.
 GPU = Target(
     on_chip_bytes=32 * 1024,
     long_row=64 * 1024,
-    most_step_bytes=2 * 2**20,
+    most_step_bytes=512 * 1024,
     most_phases=24,
     caches_parameters=True,
     loop_weight_bytes=64 * 1024,

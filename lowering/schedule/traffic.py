@@ -17,8 +17,12 @@ from sympy import Expr
 
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, Placement, Value, depending_on, in_order, storage
+from brainc.lowering.loops.cells import StoredGate
+from brainc.lowering.schedule.chunks import summarised_rows
 from brainc.lowering.schedule.costs import bytes_per_row, peak_memory, rows_symbol, total_bytes
+from brainc.lowering.schedule.groups import Form
 from brainc.lowering.schedule.steps import Plan, Step
+from brainc.lowering.schedule.target import TILE_SEQUENCES
 from brainc.lowering.sequences import axis_of
 
 
@@ -27,13 +31,20 @@ def steps_symbol(axis: Axis) -> Expr:
     return sympy.Symbol("steps" if axis.name == "*" else f"steps({axis.name})")
 
 
+def tiles_symbol(axis: Axis) -> Expr:
+    """The tiles of running sequences, added up over all time steps."""
+    return sympy.Symbol("tiles" if axis.name == "*" else f"tiles({axis.name})")
+
+
 def traffic(step: Step) -> Expr:
     """For a launch that a loop repeats, over all time steps."""
-    buffers = [*_data_read(step), *step.writes]
     if not step.loop:
-        return total_bytes(bytes_per_row(buffers)) + _weights_read_again(step)
+        return total_bytes(bytes_per_row([*_data_read(step), *step.writes])) + _weights_read_again(step)
     axis = _loop_axis(step)
-    return sympy.Add(*(x.type.row_bytes * (rows_symbol(axis) if x.axis else steps_symbol(axis)) for x in buffers))
+    stored = [y.inputs[1] if isinstance(y.op, StoredGate) else y for y in step.writes]
+    per_row = sum(x.type.row_bytes for x in (*_data_read(step), *stored) if x.axis)
+    readings = tiles_symbol(axis) if step.group.form is Form.CELL else steps_symbol(axis)
+    return per_row * rows_symbol(axis) + _weights_in_a_step(step) * readings
 
 
 def least_traffic(plan: Plan) -> Expr:
@@ -52,13 +63,24 @@ def _loop_axis(step: Step) -> Axis:
     return axis_of((step.loop or step).writes[0])
 
 
+def _weights_in_a_step(step: Step) -> int:
+    """The bytes of them that a launch reads for one time step. Of a packed tensor, a cell takes only its own part."""
+    whole = sum(x.type.row_bytes for x in _data_read(step) if x.axis is None)
+    if step.is_library:
+        return whole
+    values = in_order(step.recurrence.plan.outputs.values()) if step.recurrence else step.values
+    parts = {p.uncast(x) for value in values if value.axis for x in value.inputs if x.axis is None}
+    return min(whole, sum(x.type.row_bytes for x in parts if not isinstance(x.op, p.Constant)))
+
+
 def _weights_read_again(step: Step) -> Expr:
     """By a loop in one kernel, if they do not stay on chip: a CPU's sequences share a reading, and a GPU's do not."""
-    weights, target = sum(x.type.row_bytes for x in step.reads if x.axis is None), step.group.target
-    if not step.recurrence or weights <= target.loop_weight_bytes:
+    if not step.recurrence or step.recurrence.carried is not None:
         return sympy.Integer(0)
-    readings = steps_symbol(_loop_axis(step)) if target.has_vectors else rows_symbol(_loop_axis(step))
-    return weights * (readings - 1)
+    weights, target, axis = _weights_in_a_step(step), step.group.target, _loop_axis(step)
+    if not target.has_vectors:
+        return weights * (rows_symbol(axis) - 1)
+    return weights * (steps_symbol(axis) - 1) if weights > target.loop_weight_bytes else sympy.Integer(0)
 
 
 def deciding_values(plan: Plan) -> list[Value]:
@@ -107,6 +129,8 @@ class Traffic:
         """For a launch that a loop repeats, over all time steps."""
         if step.loop:
             return self._evaluated(traffic(step), _loop_axis(step))
+        if step.group.form is Form.CHUNKS:
+            return self._summarised(step)
         again = max(self._evaluated(_weights_read_again(step), _loop_axis(step)), 0) if step.recurrence else 0
         written = sum(
             (self._picked(y, self._whole(y.inputs[1])) if isinstance(y.op, p.Scatter) else self._whole(y)).size
@@ -114,6 +138,12 @@ class Traffic:
             for y in step.writes
         )
         return written + self._read(step.writes, set(step.reads)) + again
+
+    def _summarised(self, step: Step) -> int:
+        """The share of a scan's operands that lies in chunks which others follow. Summaries are partial results."""
+        layout = self._layout_of(axis_of(step.writes[0].inputs[0]))
+        rows = summarised_rows(layout.lengths, step.group.split.columns)
+        return self._read(step.writes[0].inputs, set(step.reads)) * rows // max(layout.count, 1)
 
     def total(self) -> int:
         """Without the launches that only run when parameters change."""
@@ -135,7 +165,11 @@ class Traffic:
 
     def _evaluated(self, formula: Expr, axis: Axis) -> int:
         layout = self._layout_of(axis)
-        return int(formula.subs({rows_symbol(axis): layout.count, steps_symbol(axis): layout.lengths.max(initial=0)}))
+        longest_first = np.sort(layout.lengths)[::-1]  # a tile runs for as long as its first sequence does
+        steps, tiles = longest_first[:1].sum(), longest_first[::TILE_SEQUENCES].sum()
+        return int(
+            formula.subs({rows_symbol(axis): layout.count, steps_symbol(axis): steps, tiles_symbol(axis): tiles})
+        )
 
     def _rows(self, value: Value) -> int:
         return self._layout_of(value.axis).count if value.axis else 1

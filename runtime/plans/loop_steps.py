@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
 from brainc.kernels import kernel as k
 from brainc.kernels.triton.kernel import Kernel
-from brainc.kernels.triton.launchers import Launcher
+from brainc.kernels.triton.launchers import Grid, Launcher
+from brainc.kernels.triton.shapes import LaunchShape
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, Axis, Value, storage
 from brainc.lowering.loops.stepping import input_name, result_name
+from brainc.lowering.schedule.groups import Form
 from brainc.lowering.schedule.plan import Step
 from brainc.lowering.sequences import axis_of
 from brainc.runtime.plans.state import RunState
@@ -52,10 +55,29 @@ class PersistentStep(KernelStep):
     def __init__(self, step: Step, kernel: Kernel, launcher: Launcher, flags: dict[k.Flag, int]) -> None:
         assert step.recurrence is not None
         writes: list[Value] = [value for phase in step.recurrence.plan.steps for value in phase.writes]
+        if step.recurrence.carried is not None:  # all else stays in registers
+            writes = [value for value in writes if isinstance(value.op, p.Scatter)]
         super().__init__(step, kernel, launcher, flags, writes)
 
     def run(self, state: RunState) -> None:
         super().run(_TimeStepState(state, self.step))
+
+
+class _FollowingTorch:
+    """Launches a kernel whose products take TF32 whenever torch allows that to its own."""
+
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher, self.large_blocks = launcher, launcher.large_blocks
+
+    def shape(self, rows: int, sequences: int) -> LaunchShape:
+        shape = self._launcher.shape(rows, sequences)
+        return replace(shape, PRECISION="tf32") if torch.backends.cuda.matmul.fp32_precision == "tf32" else shape
+
+    def build(self) -> None:
+        self._launcher.build()
+
+    def launch(self, shape: LaunchShape, grid: Grid, buffers: Sequence[torch.Tensor]) -> None:
+        self._launcher.launch(shape, grid, buffers)
 
 
 class RepeatedSteps:
@@ -63,6 +85,9 @@ class RepeatedSteps:
 
     def __init__(self, stage: Step, steps: Sequence[KernelStep | LibraryStep]) -> None:
         self.step, self.steps = stage, steps
+        for runnable in steps:
+            if isinstance(runnable, KernelStep) and runnable.step.group.form is Form.CELL:
+                runnable.launcher = _FollowingTorch(runnable.launcher)
         self.axis = axis_of(stage.writes[0])
         inner = [table for runnable in steps if isinstance(runnable, KernelStep) for table in runnable.tables]
         self.tables = [k.LayoutTable(self.axis, "clock"), *(table for table in inner if table.axis != RUNNING)]

@@ -51,7 +51,7 @@ class KernelStep:
             if geometry.form is Form.SEQUENCES:
                 units = state.programs(geometry.axis, launcher.large_blocks)
         shape = launcher.shape(rows, sequences)
-        return shape, grid(geometry, shape, units)
+        return shape, grid(geometry, shape, units, rows)
 
     def slots(self, grid: Grid) -> int:
         """How many partial results the launch may publish."""

@@ -102,6 +102,7 @@ def test_the_count_equals_what_the_kernels_touch(text):
         (8, {}, 1),  # they stay on chip
         (304, {}, 6),  # each sequence's program reads them at each of its steps
         (304, {"loop_strategy": "steps"}, 4),  # a launch for each step of the longest sequence
+        (400, {}, 4),  # the same, since all sequences fit one tile
         (304, {"target": cpu_target(32, 16)}, 4),
     ],
 )
@@ -110,5 +111,5 @@ def test_a_loop_counts_its_weights_each_time_that_it_reads_them(size, options, r
     found = measure_traffic(*prepared(text, **options), CPU)
     in_loop = [step for step in found.plan.steps if step.strategy]
     moved, weights = sum(map(found.moved, in_loop)), 4 * size * size
-    assert moved == sum(map(formula, in_loop)).subs({"samples": 6, "steps": 4})
+    assert moved == sum(map(formula, in_loop)).subs({"samples": 6, "steps": 4, "tiles": 4})
     assert 0 < moved - readings * weights <= 6 * 8 * 4 * size  # the rest: each sample's state, a few times

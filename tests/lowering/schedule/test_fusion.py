@@ -31,7 +31,7 @@ def test_launches_spills_and_loads(net, flags, tmp_path):
     steps = json.loads((tmp_path / "plan.json").read_text())["steps"]
     kernels = [step for step in steps if step["kind"] == "kernel"]
     assert kernels and len(steps) <= int(re.findall(r"\d+", head)[bool(flags)])
-    assert not any(step.get("per_time_step") for step in steps)
+    assert sum(step.get("per_time_step", 0) for step in steps) == ("stepped" in head) * (2 if flags else 1)
     assert {step["spill_bytes"] for step in kernels} == {0}
     if "wide" in head:
         assert any(step["widest_load_bits"] == 128 for step in kernels)
@@ -68,5 +68,8 @@ def test_a_run_makes_the_launches_of_its_plan(net, flags, tmp_path, monkeypatch)
     cli("run", net, "--input", tmp_path / "in.npz", "-o", tmp_path / "out.npz", "--backend", "triton", *flags)
     cli("compile", net, "-o", tmp_path, *flags)
     steps = json.loads((tmp_path / "plan.json").read_text())["steps"]
-    launches = [name for name in launches if name not in KERNELS]  # a layout is no part of the plan
-    assert Counter(launches) == Counter(step["name"] if step["kind"] == "kernel" else "library" for step in steps)
+    planned = Counter()
+    for step in steps:
+        name = step["name"] if step["kind"] == "kernel" else "library"
+        planned[name] += max(lengths) if "per_time_step" in step else 1
+    assert Counter(name for name in launches if name not in KERNELS) == planned  # a layout is no part of the plan

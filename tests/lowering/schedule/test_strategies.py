@@ -20,6 +20,8 @@ from support import (
 
 import brainc
 from brainc.lowering.ir import primitives as p
+from brainc.lowering.schedule.groups import Form
+from brainc.lowering.schedule.strategies import STRATEGIES
 
 pytest.importorskip("triton")
 LOOPS = [case for case in GOLDEN if case.stem.startswith("loop-")]
@@ -34,10 +36,11 @@ y = Sigmoid (gate (3)) .* Tanh (c)
 
 
 def strategies(text, grad=None):
-    return [stage.strategy[0] for stage in plan(text, grad).stages if stage.strategy]
+    stages = plan(text, grad).stages
+    return [stage.strategy[0] for stage in stages if stage.strategy and stage.group.form is not Form.CHUNKS]
 
 
-@pytest.mark.parametrize("strategy", ["scan", "persistent", "steps"])
+@pytest.mark.parametrize("strategy", STRATEGIES)
 @pytest.mark.parametrize("case", LOOPS, ids=lambda case: case.stem)
 @pytest.mark.parametrize("backend", COMPILED)
 def test_each_strategy_gives_cntks_values_and_gradients(backend, case, strategy):
@@ -67,11 +70,11 @@ def test_the_strategy_follows_from_the_graph():
     assert strategies("x = Input {4}; y = (x - PastValue (4, y) / 3) .* Sigmoid (x)", "y") == ["scan", "scan"]
     assert strategies("x = Input {4}; y = BS.Boolean.If (BS.Loop.IsFirst (y), x, PastValue (4, y))") == ["scan"]
     assert strategies("x = Input {4}; p = PastValue (4, y); y = x + p .* p") == ["persistent"]
-    assert strategies(f"n = 300 {LSTM}", "y") == ["persistent", "persistent"]
-    assert strategies(f"n = 1024 {LSTM}", "y") == ["steps", "steps"]
-    repeated = [step for step in plan(f"n = 1024 {LSTM}").steps if step.loop]
-    assert [step.is_library for step in repeated] == [False, True, False]
-    assert "too much for one program" in repeated[0].strategy[1]
+    assert strategies(f"n = 128 {LSTM}", "y") == ["persistent", "persistent"]
+    [repeated] = [step for step in plan(f"n = 256 {LSTM}").steps if step.loop]
+    assert repeated.strategy[0] == "tiled" and "too much for one program" in repeated.strategy[1]
+    convolved = "x = Input {(4:4:2)}; y = Tanh (x + ConvolutionalLayer {2, (3:3), pad=true} (PastValue ((4:4:2), y)))"
+    assert strategies(convolved) == ["steps"]
 
 
 @pytest.mark.parametrize("strategy", [None, "steps"])
@@ -155,7 +158,7 @@ CELLS = {
 
 
 @pytest.mark.filterwarnings("ignore:.*axis")
-@pytest.mark.parametrize("strategy", [None, "steps"])
+@pytest.mark.parametrize("strategy", [None, "tiled", "steps"])
 @pytest.mark.parametrize("name", CELLS)
 def test_home_made_cells(name, strategy):
     assert_back_ends_agree(
