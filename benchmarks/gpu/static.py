@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -17,9 +18,14 @@ from brainc.driver.feeding import bind
 from brainc.driver.selection import Selection
 from brainc.dsl.reader import parse_network
 from brainc.kernels.triton.emit import emit_plan
+from brainc.kernels.triton.kernel import Kernel
+from brainc.kernels.triton.scans import AHEAD
+from brainc.kernels.triton.shapes import gpu_shape
+from brainc.kernels.triton.targets import GpuBinary, NvidiaBinary
 from brainc.lowering.ir.graph import DType
 from brainc.lowering.lower import lower
 from brainc.lowering.schedule.autograd_plans import AutogradPlans
+from brainc.lowering.schedule.groups import Form
 from brainc.lowering.schedule.plan import Plan, schedule
 from brainc.lowering.schedule.traffic import Traffic
 from brainc.runtime.eager.program import TorchProgram
@@ -75,4 +81,14 @@ def _steps(traffic: Traffic) -> Iterator[Record]:
         entry |= {"per_time_step": step.loop is not None, "strategy": step.strategy and step.strategy[0]}
         if binary := binaries.get(i):
             entry |= {"load_bits": binary.widest_load, "registers": binary.registers, "spills": binary.spill_bytes}
+            entry["instructions"] = instructions(kernels[i], binary)
         yield entry
+
+
+def instructions(kernel: Kernel, binary: GpuBinary) -> int | None:
+    """For each time step of a cell in registers, and for each element of a scan. Their loops hold no others."""
+    assert isinstance(binary, NvidiaBinary)
+    if kernel.geometry.form is Form.SCAN:
+        shape = gpu_shape(kernel.geometry)
+        return math.ceil(binary.last_loop / (AHEAD * max(shape.SEQS * shape.COLS // (32 * shape.warps), 1)))
+    return binary.last_loop if kernel.geometry.warps else None

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir import gpu
 from brainc.kernels.ir import statements as s
 from brainc.kernels.ir.expressions import Expression, Pointer, Variable
+from brainc.kernels.ir.races import races
 from brainc.kernels.ir.statements import Statement
 from brainc.kernels.ir.traversal import bodies_of, expressions_in
 from brainc.lowering.ir.build import COMPARISONS
@@ -23,11 +23,15 @@ class InvalidKernel(AssertionError):
     """A fault in brainc, never in the user's input."""
 
 
-def verify(statements: Sequence[Statement], *, needs_barriers: bool) -> None:
-    """With `needs_barriers`, the lanes of a block may belong to different threads, as they do on a GPU."""
+def verify(statements: Sequence[Statement], *, needs_barriers: bool, delayed: Iterable[Pointer] = ()) -> None:
+    """With `needs_barriers`, the lanes of a block may belong to different threads, as they do on a GPU.
+
+    What is stored through the `delayed` pointers, only a later launch loads.
+    """
     _check_body(statements, set(), set())
     if needs_barriers:
-        _accesses(statements, frozenset())
+        for race in races(statements, frozenset(delayed)):
+            raise InvalidKernel(race)
 
 
 def _require(condition: object, complaint: str) -> None:
@@ -151,49 +155,3 @@ def _check_call(call: e.Call) -> None:
         raise InvalidKernel(f"`{name}` mixes {' and '.join(x.dtype for x in data)}")
     _require(call.dtype is (DType.BOOL if name in COMPARISONS else dtype), f"`{name}` of {dtype} is not {call.dtype}")
     _require(name not in _ON_WHOLE_NUMBERS or not dtype.is_real, f"`{name}` is not for {dtype}")
-
-
-@dataclass
-class _Accesses:
-    """What some statements do to memory, as far as those before and after them can be affected."""
-
-    first_loads: set[Pointer] = field(default_factory=set)  # with perhaps no barrier before them
-    last_stores: set[Pointer] = field(default_factory=set)  # with perhaps no barrier after them
-    has_barrier: bool = False  # on every way through
-
-
-def _check_apart(stores: set[Pointer], loads: set[Pointer], when: str) -> None:
-    if names := sorted(pointer.name for pointer in stores & loads):
-        raise InvalidKernel(f"`{names[0]}` is loaded after a store{when}, with no barrier between")
-
-
-def _accesses(statements: Iterable[Statement], delayed: frozenset[Pointer]) -> _Accesses:
-    """What is stored through the `delayed` pointers is not loaded before an enclosing loop's next turn."""
-    so_far = _Accesses()
-    for statement in statements:
-        own = _accesses_of(statement, delayed)
-        _check_apart(so_far.last_stores, own.first_loads - delayed, "")
-        if not so_far.has_barrier:
-            so_far.first_loads |= own.first_loads
-        so_far.last_stores = own.last_stores if own.has_barrier else so_far.last_stores | own.last_stores
-        so_far.has_barrier |= own.has_barrier
-    return so_far
-
-
-def _accesses_of(statement: Statement, delayed: frozenset[Pointer]) -> _Accesses:
-    loads = {x.pointer for x in expressions_in(statement) if isinstance(x, e.Load)}
-    match statement:
-        case s.Barrier():
-            return _Accesses(has_barrier=True)
-        case s.Store(pointer):
-            return _Accesses(loads, {pointer})
-        case s.If(_, body, otherwise):
-            a, b = _accesses(body, delayed), _accesses(otherwise, delayed)
-            loads |= a.first_loads | b.first_loads
-            return _Accesses(loads, a.last_stores | b.last_stores, a.has_barrier and b.has_barrier)
-        case s.For(body=body) | s.While(body=body):  # it may have no turns, so its barriers count only inside it
-            turn = _accesses(body, delayed.union(statement.delayed) if isinstance(statement, s.For) else delayed)
-            repeated = turn.first_loads | loads if isinstance(statement, s.While) else turn.first_loads
-            _check_apart(turn.last_stores, repeated - delayed, " of the turn before")
-            return _Accesses(loads | turn.first_loads, turn.last_stores)
-    return _Accesses(loads)

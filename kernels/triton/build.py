@@ -20,11 +20,10 @@ from typing import Any
 from brainc.dsl.diagnostics.errors import error
 from brainc.kernels.kernel import dtype_of
 from brainc.kernels.triton.kernel import Kernel
-from brainc.kernels.triton.shapes import LaunchShape
+from brainc.kernels.triton.shapes import REGISTERS, LaunchShape
 from brainc.kernels.triton.targets import SHARED_MEMORY, GpuBinary, binary_of, triton_target
 from brainc.lowering.schedule.groups import Form
 
-REGISTERS = 65536  # of one processor
 _rebuilding = threading.Lock()
 _parsing = threading.Lock()  # in some Pythons, 3.11.7 among them, `ast.parse` fails if two threads are in it at once
 
@@ -138,6 +137,13 @@ def load(kernel: Kernel, shape: LaunchShape, *, all_registers: bool = False) -> 
     compiled = _cached(function, lambda: function.run(*arguments, grid=(1,), warmup=True, **chosen))
     compiled[1, 1, 1]
     return load(kernel, shape, all_registers=True) if compiled.n_spills and _may_spill(chosen, gpu) else compiled
+
+
+def processors() -> int:
+    """Of the current GPU."""
+    from triton.runtime import driver
+
+    return driver.active.utils.get_device_properties(driver.active.get_current_device())["multiprocessor_count"]
 
 
 def _in_turn(function: Callable[..., Any]) -> Callable[..., Any]:

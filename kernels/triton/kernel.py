@@ -16,7 +16,7 @@ from brainc.kernels.ir.text import INDENT, LONGEST_LINE, signature
 from brainc.kernels.ir.verifier import verify
 from brainc.kernels.kernel import Argument, Buffer, checks_bounds
 from brainc.kernels.triton.printer import GLOBALS, TritonPrinter, helpers
-from brainc.lowering.ir.graph import PER_SEQUENCE, Axis
+from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, Axis
 from brainc.lowering.schedule.groups import Form
 
 BLOCK_NAMES = ("SEQS", "ROWS", "COLS", "STEP")
@@ -69,6 +69,12 @@ class Kernel:
     def built_as(self) -> Kernel:
         return self.twin or self
 
+    def verify(self, statements: Sequence[Statement]) -> None:
+        """Before clean-up, or after. A launch for one time step stores only the rows of that step, and loads others."""
+        is_one_step = self.geometry.axis == RUNNING and self.geometry.form is not Form.LOOP
+        packed = [x for x in self.results if isinstance(x.argument, Buffer) and x.argument.value.axis != RUNNING]
+        verify(statements, needs_barriers=True, delayed=packed if is_one_step else ())
+
     @cached_property
     def fingerprint(self) -> str:
         """Equal for twins. It is taken before clean-up, which depends on names and lines."""
@@ -81,7 +87,7 @@ class Kernel:
     def _printed(self) -> tuple[str, set[str]]:
         statements = cleaned(self.statements)
         if checks_bounds():
-            verify(statements, needs_barriers=True)
+            self.verify(statements)
         names = readable_names(self.pointers, statements, {*GLOBALS, *BLOCK_NAMES, *PRODUCT_OPTIONS, *helpers()})
         parameters = [*(names[x] for x in self.pointers), *(f"{block}: tl.constexpr" for block in self.blocks)]
         head = ["@triton.jit", *signature(self.name, parameters), *_docstring(self.results, names)]

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from brainc.kernels.kernel import checks_bounds
-from brainc.kernels.triton.build import function_of, load
+from brainc.kernels.triton.build import function_of, load, processors
 from brainc.kernels.triton.kernel import Kernel
-from brainc.kernels.triton.shapes import LaunchShape, gpu_shape, interpreter_shape
+from brainc.kernels.triton.shapes import SHARED_BY_GRID, LaunchShape, fitted, gpu_shape, interpreter_shape
 
 if TYPE_CHECKING:
     from brainc.kernels.triton.interpreter import Observer
@@ -40,10 +40,15 @@ class Compiled:
         self._binaries: dict[str, Any] = {}  # by the precision of products, the one thing that a launch may change
 
     def shape(self, rows: int, sequences: int) -> LaunchShape:
+        if not self._binaries and self._kernel.geometry.form in SHARED_BY_GRID:
+            self.build()
         return self._shape
 
     def build(self) -> None:
-        self._binary(self._shape)
+        if not self._binaries:
+            registers = self._binary(self._shape).n_regs
+            if self._kernel.geometry.form in SHARED_BY_GRID:
+                self._shape = fitted(self._shape, registers, processors())
 
     def _binary(self, shape: LaunchShape) -> Any:
         if shape.PRECISION not in self._binaries:

@@ -11,13 +11,16 @@ from brainc.lowering.schedule.groups import Form
 from brainc.lowering.schedule.target import GPU, TILE_SEQUENCES
 from brainc.lowering.schedule.tiles import power_of_two
 
-PROCESSORS = 132  # an H100's; on other GPUs the grids below are merely somewhat fuller or emptier
+PROCESSORS = 132  # an H100's
+REGISTERS = 65536  # of one processor
+RESIDENT_WARPS = 32  # on one processor, among which a reduction is shared if their registers fit
 BYTES_PER_THREAD = 32  # two 128-bit loads of each operand in flight
 LOOP_TILE_BYTES = GPU.loop_weight_bytes  # of weights, that a persistent kernel holds at a time
 LOOP_STEP = 512
 INTERPRETER_TILE = 2**18  # its cost follows the number of operations, hardly their size
 TURN_BYTES = 24 * 1024  # that one turn of a product's loop loads; three turns fit any GPU's shared memory
 _SCANS = (Form.SCAN, Form.CHUNKS)
+SHARED_BY_GRID = (Form.BATCH, Form.LONG)  # the forms whose grids follow a shape's `programs`
 BY_SEQUENCE = (Form.SEQUENCES, Form.WHERE, Form.SCAN)
 
 
@@ -102,7 +105,15 @@ def gpu_shape(geometry: Geometry, scale: float = 1) -> LaunchShape:
         shape = replace(shape, SEQS=min(shape.ROWS // 64, 4), ROWS=64)
     elements = shape.SEQS * shape.ROWS * shape.COLS * max(shape.STEP, geometry.held)
     warps = min(max(int(elements / (32 * per_thread * scale)), 1), 16)
-    return replace(shape, warps=warps, programs=PROCESSORS * 32 // warps)
+    return replace(shape, warps=warps, programs=PROCESSORS * RESIDENT_WARPS // warps)
+
+
+def fitted(shape: LaunchShape, registers: int, processors: int) -> LaunchShape:
+    """Shares a reduction among only as many programs as run at once, since any more would run on an idle GPU."""
+    per_warp = divided_up(max(registers, 1), 8) * 8 * 32
+    resident = max(min(REGISTERS // 4 // per_warp * 4, RESIDENT_WARPS) // shape.warps, 1)  # in four banks
+    fullness = shape.programs * shape.warps / (PROCESSORS * RESIDENT_WARPS)  # 1, unless tuning chose otherwise
+    return replace(shape, programs=max(int(fullness * resident * processors), 1))
 
 
 def interpreter_shape(geometry: Geometry, rows: int, sequences: int) -> LaunchShape:

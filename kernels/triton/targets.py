@@ -64,9 +64,23 @@ class NvidiaBinary(GpuBinary):
         return replace(self, ptx=assembly, cubin=machine_code)
 
     @property
+    def last_loop(self) -> int:
+        """The instructions in one turn of it, without those of any subroutine that it calls. 0 if there is no loop."""
+        code = re.findall(r"/\*([0-9a-f]{4,})\*/\s+(.*?)\s*;", _dumped(self.cubin, "-sass"))
+        places, turn = {int(address, 16): place for place, (address, _) in enumerate(code)}, 0
+        for place, (_, instruction) in enumerate(code):
+            if instruction == "EXIT":
+                break
+            if (branch := re.search(r"BRA\b.*0x(\w+)", instruction)) and places[int(branch[1], 16)] < place:
+                turn = place - places[int(branch[1], 16)] + 1
+        return turn
+
+    @property
     def widest_load(self) -> int:
         loads = re.findall(r"ld\.global[\w.:]*?(?:\.v(\d))?\.[bfsu](\d+)\s", self.ptx)
-        return max((int(lanes or 1) * int(bits) for lanes, bits in loads), default=0)
+        copies = re.findall(r"cp\.async\S* \[.*?\], \[.*?\], (\w+)", self.ptx)  # to shared memory, in bytes
+        widths = [int(lanes or 1) * int(bits) for lanes, bits in loads] + [8 * int(size, 0) for size in copies]
+        return max(widths, default=0)
 
 
 @dataclass(frozen=True)
@@ -87,19 +101,22 @@ class AmdBinary(GpuBinary):
         return max(({"byte": 8, "short": 16, "dword": 32}[unit] * int(n or 1) for unit, n in loads), default=0)
 
 
-def binary_of(compiled: Any) -> GpuBinary:
-    """From what `triton.compile` gives."""
+def _dumped(cubin: bytes, option: str) -> str:
     from triton import knobs
 
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "kernel.cubin")).write_bytes(cubin)
+        command = [knobs.nvidia.cuobjdump.path, option, str(file)]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def binary_of(compiled: Any) -> GpuBinary:
+    """From what `triton.compile` gives."""
     asm, shared = compiled.asm, compiled.metadata.shared
     if "hsaco" in asm:
         usage = dict(re.findall(r"^\s+\.(\w+):\s+(\d+)$", asm["amdgcn"], re.M))
         return AmdBinary(
             int(usage["vgpr_count"]), int(usage["private_segment_fixed_size"]), shared, asm["amdgcn"], asm["hsaco"]
         )
-    with tempfile.TemporaryDirectory() as folder:
-        (cubin := Path(folder, "kernel.cubin")).write_bytes(asm["cubin"])
-        command = [knobs.nvidia.cuobjdump.path, "-res-usage", str(cubin)]
-        report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    usage = dict(re.findall(r"(\w+):(\d+)", report))
+    usage = dict(re.findall(r"(\w+):(\d+)", _dumped(asm["cubin"], "-res-usage")))
     return NvidiaBinary(int(usage["REG"]), int(usage["STACK"]), shared, asm["ptx"], asm["cubin"])

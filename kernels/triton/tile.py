@@ -9,7 +9,6 @@ from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir import gpu
 from brainc.kernels.ir.expressions import Expression, Operand
 from brainc.kernels.ir.statements import Code
-from brainc.kernels.ir.verifier import verify
 from brainc.kernels.kernel import Buffer, checks_bounds
 from brainc.kernels.triton.kernel import BLOCK_NAMES, Geometry, Kernel
 from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType, Value
@@ -64,6 +63,7 @@ class Tile:
         used = self.code.pointers.values()
         reads = [pointer for pointer in used if isinstance(pointer.argument, Buffer) and pointer not in results]
         pointers = list(dict.fromkeys([*reads, *results, *used]))
+        kernel = Kernel(name, self.axes, pointers, results, self.code.statements, blocks, geometry)
         if checks_bounds():
-            verify(self.code.statements, needs_barriers=True)
-        return Kernel(name, self.axes, pointers, results, self.code.statements, blocks, geometry)
+            kernel.verify(kernel.statements)
+        return kernel

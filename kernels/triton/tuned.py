@@ -9,15 +9,14 @@ from pathlib import Path
 
 from brainc.kernels.kernel import cache_folder
 from brainc.kernels.triton.kernel import Kernel
-from brainc.kernels.triton.shapes import LaunchShape, gpu_shape
-from brainc.lowering.schedule.groups import Form
+from brainc.kernels.triton.shapes import SHARED_BY_GRID, LaunchShape, gpu_shape
 
 
 def candidates(kernel: Kernel) -> list[LaunchShape]:
     """The rule's own choice comes first."""
     shapes = [gpu_shape(kernel.geometry, scale) for scale in (1, 0.5, 2, 4)]
     shapes += [replace(shape, warps=min(2 * shape.warps, 16)) for shape in shapes[::2]]
-    if kernel.geometry.form in (Form.BATCH, Form.LONG):
+    if kernel.geometry.form in SHARED_BY_GRID:
         shapes += [replace(shapes[0], programs=int(shapes[0].programs * factor)) for factor in (0.5, 2)]
     return list(dict.fromkeys(shapes))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from textwrap import indent
 
+from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Graph, in_order
 from brainc.lowering.ir.text import names_of, show
 from brainc.lowering.schedule.groups import Form
@@ -46,4 +47,13 @@ def _launches(plan: Plan, titles: Mapping[int, str]) -> Iterator[str]:
         if step.strategy:
             yield "  strategy {}: {}".format(*step.strategy)
         if step.recurrence:
-            yield from (f"    {line}" for line in _launches(step.recurrence.plan, titles))
+            inner, carried = step.recurrence.plan, step.recurrence.carried
+            yield from (f"    {line}" for line in (_launches(inner, titles) if carried is None else _held(inner)))
+
+
+def _held(plan: Plan) -> Iterator[str]:
+    """A loop whose states stay in registers has no phases, and writes only its results."""
+    names = names_of(in_order(plan.outputs.values()))
+    for value in (value for step in plan.steps for value in step.group.members):
+        where = "written" if isinstance(value.op, p.Scatter) else "kept on chip"
+        yield f"{names[value]} is {where}: {plan.anchors[value]}"

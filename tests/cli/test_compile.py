@@ -64,7 +64,9 @@ def test_the_explanation_has_the_graph_after_each_pass_and_a_reason_for_each_lau
 def test_the_explanation_of_a_loop_has_its_phases_and_changes_no_file(files, flags):
     files(net_bs=LOOP)
     launches = explained("--grad", "h", *flags)["launches"]
-    assert sum("strategy persistent" in line for line in launches) == launches.count("      phase 1 (tiles)") == 2
+    assert sum("strategy persistent" in line for line in launches) == 2
+    assert launches.count("      phase 1 (tiles)") == (2 if flags else 0)  # a GPU keeps this cell in registers
+    assert flags or any(line.startswith("      h") and "is kept on chip" in line for line in launches)
     plan = Path("out/plan.json").read_text()
     assert "==" not in cli("compile", "net.bs", "-o", "out", "--grad", "h", *flags).stdout
     assert Path("out/plan.json").read_text() == plan

@@ -80,7 +80,7 @@ def test_compile_writes_each_different_network():
     assert [step["nodes"] for step in plans["Wider"]["steps"]] == [["y"]]
 
 
-@pytest.mark.parametrize(("size", "strategy"), [(8, "persistent"), (1024, "steps")])
+@pytest.mark.parametrize(("size", "strategy"), [(8, "persistent"), (1024, "tiled")])
 def test_the_plan_says_how_a_loop_is_run(size, strategy):
     body = "x = Input {3}; y = RecurrentLSTMLayer {$size$} (x); outputNodes = (y)"
     Path("lstm.cntk").write_text(f"BrainScriptNetworkBuilder = {{ {body} }}")

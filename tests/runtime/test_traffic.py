@@ -13,7 +13,9 @@ from brainc.driver.feeding import bind, feeds_of
 from brainc.lowering.gradients import gradients_of_sum
 from brainc.lowering.schedule.plan import schedule
 from brainc.lowering.schedule.target import cpu_target
+from brainc.lowering.schedule.traffic import Traffic
 from brainc.lowering.schedule.traffic import traffic as formula
+from brainc.runtime.layout import Layout
 from brainc.runtime.traffic import measure_traffic
 
 CPU = torch.device("cpu")
@@ -113,3 +115,19 @@ def test_a_loop_counts_its_weights_each_time_that_it_reads_them(size, options, r
     moved, weights = sum(map(found.moved, in_loop)), 4 * size * size
     assert moved == sum(map(formula, in_loop)).subs({"samples": 6, "steps": 4, "tiles": 4})
     assert 0 < moved - readings * weights <= 6 * 8 * 4 * size  # the rest: each sample's state, a few times
+
+
+@pytest.mark.parametrize(("lengths", "twice"), [([4, 0, 2], 0), ([70, 32, 33], 64 + 32)])
+def test_a_scan_reads_twice_only_the_chunks_that_others_follow(lengths, twice):
+    plan, *_ = prepared("x = Input {8}; y = x + PastValue (8, y)")
+    layout = Layout.of(lengths)
+    assert Traffic(plan, lambda _: layout, {}).moved(plan.steps[0]) == twice * 8 * 4
+
+
+def test_each_tile_of_sequences_reads_a_cells_weights():
+    plan, *_ = prepared(
+        "x = Input {8}; y = Tanh (x + ParameterTensor {(8:8)} * PastValue (8, y))", loop_strategy="tiled"
+    )
+    layout = Layout.of([3] * 16 + [1, 2])
+    samples, tiles = 3 * 16 + 3, 3 + 2
+    assert Traffic(plan, lambda _: layout, {}).moved(plan.steps[0]) == 4 * (3 * 8 * samples + 64 * tiles)

@@ -13,10 +13,10 @@ from brainc.lowering.ir.graph import DType
 
 LANES = e.lane_numbers("col", 8)
 ONE = e.number(1, DType.FLOAT)
-# One phase; and two, of which the second stores what the first loads in the next step.
+# Too large for registers. One phase; and two, of which the second stores what the first loads in the next step.
 CELLS = {
-    "elementwise": "x = Input {4}; y = Tanh (x + PastValue (4, y))",
-    "two products": "x = Input {16}; W = ParameterTensor {(16:16)}; y = Tanh (x + W * Sigmoid (W * PastValue (16, y)))",
+    "elementwise": "x = Input {8192}; y = Tanh (x + PastValue (8192, y))",
+    "two products": "x = Input {99}; W = ParameterTensor {(99:99)}; y = Sin (x + W * Sigmoid (W * PastValue (99, y)))",
 }
 
 
@@ -103,6 +103,23 @@ def test_a_load_after_a_store_needs_a_barrier_only_on_a_gpu(code, buffer):
     verify(code.statements, needs_barriers=True)
 
 
+def test_a_store_after_another_lanes_load_needs_a_barrier(code, buffer):
+    code.store(buffer, LANES, code.define("own", e.load(buffer, LANES)) + 1)
+    verify(code.statements, needs_barriers=True)
+    code.statements.insert(0, Define(e.Variable(DType.FLOAT, LANES.lanes, "other"), e.load(buffer, 7 - LANES)))
+    refused(code, "`x` is stored after a load, with no barrier")
+    code.statements.insert(1, Barrier())
+    verify(code.statements, needs_barriers=True)
+
+
+def test_a_turn_may_not_store_what_the_one_before_still_loads(code, buffer):
+    with code.loop("i", 0, 4):
+        code.store(buffer, LANES, 1)
+        code.add(Barrier())
+        code.define("y", e.load(buffer, 7 - LANES))
+    refused(code, "stored after a load of the turn before")
+
+
 @pytest.mark.parametrize("kind", ["branch", "loop"])
 def test_a_barrier_that_may_be_passed_over_does_not_count(code, buffer, kind):
     code.store(buffer, LANES, 1)
@@ -139,7 +156,7 @@ def test_each_barrier_of_a_recurrence_is_needed(cell, monkeypatch):
     assert barriers == (1 if cell == "elementwise" else 2)
     for number in range(barriers):
         around = " of the turn before" if number == barriers - 1 else ""
-        with pytest.raises(InvalidKernel, match=f"loaded after a store{around}, with no barrier"):
+        with pytest.raises(InvalidKernel, match=f"after a (store|load){around}, with no barrier"):
             without_barrier(monkeypatch, CELLS[cell], number)
 
 

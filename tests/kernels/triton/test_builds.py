@@ -20,11 +20,12 @@ from support import ROOT, cli, plan, samples_of
 import brainc
 from benchmarks.gpu.standin import stand_in_gpu
 from brainc.cli.compile import build_all
+from brainc.kernels.triton import launchers
 from brainc.kernels.triton.build import compile_for
 from brainc.kernels.triton.emit import emit_plan
 from brainc.kernels.triton.interpreter import interpret
-from brainc.kernels.triton.shapes import gpu_shape
 from brainc.kernels.triton.tables import KERNELS
+from brainc.kernels.triton.shapes import gpu_shape, grid
 
 POOL = """x = Input {12}; keep = Input {1}; w = ParameterTensor {(1:12)}
 kept = BS.Sequences.Gather (keep > 0, x)
@@ -166,3 +167,12 @@ def test_processes_share_the_cache_and_may_be_killed(cache, tmp_path):
     assert plans[0] == plans[1] and len(cubins) == 1
     y, built = first_call(SMALL)
     assert y.eq(1).all() and built[0].asm["cubin"].startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize(("registers", "processors", "programs"), [(40, 132, 528), (80, 132, 396), (128, 40, 80)])
+def test_a_reduction_is_shared_among_the_programs_that_run_at_once(registers, processors, programs, monkeypatch):
+    (kernel,) = emit_plan(plan("y = ReduceSum (Input {128}, axis='batch')")).values()
+    monkeypatch.setattr(launchers, "load", lambda *_: SimpleNamespace(n_regs=registers))
+    monkeypatch.setattr(launchers, "processors", lambda: processors)
+    shape = launchers.Compiled(kernel).shape(10**6, 0)
+    assert (shape.warps, grid(kernel.geometry, shape, 10**6, 10**6)) == (8, (1, programs, 1))

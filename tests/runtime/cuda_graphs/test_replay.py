@@ -67,7 +67,7 @@ def test_ragged_minibatches_share_graphs(name, graphs):
     assert graphs["replayed"] >= max(2 * (len(MINIBATCHES) - 1), 2 * graphs["recorded"])
 
 
-@pytest.mark.parametrize("strategy", ["persistent", "steps"])
+@pytest.mark.parametrize("strategy", ["persistent", "tiled", "steps"])
 @pytest.mark.parametrize("delay", ["PastValue", "FutureValue"])
 def test_loops_of_different_lengths_share_graphs(strategy, delay, graphs):
     nets = pair(CELL + f"y = Tanh (W * x + H * {delay} (4, y))", loop_strategy=strategy)
