@@ -19,6 +19,7 @@ from typing import Any
 
 from brainc.dsl.diagnostics.errors import error
 from brainc.kernels.kernel import dtype_of
+from brainc.kernels.triton.driver import needing_a_compiler
 from brainc.kernels.triton.kernel import Kernel
 from brainc.kernels.triton.shapes import REGISTERS, LaunchShape
 from brainc.kernels.triton.targets import SHARED_MEMORY, GpuBinary, binary_of, triton_target
@@ -135,7 +136,8 @@ def load(kernel: Kernel, shape: LaunchShape, *, all_registers: bool = False) -> 
     function, arguments = function_of(kernel), (*placeholders(kernel), *_constants(kernel, shape, gpu).values())
     chosen = options(kernel, shape, gpu, all_registers=all_registers)
     compiled = _cached(function, lambda: function.run(*arguments, grid=(1,), warmup=True, **chosen))
-    compiled[1, 1, 1]
+    with needing_a_compiler():
+        compiled[1, 1, 1]
     return load(kernel, shape, all_registers=True) if compiled.n_spills and _may_spill(chosen, gpu) else compiled
 
 

@@ -55,6 +55,7 @@ class Emitter:
         }
         self.tile = Tile([axis for axis, there in present.items() if there], wide=step.is_wide)
         self.code, self.addresses = self.tile.code, self.tile.addresses
+        self.addresses.overwritten = step.overwrites
         self.body = Body(self.addresses, step.reads)
         self.members = Members(self.tile, self.body, group, step.writes)
 

@@ -34,7 +34,9 @@ class Compiled:
     large_blocks = False
 
     def __init__(self, kernel: Kernel, shape: LaunchShape | None = None) -> None:
-        self._kernel = kernel
+        from triton.runtime import driver
+
+        self._kernel, self._driver = kernel, driver
         self._shape = shape or gpu_shape(kernel.geometry)
         self._blocks = tuple(self._shape.blocks(kernel).values())
         self._binaries: dict[str, Any] = {}  # by the precision of products, the one thing that a launch may change
@@ -56,7 +58,10 @@ class Compiled:
         return self._binaries[shape.PRECISION]
 
     def launch(self, shape: LaunchShape, grid: Grid, buffers: Sequence[Any]) -> None:
-        self._binary(shape)[grid](*buffers, *self._blocks)
+        """`binary[grid]` would check and wrap it all again, which takes as long as the rest of a launch."""
+        binary, gpu = self._binary(shape), self._driver.active
+        stream = gpu.get_current_stream(gpu.get_current_device())
+        binary.run(*grid, stream, binary.function, binary.packed_metadata, None, None, None, *buffers, *self._blocks)
 
 
 class Interpreted:

@@ -112,6 +112,8 @@ class Members:
         value = member.value
         self.body.provide(value, result)
         if value in self.stored:
+            if old := self.tile.addresses.overwritten.get(value):  # later members are to see what was there before
+                self.body.provide(old, self.body.value(old, Position(row, unflatten(member.result_offset, old.shape))))
             self.body.store(value, Position(row, unflatten(member.result_offset, value.shape)), result)
 
 

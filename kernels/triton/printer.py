@@ -124,8 +124,9 @@ class TritonPrinter(Printer):
         return phrases
 
     def phrase(self, x: Expression) -> Phrase:
-        if isinstance(x, e.Call) and x.function == "div" and x.dtype is DType.FLOAT:  # `/` may be two bits off
-            return applied("tl.div_rn", *(phrase.text for phrase in self.operands(x.operands)))
+        if isinstance(x, e.Call) and x.function in ("div", "sqrt") and x.dtype is DType.FLOAT:
+            # `/` and `tl.sqrt` are approximate in float32, and the second takes a denormal number for zero.
+            return applied(f"tl.{x.function}_rn", *(phrase.text for phrase in self.operands(x.operands)))
         return super().phrase(x)
 
     def call(self, x: e.Call) -> Phrase:

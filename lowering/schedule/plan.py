@@ -41,8 +41,8 @@ def schedule(
 ) -> Plan:
     """`private` names outputs that nobody will change, which may therefore share a buffer with others.
 
-    With `updates`, an output may overwrite the input of its name; only a CPU's plan does so. `observer` is given the
-    name of each pass, and the graph after it.
+    With `updates`, an output may overwrite the input of its name. `observer` is given the name of each pass, and the
+    graph after it.
     """
     verify_if_asked(graph, "lowering and differentiation")
     rewriting = Rewriting(graph)
@@ -68,7 +68,7 @@ def schedule(
         steps = sweeps(steps, results)
     _free_after_last_use(steps, results, cached)
     inputs = {value.op.name: value for value in values if isinstance(value.op, p.Input)}
-    if updates and target.has_vectors:
+    if updates:
         overwrite_inputs(steps, inputs, outputs)
     return Plan(inputs, outputs, steps, anchors)
 

@@ -24,8 +24,8 @@ from brainc.kernels.triton import launchers
 from brainc.kernels.triton.build import compile_for
 from brainc.kernels.triton.emit import emit_plan
 from brainc.kernels.triton.interpreter import interpret
-from brainc.kernels.triton.tables import KERNELS
 from brainc.kernels.triton.shapes import gpu_shape, grid
+from brainc.kernels.triton.tables import KERNELS
 
 POOL = """x = Input {12}; keep = Input {1}; w = ParameterTensor {(1:12)}
 kept = BS.Sequences.Gather (keep > 0, x)
