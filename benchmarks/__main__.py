@@ -16,6 +16,7 @@ import torch
 
 from benchmarks.cpu import tables as cpu_tables
 from benchmarks.cpu.sections import CpuRun
+from benchmarks.gpu import strategies
 from benchmarks.gpu import tables as gpu_tables
 from benchmarks.options import SETTINGS, output_option
 from benchmarks.report import Results
@@ -23,7 +24,7 @@ from benchmarks.workloads.catalogue import cpu_workloads, gpu_workloads
 from benchmarks.workloads.workload import PASSES, Workload
 from brainc.runtime.backends import BACKENDS, Backend
 
-SECTIONS = cpu_tables.SECTIONS | gpu_tables.SECTIONS
+SECTIONS = cpu_tables.SECTIONS | gpu_tables.SECTIONS | strategies.SECTIONS
 GPU_DEADLINE = 450  # seconds, which leaves half a minute of eight for starting and for the plot
 
 
@@ -111,7 +112,7 @@ def main(
     on_cpu = sections[0] in cpu_tables.SECTIONS
     if any((section in cpu_tables.SECTIONS) != on_cpu for section in sections):
         raise click.UsageError("the CPU's sections and Triton's have different workloads: run them apart")
-    if "times" in sections and not (gpu or tiny):
+    if {"times", "strategies"} & set(sections) and not (gpu or tiny):
         raise click.UsageError("without a GPU, Triton's kernels run in an interpreter: add --tiny")
     if data and not (data / "atis" / "atis.train.ctf").is_file():
         raise click.UsageError(f"{data} has no atis/atis.train.ctf")

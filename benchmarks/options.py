@@ -10,7 +10,7 @@ ROOT = Path(__file__).parent.parent
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 
 
-def _made(context: click.Context, parameter: click.Parameter, folder: Path) -> Path:
+def made_folder(context: click.Context, parameter: click.Parameter, folder: Path) -> Path:
     """A folder that cannot be made is refused now, and not after minutes of measuring."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -24,6 +24,6 @@ output_option = click.option(
     "-o",
     type=click.Path(file_okay=False, writable=True, path_type=Path),
     default=Path(__file__).parent / "results",
-    callback=_made,
+    callback=made_folder,
     help="Where to write the results.  [default: benchmarks/results]",
 )

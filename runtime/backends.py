@@ -117,7 +117,7 @@ class Backend:
         """Like `function`, for generated kernels. It hands over each group of outputs as soon as that is complete."""
 
         def function_of(plan: Plan, passing: Collection[str]) -> Function:
-            return PlanFunction(self, plan, lent=passing if self.name == "triton" else ())
+            return PlanFunction(self, plan, lent=passing if self.name == "triton" else (), private=passing)
 
         return StagedPlan(self.schedule(outputs), groups, lent, function_of)
 

@@ -12,6 +12,9 @@ os.environ["BRAINC_VERIFY"] = "1"
 # Tests of what LLVM makes of a kernel. Others' checked builds skip its optimiser, which is most of their time.
 OPTIMIZED = ("kernels/cpu/", "kernels/test_functions", "lowering/test_special_values", "ops/test_division")
 OPTIMIZED += ("programs/", "runtime/native/")
+# A test that imports one of these is skipped if it is missing.
+OPTIONAL = ("build", "hypothesis", "lsprotocol", "markdown_it", "matplotlib", "onnx", "onnxruntime", "PIL", "pygls")
+OPTIONAL += ("tensorboard", "triton")
 
 
 def pytest_addoption(parser):
@@ -28,6 +31,26 @@ def pytest_collection_finish():
 
 def pytest_unconfigure():
     gc.unfreeze()  # or Triton reports what is left as leaks
+
+
+def _skipped_if_optional(report, call, path):
+    fault = call.excinfo and call.excinfo.value
+    while fault and not isinstance(fault, ModuleNotFoundError):
+        fault = fault.__cause__ or fault.__context__
+    if report.failed and fault and fault.name in OPTIONAL:
+        report.outcome, report.longrepr = "skipped", (str(path), 0, f"needs {fault.name}")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    return _skipped_if_optional(report, report.call, collector.path) if report.failed else report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    return _skipped_if_optional((yield), call, item.path)
 
 
 @pytest.fixture(scope="session")

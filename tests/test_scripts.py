@@ -1,8 +1,15 @@
-"""The scripts of a checkout, with a stand-in for Python that installs nothing."""
+"""The scripts of a checkout, mostly with a stand-in for Python that installs nothing."""
 
 import os
+import re
 import shutil
 import subprocess
+import sys
+import venv
+import zipfile
+from functools import partial
+from importlib import metadata
+from pathlib import Path
 
 import pytest
 from support import ROOT
@@ -12,7 +19,7 @@ pytestmark = pytest.mark.skipif(os.name != "posix" or not shutil.which("bash"), 
 # As `python -m venv DIR` it copies itself there, under both names that the scripts call.
 PYTHON = """#!/bin/sh
 if [ "$2" = venv ]; then mkdir -p "$3/bin"; cp "$0" "$3/bin/python"; cp "$0" "$3/bin/brainc"; fi
-if [ "$1" = -c ]; then exit "${TOO_OLD:-0}"; fi
+if [ "$2" = -c ]; then exit "${TOO_OLD:-0}"; fi
 if [ "$2" = pip ]; then echo installing; exit "${PIP_STATUS:-0}"; fi
 echo "$(basename "$0") $* in $(pwd -P)"
 """
@@ -53,3 +60,40 @@ def test_a_set_up_that_fails_runs_nothing_and_is_taken_up_again(script):
     assert (old.returncode, old.stdout, broken.returncode, broken.stdout) == (1, "", 1, "")
     assert "needs Python 3.11" in old.stderr
     assert "installing" in script("brainc").stderr
+
+
+BORROWER = """
+import sys, brainc, lark, only_lent
+print(brainc.__file__, lark.__file__, sys.pycache_prefix)
+"""
+
+
+def test_an_existing_python_lends_its_packages_and_stays_as_it_is(tmp_path, thorough):
+    """The lender has all that this Python has but lark, of which there is a wheel."""
+    if not thorough:
+        pytest.skip("runs pip")
+    lender, wheels = tmp_path / "lender", tmp_path / "wheels"
+    venv.create(lender, symlinks=True)
+    (lent,) = lender.glob("lib/*/site-packages")
+    for folder in reversed([Path(entry) for entry in sys.path if entry.endswith("-packages")]):
+        for path in folder.iterdir():
+            if not re.match(r"lark|brainc|__|.*\.pth$", path.name) and not (lent / path.name).exists():
+                (lent / path.name).symlink_to(path)
+    (lent / "only_lent.py").touch()
+    before = sorted(lent.iterdir())
+    variables = {"BRAINC_PYTHON": lender / "bin/python", "BRAINC_VENV": tmp_path / "venv", "BRAINC_WHEELS": wheels}
+    run = partial(subprocess.run, env=os.environ | variables, cwd=tmp_path, capture_output=True, text=True)
+
+    lacking = run([ROOT / "scripts/setup"])
+    assert lacking.returncode == 1 and "pip download -d wheels 'lark" in lacking.stderr
+    wheels.mkdir()
+    lark = metadata.distribution("lark")
+    with zipfile.ZipFile(wheels / f"lark-{lark.version}-py3-none-any.whl", "w") as wheel:
+        for file in lark.files:
+            if file.suffix != ".pyc":
+                wheel.write(file.locate(), file.as_posix())
+    assert "lark" in run([ROOT / "scripts/setup"], check=True).stderr
+    package, lark_file, bytecode = run([tmp_path / "venv/bin/python", "-c", BORROWER], check=True).stdout.split()
+    assert Path(package) == ROOT / "api/__init__.py" and Path(lark_file).is_relative_to(tmp_path / "venv")
+    assert sorted(lent.iterdir()) == before and bytecode != "None"
+    assert "--seconds" in run([ROOT / "scripts/gpu-check", "--help"], check=True).stdout

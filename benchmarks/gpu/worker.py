@@ -30,6 +30,7 @@ def _serve(connection: Connection) -> None:
     import torch
     from torch._inductor import config
 
+    from benchmarks.gpu.strategies import forced_forms
     from benchmarks.gpu.timed import forms_of, measure
     from benchmarks.workloads.catalogue import gpu_workloads
 
@@ -40,7 +41,7 @@ def _serve(connection: Connection) -> None:
     while True:
         job: Job = connection.recv()
         workload, device = gpu_workloads(job.tiny)[job.workload], torch.device(job.device)
-        forms = forms_of(workload, job.tune)
+        forms = forms_of(workload, job.tune) | forced_forms(workload)
         for record in measure(workload, {name: forms[name] for name in job.forms}, device, job.budget):
             connection.send(record)
         if device.type == "cuda":

@@ -28,8 +28,10 @@ def test_the_blocks_run(page, tmp_path, monkeypatch):
     shown = "".join(block.text for block in blocks(page) if block.language in ("sh", "console"))
     if re.search(r"brainc plot .*\.(svg|png)", shown) and not shutil.which("dot"):
         pytest.skip("Graphviz is not installed")
-    if re.search("--backend triton|--target", shown):
-        pytest.importorskip("triton")
+    everything = "".join(block.text for block in blocks(page))
+    for package, use in {"triton": "--backend triton|--target", "onnxruntime": r"\.onnx", "PIL": "PIL|Image"}.items():
+        if re.search(use, everything):
+            pytest.importorskip(package)
     shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("data", "out"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)  # the pages show what a CPU prints

@@ -6,6 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+
+pytest.importorskip("pygls")
+
 from lsprotocol import types
 from pygls.lsp.client import LanguageClient
 

@@ -1,4 +1,4 @@
-"""Workers as real processes, which talk through gloo on the loopback address."""
+"""Workers as real processes, which talk on the loopback address."""
 
 import json
 import os
@@ -46,7 +46,7 @@ def loopback_store():
     )
 
 
-def start_workers(folder, count, jobs, setup=""):
+def start_workers(folder, count, jobs, setup="", *, gpus=False):
     """As torchrun does, with a store to meet at and the same variables. Gives each worker's log.
 
     A job is a config and its arguments, unless the code in `setup` defines another `run`.
@@ -55,7 +55,8 @@ def start_workers(folder, count, jobs, setup=""):
     plan = json.dumps([[store.port, *map(str, job)] for store, job in zip(stores, jobs, strict=True)])
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
     variables = {"WORLD_SIZE": str(count), "MASTER_ADDR": "127.0.0.1", "TORCHELASTIC_USE_AGENT_STORE": "True"}
-    variables |= {"GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    variables |= {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1"}
+    variables |= {} if gpus else {"CUDA_VISIBLE_DEVICES": ""}
     status = subprocess.run([sys.executable, "-c", WORKERS, folder, plan, setup], env=os.environ | variables).returncode
     logs = [(folder / f"log {rank}").read_text() for rank in range(count)]
     assert status == 0, logs

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from support import COMPILED
+from support import COMPILED, DEVICE
 
 from brainc import Error
 from brainc.training.workers import Workers
@@ -84,3 +84,24 @@ def test_each_worker_needs_its_own_gpu(others, message, monkeypatch):
     monkeypatch.setattr(Workers, "gather", lambda _, own: [own, *others])
     with pytest.raises(Error, match=message) if message else nullcontext():
         Workers(0, 3).require_own_gpus(torch.device("cuda", 0))
+
+
+ON_GPUS = """
+from brainc import Error
+
+def run(config, plain_run=run):
+    try:
+        plain_run(config, backend="triton")
+    except Error as fault:
+        print(fault, file=sys.stderr)
+"""
+
+
+@forked
+@pytest.mark.skipif(DEVICE.type != "cuda", reason="needs a GPU")
+def test_real_gpus_sum_through_nccl_or_are_too_few(tmp_path):
+    log, _ = start_workers(tmp_path, 2, [(write_config(tmp_path, DEEP, tagged(), SGD),)], ON_GPUS, gpus=True)
+    if torch.cuda.device_count() == 1:
+        assert "has 2 workers and one GPU" in log
+    else:
+        assert_same(values(tmp_path / "out/model"), trained(tmp_path / "one", DEEP, tagged(), SGD, backend="torch")[0])

@@ -1,0 +1,1 @@
+"""`scripts/gpu-check`: the tests and benchmarks that matter most on a GPU, within a time limit."""
