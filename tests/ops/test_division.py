@@ -1,4 +1,4 @@
-"""Quotients and means have the very bits that IEEE 754 asks for."""
+"""Quotients, means and square roots have the very bits that IEEE 754 asks for."""
 
 import re
 
@@ -69,12 +69,12 @@ def test_batch_normalisation_centres_equal_values_on_zero(backend):
 
 
 @pytest.mark.parametrize("precision", ["float", "double"])
-def test_a_gpu_is_given_only_rounded_divisions(precision, compiler):
-    text = "x = Input {41}; y = x / ReduceMean (x) + x / 41 + ReduceMean (x, axis='sequence') / 32"
+def test_a_gpu_is_given_only_rounded_divisions_and_roots(precision, compiler):
+    text = "x = Input {41}; y = x / ReduceMean (x) + Sqrt (x) / 41 + ReduceMean (x, axis='sequence') / 32"
     kernels = emit_plan(plan(text, "y", precision)).values()
     assembly = b"".join(next(iter(compiler(kernel, "sm_90").files.values())) for kernel in kernels).decode()
-    found = set(re.findall(r"\b(?:div|rcp)\.\S*f\d\d", assembly))
-    assert found == {"div.rn.f32" if precision == "float" else "div.rn.f64"}
+    found = set(re.findall(r"\b(?:div|rcp|r?sqrt)\.\S*f\d\d", assembly))
+    assert found == {f"{name}.rn.f{32 if precision == 'float' else 64}" for name in ("div", "sqrt")}
 
 
 @pytest.mark.parametrize(("y", "adds_up"), [("sum / 3", True), ("3 / sum", False), ("sum / sum", False)])
@@ -82,3 +82,11 @@ def test_only_a_dividend_may_be_summed_in_parts(y, adds_up):
     network = parse_network(f"x = Input {{1}}; sum = SumElements (x); y = {y}")
     found = additivity(network, [network.find("y")])
     assert (found.obstacle is None) == adds_up and not found.has_constant
+
+
+@pytest.mark.parametrize("backend", ["triton", "native"], indirect=True)
+def test_square_roots_are_correctly_rounded(backend):
+    """torch's own may be a bit off on a CPU."""
+    x = np.array([*range(200), *np.square(np.arange(4000, 4096)), 1e-40, 3e38], np.float32)
+    found = module("x = Input {1}; y = Sqrt (x)", backend)(x=torch.from_numpy(x).to(DEVICE))["y"]
+    np.testing.assert_array_equal(found.cpu().flatten(), np.sqrt(x))

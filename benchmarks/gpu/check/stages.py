@@ -14,6 +14,7 @@ TESTS = (
     "tests/training/test_workers.py::test_real_gpus_sum_through_nccl_or_are_too_few",
     "tests/runtime/cuda_graphs",
     "tests/runtime/plans",
+    "tests/runtime/test_in_place.py",
     "tests/runtime/test_staged.py",
     "tests/ops/test_division.py",
     "tests/training/test_precision.py",

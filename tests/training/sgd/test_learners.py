@@ -4,8 +4,10 @@ import re
 
 import numpy as np
 import pytest
+import torch
 from fake_capture import replaying
 
+from brainc.runtime import backends
 from brainc.training.readers.packing import columns
 
 from ..jobs import TAGGER, assert_same, numbers, run, tagged, trained
@@ -158,6 +160,17 @@ def test_steps_are_replayed_as_graphs(tmp_path):
         found, _ = trained(tmp_path, LINEAR, {"x": X, "y": Y}, FOUR_STEPS + keys, backend="triton")
     np.testing.assert_allclose(found["W"], expected, rtol=0, atol=2e-9)
     assert counts["replayed"] == 5 and counts["recorded"] == 2  # the gradients, and the criteria's totals
+
+
+@pytest.mark.parametrize("keys", ["", "gradUpdateType = adamW"])
+def test_triton_copies_no_parameter_and_its_update_compiles(keys, tmp_path, monkeypatch, compiler):
+    plans, schedule = [], backends.schedule
+    monkeypatch.setattr(backends, "schedule", lambda *a, **options: plans.append(schedule(*a, **options)) or plans[-1])
+    monkeypatch.setattr(torch, "_foreach_copy_", None)
+    run(tmp_path, LINEAR, {"x": X, "y": Y}, FOUR_STEPS + keys, "precision=float", backend="triton")
+    (step,) = plans[0].steps
+    assert list(step.overwrites) == step.writes
+    compiler.assert_builds(plans[0], "sm_90")
 
 
 def test_dropout_follows_its_schedule(tmp_path):
