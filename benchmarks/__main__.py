@@ -16,7 +16,7 @@ import torch
 
 from benchmarks.cpu import tables as cpu_tables
 from benchmarks.cpu.sections import CpuRun
-from benchmarks.gpu import strategies
+from benchmarks.gpu import host, strategies
 from benchmarks.gpu import tables as gpu_tables
 from benchmarks.options import SETTINGS, output_option
 from benchmarks.report import Results
@@ -24,7 +24,7 @@ from benchmarks.workloads.catalogue import cpu_workloads, gpu_workloads
 from benchmarks.workloads.workload import PASSES, Workload
 from brainc.runtime.backends import BACKENDS, Backend
 
-SECTIONS = cpu_tables.SECTIONS | gpu_tables.SECTIONS | strategies.SECTIONS
+SECTIONS = cpu_tables.SECTIONS | gpu_tables.SECTIONS | strategies.SECTIONS | host.SECTIONS
 GPU_DEADLINE = 450  # seconds, which leaves half a minute of eight for starting and for the plot
 
 
@@ -85,6 +85,12 @@ def _plot(results: Results, on_cpu: bool) -> None:
     type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
     help="CPU: a folder with atis/atis.train.ctf, for the epoch.  [default: a little made-up data]",
 )
+@click.option(
+    "--against",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    metavar="CHECKOUT",
+    help="The section host: measure another checkout of brainc too.",
+)
 @output_option
 def main(
     patterns: Sequence[str],
@@ -99,6 +105,7 @@ def main(
     backend: str,
     budget: float,
     data: Path | None,
+    against: Path | None,
     output: Path,
 ) -> None:
     """Measure the workloads whose name starts with one of PATTERNS, or whose family it is, or all.
@@ -116,6 +123,10 @@ def main(
         raise click.UsageError("without a GPU, Triton's kernels run in an interpreter: add --tiny")
     if data and not (data / "atis" / "atis.train.ctf").is_file():
         raise click.UsageError(f"{data} has no atis/atis.train.ctf")
+    if against and not (against / "pyproject.toml").is_file():
+        raise click.UsageError(f"{against} is no checkout of brainc: it has no pyproject.toml")
+    if against and "host" not in sections:
+        raise click.UsageError("--against needs --section host")
     if deadline is None:
         deadline = GPU_DEADLINE if gpu and not on_cpu else 24 * 3600
     chosen = _chosen(cpu_workloads(tiny) if on_cpu else gpu_workloads(tiny), patterns)
@@ -128,7 +139,7 @@ def main(
         from benchmarks.gpu.worker import Job
 
         template = Job("", (), "cuda:0" if gpu else "cpu", tiny, tune, budget=0.005 if tiny else 0.1)
-        run = GpuRun(chosen, start + deadline, template, skipped)
+        run = GpuRun(chosen, start + deadline, template, skipped, against)
     results = Results(output, _machine(on_cpu, backend) + (", tiny" if tiny else ""), SECTIONS)
     for section in sections:
         click.echo(section, err=True)

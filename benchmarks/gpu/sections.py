@@ -7,13 +7,16 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import click
 import torch
 
 from benchmarks.gpu.cold import FIRST_CALL, cold_compile
+from benchmarks.gpu.host import host_costs
 from benchmarks.gpu.overhead import python_cost
 from benchmarks.gpu.static import describe
+from benchmarks.gpu.strategies import FORCED, is_a_strategys
 from benchmarks.gpu.timed import forms_of
 from benchmarks.gpu.worker import Job, Worker, build_ahead
 from benchmarks.report import Record
@@ -27,7 +30,16 @@ BYTES_PER_WORKER = 12 * 2**30  # of the GPU's memory
 class GpuRun:
     """Each public method is a section, and gives its records."""
 
-    def __init__(self, chosen: Sequence[Workload], deadline: float, template: Job, skipped: Sequence[str]) -> None:
+    def __init__(
+        self,
+        chosen: Sequence[Workload],
+        deadline: float,
+        template: Job,
+        skipped: Sequence[str],
+        against: Path | None = None,
+    ) -> None:
+        """`against` is another checkout, which the section `host` measures too."""
+        self._against = against
         self._chosen, self._deadline, self._template, self._skipped = chosen, deadline, template, tuple(skipped)
         self.cut_short = False
 
@@ -69,6 +81,15 @@ class GpuRun:
             build_ahead(ahead, workers, now + BUILDING_SHARE * (self._deadline - now))
         return self._timed(chosen, jobs)
 
+    def strategies(self) -> Iterator[Record]:
+        chosen = [workload for workload in self._chosen if workload.family == "recurrent"]
+        jobs = {workload.name: self._job(workload, ["brainc", *FORCED]) for workload in chosen}
+        ahead = [replace(job, forms=[form], budget=None, tune=False) for job in jobs.values() for form in job.forms]
+        if (workers := _builders(self._template.device, len(ahead))) > 1:
+            now = time.monotonic()
+            build_ahead(ahead, workers, now + 2 * BUILDING_SHARE * (self._deadline - now))  # there are no peers to time
+        return filter(is_a_strategys, self._timed(chosen, jobs))
+
     def static(self) -> Iterator[Record]:
         for workload in self._in_time(self._chosen):
             try:
@@ -79,6 +100,10 @@ class GpuRun:
     def python(self) -> Iterator[Record]:
         for workload in self._one_of_each_network("dense"):
             yield from python_cost(workload)
+
+    def host(self) -> Iterator[Record]:
+        ragged = [workload for workload in self._chosen if workload.family == "ragged"]
+        return host_costs(self._in_time(ragged), self._template.tiny, self._against)
 
     def lengths(self) -> Iterator[Record]:
         for workload in self._one_of_each_network("recurrent"):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -19,17 +21,17 @@ def cpu_workloads(tiny: bool = False) -> dict[str, Workload]:
     return {workload.name: workload for family in families for workload in family.for_cpu(tiny)}
 
 
-def brainc_form(workload: Workload, data: Data, given: Tensors, backend: str = "triton", tune: bool = False) -> Form:
+def brainc_form(workload: Workload, data: Data, given: Tensors, backend: str = "triton", **options: Any) -> Form:
     """The module that a user would call, with its checks of the inputs."""
 
     def build() -> brainc.Module:
-        net = brainc.compile(workload.text, outputs="y", backend=backend, device=data.device, tune=tune)
+        net = brainc.compile(workload.text, outputs="y", backend=backend, device=data.device, **options)
         with torch.no_grad():
             for name, weight in net.named_parameters():
                 weight.copy_(given[name])
         return net
 
-    net = data.once(("brainc", backend), build)
+    net = data.once(("brainc", backend, *options.items()), build)
     weights = dict(net.named_parameters())
     names = [name for name in given if name not in weights]
     has_sequences = data.longest > 1

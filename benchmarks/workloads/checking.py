@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+import brainc
 from benchmarks.workloads.workload import Data, Form, Tensors, Workload
 
 TOLERANCE = 2e-4  # of the largest value of each result
@@ -15,6 +17,30 @@ Step = Callable[[], Sequence[Tensor]]  # gives the result, then the gradients
 
 class WrongValues(Exception):
     pass
+
+
+@dataclass(frozen=True)
+class Minibatch:
+    """One set of lengths: its data, a gradient for its result, and the right values."""
+
+    data: Data
+    given: Tensors
+    dy: Tensor
+    expected: dict[str, Tensor]
+
+
+def minibatches_of(workload: Workload, device: torch.device) -> list[Minibatch]:
+    """All have the first one's parameters, and each has inputs of its own."""
+    parameters = dict(brainc.compile(workload.text, outputs="y").named_parameters())
+    minibatches: list[Minibatch] = []
+    for lengths in workload.minibatches:
+        data = Data(lengths, device)
+        if minibatches:
+            data.built, data.random = minibatches[0].data.built, minibatches[0].data.random
+        given = dict(workload.tensors(data))
+        given |= {name: minibatches[0].given[name] for name in parameters if minibatches}
+        minibatches.append(Minibatch(data, given, *reference(workload, data, given)))
+    return minibatches
 
 
 def reference(workload: Workload, data: Data, given: Tensors) -> tuple[Tensor, dict[str, Tensor]]:

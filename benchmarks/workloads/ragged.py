@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,15 +13,14 @@ from torch.nn import functional
 from benchmarks.workloads.workload import (
     Data,
     Form,
-    Peer,
     Tensors,
     Workload,
     atis_like,
     atis_minibatches,
-    compiled,
     compiled_for_any_lengths,
     long_tailed,
     long_tailed_minibatches,
+    with_another,
 )
 
 WIDTH = 128
@@ -152,14 +151,18 @@ def _norm_padded(data: Data, given: Tensors) -> Form:
 
 
 def for_gpu(tiny: bool) -> Iterator[Workload]:
+    """In a variant `compared`, the gate is `keep > 0`, which tells brainc that no sample is repeated."""
     mixes = {
-        "atis": [atis_like(3 if tiny else 32768)],
-        "long-tail": [long_tailed(4, 40) if tiny else long_tailed(2048, 1024)],
+        "atis": with_another(atis_like(3 if tiny else 32768)),
+        "long-tail": with_another(long_tailed(4, 40) if tiny else long_tailed(2048, 1024)),
     }
-    for workload in _workloads(mixes, 50 if tiny else 50_000, compiled):
+    for workload in _workloads(mixes, 50 if tiny else 50_000):
         yield workload
+        if workload.name.endswith("/atis") and (text := workload.text.replace("(keep,", "(keep > 0,")) != workload.text:
+            yield replace(workload, name=f"{workload.name}-compared", text=text)
         if workload.name == "attention-pool/atis":
-            yield replace(workload, name="attention-pool/atis-64", minibatches=[atis_like(2 if tiny else 64)])
+            few = with_another(atis_like(2 if tiny else 64))
+            yield replace(workload, name="attention-pool/atis-64", minibatches=few)
 
 
 def for_cpu(tiny: bool) -> Iterator[Workload]:
@@ -168,15 +171,13 @@ def for_cpu(tiny: bool) -> Iterator[Workload]:
         "atis": atis_minibatches(3 if tiny else 1000),
         "long-tail": long_tailed_minibatches(4, 40) if tiny else long_tailed_minibatches(1000, 500),
     }
-    for workload in _workloads(mixes, 50 if tiny else 10_000, compiled_for_any_lengths):
+    for workload in _workloads(mixes, 50 if tiny else 10_000):
         padding = ("padded", "nested") if workload.name.endswith("long-tail") else ()
         peers = {name: peer for name, peer in workload.peers.items() if not name.endswith(padding)}
         yield replace(workload, peers=peers)
 
 
-def _workloads(
-    mixes: Mapping[str, Sequence[np.ndarray]], words: int, compiled: Callable[[Peer], Peer]
-) -> Iterator[Workload]:
+def _workloads(mixes: Mapping[str, Sequence[np.ndarray]], words: int) -> Iterator[Workload]:
     bag = f"""word = Input {{{words}, sparse=true}}; E = ParameterTensor {{({WIDTH}:{words})}}
     y = ReduceMean (E * word, axis='sequence')"""
 
@@ -189,21 +190,21 @@ def _workloads(
 
     bags = {
         "eager": _bag,
-        "torch.compile": compiled(_bag_by_index),
-        "torch.compile, padded": compiled(_bag_padded),
+        "torch.compile": compiled_for_any_lengths(_bag_by_index),
+        "torch.compile, padded": compiled_for_any_lengths(_bag_padded),
     }
-    selects = {"eager": _select, "torch.compile": compiled(_select)}
+    selects = {"eager": _select, "torch.compile": compiled_for_any_lengths(_select)}
     pools = {
         "eager": _pool_by_segments,
         "eager, padded": _pool_padded,
         "eager, nested": _pool_nested,
-        "torch.compile": compiled(_pool_by_index),
-        "torch.compile, padded": compiled(_pool_padded),
+        "torch.compile": compiled_for_any_lengths(_pool_by_index),
+        "torch.compile, padded": compiled_for_any_lengths(_pool_padded),
     }
     norms = {
         "eager": _norm_by_index,
-        "torch.compile": compiled(_norm_by_index),
-        "torch.compile, padded": compiled(_norm_padded),
+        "torch.compile": compiled_for_any_lengths(_norm_by_index),
+        "torch.compile, padded": compiled_for_any_lengths(_norm_padded),
     }
     for name, text, tensors, peers in (
         ("embedding-bag", bag, sentences, bags),

@@ -25,6 +25,7 @@ from benchmarks.workloads.workload import (
     long_tailed,
     long_tailed_minibatches,
     single_sequences,
+    with_another,
 )
 
 State = tuple[Tensor, ...]  # the output first
@@ -266,4 +267,5 @@ def for_gpu(tiny: bool) -> Iterator[Workload]:
                 peers["torch.nn"] = partial(_library, cell)
             if tiny:
                 size, lengths = 16, np.array([2, 5, 1] if "ragged" in case else [3, 3])
-            yield _workload(f"{name}/{case}", size, [lengths], peers, "recurrent")
+            minibatches = with_another(lengths) if "ragged" in case else [lengths]
+            yield _workload(f"{name}/{case}", size, minibatches, peers, "recurrent")

@@ -81,7 +81,7 @@ class Workload:
 
     name: str  # the network, then after a slash the variant of its data
     text: str  # its output is `y`
-    minibatches: Sequence[np.ndarray]  # a GPU gets the first, and the CPU each in turn
+    minibatches: Sequence[np.ndarray]  # they are timed in turn, and the first is the one described
     tensors: Callable[[Data], Tensors]
     peers: Mapping[str, Peer]  # the first, in double precision, is also the reference
     family: str
@@ -149,6 +149,18 @@ def long_tailed(sequences: int, longest: int, seed: int = 2) -> np.ndarray:
     lengths = np.clip(np.random.default_rng(seed).lognormal(np.log(longest / 60), 1.4, sequences).round(), 1, longest)
     lengths[sequences // 2] = longest
     return lengths.astype(np.int64)
+
+
+def varied(lengths: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Other lengths of the same kind, with a somewhat different sum."""
+    others = random.permutation(lengths)
+    others[: len(others) // 16] = random.choice(lengths, len(others) // 16)
+    others[others.argmin()] += 1
+    return others
+
+
+def with_another(lengths: np.ndarray) -> list[np.ndarray]:
+    return [lengths, varied(lengths, np.random.default_rng(0))]
 
 
 def atis_minibatches(sequences: int) -> list[np.ndarray]:

@@ -5,6 +5,7 @@ import multiprocessing
 import shutil
 import sys
 import time
+import tomllib
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -21,6 +22,7 @@ from benchmarks.gpu.timed import forms_of, measure
 from benchmarks.gpu.worker import Job, Worker, build_ahead
 from benchmarks.workloads.catalogue import gpu_workloads
 from benchmarks.workloads.workload import PASSES
+from brainc.runtime.layout import Layout
 
 TINY = gpu_workloads(tiny=True)
 # A recurrence's variants differ only in sizes, which are the same when tiny.
@@ -38,7 +40,7 @@ def surroundings(monkeypatch):
 @pytest.mark.parametrize("name", DISTINCT)
 def test_every_form_gives_the_values_of_the_reference(name):
     forms = forms_of(TINY[name])
-    if name.endswith(("64x16", "/atis", "-64", "128k")):  # another variant has the same kernels
+    if name.endswith(("64x16", "/atis", "-compared", "-64", "128k")):  # another variant has the same kernels
         del forms["brainc"]
     records = list(measure(TINY[name], forms, DEVICE, budget=None))
     assert [(r["form"], r["pass"], r.get("failure")) for r in records] == [(f, p, None) for f in forms for p in PASSES]
@@ -80,9 +82,43 @@ def test_the_report_that_needs_no_gpu(tmp_path):
     assert [(record["compiler"], record["kernels"]) for record in results["cold"]] == [("brainc", 1)]
 
 
+def test_every_timed_call_brings_new_lengths_and_indices():
+    workload, met = TINY["embedding-bag/long-tail"], []
+
+    def noting(data, given):
+        form = workload.peers["eager"](data, given)
+        note = lambda: met.append((Layout.of(data.lengths), given["word"].tolist()))  # noqa: E731
+        return replace(form, function=lambda *x: note() or form.function(*x))
+
+    next(measure(workload, {"eager": noting}, DEVICE, 0.001))
+    layouts, words = zip(*met[2:], strict=True)  # the first two calls were checks
+    assert len(set(map(id, layouts))) == len(layouts) >= 4
+    assert layouts[0].count != layouts[1].count and words[0][:9] != words[1][:9]
+
+
+def test_the_hosts_work_beside_another_checkouts(tmp_path, thorough):
+    """The other is this one, but for a change that makes the host wait at every `Where`."""
+    if not thorough:
+        pytest.skip("it starts two processes, which compile")
+    for name in tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"].values():
+        shutil.copytree(ROOT / name, tmp_path / "other" / name)
+    shutil.copy(ROOT / "pyproject.toml", tmp_path / "other")
+    with (tmp_path / "other/runtime/plans/wheres.py").open("a") as file:
+        file.write("MOST_SPARE_BYTES = -(2**60)")
+    table = run(tmp_path, "gather-scatter/atis-compared", "--section", "host", "--against", str(tmp_path / "other"))
+    records = json.loads((tmp_path / "results.json").read_text())["host"]
+    offsets = 8 * (2 + 3 + 1)
+    assert [(r["form"], r["uploaded"], r["waits"]) for r in records] == [
+        ("brainc", offsets, 0),
+        ("other checkout", offsets, 1),
+    ]
+    assert "100.0%" in table and all(record["seconds"] > 0 for record in records)
+
+
 def test_the_deadline_and_the_filter(tmp_path):
     assert "the deadline passed" in run(tmp_path, "--section", "times", "--deadline", "0")
     assert "no workload starts with 'sofmax'" in run(tmp_path, "sofmax", code=2)
+    assert "is no checkout" in run(tmp_path, "--section", "host", "--against", str(tmp_path), code=2)
 
 
 def test_an_output_that_cannot_be_made_is_refused_at_once(tmp_path):
