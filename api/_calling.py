@@ -33,7 +33,7 @@ from brainc.runtime import devices
 from brainc.runtime.autograd import Differentiable
 from brainc.runtime.backends import Backend
 from brainc.runtime.dtypes import DTYPES
-from brainc.runtime.layout import Layouts
+from brainc.runtime.layout import Layout, Layouts
 from brainc.runtime.torch_modes import (
     dynamo_callback,
     has_autocast,
@@ -127,8 +127,9 @@ class Caller:
         like = self._like()
         device, real, nodes = like.device, _precision(like) if has_autocast() else like.dtype, self.selection.inputs
         fed, native = {}, self._native_on_cpu and like.is_cpu
+        seen: dict[int, Layout] = {}
         for node in nodes:
-            fed[node.name] = accept(node, inputs[node.name], device, real, native)
+            fed[node.name] = accept(node, inputs[node.name], device, real, native, seen)
         tensors, layouts = bind(nodes, fed)
         parameters = self._places.current(device, stream is None)
         tensors |= parameters

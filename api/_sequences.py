@@ -17,6 +17,7 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 
 from brainc.dsl.diagnostics.errors import Error, error
 from brainc.runtime import devices
+from brainc.runtime.torch_modes import is_tracing
 
 Integers = Tensor | Sequence[int] | np.ndarray
 Refuse = Callable[[str], Error]  # makes an error of what is wrong with a batch
@@ -67,11 +68,11 @@ class Packed(NamedTuple):
 
     def to_jagged(self) -> Jagged:
         values, lengths = _checked(self)
-        return Jagged(values, _offsets(lengths).to(values.device))
+        return Jagged(values, uploaded(_offsets(lengths), values.device))
 
     def to_nested(self) -> Tensor:
         values, lengths = _checked(self)
-        return nested(values, _offsets(lengths).to(values.device), lengths)
+        return nested(values, uploaded(_offsets(lengths), values.device), lengths)
 
     def to_packed_sequence(self) -> PackedSequence:
         parts = self.to_list()
@@ -222,9 +223,16 @@ def padded(values: Tensor, lengths: Tensor, steps: int, fill: float = 0) -> Tens
 
 def _steps(lengths: Tensor, count: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """For each of the `count` samples, its sequence, and its place in that."""
-    sequence = torch.repeat_interleave(lengths, output_size=count)
-    step = torch.arange(count, device="cpu") - _offsets(lengths)[sequence]
-    return sequence.to(device), step.to(device)
+    offsets = uploaded(_offsets(lengths), device)
+    sequence = torch.repeat_interleave(offsets.diff(), output_size=count)
+    return sequence, torch.arange(count, device=device) - offsets[sequence]
+
+
+def uploaded(x: Tensor, device: torch.device) -> Tensor:
+    """From the host, without waiting for a GPU unless torch is tracing."""
+    if device.type != "cuda" or torch.compiler.is_compiling() or is_tracing():
+        return x.to(device)
+    return devices.upload(x.numpy(), device)
 
 
 def _offsets(lengths: Tensor) -> Tensor:
@@ -246,7 +254,7 @@ def _places_in(given: PackedSequence) -> tuple[Tensor, Tensor]:
     ranks = torch.arange(_number(sizes[0]), device="cpu") if ranks is None else ranks.cpu()
     lengths = (sizes > ranks[:, None]).sum(1)
     sequence, step = _steps(lengths, given.data.shape[0], sizes.device)
-    return (_offsets(sizes)[step] + ranks[sequence]).to(given.data.device), lengths
+    return uploaded(_offsets(sizes)[step] + ranks[sequence], given.data.device), lengths
 
 
 def _joined(parts: Sequence[Any], refuse: Refuse) -> Tensor:
@@ -267,7 +275,7 @@ def _unnested(given: Any, refuse: Refuse) -> Packed:
         return Packed(values, offsets.diff())
     lengths = given.lengths().cpu().long()  # there are holes between the sequences
     sequence, step = _steps(lengths, _number(lengths.sum()), lengths.device)
-    return Packed(values[(offsets[sequence] + step).to(values.device)], lengths)
+    return Packed(values[uploaded(offsets[sequence] + step, values.device)], lengths)
 
 
 def _checked(packed: Packed) -> tuple[Tensor, Tensor]:

@@ -20,7 +20,7 @@ from brainc.dsl.network.graph import Node
 from brainc.lowering.rules.context import Feed, shape_of
 from brainc.runtime import devices
 from brainc.runtime.dtypes import DTYPES
-from brainc.runtime.layout import Layout
+from brainc.runtime.layout import MOST_HASHED, Layout
 from brainc.runtime.native.inputs import are_below, measured
 from brainc.runtime.torch_modes import lack_memory
 
@@ -78,14 +78,23 @@ def _unnested(node: Node, x: Any) -> tuple[Tensor, Layout]:
     return values[devices.upload(rows, values.device)], layout
 
 
-def accept(node: Node, given: Any, device: torch.device, real: torch.dtype, native: bool = False) -> Fed:
+def accept(
+    node: Node,
+    given: Any,
+    device: torch.device,
+    real: torch.dtype,
+    native: bool = False,
+    seen: dict[int, Layout] | None = None,
+) -> Fed:
     """What a caller has given for an input, in any of its forms. `real` is the network's element type.
 
-    For the `native` back end, machine code goes over lengths and indices.
+    For the `native` back end, machine code goes over lengths and indices. `seen` collects the layouts of one
+    call's inputs, which often share one object for their lengths.
     """
     layout = None
     if isinstance(given, Packed):
-        given, layout = given.values, layout_with(node, given.lengths, native)
+        (given, lengths), seen = given, {} if seen is None else seen
+        layout = seen[id(lengths)] = seen.get(id(lengths)) or layout_with(node, lengths, native)
     if not isinstance(given, Tensor):
         given = as_tensor(node, given, device)
     if given.is_nested:
@@ -189,7 +198,8 @@ def offsets_of(nested: Any) -> Tensor | None:
 
 
 def as_packed(values: Tensor, layout: Layout) -> Packed:
-    return Packed(values, torch.from_numpy(layout.lengths.copy()))
+    lengths = layout.lengths.copy() if layout.sequences <= MOST_HASHED else layout.offsets[1:] - layout.offsets[:-1]
+    return Packed(values, torch.from_numpy(lengths))
 
 
 def as_nested(values: Tensor, layout: Layout, offsets: Tensor | None) -> Tensor:

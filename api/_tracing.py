@@ -13,7 +13,7 @@ from torch import Tensor
 from brainc._computations import PACKED, PADDED, SAMPLES, describe, running_statistics
 from brainc._interface import Interface
 from brainc._operator import run
-from brainc._sequences import form_of, in_form_of, padded_parts, to_packed
+from brainc._sequences import form_of, in_form_of, padded_parts, to_packed, uploaded
 from brainc._tensors import as_tensor, refusal
 from brainc.driver.selection import Selection
 from brainc.dsl.diagnostics.errors import error
@@ -90,7 +90,7 @@ def random_key(device: torch.device) -> Tensor:
     """For dropout. It is drawn from torch's generator, so that `manual_seed` fixes it."""
     if not torch.compiler.is_compiling() and devices.is_capturing(device):  # a replay advances the GPU's generator
         return torch.randint(2**31, (2,), device=device) * torch.arange(1, -1, -1, device=device)
-    return (torch.randint(2**31, (2,)) * torch.tensor([1, 0])).to(device, non_blocking=True)
+    return uploaded(torch.randint(2**31, (2,), device="cpu") * torch.tensor([1, 0], device="cpu"), device)
 
 
 def _overwrite(name: str, statistic: Tensor, update: Tensor) -> None:

@@ -21,7 +21,7 @@ from brainc.runtime import devices
 MOST_EMITTED = 2**31 - 1  # samples that a `Where` may make in one minibatch
 MOST_ROWS = 2**62
 MOST_RECENT = 128
-MOST_RECENT_ROWS = 2**23  # of all the recent layouts, if they are about as large as the latest
+MOST_RECENT_ROWS = 2**21  # of all the recent layouts, if they are about as large as the latest
 MOST_HASHED = 2048  # lengths; of more, only some are hashed
 FEW = 64  # sequences; for fewer, Python is quicker than a call of NumPy
 
@@ -52,7 +52,7 @@ class Layout:
         key = len(lengths), (lengths if few else lengths[:: len(lengths) // FEW + 1]).tobytes()
         known = _recent.get(key)
         if known is None or not (few or np.array_equal(known.lengths, lengths)):
-            known = Layout(lengths.copy())
+            known = Layout(lengths.copy()) if few else LayoutOfOffsets(lengths)
             if len(_recent) >= MOST_RECENT or len(_recent) * known.count >= MOST_RECENT_ROWS:
                 _recent.clear()
             _recent[key] = known
@@ -83,7 +83,8 @@ class Layout:
     @cached_property
     def offsets(self) -> np.ndarray:
         """Where each sequence starts, and where the last one ends."""
-        offsets = np.zeros(self.sequences + 1, np.int64)
+        offsets = np.empty(self.sequences + 1, np.int64)
+        offsets[0] = 0
         np.add.accumulate(self.lengths, out=offsets[1:])
         return offsets
 
@@ -126,6 +127,18 @@ class Layout:
             with torch.inference_mode(False):  # the table outlives this call, and autograd may later save it
                 table = tables[key] = devices.upload(self.host_table(column), device)
         return table
+
+
+class LayoutOfOffsets(Layout):
+    """It keeps no copy of many lengths, which are seldom needed again."""
+
+    def __init__(self, lengths: np.ndarray) -> None:
+        super().__init__(lengths)
+        del self.lengths
+
+    @cached_property
+    def lengths(self) -> np.ndarray:  # type: ignore[override]
+        return np.diff(self.offsets)
 
 
 _recent: dict[tuple[int, bytes], Layout] = {}

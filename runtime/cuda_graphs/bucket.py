@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 import torch
 
 from brainc.kernels.triton.tables import HEAD_WORDS
@@ -56,6 +58,8 @@ class Bucket(RunState):
 
     Of the layouts, only the heads are copied in. The graph makes the other tables from them.
     """
+
+    keeps_scratch = False  # the graph's pool has it
 
     def __init__(self, state: RunState, buffers: dict[Value, torch.Tensor], needs: Needs) -> None:
         super().__init__(state.device, state.layouts, buffers, TicketCounters(state.device), state.maker)
@@ -117,11 +121,10 @@ class Bucket(RunState):
 
         self.replay = recorder(rehearse, lambda: segment.run(self))
         self.buffers = {value: tensor for value, tensor in self.buffers.items() if value not in parameters}
-        self._forget_tables()
+        self._tables = {}
 
     def _start(self, buffers: dict[Value, torch.Tensor]) -> None:
-        self.buffers, self.lengths = buffers, None
-        self._forget_tables()
+        self.buffers, self.lengths, self._tables = buffers, None, {}
 
-    def _forget_tables(self) -> None:
-        self._tables = {axis: {"head": head} for axis, head in self._heads.items()}
+    def _tables_so_far(self, axis: Axis) -> dict[Hashable, torch.Tensor]:
+        return {"head": self._heads[axis]}

@@ -14,6 +14,8 @@ from brainc.runtime.dtypes import TORCH_TYPES
 from brainc.runtime.layout import Layouts
 from brainc.runtime.plans.tables import TableMaker, head_on_device, staged_head
 
+MOST_KEPT_SCRATCH = 2**20  # elements
+
 
 def sequences_of(axis: Axis) -> Axis:
     """The axis that has a row for each of this one's sequences."""
@@ -22,6 +24,8 @@ def sequences_of(axis: Axis) -> Axis:
 
 class RunState:
     """Buffers and grids have the size of the data, but for a `Where` whose count the host has not read."""
+
+    keeps_scratch = True
 
     def __init__(
         self,
@@ -59,11 +63,14 @@ class RunState:
     def table(self, axis: Axis, column: LayoutColumn, large_blocks: bool) -> torch.Tensor:
         """It is made when it is first asked for, and may be longer than it need be."""
         if (tables := self._tables.get(axis)) is None:
-            tables = self._tables[axis] = self.layouts[axis].tables_for(self.device)
+            tables = self._tables[axis] = self._tables_so_far(axis)
         key = (column, large_blocks) if column == "programs" else column
         if (table := tables.get(key)) is None:
             table = tables[key] = self._new_table(axis, column, large_blocks)
         return table
+
+    def _tables_so_far(self, axis: Axis) -> dict[Hashable, torch.Tensor]:
+        return self.layouts[axis].tables_for(self.device)
 
     def _new_table(self, axis: Axis, column: LayoutColumn, large_blocks: bool) -> torch.Tensor:
         tables, maker = self._tables[axis], self.maker
@@ -103,6 +110,16 @@ class RunState:
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         return torch.empty(shape, dtype=dtype, device=self.device)
 
+    def scratch(self, number: int, size: int, dtype: torch.dtype) -> torch.Tensor:
+        """For a kernel's argument of this number. One kernel after another uses it, and none expects anything in it."""
+        kept = self.tickets.scratch.get((number, dtype))
+        if kept is not None and size <= kept[0]:
+            return kept[1]
+        tensor = self.empty((size,), dtype)
+        if self.keeps_scratch and size <= MOST_KEPT_SCRATCH:
+            self.tickets.scratch[number, dtype] = size, tensor
+        return tensor
+
     def allocate(self, value: Value) -> torch.Tensor:
         type = value.type
         shape = (self.rows(type.axis), *type.shape) if type.axis else type.shape
@@ -113,16 +130,19 @@ class RunState:
 class PoisonedState(RunState):
     """For checked runs: an element that no kernel wrote shows in the results."""
 
+    keeps_scratch = False
+
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         return torch.full(shape, torch.nan if dtype.is_floating_point else 2**30, dtype=dtype, device=self.device)
 
 
 class TicketCounters:
-    """Zeroed counters for the kernels of one stream, which leave them zeroed."""
+    """Zeroed counters for the kernels of one stream, which leave them zeroed; and those kernels' scratch memory."""
 
     def __init__(self, device: torch.device) -> None:
         self._counters = torch.zeros(0, dtype=torch.int32, device=device)
         self._size = 0
+        self.scratch: dict[tuple[int, torch.dtype], tuple[int, torch.Tensor]] = {}
 
     def at_least(self, size: int) -> torch.Tensor:
         if size > self._size:

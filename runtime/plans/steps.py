@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from typing import Protocol
 
 import torch
@@ -23,6 +24,7 @@ from brainc.runtime.plans.state import RunState
 
 FLAG_STRIDE = 4  # int32s, which keeps every flag's address 16-byte aligned
 PRODUCTS_PER_BYTE = 8  # in float32, that a GPU computes in the time in which it moves a byte
+Finder = Callable[[RunState, LaunchShape, Grid], torch.Tensor]  # of an argument that is no value's buffer
 
 
 class KernelStep:
@@ -38,8 +40,7 @@ class KernelStep:
         self._in_place |= step.overwrites
         self._fresh = [value for value in writes if value not in self._in_place]
         self._buffers = [a.value for a in arguments if isinstance(a, k.Buffer)]
-        self._others = arguments[len(self._buffers) :]
-        self._flags = {a: flags.setdefault(a, len(flags)) * FLAG_STRIDE for a in arguments if isinstance(a, k.Flag)}
+        self._others = [self._finder(i, a, flags) for i, a in enumerate(arguments[len(self._buffers) :])]
         self.tables = [a for a in arguments if isinstance(a, k.LayoutTable)]
 
     def size(self, state: RunState) -> tuple[LaunchShape, Grid]:
@@ -65,22 +66,32 @@ class KernelStep:
             buffers[value] = buffers[base]
         shape, grid = self.size(state)
         arguments = [buffers[value] for value in self._buffers]
-        arguments += [self._other(argument, state, shape, grid) for argument in self._others]
+        arguments += [find(state, shape, grid) for find in self._others]
         if grid[0]:
             self.launcher.launch(shape, grid, arguments)
 
-    def _other(self, argument: k.Argument, state: RunState, shape: LaunchShape, grid: Grid) -> torch.Tensor:
-        if isinstance(argument, k.LayoutTable):
-            return state.table(argument.axis, argument.column, self.launcher.large_blocks)
-        if isinstance(argument, k.Partials):
-            return state.empty((self.slots(grid) * shape.elements(argument.tile),), TORCH_TYPES[argument.dtype])
-        if isinstance(argument, k.Tickets):
-            return state.tickets.at_least(self.slots(grid))
-        if isinstance(argument, k.Flag):
-            assert state.flags is not None
-            return state.flags[self._flags[argument] :]
-        state.lengths = state.empty((state.rows(PER_SEQUENCE),), torch.int64)
-        return state.lengths
+    def _finder(self, number: int, argument: k.Argument, flags: dict[k.Flag, int]) -> Finder:
+        match argument:
+            case k.LayoutTable(axis, column):
+                return lambda state, shape, grid: state.table(axis, column, self.launcher.large_blocks)
+            case k.Partials(_, dtype, tile):
+                elements, kind = cache(lambda shape: shape.elements(tile)), TORCH_TYPES[dtype]
+                return lambda state, shape, grid: state.scratch(number, self.slots(grid) * elements(shape), kind)
+            case k.Tickets():
+                return lambda state, shape, grid: state.tickets.at_least(self.slots(grid))
+            case k.Flag():
+                return partial(_flag, flags.setdefault(argument, len(flags)) * FLAG_STRIDE)
+        return _lengths
+
+
+def _flag(place: int, state: RunState, shape: LaunchShape, grid: Grid) -> torch.Tensor:
+    assert state.flags is not None
+    return state.flags[place:]
+
+
+def _lengths(state: RunState, shape: LaunchShape, grid: Grid) -> torch.Tensor:
+    state.lengths = state.empty((state.rows(PER_SEQUENCE),), torch.int64)
+    return state.lengths
 
 
 def summed_axis(step: Step) -> Axis | None:

@@ -14,10 +14,10 @@ from brainc.kernels.triton.kernel import Kernel
 from brainc.kernels.triton.launchers import Launcher
 from brainc.kernels.triton.tables import HEAD_WORDS, table_kernel
 from brainc.runtime import devices
-from brainc.runtime.layout import Layout
+from brainc.runtime.layout import Layout, LayoutOfOffsets
 
 
-class DeviceLayout(Layout):
+class DeviceLayout(LayoutOfOffsets):
     """What a `Where` has decided. Its head stays on the device, and the host waits for it only if it is asked.
 
     Until it is settled, buffers on its axis have `bound` rows, of which the last may be spare.
@@ -47,10 +47,6 @@ class DeviceLayout(Layout):
     @cached_property
     def offsets(self) -> np.ndarray:
         return self._read(self.head[HEAD_WORDS : HEAD_WORDS + self.sequences + 1])
-
-    @cached_property
-    def lengths(self) -> np.ndarray:  # type: ignore[override]
-        return np.diff(self.offsets)
 
     def _read(self, words: Tensor) -> np.ndarray:
         if devices.current_stream(words.device) != self.stream and not devices.is_capturing(words.device):

@@ -39,6 +39,7 @@ class Wheres:
             for axis, size in sizes.items()
             if axis and axis.made_by
         }
+        self._axes = {axis: axis for axis in self._spare_bytes}  # the very objects are found sooner than equal ones
         self._earlier = [axis for axis in self._spare_bytes if axis not in self._selects and not axis.parent]
 
     def take_over(self, state: RunState) -> None:
@@ -58,10 +59,10 @@ class Wheres:
         assert isinstance(op, p.Compact) and lengths is not None and state.maker is not None
         head = state.maker.head(state.table(PER_SEQUENCE, "count", False), lengths, layouts.sequences)
         layout = DeviceLayout(head, layouts.sequences, layouts[axis_of(compact)].bound)
-        self._settle_if_due(op.axis, layout, state)
+        self._settle_if_due(axis := self._axes.get(op.axis, op.axis), layout, state)
         if layout.is_settled and layout.count > MOST_EMITTED:
             layouts.define(op, Layout.of(lengths[: layouts.sequences].cpu().numpy()))  # which refuses them
-        layouts[op.axis] = layout
+        layouts[axis] = layout
 
     def _settle_if_due(self, axis: Axis, layout: DeviceLayout, state: RunState) -> None:
         if layout.is_settled:
