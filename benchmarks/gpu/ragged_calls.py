@@ -42,7 +42,7 @@ class _Calls:
             start, given = time.process_time(), dict(zip(source.signature, arguments, strict=True))
             if "head_ptr" in given:
                 given["head_ptr"].numpy()[0] = self._kept.sum()
-            elif "sums_ptr" not in given:
+            else:
                 given["lengths_ptr"].numpy()[:] = self._kept
             self._standing_in += time.process_time() - start
 

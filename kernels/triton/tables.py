@@ -15,14 +15,14 @@ from brainc.lowering.schedule.groups import Form
 HEAD_WORDS = 2  # before the offsets: the numbers of rows and of sequences
 LEAST_SHARE = 32  # rows, for each program of a sequence reduction
 GPU_PROGRAMS, INTERPRETER_PROGRAMS = 2048, 2  # the most that share one, for each tile of columns
+HEAD_PROGRAMS = 64  # the most that make one head: each reads all the lengths before its own
 # Each kernel's pointers, and whether its lanes search.
 KERNELS = {
     "layout_sequence": (("head", "sequence"), True),
     "layout_programs": (("head", "programs"), True),
     "layout_keys": (("head", "keys"), False),
     "layout_clock": (("head", "sorted_keys", "clock"), True),
-    "layout_sums": (("count", "lengths", "sums"), False),
-    "layout_head": (("count", "lengths", "sums", "head"), False),
+    "layout_head": (("count", "lengths", "head"), False),
 }
 
 
@@ -45,7 +45,6 @@ class _TableKernel(Kernel):
 
 @cache
 def table_kernel(name: str) -> Kernel:
-    """It has a lane for each entry that it makes."""
     names, searches = KERNELS[name]
     pointers = [Pointer(x, Partials(x, DType.INDEX, ()), DType.INDEX) for x in names]
     geometry = Geometry(Form.TILES, PER_SEQUENCE, 1, 1, held=1, walked=0, element_bytes=8, searches=searches)

@@ -81,11 +81,10 @@ class RunState:
             if column == "count":
                 return head
         tables["head"] = head
+        tables.setdefault("count", head)
         if column in ("order", "clock") and "order" not in tables:
             tables["sorted keys"], tables["order"] = maker.by_length(head, self.sequences(axis))
         match column:
-            case "count":
-                return head
             case "offsets":
                 return head[HEAD_WORDS:]
             case "sequence":

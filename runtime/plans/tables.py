@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 from brainc.kernels.kernel import PROGRAM_FIELDS
 from brainc.kernels.triton.kernel import Kernel
 from brainc.kernels.triton.launchers import Launcher
-from brainc.kernels.triton.tables import HEAD_WORDS, table_kernel
+from brainc.kernels.triton.tables import HEAD_PROGRAMS, HEAD_WORDS, table_kernel
 from brainc.runtime import devices
 from brainc.runtime.layout import Layout, LayoutOfOffsets
 
@@ -28,7 +28,7 @@ class DeviceLayout(LayoutOfOffsets):
     def __init__(self, head: Tensor, sequences: int, bound: int) -> None:
         self.head, self.sequences, self._bound = head, sequences, bound
         self.is_settled, self.stream = False, devices.current_stream(head.device)
-        self._addresses = {}
+        self._addresses, self.on_devices = {}, {}
 
     @property
     def bound(self) -> int:
@@ -42,11 +42,11 @@ class DeviceLayout(LayoutOfOffsets):
 
     @cached_property
     def count(self) -> int:  # type: ignore[override]
-        return int(self._read(self.head[:1])[0])
+        return self._read(self.head[:1]).item()
 
     @cached_property
     def offsets(self) -> np.ndarray:
-        return self._read(self.head[HEAD_WORDS : HEAD_WORDS + self.sequences + 1])
+        return self._read(self.head[HEAD_WORDS:])
 
     def _read(self, words: Tensor) -> np.ndarray:
         if devices.current_stream(words.device) != self.stream and not devices.is_capturing(words.device):
@@ -75,7 +75,7 @@ class TableMaker:
     """Launches the kernels that make tables. Sizes may be too large: the kernels read the true ones."""
 
     def __init__(self, device: torch.device, launcher_for: Callable[[Kernel], Launcher]) -> None:
-        self._device, self._launcher_for = device, launcher_for
+        self._empty, self._launcher_for = partial(torch.empty, dtype=torch.int64, device=device), launcher_for
         self._launchers: dict[str, Launcher] = {}
 
     def sequence(self, head: Tensor, rows: int) -> Tensor:
@@ -94,19 +94,21 @@ class TableMaker:
 
     def head(self, count: Tensor, lengths: Tensor, sequences: int) -> Tensor:
         """Of the layout with these lengths. `count` holds the number of sequences."""
-        is_one_tile = sequences <= self._launcher("layout_head").shape(max(sequences, 1), 0).ROWS
-        sums = count if is_one_tile else self._make("layout_sums", sequences, count, lengths)
-        return self._make("layout_head", sequences, count, lengths, sums, before=HEAD_WORDS + 1)
+        launcher, head = self._launcher("layout_head"), self._empty(HEAD_WORDS + sequences + 1)
+        shape = launcher.shape(sequences or 1, 0)
+        launcher.launch(shape, (min(sequences // shape.ROWS + 1, HEAD_PROGRAMS), 1, 1), (count, lengths, head))
+        return head
 
     def _launcher(self, name: str) -> Launcher:
         if (launcher := self._launchers.get(name)) is None:
             launcher = self._launchers[name] = self._launcher_for(table_kernel(name))
         return launcher
 
-    def _make(self, name: str, entries: int, *sources: Tensor, width: int = 1, before: int = 0) -> Tensor:
-        launcher, entries = self._launcher(name), max(entries, 1)
+    def _make(self, name: str, entries: int, *sources: Tensor, width: int = 1) -> Tensor:
+        """With a lane for each entry."""
+        launcher, entries = self._launcher(name), entries or 1
         shape = launcher.shape(entries, 0)
         tiles = -(-entries // shape.ROWS)
-        table = torch.empty(before + tiles * shape.ROWS * width, dtype=torch.int64, device=self._device)
+        table = self._empty(tiles * shape.ROWS * width)
         launcher.launch(shape, (tiles, 1, 1), (*sources, table))
         return table

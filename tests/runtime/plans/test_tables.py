@@ -75,8 +75,9 @@ def test_rows_are_shared_out_evenly_at_sizes_too_large_to_interpret(short, other
     assert len(work) >= 30 and work.max() <= 3 * work.mean()
 
 
-@pytest.mark.parametrize("sequences", [0, 1, 512, 513, 1700])
-def test_a_head_is_made_from_lengths(sequences):
+@pytest.mark.parametrize("sequences", [0, 1, 512, 513, 1700, 5000])
+def test_a_head_is_made_from_lengths(sequences, monkeypatch):
+    monkeypatch.setattr("brainc.runtime.plans.tables.HEAD_PROGRAMS", 4)
     lengths = RANDOM.integers(0, 2**30, sequences)
     given = torch.tensor([*lengths, 77], device=DEVICE)
     layout = DeviceLayout(maker().head(torch.tensor([sequences], device=DEVICE), given, sequences), sequences, 0)
