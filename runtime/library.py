@@ -21,6 +21,8 @@ def call_library(value: Value, operands: Sequence[Tensor], shape: Shape, allocat
     if isinstance(op, p.Convolution):
         return convolve(value, operands, shape).contiguous()
     out = allocate()
+    if isinstance(op, p.Order):
+        return out.copy_(operands[0].argsort(stable=True, dim=op.dim + 1, descending=op.descending).reshape_as(out))
     if not isinstance(op, p.MatMul):
         return torch.sort(operands[0], stable=True, out=(torch.empty_like(out), out))[1]
     (a, b), (x, y) = operands, value.inputs

@@ -68,18 +68,14 @@ _OPERATORS = {
     ">=": ("GT", "GreaterEqual"),
     "&&": ("And", "ElementTimes"),
     "||": ("Or", ""),
-    "**": ("Power", ""),
-    "%": ("Modulus", ""),
+    "**": ("Power", "Pow"),
+    "%": ("Modulus", "ElementMod"),
     ">>": ("Before", ""),
     "<<": ("Shift", ""),
     "with": ("With", ""),
 }
 
-_NODE_HELP = {
-    "||": "for nodes that hold 0 and 1, use `BS.Boolean.Or (a, b)`",
-    "**": "a square is `x .* x`, and the power of a positive value is `Exp (y .* Log (x))`",
-    "%": "a remainder is `x - y .* Floor (x / y)`",
-}
+_NODE_HELP = {"||": "for nodes that hold 0 and 1, use `BS.Boolean.Or (a, b)`"}
 
 
 def binary(evaluator: BaseEvaluator, expression: syntax.Binary, scope: Record, path: str) -> Computation:

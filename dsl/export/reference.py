@@ -27,7 +27,14 @@ name, and the others by position. `tag` puts the resulting node in a [group](lan
 This page is made from the comments in [`dsl/library`](../dsl/library) by
 `python -m brainc.dsl.export.reference docs/library.md`.
 """
-_TITLES = {"nn": "Network operations", "older": "Older names", "plain": "Plain values"}
+_TITLES = {
+    "crf": "Random fields",
+    "mixers": "Sequence layers",
+    "nn": "Network operations",
+    "older": "Older names",
+    "ordered": "Order and position",
+    "plain": "Plain values",
+}
 
 
 def page() -> str:

@@ -34,11 +34,15 @@ _CALLS = {
     "ConvolutionTranspose": f"ConvolutionTranspose {_KERNELS} outputShape=dimOutputShape",
     "Crop": "Crop 0 1 xOffset= yOffset=",
     "CrossEntropyWithSoftmax": "CrossEntropyWithSoftmax 0 1 axis=",
+    "CumSum": "CumSum 0 axis= reverse=",
+    "Dropout": "Dropout 0 rate=",
     "FutureValue": f"FutureValue {_DELAY}",
     "If": "BS.Boolean.If 0 1 2",
     "Logistic": "Logistic 0 1",
+    "LogSoftmax": "LogSoftmax 0 axis=",
     "MaxPooling": f"MaxPooling {_OLD_WINDOWS}",
     "MaxUnpooling": f"MaxUnpooling 0 1 kernelShape {_WINDOWS}",
+    "OneHot": "OneHot 0 numClasses",
     "OptimizedRNNStack": "OptimizedRNNStack 0 1 hiddenDims numLayers= bidirectional= recurrentOp=",
     "PastValue": f"PastValue {_DELAY}",
     "Pooling": f"Pooling 0 pool kernelShape {_WINDOWS} ceilOutDim=ceilOut includePad=poolIncludePad",
@@ -103,6 +107,8 @@ def spell(record: NodeRecord, operands: Sequence[Text]) -> Text:
     if operation == "ReduceElements":
         kind = options.pop("reductionOp").replace("Plus", "Sum")
         pattern = f"{'' if kind.startswith('Arg') else 'Reduce'}{kind} 0 axis= keepDimensions="
+    elif operation == "Sort":
+        pattern = _sorting(options)
     elif operation == "ClassificationError" and len(operands) == 3 and operands[2].is_number:
         pattern = "ClassificationError 0 1 topN=2"
     else:
@@ -111,6 +117,14 @@ def spell(record: NodeRecord, operands: Sequence[Text]) -> Text:
         pattern = _CALLS.get(function, plain)
     call = None if operation in _NO_FUNCTION else _call(pattern, record.options, options, operands)
     return call or _spelt_out(record, operands)
+
+
+def _sorting(options: dict[str, Any]) -> str:
+    """The call for a `Sort`. The options that the function's name implies are removed."""
+    positions = options.pop("positions", False)
+    if "count" in options and options.pop("descending", False):
+        return f"{'ArgTopK' if positions else 'TopK'} 0 count axis="
+    return f"{'Argsort' if positions else 'Sort'} 0 axis= descending="
 
 
 def _array(operands: Sequence[Text]) -> str:

@@ -8,6 +8,7 @@ from brainc.dsl.ops import (
     elementwise,
     leaves,
     normalization,
+    ordered,
     pooling,
     products,
     reductions,
@@ -17,7 +18,7 @@ from brainc.dsl.ops import (
 )
 
 _MODULES = (
-    *(leaves, elementwise, views, crop, reductions, products, sequences),
+    *(leaves, elementwise, views, crop, reductions, ordered, products, sequences),
     *(convolution, pooling, normalization, criteria, stacks),
 )
 OPS: dict[str, Op] = {op.name: op for module in _MODULES for op in module.OPS}

@@ -84,9 +84,12 @@ class Trace(SameShape):
 
 _UNARY = (
     "Abs Acos Asin Asinh Atan Atanh Cosh Cosine Sin Sinh Exp Log Sqrt Reciprocal Negate Floor Sigmoid Tanh "
-    "RectifiedLinear StopGradient"
+    "Erf Erfc Expm1 Log1p RectifiedLinear StopGradient"
 )
-_BINARY = "Plus Minus ElementDivide LogPlus Equal NotEqual Less LessEqual Greater GreaterEqual"
+_BINARY = (
+    "Plus Minus ElementDivide ElementMax ElementMin ElementMod Pow LogPlus "
+    "Equal NotEqual Less LessEqual Greater GreaterEqual"
+)
 PASS = Elementwise("Pass", 1)
 _ELEMENT_TIMES = Elementwise("ElementTimes", 2)
 

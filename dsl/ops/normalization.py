@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from brainc.dsl.network.graph import Axes, Field, Node
 from brainc.dsl.network.types import Shape, Type, show_shape
@@ -66,7 +67,14 @@ def _sizes(node: Node) -> Shape:
     return (shape[-1] if node.options["spatial"] else math.prod(shape),) * 4 + (1,)
 
 
+def _rate(value: Any) -> float:
+    if not (isinstance(value, float) and 0 <= value < 1):
+        raise kinds.Unsuitable("a number of at least 0 and less than 1")
+    return value
+
+
 class Dropout(SameShape):
+    fields = signature(rate=Field(kinds.optional(_rate), None, own=True))
     pure = False
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from brainc.dsl.diagnostics.errors import error
 from brainc.dsl.ops.windows import Window
+from brainc.formats.onnx import functions
 from brainc.formats.onnx.graph import OnnxGraph
 from brainc.formats.onnx.layouts import LayoutTensors
 from brainc.lowering.ir import primitives as p
@@ -44,7 +45,7 @@ def translate(value: Value, inputs: Sequence[str], layouts: LayoutTensors) -> st
         case p.Map("cast"):
             return g.cast(x, value.dtype)
         case p.Map(function):
-            return _map(g, function, _aligned(g, value, inputs, value.inputs), value.dtype)
+            return functions.apply(g, function, _aligned(g, value, inputs, value.inputs), value.dtype)
         case p.Constant():
             return g.filled(op.value, value.dtype, sizes(value)) if shape else g.constant(op.value, value.dtype)
         case p.Iota():
@@ -96,6 +97,8 @@ def translate(value: Value, inputs: Sequence[str], layouts: LayoutTensors) -> st
             source = axis_of(value.inputs[0])
             before = g("Gather", layouts.starts(axis_of(value)), layouts.sequence(source))
             return g.owners(g("Add", x, before), layouts.count(axis_of(value)))
+        case p.Order(dim):
+            return _order(g, op, x, dim + lead, value.shape[dim])
         case p.MatMul():
             return g("MatMul", *map(_matrix, (g, g), inputs, value.inputs, (op.transpose_a, op.transpose_b)))
         case p.Convolution():
@@ -115,17 +118,12 @@ def _aligned(g: OnnxGraph, like: Value, tensors: Sequence[str], values: Sequence
     ]
 
 
-def _map(g: OnnxGraph, function: str, xs: Sequence[str], dtype: DType) -> str:
-    if function == "ne":
-        return g("Not", g("Equal", *xs))
-    if function == "where" and dtype is DType.BOOL:
-        return g("Or", g("And", xs[0], xs[1]), g("And", g("Not", xs[0]), xs[2]))
-    if function == "logaddexp":  # equal infinities have no difference
-        gap = g("Where", g("Equal", *xs), g.constant(0, dtype), g("Abs", g("Sub", *xs)))
-        return g("Add", g("Max", *xs), g("Softplus", g("Neg", gap)))
-    if operator := p.FUNCTIONS[function].onnx:
-        return g(operator, *xs)
-    raise error(f"the network cannot be exported: ONNX has no counterpart of the function `{function}`")
+def _order(g: OnnxGraph, op: p.Order, keys: str, dim: int, size: int) -> str:
+    """ONNX does not say where NaN belongs. In double there is room for it above the infinity of floats."""
+    wide, infinite, beyond = g.cast(keys, DType.DOUBLE), *(g.constant(x, DType.DOUBLE) for x in (1e300, math.inf))
+    keys, results = g("Where", g("IsNaN", keys), beyond, g("Min", wide, infinite)), [g.fresh("TopK") for _ in range(2)]
+    g.add("TopK", [keys, g.constant([size])], results, axis=dim, largest=int(op.descending))
+    return results[1]
 
 
 def _matrix(g: OnnxGraph, x: str, value: Value, transposed: bool) -> str:

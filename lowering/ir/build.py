@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from brainc.lowering.ir.graph import Axis, Value
 from brainc.lowering.ir.primitives.base import common_shape, resized
-from brainc.lowering.ir.primitives.indexing import gather, range_sum, scatter, search
+from brainc.lowering.ir.primitives.indexing import gather, order, range_sum, scatter, search
 from brainc.lowering.ir.primitives.maps import (
     COMPARISONS,
     Operand,

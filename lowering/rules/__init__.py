@@ -8,6 +8,7 @@ from brainc.lowering.rules import (  # noqa: F401
     dynamic,
     elementwise,
     normalization,
+    ordered,
     pooling,
     products,
     ranking,

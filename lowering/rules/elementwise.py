@@ -45,6 +45,21 @@ def divide(x: Value, y: Value) -> Value:
     return b.where(zero, 0, b.div(x, b.where(zero, 1, y)))
 
 
+_SIMPLE_POWERS: dict[float, Callable[[Value], Value]] = {
+    2: lambda x: b.mul(x, x),
+    3: lambda x: b.mul(b.mul(x, x), x),
+    -1: lambda x: b.div(1, x),
+    0.5: lambda x: b.apply("sqrt", x),
+    -0.5: lambda x: b.div(1, b.apply("sqrt", x)),
+}
+
+
+def _power(x: Value, exponent: Value) -> Value:
+    if isinstance(exponent.op, p.Constant) and exponent.type.size == 1 and exponent.op.value in _SIMPLE_POWERS:
+        return _SIMPLE_POWERS[exponent.op.value](x)
+    return b.apply("pow", x, exponent)
+
+
 def _compare(function: str, x: Value, y: Value) -> Value:
     return b.cast(b.apply(function, x, y), x.dtype)
 
@@ -57,6 +72,7 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "Sqrt": sqrt,
     "Reciprocal": reciprocal,
     "ElementDivide": divide,
+    "Pow": _power,
     "StopGradient": b.stop_gradient,
     "If": lambda condition, then, otherwise: b.where(b.ne(condition, 0), then, otherwise),
     "Clip": lambda low, high, x: b.where(b.lt(x, low), low, b.where(b.gt(x, high), high, x)),

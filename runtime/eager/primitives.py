@@ -90,6 +90,8 @@ def evaluate(value: Value, inputs: Sequence[Tensor], layouts: Layouts, device: t
             return _search(*inputs)
         case p.Compact():
             return _compact(op, x, _layout(value, layouts), layouts)
+        case p.Order(dim, descending):
+            return x.argsort(stable=True, dim=dim + lead, descending=descending)
         case p.MatMul(transpose_a, transpose_b):
             a, b = inputs
             if value.axis is None and value.inputs[0].axis:

@@ -9,6 +9,7 @@ from support import DEVICE, module
 REFERENCES = {
     **{name: getattr(torch, name.lower()) for name in ("Sin", "Tanh", "Sigmoid", "Sinh", "Cosh", "Asinh", "Exp")},
     **{name: getattr(torch, name.lower()) for name in ("Asin", "Acos", "Atan", "Atanh", "Floor", "Ceil", "Abs")},
+    **{name: getattr(torch, name.lower()) for name in ("Erf", "Erfc", "Expm1", "Log1p")},
     "Cosine": torch.cos,
     "ReLU": torch.relu,
 }

@@ -42,3 +42,12 @@ def assert_computes(expression, reference, backend="torch", *, inputs, params=No
 def _gradients(y, leaves):
     found = torch.autograd.grad(y.flatten(), list(leaves.values()), randn(y.numel(), seed=9), materialize_grads=True)
     return dict(zip(leaves, found, strict=True))
+
+
+def by_sequence(function, lengths):
+    """A function of the operands for one sequence, as one of packed samples."""
+
+    def packed(*operands):
+        return torch.cat([function(*each) for each in zip(*(x.split(lengths) for x in operands), strict=True)])
+
+    return packed

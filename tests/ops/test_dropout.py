@@ -49,3 +49,26 @@ def test_dropout_at_no_rate_changes_nothing():
     inputs = random_inputs(plain, [2, 3])
     torch.testing.assert_close(values_and_gradients(dropping.train(), inputs), values_and_gradients(plain, inputs))
     assert_back_ends_agree(text, [2, 3])
+
+
+RATES = "x = Input {4000}; y = Splice ((Dropout (x, rate=0.5) : DropoutLayer {rate=0} (x) : Dropout (x)), axis=2)"
+
+
+@pytest.mark.parametrize("default", [0, 0.2])
+def test_a_dropout_with_a_rate_ignores_the_networks(default, backend):
+    net, x = module(RATES, backend, dropout_rate=default), torch.ones(1, 4000, device=DEVICE)
+    y = net(x=x)["y"][0]
+    assert (y == 0).float().mean(1).tolist() == pytest.approx([0.5, 0, default], abs=0.04)
+    assert y.amax(1).tolist() == pytest.approx([2, 1, 1 / (1 - default)])
+    assert not torch.equal(net(x=x)["y"][0], y) and net.eval()(x=x)["y"].eq(1).all()
+
+
+def test_a_rate_in_an_exported_program():
+    x = torch.ones(1, 4000, device=DEVICE)
+    y = torch.export.export(module(RATES, "auto"), (), {"x": x}).module()(x=x)["y"][0]
+    assert (y == 0).float().mean(1).tolist() == pytest.approx([0.5, 0, 0], abs=0.04)
+
+
+def test_a_member_called_rate_does_not_reach_a_users_own_dropout_node():
+    text = "rate = 0.5; x = Input {100}; y = new ComputationNode { operation = 'Dropout'; inputs = x }"
+    assert module(text, "torch")(x=torch.ones(1, 100, device=DEVICE))["y"].eq(1).all()

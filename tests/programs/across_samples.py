@@ -17,6 +17,35 @@ def attention(b, x):
     b.define(f"ReduceSum ({weights} .* {x}, axis='sequence')", x.shape, SEQUENCE)
 
 
+def along_the_sequence(b, x):
+    name = b.choose("Softmax", "LogSoftmax", "CumSum")
+    reverse = f", reverse={b.choose('false', 'true')}" if name == "CumSum" else ""
+    b.like(x, f"Asinh ({name} ({x}, axis='sequence'{reverse}))")
+
+
+def mixer(b, x):
+    x, backwards = b.reshaped(x, [b.choose(2, 4, 6)]), f"goBackwards={b.choose('false', 'true')}"
+    layers = (
+        f"CausalConvolutionLayer {{{b.between(1, 3)}, outDim={b.choose('None', x.size)}, {backwards}}}",
+        f"MinGRULayer {{{x.size}, {backwards}}}",
+        f"SelectiveStateSpaceLayer {{{x.size}, stateDim={b.between(1, 3)}, initStepBias=0, {backwards}}}",
+        f"GatedLinearAttentionLayer {{{x.size}, numHeads={b.between(1, 2)}, {backwards}}}",
+        f"DeltaRuleLayer {{{x.size}, headDim=3, numHeads={b.between(1, 2)}, {backwards}}}",
+        f"(v => RotaryPositions (v, {b.choose(2, x.size)}, interleaved={b.choose('false', 'true')}))",
+    )
+    b.steps_through_time = True
+    b.like(x, f"Tanh ({b.choose(*layers)} (Tanh ({x})))")
+
+
+def random_field(b, x):
+    x, b.steps_through_time = b.reshaped(x, [b.between(1, 5)]), True
+    transitions, ends = b.weights(x.size, x.size), f"start={b.weights(x.size)}, end={b.weights(x.size)}"
+    if b.precision == "double" and x.axis == "*" and b.one_in(2):
+        b.like(x, f"Viterbi ({x} + {b.fresh(x.shape, x.axis, 'noise')}, {transitions}, {ends})", True)
+    else:
+        _total(b, f"CRFLoss (Hardmax ({b.steady(x)}), {x}, {transitions}, {ends})")
+
+
 def _counts(b, x):
     """Weights for `Where` on x's axis, which select or repeat samples, or take every other one."""
     gate = b.leaf([1], "*") if x.axis == "*" and not b.one_in(3) else b.steady(b.reshaped(x, [1]))
@@ -185,7 +214,10 @@ def classification(b, x):
     labels = _sparse(b, [x.size], 0) if sparse else f"Hardmax ({b.steady(b.twin(x))})"
     labels = f"PastValue (0, {labels}, defaultHiddenActivation=0)" if sparse and b.one_in(3) else labels
     form = b.choose("CrossEntropyWithSoftmax ({}, {})", "CrossEntropy ({}, 0.1 + Sigmoid ({}))", None)
-    if form is None:
+    if b.one_in(4):
+        mask = b.choose("None", f"{b.steady(b.reshaped(x, [1]))} > 0")
+        form = f"MaskedCrossEntropyWithSoftmax ({{}}, {{}}, mask={mask})"
+    elif form is None:
         form, x = f"ClassificationError ({{}}, {{}}, topN={b.between(1, min(x.size, 3))})", b.steady(x)
     _total(b, form.format(labels, x))
 
@@ -227,4 +259,5 @@ MOVES = (
     *(recurrence, embedding, sparse_operand) * 2,
     *(attention, computed_index, end, time_slice, reconciled, other_axis, delay, linear_recurrence, recurrent_stack),
     *(sparse_operand, classification, criterion, accumulator, negative_samples, ranking, batch_norm),
+    *(along_the_sequence, mixer, random_field),
 )

@@ -56,7 +56,7 @@ class Case:
                     inputs |= _sparse(random, node, lengths.sum(), self.one_hot)
                 else:
                     inputs[node.name] = self._numbers(random, node.name, (lengths.sum(), *shape))
-            elif node.op.name in STATISTICS or node.attrs.get("init") == "uniform":
+            elif node.op.name in STATISTICS or _is_drawn(node):
                 parameters[node.name] = self._numbers(random, node.name, shape) / 2 ** int(np.log2(shape[0]) // 2)
         return inputs, parameters
 
@@ -71,6 +71,11 @@ class Case:
         if name.startswith("x") and values.size:  # only a few, or every result would be NaN
             values.flat[random.integers(values.size, size=3)] = random.choice(SPECIAL, 3)
         return values
+
+
+def _is_drawn(node):
+    """Whether it is a parameter that learns, or one whose text gives it no values."""
+    return node.attrs.get("learningRateMultiplier") or node.attrs.get("init") == "uniform"
 
 
 def _sparse(random, node, rows, one_hot):

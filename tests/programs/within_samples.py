@@ -10,10 +10,12 @@ STEPPED = ("ReduceMax", "ReduceMin", "Argmax", "Argmin")
 
 def smooth_function(b, x):
     form = b.choose(
-        *(f"{name} ({{}})" for name in ("Tanh", "Sigmoid", "Sin", "Cosine", "Asinh", "Atan")),
-        *(f"{name} (Sin ({{}}))" for name in ("Exp", "Sinh", "Cosh")),
-        *(f"{name} (0.75 .* Tanh ({{}}))" for name in ("Asin", "Acos", "Atanh")),
+        *(f"{name} ({{}})" for name in ("Tanh", "Sigmoid", "Sin", "Cosine", "Asinh", "Atan", "Erf", "Erfc")),
+        *(f"Asinh ({name} ({{}}))" for name in ("Softplus", "GELU", "SiLU")),
+        *(f"{name} (Sin ({{}}))" for name in ("Exp", "Expm1", "Sinh", "Cosh")),
+        *(f"{name} (0.75 .* Tanh ({{}}))" for name in ("Asin", "Acos", "Atanh", "Log1p")),
         *(f"{name} (1.5 + Tanh ({{}}))" for name in ("Log", "Sqrt", "Reciprocal")),
+        *(f"(1.5 + Tanh ({{}})) ** {power}" for power in (2, 3, -1, 0.5, -0.5, 1.25)),
     )
     b.like(x, form.format(x))
 
@@ -29,7 +31,7 @@ def step_function(b, x):
 
 def unbounded_function(b, x):
     """At its poles and outside its domain too. Only a tamed copy is computed with."""
-    name = b.choose("Log", "Sqrt", "Reciprocal", "Exp", "Sinh", "Cosh", "Asin", "Acos", "Atanh")
+    name = b.choose("Log", "Sqrt", "Reciprocal", "Exp", "Sinh", "Cosh", "Asin", "Acos", "Atanh", "Log1p", "Expm1")
     if x.exact:
         b.like(x, f"Tanh ({b.aside(f'{name} ({x})', x.shape, x.axis)})")
 
@@ -40,6 +42,7 @@ def arithmetic(b, x):
     form = b.choose(
         *("{} + {}", "{} - {}", "Tanh ({} .* {})", "LogPlus ({}, {})", "{} .* Sigmoid ({})", "{} / (2 + Sin ({}))") * 2,
         *products,
+        "(1.5 + Tanh ({})) ** Sin ({})",
     )
     b.define(form.format(x, y), common_shape(x, y), widest(x, y))
 
@@ -48,6 +51,12 @@ def comparison(b, x):
     x = b.steady(x)
     y, name = b.steady(b.partner(x)), b.choose("Less", "Greater", "Equal", "NotEqual", "LessEqual", "GreaterEqual")
     b.define(f"{name} ({x}, {y})", common_shape(x, y), widest(x, y), True)
+
+
+def stepped_pair(b, x):
+    x = b.steady(x)
+    y, form = b.steady(b.partner(x)), b.choose("ElementMax ({}, {})", "ElementMin ({}, {})", "{} % (1 + Abs ({}))")
+    b.define(form.format(x, y), common_shape(x, y), widest(x, y), x.exact and y.exact)
 
 
 def quotient(b, x):
@@ -105,10 +114,35 @@ def layer_norm(b, x):
     b.like(x, f"{d} .* Reciprocal (Sqrt (ReduceMean ({d} .* {d}) + 0.25))")
 
 
+def norm_layer(b, x):
+    b.like(x, f"{b.choose('RMSNormLayer', 'LayerNormLayer')} {{epsilon=0.25, axis={b.between(0, len(x.shape))}}} ({x})")
+
+
 def softmax(b, x):
     name = b.choose("Softmax", "LogSoftmax", "Hardmax")
-    axis = f", axis={b.between(0, len(x.shape))}" if name == "Softmax" else ""
+    axis = f", axis={b.choose(*range(len(x.shape) + 1), dims({1, len(x.shape)}))}" if name != "Hardmax" else ""
     b.like(x, f"{name} ({b.steady(x) if name == 'Hardmax' else x}{axis})", name == "Hardmax")
+
+
+def running_sum(b, x):
+    b.like(x, f"Asinh (CumSum ({x}, axis={b.between(1, len(x.shape))}, reverse={b.choose('false', 'true')}))")
+
+
+def ordered(b, x):
+    x, d = b.steady(x), b.between(0, len(x.shape) - 1)
+    name, count = b.choose("Sort", "Argsort", "TopK", "ArgTopK"), x.shape[d]
+    if name.endswith("TopK"):
+        count = option = b.between(1, min(count, 12))
+    else:
+        option = f"descending={b.choose('false', 'true')}"
+    b.define(f"{name} ({x}, {option}, axis={d + 1})", resized(x.shape, d, count), x.axis, x.exact or "Arg" in name)
+
+
+def one_hot(b, x):
+    """Some of the indices are no class."""
+    x, classes = b.steady(b.reshaped(x, [1]) if b.one_in(2) else x), b.size()
+    text = f"OneHot (Floor (4 .* {x}) .* {b.choose(1, 0.5)}, {classes})"
+    b.define(text, (classes, *x.shape * (x.size > 1)), x.axis, True)
 
 
 def slice_(b, x):
@@ -217,7 +251,7 @@ def normalisation(b, x):
 
 
 def dropout(b, x):
-    b.like(x, f"Dropout ({x})")
+    b.like(x, f"Dropout ({x}{b.choose('', '', ', rate=0')})")
 
 
 MOVES = (
@@ -225,5 +259,5 @@ MOVES = (
     *(plain_function, step_function, unbounded_function, comparison, quotient, choice, clip),
     *(column_sum, centred, layer_norm, softmax, slice_, transpose, reshape, splice, repeat, crop),
     *(product_from_the_left, square, outer_product, lookup, cosine_distance, classes_along_an_axis),
-    *(normalisation, dropout),
+    *(normalisation, dropout, stepped_pair, running_sum, ordered, one_hot, norm_layer),
 )

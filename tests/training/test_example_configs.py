@@ -5,7 +5,7 @@ import runpy
 from pathlib import Path
 
 import pytest
-from support import ROOT
+from support import ROOT, cli
 
 from brainc.training.execute import execute
 
@@ -37,3 +37,12 @@ def test_spirals_runs_from_any_folder_and_writes_the_answers_that_it_was_tested_
 @pytest.mark.parametrize("name", ["tagger.cntk", "convnet.cntk"])
 def test_the_larger_examples_learn_made_up_data(name, made, tmp_path, capsys):
     assert error_of(name, capsys, f"DataDir={made}", f"OutputDir={tmp_path}") <= 5
+
+
+@pytest.mark.parametrize("name", ["tagger-crf.cntk", "tagger-ssm.cntk"])
+def test_the_other_taggers_learn_made_up_data(name, made, tmp_path, capsys, thorough):
+    """By default they are only checked."""
+    if thorough:
+        assert error_of(name, capsys, f"DataDir={made}", f"OutputDir={tmp_path}") <= 5
+    else:
+        assert "warning" not in cli("check", EXAMPLES / name).output

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from brainc.kernels.cpu.llvm import maths
+from brainc.kernels.cpu.llvm import maths, special
 from brainc.kernels.cpu.llvm.arithmetic import apply, convert
 from brainc.kernels.cpu.llvm.instructions import Instructions, Register, constant, element_of
 from brainc.kernels.cpu.llvm.memory import Memory, are_neighbours, when
@@ -19,6 +19,12 @@ HALVES = (DType.HALF, DType.BFLOAT16)
 def width_of(expression: e.Expression) -> int:
     """On a CPU there is one axis of lanes, or none."""
     return int(next(iter(expression.lanes))[1]) if expression.lanes else 0
+
+
+def _series_of(x: e.Call) -> Callable[..., e.Expression] | None:
+    if x.function in special.FOR_FLOATS and x.dtype is not DType.DOUBLE:
+        return special.FOR_FLOATS[x.function]
+    return maths.SPELT_OUT.get(x.function) or special.SPELT_OUT.get(x.function)
 
 
 class Expressions:
@@ -73,8 +79,8 @@ class Expressions:
             return out.convert("bitcast", operands[0], element)
         if x.function == "cast":
             result = convert(out, operands[0], element)
-        elif x.function in maths.SPELT_OUT:
-            result = self._spelt_out(maths.SPELT_OUT[x.function], x.dtype.computed_in, *operands)
+        elif series := _series_of(x):
+            result = self._spelt_out(series, x.dtype.computed_in, *operands)
         else:
             result = apply(out, x.function, operands)
         return self._rounded(result, x.dtype)

@@ -71,7 +71,7 @@ def _at_most(x: Expression, high: float) -> Expression:
     return where(x > high, high, x)
 
 
-def _polynomial(x: Expression, coefficients: Sequence[float]) -> Expression:
+def polynomial(x: Expression, coefficients: Sequence[float]) -> Expression:
     result: Expression = number(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         result = fma(result, x, coefficient)
@@ -97,7 +97,7 @@ def exp(x: Expression) -> Expression:
     lowest, highest = -(form.bias + form.fraction_bits + 2) * math.log(2), (form.bias + 1.25) * math.log(2)
     exponents, r = _reduced(_at_most(_at_least(x, lowest), highest), 2 * form.bias)
     half = _right(exponents, 1)
-    series = _polynomial(r, [1, 1, *form.exp_series])
+    series = polynomial(r, [1, 1, *form.exp_series])
     return series * _power_of_two(half, x.dtype) * _power_of_two(exponents - half, x.dtype)
 
 
@@ -106,23 +106,34 @@ def exp_of_negative(x: Expression) -> Expression:
     form = _FORMATS[x.dtype]
     lowest, lift = -(form.bias + form.fraction_bits + 2) * math.log(2), 64
     exponent, r = _reduced(_at_least(x, lowest), form.bias + lift)
-    return _polynomial(r, [c * 2.0**-lift for c in (1, 1, *form.exp_series)]) * _power_of_two(exponent, x.dtype)
+    return polynomial(r, [c * 2.0**-lift for c in (1, 1, *form.exp_series)]) * _power_of_two(exponent, x.dtype)
 
 
 def sigmoid(x: Expression) -> Expression:
     """Where one scale is not enough for the exponential, the result is 1, or less than any normal number."""
     form = _FORMATS[x.dtype]
     exponent, r = _reduced(_at_most(_at_least(-x, -40), (form.bias + 1) * math.log(2)), form.bias)
-    return 1 / fma(_polynomial(r, [1, 1, *form.exp_series]), _power_of_two(exponent, x.dtype), 1)
+    return 1 / fma(polynomial(r, [1, 1, *form.exp_series]), _power_of_two(exponent, x.dtype), 1)
+
+
+def _rise(x: Expression, halvings: int = 0) -> Expression:
+    """(exp(x) - 1) / 2^halvings, found without a subtraction that would lose the digits of a small x."""
+    form = _FORMATS[x.dtype]
+    exponent, r = _reduced(x, form.bias - halvings)
+    scale = _power_of_two(exponent, x.dtype)
+    return fma(fma(r * r, polynomial(r, form.exp_series), r), scale, scale - 0.5**halvings)
 
 
 def tanh(x: Expression) -> Expression:
-    """From exp(2|x|) - 1, which is found without a subtraction that would lose the digits of a small x."""
-    form, size = _FORMATS[x.dtype], call("abs", x)
-    exponent, r = _reduced(_at_most(size + size, 40), form.bias)
-    scale = _power_of_two(exponent, x.dtype)
-    rise = fma(fma(r * r, _polynomial(r, form.exp_series), r), scale, scale - 1)
+    size = call("abs", x)
+    rise = _rise(_at_most(size + size, 40))
     return call("copysign", rise / (rise + 2), x)
+
+
+def expm1(x: Expression) -> Expression:
+    """Half the scale is finite wherever the result is."""
+    half = _rise(_at_most(_at_least(x, -40), (_FORMATS[x.dtype].bias + 1.25) * math.log(2)), 1)
+    return where(call("abs", x) < 2.0**-60, x, half + half)
 
 
 def log(x: Expression) -> Expression:
@@ -135,10 +146,23 @@ def log(x: Expression) -> Expression:
     lift = where(subnormal, number(form.bias + form.fraction_bits, x.dtype), form.bias)
     n = cast(cast(biased, DType.SMALL_INDEX), x.dtype) - lift
     s = f / (2 + f)
-    rest = s * s * _polynomial(s * s, [2 / (2 * i + 3) for i in range(form.log_terms)])
+    rest = s * s * polynomial(s * s, [2 / (2 * i + 3) for i in range(form.log_terms)])
     result = fma(n, form.ln2[0], f - fma(s, f - rest, n * -form.ln2[1]))
     special = where(equal(x, 0), -math.inf, where(x < 0, math.nan, x))
     return where((x > 0) & (x < math.inf), result, special)
+
+
+def log1p(x: Expression) -> Expression:
+    """Adds what rounding took from 1 + x, times the logarithm's slope there."""
+    total = 1 + x
+    lost = where((total > 0) & (total < math.inf), (x - (total - 1)) / total, 0)
+    return where(equal(total, 1), x, log(total) + lost)
+
+
+def leading_half(x: Expression) -> Expression:
+    """x with so few of its bits that its square is exact."""
+    dropped = _FORMATS[x.dtype].fraction_bits // 2 + 1
+    return _reinterpreted(_left(_right(_bits(x), dropped), dropped), x.dtype)
 
 
 def _or_nan(result: Expression, a: Expression) -> Expression:
@@ -163,7 +187,7 @@ def logaddexp(a: Expression, b: Expression) -> Expression:
 
 
 SPELT_OUT: dict[str, Callable[..., Expression]] = {
-    **{function.__name__: function for function in (exp, exp_of_negative, sigmoid, tanh, log, logaddexp)},
+    **{function.__name__: function for function in (exp, exp_of_negative, expm1, sigmoid, tanh, log, log1p, logaddexp)},
     "maximum": maximum,
     "minimum": minimum,
     "relu": lambda x: _at_least(x, 0),

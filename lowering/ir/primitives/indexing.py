@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from brainc.dsl.diagnostics.errors import Diagnostic
 from brainc.lowering.ir.graph import Axis, DType, Gradients, Placement, Primitive, Read, Type, Value
@@ -25,6 +25,7 @@ __all__ = [
     "COMPACT_SLACK",
     "Compact",
     "Gather",
+    "Order",
     "RangeSum",
     "Scatter",
     "Search",
@@ -226,3 +227,25 @@ class Sort(LibraryCall):
 
     def keeps_to_its_row(self, y: Value) -> bool:
         return False
+
+
+@dataclass(frozen=True)
+class Order(LibraryCall):
+    """(keys) -> the positions along `dim` of each sample, in a stable order of the keys. NaN is the largest."""
+
+    dim: int
+    descending: bool
+
+    gradient = never_differentiated
+
+    def expected_type(self, y: Value) -> Type:
+        (keys,) = y.inputs
+        require(0 <= self.dim < len(keys.shape), "`dim` must be one of the keys'")
+        return replace(keys.type, dtype=DType.INDEX)
+
+    def keeps_to_its_row(self, y: Value) -> bool:
+        return True
+
+
+def order(keys: Value, dim: int, descending: bool) -> Value:
+    return Value(Order(dim, descending), (keys,), replace(keys.type, dtype=DType.INDEX))

@@ -130,6 +130,27 @@ def _sign(x: Value) -> Value:
     return sub(cast(gt(x, 0), x.dtype), cast(lt(x, 0), x.dtype))
 
 
+def _normal_slope(dy: Value, x: Value) -> Value:
+    return mul(dy, mul(exp(neg(mul(x, x))), 2 / math.sqrt(math.pi)))
+
+
+def _power_gradients(dy: Value, y: Value, base: Value, exponent: Value) -> Gradients:
+    """Where the power is constant in one operand, the formula for that would give NaN."""
+    by_base = mul(dy, mul(exponent, apply("pow", base, sub(exponent, 1))))
+    by_exponent = where(both(eq(base, 0), ge(exponent, 0)), 0, mul(y, apply("log", base)))
+    return where(eq(exponent, 0), 0, by_base), mul(dy, by_exponent)
+
+
+def _remainder_gradients(dy: Value, y: Value, a: Value, b: Value) -> Gradients:
+    ratio = div(a, b)
+    return dy, mul(dy, where(lt(ratio, 0), apply("floor", neg(ratio)), neg(apply("floor", ratio))))
+
+
+def _to_winner(loses: Callable[[Value, Value], Value], dy: Value, y: Value, a: Value, b: Value) -> Gradients:
+    shared = where(eq(a, b), mul(dy, 0.5), dy)
+    return where(loses(a, b), 0, shared), where(loses(b, a), 0, shared)
+
+
 def _unary(name: str, derivative: Callable[[Value, Value, Value], Value], node: str | None = None) -> ScalarFunction:
     """A real function that ONNX knows by the same name. `derivative` is (dy, y, x) -> dx."""
     return ScalarFunction(name, lambda dy, y, x: (derivative(dy, y, x),), node=node, onnx=name.title())
@@ -154,6 +175,10 @@ _ROWS = (
     _unary("atan", lambda dy, y, x: div(dy, add(1, mul(x, x))), node="Atan"),
     _unary("asinh", lambda dy, y, x: div(dy, sqrt(add(1, mul(x, x)))), node="Asinh"),
     _unary("atanh", lambda dy, y, x: div(dy, _one_less_square(x)), node="Atanh"),
+    _unary("erf", lambda dy, y, x: _normal_slope(dy, x), node="Erf"),
+    ScalarFunction("erfc", lambda dy, y, x: (neg(_normal_slope(dy, x)),), node="Erfc"),
+    ScalarFunction("expm1", lambda dy, y, x: (mul(dy, exp(x)),), node="Expm1"),
+    ScalarFunction("log1p", lambda dy, y, x: (div(dy, add(x, 1)),), node="Log1p"),
     ScalarFunction("floor", None, node="Floor", onnx="Floor"),
     ScalarFunction("neg", lambda dy, y, x: (neg(dy),), takes=NUMBERS, node="Negate", onnx="Neg", fold=operator.neg),
     _binary("add", lambda dy, y, a, b: (dy, dy), node="Plus", onnx="Add", fold=operator.add),
@@ -161,8 +186,10 @@ _ROWS = (
     _binary("mul", lambda dy, y, a, b: (mul(dy, b), mul(dy, a)), node="ElementTimes", onnx="Mul", fold=operator.mul),
     _binary("div", lambda dy, y, a, b: (div(dy, b), neg(mul(div(dy, b), y))), takes=REALS, onnx="Div"),
     _binary("logaddexp", lambda dy, y, a, b: (mul(dy, share(a, y)), mul(dy, share(b, y))), takes=REALS, node="LogPlus"),
-    _binary("maximum", None, onnx="Max"),  # these two are for learners, which are not differentiated
-    _binary("minimum", None, onnx="Min"),
+    _binary("pow", _power_gradients, takes=REALS, onnx="Pow"),
+    _binary("fmod", _remainder_gradients, takes=REALS, node="ElementMod"),
+    _binary("maximum", partial(_to_winner, lt), node="ElementMax", onnx="Max"),
+    _binary("minimum", partial(_to_winner, gt), node="ElementMin", onnx="Min"),
     _binary("quotient", None, takes=INTEGERS, onnx="Div"),
     _binary("remainder", None, takes=INTEGERS, onnx="Mod"),
     _binary("xor", None, takes=INTEGERS),

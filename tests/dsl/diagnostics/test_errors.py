@@ -57,7 +57,6 @@ EVALUATION = {
     "y = (1 : 2) «<<» 3": "cannot drop 3",
     "y = Tanh «>>» Plus": "one positional argument",
     "y = x «+» true": "a node and the boolean",
-    "y = x «**» 2": "x .* x",
     "y = x «||» x": "BS.Boolean.Or",
     "y = x «+» Tanh": "missing its arguments",
     "y = «-'a'»": "does not work on the string",

@@ -48,6 +48,11 @@ EXPRESSIONS = [
     "LambdaRank (s, s, s) + NDCG1Eval (s, s, s)",
     "CosDistance (v, w) + CosDistanceWithNegativeSamples (v, w, 1, 2) + Trace (Sigmoid (Tanh (s)))",
     "new ComputationNode { operation = 'EpochAccumulator'; inputs = v } + ConstantFromString ('1 2') + SparseInput {3}",
+    "Erf (v) + Erfc (v) + Expm1 (v) + Log1p (v) + v ** w % 2 + ElementMax (v, ElementMin (w, 0)) + GELU (v)",
+    "Sort (v) + Argsort (w, descending=true) + TopK (v, 1) + ArgTopK (Transpose (s), 1, axis=2) + OneHot (s, 3)",
+    "new ComputationNode { operation = 'Sort'; inputs = v; count = 2; positions = true }",
+    "CumSum (image, axis=2, reverse=true) + LogSoftmax (image, axis=3) + Dropout (Dropout (s, rate=0), rate=0.5)",
+    "CRFLayer {3}.Loss (v, SelectiveStateSpaceLayer {3} (w)) + RotaryPositions (DeltaRuleLayer {4} (v), 2)",
     " + ".join(f"{function} (v)" for function in UNARY.split()),
 ]
 TEXTS = {f"{GIVEN}y = {expression}": expression[:30] for expression in EXPRESSIONS}

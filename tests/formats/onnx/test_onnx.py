@@ -71,6 +71,14 @@ NETWORKS = {
     "average": IMAGE + "y = AveragePoolingLayer {(4:4), stride=2, pad=true} (x)",
     "four axes": "x = Input {(3:3:3:3)}; y = MaxPoolingLayer {(2:2:2:2)} (x)",
     "unpooling": IMAGE + "y = MaxUnpoolingLayer {(2:2), stride=2} (MaxPoolingLayer {(2:2), stride=2} (x), x)",
+    "functions": "x = Input {3}; y = GELU (x) + Erf (x) + SiLU (x) + Softplus (x) + Expm1 (x) + Log1p (Abs (x))",
+    "pairs": "x = Input {3}; z = Input {3}; y = Abs (x) ** z % 2 + x % z + ElementMax (x, ElementMin (z, 0))",
+    "ordered": "x = Input {(3:20)}; y = CumSum (Sort (x, axis=2), axis=2) + TopK (x, 1) + Argsort (Floor (Asin (x)))",
+    "classes": "x = Input {4}; y = MaskedCrossEntropyWithSoftmax (OneHot (Floor (Slice (0, 1, x)), 4), x)",
+    "along": "x = Input {2}; y = CumSum (Softmax (x, axis='sequence'), axis='sequence') + RMSNormLayer {} (x)",
+    "mixers": "x = Input {4}; y = (CausalConvolutionLayer {3} >> MinGRULayer {4} >> SelectiveStateSpaceLayer {4}) (x)",
+    "heads": "x = Input {4}; y = DeltaRuleLayer {4} (RotaryPositions (x, 2)) + GatedLinearAttentionLayer {4} (x)",
+    "field": "x = Input {3}; T = ParameterTensor {(3:3)}; y = Viterbi (x, T) + CRFLoss (Hardmax (x), x, T)",
     "normalised": IMAGE + "y = Dropout (BatchNormalizationLayer {spatialRank=2} (x))",
 }
 
@@ -80,7 +88,7 @@ def test_ragged_minibatches(name, tmp_path):
     assert_agrees_with_torch(tmp_path, NETWORKS[name], [2, 0, 7, 1, 4])
 
 
-@pytest.mark.parametrize("name", ["long delay", "sparse", "time slice", "last"])
+@pytest.mark.parametrize("name", ["long delay", "sparse", "time slice", "last", "ordered"])
 def test_no_samples(name, tmp_path):
     assert_agrees_with_torch(tmp_path, NETWORKS[name], [0, 0])
 

@@ -22,6 +22,10 @@ EXACT = {
     "log": lambda x: mp.log(x) if x >= 0 else mp.nan,
     "tanh": lambda x: mp.tanh(min(max(x, -1000), 1000)),
     "sigmoid": lambda x: 1 / (1 + EXACT["exp"](-x)),
+    "expm1": lambda x: mp.expm1(min(max(x, -1000), 1000)),
+    "log1p": lambda x: mp.log1p(x) if x >= -1 else mp.nan,
+    "erf": lambda x: mp.erf(min(max(x, -30), 30)),
+    "erfc": lambda x: mp.erfc(min(max(x, -30), 30)),
 }
 
 
@@ -67,8 +71,8 @@ def test_functions_are_within_a_few_ulp(name, real):
         exact = [EXACT[name](mp.mpf(float(number))) for number in x]
     if name == "sigmoid":  # which may give 0 for a subnormal number, as torch's does
         exact = [0 if y == 0 and want < np.finfo(real).tiny else want for want, y in zip(exact, got, strict=False)]
-    assert_within(3, got[:-1], exact, x)
-    if name == "tanh":
+    assert_within(4 if name == "erfc" else 3, got[:-1], exact, x)
+    if name in ("tanh", "expm1", "erf"):
         np.testing.assert_array_equal(np.signbit(got[:-1]), np.signbit(x))
 
 
@@ -88,6 +92,27 @@ def test_logaddexp_is_within_a_few_ulp(real):
         exact = [high + mp.log1p(EXACT["exp"](low - high)) for low, high in ordered]
     # The larger operand and the correction may cancel, so the error is measured against the larger of the two.
     assert_within(4, got, exact, x, y, size=np.maximum(abs(got), abs(np.maximum(x, y))))
+
+
+@pytest.mark.parametrize("real", [np.float32, np.float64])
+def test_powers_are_those_of_the_c_library(real):
+    special = np.array([0, 0.5, 1, 2, 3, 2**23 + 1, 1e30, np.finfo(real).smallest_subnormal, math.inf, math.nan], real)
+    bases, exponents = (x.ravel() for x in np.meshgrid(*[np.concatenate([special, -special])] * 2))
+    x = whole_range(real)
+    x, y = np.append(bases, x), np.append(exponents, np.random.default_rng(0).normal(0, 5, len(x)).astype(real))
+    got = computed(lambda x, y: b.apply("pow", x, y), x, y).numpy()
+    with np.errstate(all="ignore"):
+        want = np.power(x.astype(np.float64), y.astype(np.float64)).astype(real)
+    np.testing.assert_allclose(got, want, rtol=2 * np.finfo(real).eps, atol=np.finfo(real).smallest_subnormal)
+    np.testing.assert_array_equal(*(np.signbit(z[~np.isnan(want)]) for z in (got, want)))
+
+
+def test_remainders_of_floats_are_exact():
+    special = np.array([0, 0.1, 1, 3, 49, 3e38, 1e-45, 4e-45, math.inf, math.nan], np.float32)
+    pairs, x = np.meshgrid(*[np.concatenate([special, -special])] * 2), whole_range(np.float32)
+    x, y = np.append(pairs[0], [x, x]), np.append(pairs[1], [x / 7, np.random.default_rng(0).permutation(x)])
+    with np.errstate(invalid="ignore"):
+        assert_same_numbers(computed(lambda x, y: b.apply("fmod", x, y), x, y), torch.from_numpy(np.fmod(x, y)))
 
 
 def assert_same_numbers(got, want):

@@ -51,7 +51,7 @@ def _comparison(test):
     return lambda x, y: test(x, y).double()
 
 
-_TORCH_NAMES = "Abs Acos Asin Asinh Atan Atanh Cosh Exp Sigmoid Sin Sinh Tanh"
+_TORCH_NAMES = "Abs Acos Asin Asinh Atan Atanh Cosh Erf Erfc Exp Expm1 Log1p Pow Sigmoid Sin Sinh Tanh"
 ELEMENTWISE = {
     **{name: getattr(torch, name.lower()) for name in _TORCH_NAMES.split()},
     **dict.fromkeys(("Pass", "Trace", "Dropout"), lambda x: x),  # the rate of dropout is 0
@@ -67,6 +67,9 @@ ELEMENTWISE = {
     "Minus": operator.sub,
     "ElementTimes": operator.mul,
     "ElementDivide": divide,
+    "ElementMax": torch.maximum,
+    "ElementMin": torch.minimum,
+    "ElementMod": torch.fmod,
     "LogPlus": torch.logaddexp,
     "Equal": _comparison(operator.eq),
     "NotEqual": _comparison(operator.ne),
@@ -115,6 +118,21 @@ def softmax(node, x):
     x = x - x.amax(axes, keepdim=True).detach()
     total = x.exp().sum(axes, keepdim=True)
     return x.exp() / total if node.op.name == "Softmax" else x - total.log()
+
+
+def running_sum(node, x):
+    axis = node.attrs["axis"] + 1
+    return x.flip(axis).cumsum(axis).flip(axis) if node.attrs["reverse"] else x.cumsum(axis)
+
+
+def sort(node, x):
+    axis = node.attrs["axis"] + 1
+    values, positions = x.sort(stable=True, dim=axis, descending=node.attrs["descending"])
+    return (positions.double() if node.attrs["positions"] else values).narrow(axis, 0, node.attrs["count"])
+
+
+def one_hot(node, index):
+    return torch.stack([index == number for number in range(node.type.shape[0])], 1).double()
 
 
 def slice_(node, x):
@@ -185,6 +203,9 @@ RULES = {
     **dict.fromkeys(("Times", "TransposeTimes"), times),
     "ReduceElements": reduction,
     "Reshape": lambda node, x: shaped(x, *node.type.shape),
+    "CumSum": running_sum,
+    "Sort": sort,
+    "OneHot": one_hot,
     "Slice": slice_,
     "Crop": crop,
     "TransposeDimensions": transpose,
