@@ -30,8 +30,6 @@ class Layout:
     """Immutable. Use `Layout.of`, which gives the same object, with its tables, for lengths seen recently."""
 
     is_settled = True  # whether `bound` is the count
-    _programs: dict[bool, np.ndarray]
-    _uploads: dict[Hashable, torch.Tensor]
 
     def __init__(self, lengths: np.ndarray) -> None:
         self.lengths = lengths

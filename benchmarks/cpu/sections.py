@@ -17,11 +17,12 @@ import torch
 
 from benchmarks.cpu.start import COMMANDS, first_runs
 from benchmarks.cpu.tables import progress
-from benchmarks.cpu.turns import measure, minibatches_of
+from benchmarks.cpu.turns import measure
 from benchmarks.options import ROOT
 from benchmarks.report import Record
 from benchmarks.training.launch import JOBS, launch, with_threads
 from benchmarks.workloads.catalogue import brainc_form
+from benchmarks.workloads.checking import minibatches_of
 from benchmarks.workloads.workload import PASSES, Workload
 
 EPOCH_ROUNDS = 4
@@ -61,7 +62,7 @@ class CpuRun:
     def _workload(self, workload: Workload) -> Iterator[Record]:
         forms = {"brainc": partial(brainc_form, workload, backend=self.backend), **workload.peers}
         forms = {name: make for name, make in forms.items() if self._wanted(name)}
-        minibatches = minibatches_of(workload)
+        minibatches = minibatches_of(workload, torch.device("cpu"))
         for threads in self.threads:
             torch.set_num_threads(threads)
             case = {"workload": workload.name, "family": workload.family, "threads": threads}

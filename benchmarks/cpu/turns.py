@@ -6,46 +6,19 @@ import gc
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import torch
-from torch import Tensor
 
-import brainc
 from benchmarks.report import Record, is_peer
-from benchmarks.workloads.checking import Step, check, reference, step_of
-from benchmarks.workloads.workload import Data, Peer, Tensors, Workload
+from benchmarks.workloads.checking import Minibatch, Step, check, step_of
+from benchmarks.workloads.workload import Peer
 from brainc.runtime import layout
 
 LEAST_ROUNDS = 3
 TURN_SHARE = 0.02  # of the budget: a quick form repeats its calls for so long in each turn
 HOPELESS = 3  # a peer that takes so many times as long as the best one gets no more turns
 SETTLING = 0.01  # seconds for torch's threads to stop spinning
-
-
-@dataclass(frozen=True)
-class Minibatch:
-    """One set of lengths: its data, a gradient for its result, and the right values."""
-
-    data: Data
-    given: Tensors
-    dy: Tensor
-    expected: dict[str, Tensor]
-
-
-def minibatches_of(workload: Workload) -> list[Minibatch]:
-    """All have the first one's parameters."""
-    parameters = dict(brainc.compile(workload.text, outputs="y").named_parameters())
-    minibatches: list[Minibatch] = []
-    for lengths in workload.minibatches:
-        data = Data(lengths, torch.device("cpu"))
-        given = dict(workload.tensors(data))
-        if minibatches:
-            data.built = minibatches[0].data.built
-            given |= {name: minibatches[0].given[name] for name in parameters}
-        minibatches.append(Minibatch(data, given, *reference(workload, data, given)))
-    return minibatches
 
 
 def measure(

@@ -47,7 +47,6 @@ class MeasuredLayout(Layout):
         self._addresses = {"offsets": (address, table)}
         if sequences == 1:  # its order is its first offset, 0
             self._addresses["order"] = address, table
-        self._programs, self._uploads = {}, {}
 
     @cached_property
     def lengths(self) -> np.ndarray:  # type: ignore[override]

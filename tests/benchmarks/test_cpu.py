@@ -10,8 +10,9 @@ from benchmarking import run
 
 from benchmarks.cpu import start
 from benchmarks.cpu.tables import SECTIONS
-from benchmarks.cpu.turns import measure, minibatches_of
+from benchmarks.cpu.turns import measure
 from benchmarks.workloads.catalogue import brainc_form, cpu_workloads
+from benchmarks.workloads.checking import minibatches_of
 from benchmarks.workloads.workload import PASSES
 from brainc.formats.models.opening import open_networks
 from brainc.runtime.layout import Layout
@@ -31,7 +32,7 @@ def without_inductor(monkeypatch):
 def test_every_form_gives_the_values_of_the_reference(name):
     workload = TINY[name]
     forms = {"brainc": partial(brainc_form, workload, backend="torch"), **workload.peers}
-    records = list(measure(minibatches_of(workload), forms, PASSES, budget=0))
+    records = list(measure(minibatches_of(workload, torch.device("cpu")), forms, PASSES, budget=0))
     expected = [(f, p, None) for p in PASSES for f in (*forms, "copy") if (f, p) != ("onnxruntime", PASSES[1])]
     assert [(r["form"], r["pass"], r.get("failure")) for r in records] == expected
 
@@ -43,7 +44,7 @@ def test_a_form_that_is_wrong_for_a_later_minibatch_is_not_timed():
         form = workload.peers["eager"](data, given)
         return form if data.lengths is workload.lengths else replace(form, unpack=lambda y: y * 1.001)
 
-    failed, copy = measure(minibatches_of(workload), {"spoilt": spoilt}, PASSES[:1], budget=0)
+    failed, copy = measure(minibatches_of(workload, torch.device("cpu")), {"spoilt": spoilt}, PASSES[:1], budget=0)
     assert "y is off by 1.0e-03" in failed["failure"] and copy["form"] == "copy"
 
 
@@ -54,7 +55,7 @@ def test_no_timed_call_finds_its_layout_cached():
         form = workload.peers["eager"](data, given)
         return replace(form, function=lambda *x: layouts.append(Layout.of(data.lengths)) or form.function(*x))
 
-    list(measure(minibatches_of(workload), {"watched": watched}, PASSES[:1], budget=0))
+    list(measure(minibatches_of(workload, torch.device("cpu")), {"watched": watched}, PASSES[:1], budget=0))
     assert len(set(map(id, layouts))) == len(layouts) > 4
 
 
