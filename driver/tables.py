@@ -14,14 +14,11 @@ from torch import Tensor
 from brainc.driver.updates import placeholder
 from brainc.dsl.network.graph import Node
 from brainc.formats.data import Csr, Minibatch
-from brainc.lowering.gradients import gradients_of_sum
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import Axis, DType, Graph, Origin, Shape, Type, Value
-from brainc.lowering.row_gradients import rows_of
+from brainc.lowering.ir.graph import Axis, DType, Origin, Shape, Type, Value
 from brainc.runtime.backends import Backend
 from brainc.runtime.devices import upload
 from brainc.runtime.layout import Layout, Layouts
-from brainc.runtime.staged import Receiver, StagedFunction
 
 
 @dataclass(frozen=True)
@@ -97,22 +94,6 @@ class Rows:
         for table, rows in numbers.items():
             self.tensors[table.axis.name] = upload(rows, device, torch.int64)
             self.layouts[table.axis] = _one_sequence(len(rows))
-
-
-def row_gradients(of: Value, wanted: Graph, tables: Mapping[str, Table]) -> dict[str, Value]:
-    """Like `gradients_of_sum`, but a gradient whose key is in `tables` has only the step's rows."""
-    gradients = gradients_of_sum(of, wanted)
-    return gradients | {key: rows_of(gradients[key], table.shape, table.rows) for key, table in tables.items()}
-
-
-def picking_rows(dense: StagedFunction, tables: Mapping[str, Table]) -> StagedFunction:
-    """The same for a function that gives whole gradients. Those that it hands over early are still whole."""
-
-    def picked(tensors: Mapping[str, Tensor], layouts: Layouts, receive: Receiver | None = None) -> dict[str, Tensor]:
-        results = dense(tensors, layouts, receive)
-        return results | {key: results[key].reshape(x.shape)[tensors[x.axis.name]] for key, x in tables.items()}
-
-    return picked
 
 
 class RowWriter:

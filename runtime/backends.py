@@ -125,12 +125,8 @@ class Backend:
         """Like `function`, but each output may overwrite the input of its name."""
         if self.name == "torch":
             return self.function(outputs)
-        plan = schedule(
-            outputs,
-            target=host().target if self.name == "native" else _GPU_WITHOUT_CACHE,
-            updates=True,
-        )
-        return PlanFunction(self.launching_once(), plan)
+        target = host().target if self.name == "native" else _GPU_WITHOUT_CACHE
+        return PlanFunction(self.launching_once(), schedule(outputs, target=target, updates=True))
 
     def launching_once(self) -> Backend:
         """For plans that change their inputs. Tuning would launch them again, and so would recording a graph."""

@@ -17,7 +17,7 @@ from brainc.driver.merging import Adder
 from brainc.driver.parts import InParts
 from brainc.driver.splitting import additivity, fitting, parts, samples_for
 from brainc.driver.streams import StreamState, state_types
-from brainc.driver.tables import Rows, Table, picking_rows, row_gradients
+from brainc.driver.tables import Rows, Table
 from brainc.driver.updates import commit, take_updates, update_outputs
 from brainc.dsl.config.blocks import Block
 from brainc.dsl.evaluate.building import without_collection
@@ -26,26 +26,21 @@ from brainc.dsl.network.types import DEFAULT_AXIS
 from brainc.formats.data import Minibatch
 from brainc.formats.packing import count_rows
 from brainc.formats.sequences import take
-from brainc.lowering.gradients import differentiate
 from brainc.lowering.ir import build as b
-from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType, Graph, Value
+from brainc.lowering.ir.graph import Axis, DType, Graph
 from brainc.lowering.lower import INFERENCE, Lowering, lower, needed_nodes
 from brainc.lowering.rules.context import RANDOM_KEY, Mode
 from brainc.lowering.rules.dropout import needs_random_key
 from brainc.runtime.devices import upload
-from brainc.runtime.eager.program import TorchProgram
 from brainc.runtime.layout import Layouts
-from brainc.runtime.staged import Receiver, WithAutograd
+from brainc.runtime.staged import Receiver
+from brainc.training.gradients import check_gradient, gradient_name, with_gradients
 from brainc.training.job import Job
 from brainc.training.readers.packing import Slots
-from brainc.training.summing import Summing, full_buckets
+from brainc.training.summing import Summing, early_buckets, summed_counts
 from brainc.training.workers import Workers
 
 TOTALS = "totals of the criteria"
-
-
-def gradient_name(name: str) -> str:
-    return f"gradient of {name}"
 
 
 def lengths_of(minibatch: Minibatch, name: str) -> np.ndarray:
@@ -123,7 +118,7 @@ class Measurer:
             job.log.warn(message, obstacle.span, help="only sums over samples add up over workers and sub-minibatches")
             self.workers, self._parts = Workers(), (1, 0)
         self._is_whole = bool(learned) and self.workers.count == 1 and self._parts == (1, 0)
-        self._buckets = self._early_buckets() if self.workers.count > 1 else []
+        self._buckets = early_buckets(learned, self.needed, self._tables, model.held) if self.workers.count > 1 else []
         self._results = self._buffers() if self._is_whole and model.backend.name == "native" else {}
         for node in self.needed:
             if node.op.name == "EpochAccumulator":
@@ -135,16 +130,6 @@ class Measurer:
         gradients = {name: x.new_empty(x.shape) for name, x in parameters.items() if name not in self._tables}
         return gradients | {TOTALS: torch.empty(len(self.nodes), dtype=torch.float64, device="cpu")}
 
-    def _early_buckets(self) -> list[list[str]]:
-        """A gradient is complete when the backward pass reaches the first node that uses its parameter.
-
-        A table's rows vary in number, and go with the rest.
-        """
-        by_first_use = dict.fromkeys(x for node in self.needed for x in node.inputs)
-        learned = filter(set(self._learned).__contains__, reversed(by_first_use))
-        sizes = {gradient_name(node.name): self.model.tensors[node.name].nbytes for node in learned}
-        return full_buckets({name: size for name, size in sizes.items() if name not in self._tables})
-
     def _build(self, minibatch: Minibatch, phase: Phase) -> _Built:
         model = self.model
         with with_options(model.normalizations, dict(phase.normalization)):
@@ -154,8 +139,10 @@ class Measurer:
         graph = {**update_outputs(lowering), **_totals(lowering)}
         if wanted := {gradient_name(node.name): lowering.sources[node.name] for node in self._learned}:
             if not self._built:
-                self._check_gradient(values[0], wanted)
-            function = self._with_gradients(graph, values[0], wanted)
+                check_gradient(self.nodes[0], values[0], wanted, self._log)
+            runs_once = self._is_whole or (self._parts == (1, 0) and not self._has_constant)
+            backend = replace(model.backend, learning=runs_once)
+            function = with_gradients(backend, graph, values[0], wanted, self._tables, self._buckets, self._results)
         else:
             function = model.backend.function(graph)
         running = [name for name in lowering.updates if name in model.tensors]
@@ -163,30 +150,6 @@ class Measurer:
         most = None if self._learned else samples_for(values)
         draws = phase.mode.training and needs_random_key(self.needed, phase.mode.dropout_rate)
         return _Built(function, [value.axis for value in values], running, carried, most, draws)
-
-    def _with_gradients(self, graph: Graph, criterion: Value, wanted: Graph) -> Callable[..., dict[str, Tensor]]:
-        backend = self.model.backend
-        if backend.name == "torch":
-            program = TorchProgram({**graph, "": criterion}, backend.device)
-            return picking_rows(WithAutograd(program, wanted), self._tables)
-        gradients = row_gradients(criterion, wanted, self._tables)
-        runs_once = self._is_whole or (self._parts == (1, 0) and not self._has_constant)
-        backend = replace(backend, learning=runs_once)
-        lent = gradients if runs_once and backend.name == "triton" else self._results
-        if not self._buckets:
-            return backend.function({**graph, **gradients}, lent)
-        early = {name: gradients[name] for bucket in self._buckets for name in bucket}  # a plan keeps to this order
-        return backend.staged_function({**graph, **early, **gradients}, self._buckets, lent)
-
-    def _check_gradient(self, criterion: Value, parameters: Mapping[str, Value]) -> None:
-        if not any(differentiate([(criterion, b.filled(1, criterion.type))], parameters).values()):
-            node = self.nodes[0]
-            message = f"no gradient reaches any parameter from `{node.name}`, so training cannot improve it"
-            help = (
-                "none passes a count of errors, a comparison, `Hardmax`, `Floor` or `StopGradient`; "
-                "train a smooth criterion, and list this one in `evaluationNodes`"
-            )
-            self._log.warn(message, node.span, help=help)
 
     def expect(self, slots: Slots) -> None:
         """Before each truncated minibatch."""
@@ -283,15 +246,8 @@ class Measurer:
         summing = Summing(self.workers, self._buckets, complete)
         receivers = [summing.receive] if self._buckets else []
         results, own = self._run(built, prepared, *ranges[-1], phase, seed, *receivers)
-        return summing.finish(results), self._of_all_workers(np.sum([*counts, own], 0), built.axes, minibatch)
-
-    def _of_all_workers(self, counts: np.ndarray, axes: Sequence[Axis | None], minibatch: Minibatch) -> list[int]:
-        """To sum them, the host must wait for the others. But each worker knows the lengths of all the inputs."""
-        known = {input_axis(node): count_rows(minibatch.streams[node.name].data) for node in self.inputs}
-        known |= {PER_SEQUENCE: len(minibatch.ids)}
-        if all(axis is None or axis in known for axis in axes):
-            return [known[axis] if axis else 0 for axis in axes]
-        return self.workers.start_sum({"": torch.from_numpy(counts)})()[""].tolist()
+        total = summing.finish(results)
+        return total, summed_counts(self.workers, np.sum([*counts, own], 0), built.axes, self.inputs, minibatch)
 
     def _merged(self, minibatch: Minibatch) -> Measured:
         """For nodes that are no sums over samples, such as means, without gradients."""

@@ -3,24 +3,49 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 
+import numpy as np
+import torch
 from torch import Tensor
 
+from brainc.driver.feeding import input_axis
+from brainc.dsl.network.graph import Node
+from brainc.formats.data import Minibatch
+from brainc.formats.packing import count_rows
+from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType
+from brainc.training.gradients import gradient_name
 from brainc.training.workers import Workers
 
 BUCKET_BYTES = 4 * 2**20  # less would spend more time on starting a sum than on the sum
 
 
-def full_buckets(gradients: Mapping[str, int]) -> list[list[str]]:
-    """Takes the bytes of each, in the order in which they will be ready. Those that fill no bucket are left out."""
-    buckets, names, size = [], [], 0
-    for name, own in gradients.items():
-        names.append(name)
-        if (size := size + own) >= BUCKET_BYTES:
-            buckets.append(names)
-            names, size = [], 0
+def early_buckets(
+    learned: Collection[Node], nodes: Sequence[Node], tables: Container[str], real: DType
+) -> list[list[str]]:
+    """Of gradients. Each is complete when the backward pass reaches the first of the `nodes` that uses its parameter.
+
+    Those that fill no bucket are left for the end, and so are `tables`, whose rows vary in number.
+    """
+    buckets, names, size, parameters = [], [], 0, set(learned)
+    for used in reversed(dict.fromkeys(x for node in nodes for x in node.inputs)):
+        if used in parameters and (name := gradient_name(used.name)) not in tables:
+            names.append(name)
+            if (size := size + used.type.size * real.bytes) >= BUCKET_BYTES:
+                buckets.append(names)
+                names, size = [], 0
     return buckets
+
+
+def summed_counts(
+    workers: Workers, own: np.ndarray, axes: Sequence[Axis | None], inputs: Sequence[Node], minibatch: Minibatch
+) -> list[int]:
+    """The samples on each axis. A sum makes the host wait for the other workers, but all know the inputs' lengths."""
+    known = {input_axis(node): count_rows(minibatch.streams[node.name].data) for node in inputs}
+    known |= {PER_SEQUENCE: len(minibatch.ids)}
+    if all(axis is None or axis in known for axis in axes):
+        return [known[axis] if axis else 0 for axis in axes]
+    return workers.start_sum({"": torch.from_numpy(own)})()[""].tolist()
 
 
 class Summing:

@@ -15,7 +15,7 @@ from brainc.lowering.ir import build as b
 from brainc.lowering.ir.graph import DType, Origin, Shape, Value, label
 from brainc.lowering.rules.context import shape_of
 from brainc.lowering.rules.dropout import WORD, random_words
-from brainc.training.measuring import gradient_name
+from brainc.training.gradients import gradient_name
 
 # The numbers that change from step to step. They are worked out on the host, in double precision.
 RATES = ("rate", "momentum", "gain", "samples", "decay", "growth", "target", "first")
