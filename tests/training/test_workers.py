@@ -64,7 +64,9 @@ def run():
 
 
 @forked
-def test_large_arrays_of_unequal_sizes_are_gathered(tmp_path):
+def test_large_arrays_of_unequal_sizes_are_gathered(tmp_path, thorough):
+    if not thorough:
+        pytest.skip("starts processes")
     assert start_workers(tmp_path, 3, [()], GATHERING) == [""] * 3
 
 

@@ -179,6 +179,12 @@ def test_dropout_follows_its_schedule(tmp_path):
     assert first == pytest.approx(last, abs=1e-6) and abs(dropped - first) > 0.01
 
 
+def test_a_dropout_with_its_own_rate_needs_no_key_in_the_config(tmp_path):
+    sgd = "maxEpochs = 1; minibatchSize = 16; learningRatesPerSample = 0.05; "
+    own = trained(tmp_path / "own", TAGGER.replace("(h)", "(h, rate=0.5)"), tagged(), sgd, backend="torch")
+    assert_same(own[0], trained(tmp_path / "key", TAGGER, tagged(), sgd + "dropoutRate = 0.5", backend="torch")[0])
+
+
 # With one minibatch an epoch, each step multiplies w - 1 by 1 - 8 * rate.
 BOWL = "x = Input {1}; w = ParameterTensor {1, initValue=0}; c = SquareError (x, w .* x); criterionNodes = (c)"
 
