@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from brainc.driver.bound import BoundNetwork
 from brainc.driver.feeding import random_key
@@ -46,7 +47,7 @@ class Learner:
         for name, value in graphs.step.items():
             if name not in model.tensors:  # NumPy's zeros take no memory until they are written to
                 zeros = np.zeros(graphs.tables[name].shape if value.axis else value.shape, self._host_type)
-                self.moments[name] = upload(zeros, backend.device, TORCH_TYPES[real])
+                self.moments[name] = torch.as_tensor(zeros, device=backend.device)
         self.steps, self.smoothed_samples = 0, 0.0
 
     def update(self, measured: Measured, rate: float, momentum: float, samples: int, size: int) -> None:
