@@ -86,6 +86,7 @@ class Emitter:
             walked=min(walked, default=0),
             element_bytes=max(buffers, key=lambda v: v.type.size).dtype.bytes if buffers else 4,
             searches=any(isinstance(value.op, p.Search) for value in group.members),
+            running=sum(len(self.members.accumulators[member.value].names) for member in self.shared),
         )
         return self.tile.kernel(name, self.step.writes, blocks, geometry)
 

@@ -41,6 +41,7 @@ class Geometry:
     walked: int  # the shortest local extent that is walked in a loop, or 0
     element_bytes: int  # of the largest buffer
     searches: bool = False  # each lane follows a chain of dependent loads
+    running: int = 0  # the numbers that each lane keeps for its shared reductions
     factors: tuple[int, int] = (0, 0)  # the most operands, and matrices, that one loop of products loads
     warps: int = 0  # if its code is made for a certain number
 

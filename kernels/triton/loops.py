@@ -13,15 +13,20 @@ from brainc.kernels.ir.expressions import Expression, Pointer
 from brainc.kernels.ir.statements import Barrier
 from brainc.kernels.triton.kernel import Geometry, Kernel
 from brainc.kernels.triton.members import Members
-from brainc.kernels.triton.shapes import LOOP_STEP, LOOP_TILE_BYTES
+from brainc.kernels.triton.shapes import LOOP_TILE_BYTES
 from brainc.kernels.triton.tile import ROWS, Tile, lanes_along, mask_limit
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, DType, depending_on, in_order
 from brainc.lowering.loops.stepping import row_indices
-from brainc.lowering.schedule.groups import Form
+from brainc.lowering.schedule.groups import Form, Group
 from brainc.lowering.schedule.plan import Step
 from brainc.lowering.schedule.tiles import column, power_of_two
 from brainc.lowering.sequences import axis_of
+
+LOOP_STEP = 512  # of a row that is too long for the chip
+WARP_STEP = (
+    128  # what one warp loads at once. Triton would spread a longer run over several, which then meet for each sum
+)
 
 
 class Sequences:
@@ -54,6 +59,13 @@ class Sequences:
         return Coordinate(self._lane.index, (self._code.define(name, time < self._length),))
 
 
+def _is_transposed_product(group: Group) -> bool:
+    """Whether it sums many long runs of neighbouring elements, as a backward step does."""
+    long = [member for member in group.members.values() if member.local > 1]
+    all_sums = bool(long) and all(isinstance(m.value.op, p.Reduce) and m.local > WARP_STEP for m in long)
+    return all_sums and group.split.least_columns == 1 and group.split.columns >= 32
+
+
 class _Phase:
     """One kernel's worth of a step. Its program walks the tiles of columns that a grid would share out."""
 
@@ -61,9 +73,10 @@ class _Phase:
         self.tile, self.step, self.group = tile, step, step.group
         self.body = Body(tile.addresses, step.reads)
         members = list(self.group.members.values())
-        self.members = Members(tile, self.body, self.group, step.writes)
-        blocks = [LOOP_STEP if self.members.is_walked(m) else power_of_two(m.local) for m in members]
-        self.walks = any(map(self.members.is_walked, members))
+        in_warps = _is_transposed_product(self.group)
+        self.members = Members(tile, self.body, self.group, step.writes, walks_all=in_warps)
+        self.walked = (WARP_STEP if in_warps else LOOP_STEP) if any(map(self.members.is_walked, members)) else 0
+        blocks = [self.walked if self.members.is_walked(m) else power_of_two(m.local) for m in members]
         reduced = sum(block for block, m in zip(blocks, members, strict=True) if isinstance(m.value.op, p.Reduce))
         # Elementwise work keeps many values alive at once, where a product keeps only its weights.
         per_column = (max(reduced, *blocks) if reduced else 8 * max(blocks)) * self.group.element_bytes
@@ -107,7 +120,7 @@ def persistent_kernel(step: Step, name: str) -> Kernel:
         for phase in phases:
             phase.emit(sequences.at(phase.body, time))
             tile.code.add(Barrier())
-    walked = LOOP_STEP if any(phase.walks for phase in phases) else 0
+    walked = min((phase.walked for phase in phases if phase.walked), default=0)
     element_bytes = max(phase.group.element_bytes for phase in phases)
     geometry = Geometry(Form.LOOP, RUNNING, 1, 1, max(phase.elements for phase in phases), walked, element_bytes)
     return tile.kernel(name, results, ("ROWS", "STEP") if walked else ("ROWS",), geometry)

@@ -20,14 +20,17 @@ from brainc.lowering.schedule.tiles import column, local, power_of_two
 class Members:
     """Puts a group's tasks in order, with the loops and running states that their local parts need."""
 
-    def __init__(self, tile: Tile, body: Body, group: Group, stored: Collection[Value]) -> None:
+    def __init__(
+        self, tile: Tile, body: Body, group: Group, stored: Collection[Value], *, walks_all: bool = False
+    ) -> None:
+        self._walks_all = walks_all or group.form is Form.LONG
         self.tile, self.body, self.group, self.stored = tile, body, group, stored
         self._domains = {task.value: task.domain for task in group.tasks}
         self.accumulators: dict[Value, Accumulator] = {}
 
     def is_walked(self, member: Member) -> bool:
         """Whether its local part is too large for the chip, or is shared with other programs."""
-        return member.local > 1 and (self.group.form is Form.LONG or not self.group.on_chip(member.local))
+        return member.local > 1 and (self._walks_all or not self.group.on_chip(member.local))
 
     def define_held(self) -> None:
         """The coordinates of the local parts that stay on chip."""

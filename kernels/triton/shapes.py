@@ -16,7 +16,6 @@ REGISTERS = 65536  # of one processor
 RESIDENT_WARPS = 32  # on one processor, among which a reduction is shared if their registers fit
 BYTES_PER_THREAD = 32  # two 128-bit loads of each operand in flight
 LOOP_TILE_BYTES = GPU.loop_weight_bytes  # of weights, that a persistent kernel holds at a time
-LOOP_STEP = 512
 INTERPRETER_TILE = 2**18  # its cost follows the number of operations, hardly their size
 TURN_BYTES = 24 * 1024  # that one turn of a product's loop loads; three turns fit any GPU's shared memory
 _SCANS = (Form.SCAN, Form.CHUNKS)
@@ -92,7 +91,7 @@ def gpu_shape(geometry: Geometry, scale: float = 1) -> LaunchShape:
         return LaunchShape(warps=geometry.warps)
     if form is Form.LOOP:  # one sequence a program: a step's latency is what counts, and sequences are few
         rows = max(int(scale), 1)
-        return LaunchShape(ROWS=rows, STEP=LOOP_STEP, warps=8 if geometry.held * rows > 2048 else 4)
+        return LaunchShape(ROWS=rows, STEP=geometry.walked, warps=8 if geometry.held * rows > 2048 else 4)
     if form in _SCANS:  # one 128-bit load of each operand for each thread and step
         warps = max(int(scale), 1)
         tile = warps * 32 * 16 // geometry.element_bytes
@@ -105,6 +104,8 @@ def gpu_shape(geometry: Geometry, scale: float = 1) -> LaunchShape:
         shape = replace(shape, SEQS=min(shape.ROWS // 64, 4), ROWS=64)
     elements = shape.SEQS * shape.ROWS * shape.COLS * max(shape.STEP, geometry.held)
     warps = min(max(int(elements / (32 * per_thread * scale)), 1), 16)
+    if form is Form.SEQUENCES and geometry.running > 3:  # narrow samples: fewer rows for a thread to keep all that for
+        warps = max(warps, min(shape.SEQS * shape.ROWS // 64, 8))
     return replace(shape, warps=warps, programs=PROCESSORS * RESIDENT_WARPS // warps)
 
 
@@ -119,7 +120,7 @@ def fitted(shape: LaunchShape, registers: int, processors: int) -> LaunchShape:
 def interpreter_shape(geometry: Geometry, rows: int, sequences: int) -> LaunchShape:
     """Nothing is compiled here, so blocks can follow the data."""
     if geometry.form is Form.LOOP:
-        return LaunchShape(ROWS=min(max(2**20 // geometry.held, 1), power_of_two(rows)), STEP=LOOP_STEP)
+        return LaunchShape(ROWS=min(max(2**20 // geometry.held, 1), power_of_two(rows)), STEP=geometry.walked)
     if geometry.form is Form.CELL:
         columns, depth = (min(power_of_two(n), 512) for n in (geometry.columns, geometry.walked))
         return LaunchShape(ROWS=min(power_of_two(rows), 512), COLS=columns, STEP=depth)

@@ -83,6 +83,10 @@ def test_several_tiles_of_sequences_units_and_depth(precision):
     assert_right(cell("a state for each sequence", 67), [2] * 16 + [0, 1], precision=precision, loop_strategy="tiled")
 
 
+def test_a_cell_too_large_for_registers():
+    assert_right(cell("gru", 70), [3, 1], precision="double")
+
+
 @pytest.mark.parametrize("name", CELLS)
 def test_a_small_cell_loads_nothing_that_it_stores(name):
     for kernel in loop_kernels(cell(name, 24)):
