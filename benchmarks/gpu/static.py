@@ -14,7 +14,7 @@ from benchmarks.report import Record
 from benchmarks.workloads.workload import PASSES, Data, Tensors, Workload
 from brainc._tensors import Packed, accept
 from brainc.cli.compile import build_all, step_name
-from brainc.driver.feeding import bind
+from brainc.driver.feeding import bind, feeds_of
 from brainc.driver.selection import Selection
 from brainc.dsl.reader import parse_network
 from brainc.kernels.triton.emit import emit_plan
@@ -53,8 +53,8 @@ def traffic_of(workload: Workload, data: Data, given: Tensors) -> tuple[Cost, Co
     """Forward, and forward and backward."""
     network = parse_network(workload.text)
     selection = Selection(network, {"y": network.find("y")}, DType.FLOAT)
-    lowering = lower(network, selection.outputs, DType.FLOAT, selection.declared_feeds())
     fed = {n.name: accept(n, Packed(given[n.name], data.lengths), data.device, torch.float32) for n in selection.inputs}
+    lowering = lower(network, selection.outputs, DType.FLOAT, feeds_of({}, fed))
     tensors, layouts = bind(selection.inputs, fed)
     wanted = {name: lowering.sources[name] for name, x in given.items() if x.requires_grad}
     both = AutogradPlans(lowering.outputs, wanted, schedule, sparse_gradients=False)

@@ -24,9 +24,7 @@ from brainc.lowering.schedule.tiles import column, power_of_two
 from brainc.lowering.sequences import axis_of
 
 LOOP_STEP = 512  # of a row that is too long for the chip
-WARP_STEP = (
-    128  # what one warp loads at once. Triton would spread a longer run over several, which then meet for each sum
-)
+WARP_STEP = 128  # what one warp loads at once; several warps would have to meet for each sum
 
 
 class Sequences:

@@ -48,7 +48,7 @@ class _Products:
         for value in products:
             zeros = e.broadcast(e.number(0, value.dtype), e.lanes_of([part, self._row.index, col.index]))
             self.sums[value] = code.mutable(f"{stem_of(value)}_parts", zeros)
-        loop = code.loop("k_start", gpu.small(0), gpu.small(depth), PARTS * STEP, pipelined=True)
+        loop = code.loop("k_start", self._tile.index(0), self._tile.index(depth), PARTS * STEP, pipelined=True)
         with loop as start, self._body.scope():
             first = code.define("k_first", start + part * STEP)
             across = self._tile.coordinate("k", first + lanes_along("col", "STEP"), _limit(depth))

@@ -68,14 +68,21 @@ def _runs_of(value: Value) -> list[tuple[int, int]]:
 
 
 class Gates:
-    """The size of a loop's gates, which is what its slices and concatenations have in common."""
+    """The size of a loop's gates: the one that most of its slices and concatenations fit, or 0."""
 
     def __init__(self, op: p.Loop) -> None:
-        cuts = [value for value in between([tap.previous for tap in op.taps], op.results) if _runs_of(value)]
-        longest = max((max(value.type.size, value.inputs[0].type.size) for value in cuts), default=0)
-        self.units = math.gcd(*(n for value in cuts for run in _runs_of(value) for n in run if run[1] > 1))
-        if longest > MOST_GATES * self.units or self.units == 1:
-            self.units = 0
+        runs = [
+            (begin, size, max(value.type.size, value.inputs[0].type.size))
+            for value in between([tap.previous for tap in op.taps], op.results)
+            for begin, size in _runs_of(value)
+        ]
+
+        def fitting(units: int) -> int:
+            aligned = (run for run in runs if not any(n % units for n in run))
+            return sum(size for _, size, whole in aligned if whole <= MOST_GATES * units)
+
+        sizes = sorted({math.gcd(*run) for run in runs} - {1}, reverse=True)
+        self.units = max(filter(fitting, sizes), key=fitting, default=0)
 
     def count(self, value: Value) -> int:
         """How many gates a value is cut into."""
@@ -89,7 +96,7 @@ class Gates:
 
 
 def by_gates(graph: Graph, gates: Gates, *, in_one_program: bool) -> dict[str, Value]:
-    """The step, computed gate by gate, and with `CellProduct`s. Only `in_one_program` has it no library calls."""
+    """The step, computed gate by gate, and with `CellProduct`s. If `in_one_program`, other products are reductions."""
     cutter = _Cutter(gates, in_one_program)
     for value in in_order(graph.values()):
         cutter.rewrite(value)
@@ -143,8 +150,9 @@ class _Cutter:
         return source[runs[0][0] // units :][:count] if len(source) > 1 else None
 
     def _uncut(self, value: Value) -> Value:
-        op, pieces = value.op, self._cut.get(value.inputs[0], []) if value.inputs else []
-        if isinstance(op, p.Reduce) and value.type.size == 1 and op.reduction in _COMBINERS and len(pieces) > 1:
+        op = value.op
+        pieces = self._cut.get(value.inputs[0], []) if isinstance(op, p.Reduce) and value.type.size == 1 else []
+        if isinstance(op, p.Reduce) and op.reduction in _COMBINERS and len(pieces) > 1:
             combined = b.spread(reduce(partial(b.apply, _COMBINERS[op.reduction]), pieces), RUNNING)
             return b.reshape(b.reduce(op.reduction, combined, [0]), value.shape)
         value = with_inputs(value, (self.whole[x] for x in value.inputs))

@@ -66,7 +66,7 @@ def _loop_axis(step: Step) -> Axis:
 def _weights_in_a_step(step: Step) -> int:
     """The bytes of them that a launch reads for one time step. Of a packed tensor, a cell takes only its own part."""
     whole = sum(x.type.row_bytes for x in _data_read(step) if x.axis is None)
-    if step.is_library:
+    if step.is_library or step.group.target.has_vectors:
         return whole
     values = in_order(step.recurrence.plan.outputs.values()) if step.recurrence else step.values
     parts = {p.uncast(x) for value in values if value.axis for x in value.inputs if x.axis is None}

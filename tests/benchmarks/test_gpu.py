@@ -18,10 +18,11 @@ pytest.importorskip("triton")
 from benchmarking import run
 from support import DEVICE, ROOT
 
+from benchmarks.gpu.static import traffic_of
 from benchmarks.gpu.timed import forms_of, measure
 from benchmarks.gpu.worker import Job, Worker, build_ahead
 from benchmarks.workloads.catalogue import gpu_workloads
-from benchmarks.workloads.workload import PASSES
+from benchmarks.workloads.workload import PASSES, Data
 from brainc.runtime.layout import Layout
 
 TINY = gpu_workloads(tiny=True)
@@ -147,3 +148,10 @@ def test_building_ahead_stops_at_its_deadline(monkeypatch):
     build_ahead([job() for _ in range(1000)], 2, time.monotonic() + 0.2)
     assert "the deadline passed" in records[-1]["failure"]
     assert set(multiprocessing.active_children()) == before
+
+
+def test_the_traffic_of_a_sparse_input_is_counted_as_it_is_fed():
+    workload = TINY["embedding-bag/atis"]
+    data = Data(workload.lengths, torch.device("cpu"), filled=False)
+    forward, both = traffic_of(workload, data, workload.tensors(data))
+    assert 0 < forward.least <= forward.plans[0].total() and forward.least < both.least

@@ -11,7 +11,7 @@ from support import DEVICE, as_lists, assert_back_ends_agree, gpu_launch_shapes,
 from benchmarks.gpu.static import instructions
 from benchmarks.workloads.recurrent import CELLS as BENCHMARKS
 from brainc.kernels.ir.expressions import Load
-from brainc.kernels.ir.traversal import all_statements, expressions_in
+from brainc.kernels.ir.traversal import all_statements, expressions_in, variables_in
 from brainc.kernels.triton.emit import emit_plan
 from brainc.kernels.triton.launchers import Compiled, Interpreted
 
@@ -67,6 +67,19 @@ def test_a_large_cell_takes_the_fewest_launches(name, thorough):
         loops = [stage.recurrence for stage in plan(cell(name, size), "y").stages if stage.recurrence]
         assert [(loop.strategy, len(loop.plan.steps)) for loop in loops] == [("tiled", CELLS[name][1])] * 2
         assert not any(step.is_library for loop in loops for step in loop.plan.steps)
+
+
+def test_a_slice_that_fits_no_gate_does_not_keep_the_others_apart():
+    gates = "z = W (3 * N, N + 7) * Splice ((p : Slice (5, 12, p))); p = PastValue (N, y)"
+    text = f"N = 300; {W}{gates}; y = Tanh (u + Slice (0, N, z)) .* Slice (2 * N, 3 * N, z)"
+    assert sum(step.loop is not None for step in plan(text).steps) == 1
+
+
+def test_weights_too_many_for_32_bits_are_addressed_with_64():
+    (kernel,) = [k for k in emit_plan(plan(cell("lstm", 2**14))).values() if k.geometry.form == "cell"]
+    loads = [x for s in all_statements(kernel.statements) for x in expressions_in(s) if isinstance(x, Load)]
+    indices = {x.dtype for load in loads if load.pointer.name == "H" for x in variables_in(load.offset)}
+    assert indices == {"int64"}
 
 
 @pytest.mark.parametrize("strategy", ["persistent", "tiled"])
