@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from textwrap import indent
 
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import Graph, in_order
+from brainc.lowering.ir.graph import Graph, in_order, storage
 from brainc.lowering.ir.text import names_of, show
 from brainc.lowering.schedule.groups import Form
 from brainc.lowering.schedule.steps import Plan
@@ -53,7 +53,9 @@ def _launches(plan: Plan, titles: Mapping[int, str]) -> Iterator[str]:
 
 def _held(plan: Plan) -> Iterator[str]:
     """A loop whose states stay in registers has no phases, and writes only its results."""
-    names = names_of(in_order(plan.outputs.values()))
+    names, states = names_of(in_order(plan.outputs.values())), set(map(storage, plan.outputs.values()))
     for value in (value for step in plan.steps for value in step.group.members):
-        where = "written" if isinstance(value.op, p.Scatter) else "kept on chip"
-        yield f"{names[value]} is {where}: {plan.anchors[value]}"
+        if isinstance(value.op, p.Scatter):
+            yield f"{names[value]} is written: it is read after the loop"
+        else:
+            yield f"{names[value]} is kept on chip: {'it is a state' if value in states else plan.anchors[value]}"
