@@ -5,6 +5,7 @@ A small network computes in microseconds, so all that does not change from call 
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from brainc._computations import running_statistics
 from brainc._interface import DIRECT, Interface
 from brainc._parameters import Holder, ParameterPlaces, check_statistics
 from brainc._sequences import Packed, form_of
@@ -91,6 +93,7 @@ class Caller:
         self._input_names = {node.name for node in selection.inputs}
         self._known_inputs = {name: node.name for name, node in selection.network.named(*INPUTS).items()}
         self._has_modes = any(node.op.name in ("BatchNormalization", "Dropout") for node in selection.nodes)
+        self._statistics = running_statistics(selection, self._places.names)
         self._needs_key = needs_random_key(selection.nodes, settings.dropout_rate)
         self._native_on_cpu = settings.backend["name"] in ("auto", "native")
         self._interface = Interface(selection)
@@ -100,6 +103,12 @@ class Caller:
         self._built: dict[tuple[object, ...], _Built] = {}
         self._latest: _Latest | None = None
 
+    def for_replica(self, replica: Holder) -> Caller:
+        """It reads the replica's tensors, and shares all that is built."""
+        twin = copy(self)
+        twin._module, twin._places, twin._latest = replica, ParameterPlaces(replica, self.selection.network), None
+        return twin
+
     def __call__(self, inputs: dict[str, Any], stream: StreamState | None = None) -> dict[str, Any]:
         compiling = is_dynamo_compiling()
         if not compiling and dynamo_callback():  # torch.compile gave up on this call, and would try all that it calls
@@ -107,7 +116,7 @@ class Caller:
         if not compiling and stream is None and (latest := self._latest) and is_plain_call():
             shortcut, like, training, built = latest
             is_as_it_was = self._module._buffers[LIKE] is like and self._module.training is training
-            if is_as_it_was and (bound := shortcut.bind(inputs)):
+            if is_as_it_was and not (self._statistics and torch.is_grad_enabled()) and (bound := shortcut.bind(inputs)):
                 results: dict[str, Any] = built.function(*bound)
                 for output in built.sequences:
                     results[output.name] = _as_given(results[output.name], output, bound[1], inputs)
@@ -141,11 +150,11 @@ class Caller:
             built = self._built[key] = self._build(
                 parameters, fed, real, Mode(training, self.settings.dropout_rate, streaming)
             )
-        if (stream or self._has_modes) and devices.is_capturing(device):
-            self._prepare_for_capture(stream)
-        if self._places.statistics_stay:  # they are overwritten below, and the backward pass may need them
-            tensors |= {name: tensors[name].clone() for name in built.running}
+        if torch.is_grad_enabled():  # this call or a later one may overwrite them before the backward pass
+            tensors |= {name: tensors[name].clone() for name in self._statistics}
         if stream:
+            if devices.is_capturing(device):
+                raise error("a stream cannot be captured in a CUDA graph", help="call the module on whole sequences")
             state = stream.for_piece(built.carried, layouts.sequences, device)
             tensors |= state
         if training and self._needs_key:
@@ -161,11 +170,6 @@ class Caller:
         for output in built.sequences:
             results[output.name] = _as_given(results[output.name], output, layouts, inputs)
         return results
-
-    def _prepare_for_capture(self, stream: StreamState | None) -> None:
-        if stream:
-            raise error("a stream cannot be captured in a CUDA graph", help="call the module on whole sequences")
-        self._places.statistics_stay = True
 
     def by_position(self, unnamed: tuple[Any, ...], named: dict[str, Any], stream: StreamState | None = None) -> Any:
         """An only output comes without the dict, so that it can be the next module's input."""

@@ -139,6 +139,18 @@ class Module(Holder):
         self._caller.forget_parameters()
         return super().train(mode)
 
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: Any) -> None:
+        """With `assign=True` the network moves to where the tensors are."""
+        super()._load_from_state_dict(state, prefix, metadata, *rest)
+        given = next((x for x in state.values() if isinstance(x, torch.Tensor)), None)
+        if metadata.get("assign_to_params_buffers") and given is not None:
+            self._buffers[LIKE] = torch.empty_like(self.get_buffer(LIKE), device=given.device)
+
+    def _replicate_for_data_parallel(self) -> Self:
+        replica: Self = super()._replicate_for_data_parallel()
+        vars(replica)["_caller"] = self._caller.for_replica(replica)
+        return replica
+
     def extra_repr(self) -> str:
         selection = self._caller.selection
         return f"{', '.join(node.name for node in selection.inputs)} -> {', '.join(selection.outputs)}"

@@ -107,7 +107,6 @@ class ParameterPlaces:
 
     def __init__(self, root: Holder, network: Network) -> None:
         self._root = root
-        self.statistics_stay = False  # at their addresses, which a caller's CUDA graph holds
         self._places: dict[str, tuple[list[str], str, Shape]] = {}
         for node in _held_nodes(network):
             *path, leaf = node.name.split(".")
@@ -162,13 +161,8 @@ class ParameterPlaces:
         return tensors
 
     def commit(self, updates: Mapping[str, Tensor]) -> None:
-        """Unless they must stay, the old tensors are replaced, not overwritten: the backward pass may need them."""
+        """In place, as torch's own modules update theirs: a caller or a CUDA graph may hold the tensors."""
         for name, update in updates.items():
             path, leaf, shape = self._places[name]
             home = self._home(name, path)
-            if self.statistics_stay:
-                (home._buffers if leaf in home._buffers else home._parameters)[leaf].detach().copy_(update.view(shape))
-            elif leaf in home._buffers:
-                home._buffers[leaf] = update.to(home._buffers[leaf].dtype).reshape(shape)
-            else:  # a running statistic that the user left learnable
-                home._parameters[leaf].data = update.to(home._parameters[leaf].dtype).reshape(shape)
+            (home._buffers if leaf in home._buffers else home._parameters)[leaf].detach().copy_(update.view(shape))

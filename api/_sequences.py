@@ -189,7 +189,7 @@ def whole_numbers(given: Any) -> np.ndarray | None:
 def integers(given: Any, what: str, refuse: Refuse) -> Tensor:
     """The same as a tensor on the host. Torch may be tracing, so one that is a tensor already is not read."""
     if torch.compiler.is_compiling() and not isinstance(given, Tensor):
-        given = torch.tensor(given, device="cpu")
+        given = torch.as_tensor(given, device="cpu")
     if isinstance(given, Tensor):
         if given.dim() == 1 and (given.dtype in _WHOLE or not given.shape[0]):
             return given.to("cpu", torch.int64)

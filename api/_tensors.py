@@ -156,6 +156,8 @@ def _advice(node: Node, x: Tensor) -> str:
 def _sparse(node: Node, x: Tensor, layout: Layout) -> Fed:
     if x.dim() != 2 or x.shape[1] != node.type.size or x.dense_dim():
         raise refusal(node, f"has the shape {tuple(x.shape)}, and when sparse needs (samples, {node.type.size})")
+    if x.is_sparse and x._nnz() and not _are_below(x._indices()[0], len(x)):  # torch would crash on them
+        raise refusal(node, f"has entries outside its {len(x)} samples")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
         x = x.detach().to_sparse_csr()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -30,6 +31,7 @@ from brainc.runtime.torch_modes import (
 )
 
 _is_deterministic = torch.are_deterministic_algorithms_enabled
+_form_of = attrgetter("dtype", "shape", "device")
 
 
 class Differentiable:
@@ -172,7 +174,7 @@ class _Apply(torch.autograd.Function):
         else:  # autograd would forbid changing a view in place
             outputs, remembered = [results[name].detach() for name in names], _Remembered(inputs)
         ctx.save_for_backward(*saved.values())
-        ctx.call = _Call(pair, layouts, list(saved), list(inputs), remembered)
+        ctx.call = _Call(pair, layouts, list(saved), {name: _form_of(x) for name, x in inputs.items()}, remembered)
         if len(pair.plans.differentiable) < len(outputs):
             fixed = (y for name, y in zip(names, outputs, strict=True) if name not in pair.plans.differentiable)
             ctx.mark_non_differentiable(*fixed)
@@ -187,12 +189,12 @@ class _Apply(torch.autograd.Function):
         pair, layouts = call.pair, call.layouts
         seeds = {name: dense(dy) for name, dy in zip(pair.owner.outputs, given, strict=True) if dy is not None}
         try:
-            saved = dict(zip(call.saved, ctx.saved_tensors, strict=True))
+            saved = call.as_they_were(dict(zip(call.saved, ctx.saved_tensors, strict=True)))
         except RuntimeError:
             if call.remembered is None or call.remembered.changed():
                 raise
             with torch.no_grad():  # it was a result that the caller has changed in place
-                inputs = call.remembered.tensors
+                inputs = call.as_they_were(call.remembered.tensors)
                 saved = pair.saved(inputs, without_autocast(pair.forward, inputs, layouts))
 
         def from_seeds(*dys: Tensor) -> Sequence[Tensor | None]:
@@ -229,13 +231,21 @@ class _Call:
     pair: _Pair
     layouts: Layouts
     saved: list[str]  # the names of autograd's saved tensors
-    input_names: list[str]
+    forms: dict[str, object]  # of the inputs
     remembered: _Remembered | None  # the inputs, unless all are saved
+
+    def as_they_were(self, tensors: Tensors) -> dict[str, Tensor]:
+        """Torch does not count `.to(...)` or an assignment to `.data` as a change, and kernels trust their buffers."""
+        for name, tensor in tensors.items():
+            if name in self.forms and _form_of(tensor) != self.forms[name]:
+                message = f"`{name}` has changed its type, shape or device since the call"
+                raise error(message, help="convert or move the module after the backward pass")
+        return dict(tensors)
 
     def inputs(self, saved: Tensors) -> Tensors:
         if self.remembered is None:
-            return {name: saved[name] for name in self.input_names}
+            return {name: saved[name] for name in self.forms}
         if changed := self.remembered.changed():
             message = f"`{changed[0]}` was changed in place after the call, and this backward pass needs its old values"
             raise error(message, help="change a copy of it, or change it after the backward pass")
-        return self.remembered.tensors
+        return self.as_they_were(self.remembered.tensors)

@@ -252,3 +252,64 @@ def test_tensors_whose_memory_is_not_their_values(backend):
     picked = torch.nn.functional.embedding(torch.tensor([1]), net(x=x)["y"], sparse=True)
     assert torch.autograd.grad(picked.square().sum(), x)[0].to_dense().tolist() == [[0], [8], [0]]
     assert net(x=torch.tensor([[3j]]).conj().imag)["y"].tolist() == [[-6]]
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize("change", [torch.Tensor.double, torch.Tensor.half, lambda weights: weights[:1]])
+def test_a_parameter_may_not_be_converted_before_the_backward_pass(change, create_graph):
+    net, x = Net("LinearLayer {2} (x)"), X.clone().requires_grad_()
+    y = net(x)
+    net.inner.y.W.data = change(net.inner.y.W.data)
+    with pytest.raises(brainc.Error, match="`y.W` has changed its type, shape or device"):
+        torch.autograd.grad(y.sum(), x, create_graph=create_graph)
+
+
+def test_a_parameter_whose_storage_was_freed_is_refused():
+    net = Net("LinearLayer {2} (x)")
+    net(X)
+    net.inner.y.W.untyped_storage().resize_(0)
+    with pytest.raises(brainc.Error, match="has no memory"):
+        net(X)
+
+
+def test_running_statistics_are_updated_in_the_tensors_that_a_caller_holds():
+    net = Net("BatchNormalizationLayer {} (x)")
+    buffers = {name: x.clone() for name, x in net.named_buffers()}
+    torch.func.functional_call(net, buffers, X)
+    assert_close(buffers["inner.y.runMean"].flatten(), X.mean(0))
+    state = net.state_dict()
+    net(OTHER)
+    assert_close(state["inner.y.runMean"].flatten(), OTHER.mean(0))
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_a_step_of_training_leaves_an_earlier_calls_gradient_alone(backend):
+    net, x = Net("BatchNormalizationLayer {} (x)", backend=backend), X.clone().requires_grad_()
+    net(X)
+    (expected,) = torch.autograd.grad(net.eval()(x).square().sum(), x)
+    y = net(x)
+    net.train()(OTHER * 5)
+    assert_close(torch.autograd.grad(y.square().sum(), x)[0], expected)
+
+
+def test_a_module_made_without_memory_takes_the_tensors_that_are_assigned():
+    net = Net(DENSE)
+    with torch.device("meta"):
+        empty = Net(DENSE)
+    empty.load_state_dict(net.state_dict(), assign=True)
+    assert_close(empty(X), net(X))
+
+
+def test_a_replica_for_data_parallel_reads_its_own_parameters():
+    net = brainc.compile("x = Input {3}; W = ParameterTensor {(2:3), init='uniform'}; y = W * x", outputs="y")
+    y, replica = net(X), net._replicate_for_data_parallel()
+    replica.W = net.W * 2
+    assert_close(replica(X), y * 2)
+    assert_close(net(X), y)
+
+
+@pytest.mark.parametrize("row", [-1, 10**9])
+def test_a_sparse_entry_outside_the_samples_is_refused(row):
+    net = brainc.compile("w = SparseInput {9}; y = EmbeddingLayer {3} (w)", outputs="y")
+    with pytest.raises(brainc.Error, match="has entries outside its 2 samples"):
+        net(torch.sparse_coo_tensor([[0, row], [1, 1]], [1.0, 1.0], (2, 9), check_invariants=False))
