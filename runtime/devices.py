@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -11,16 +13,22 @@ from brainc.dsl.diagnostics.errors import error
 _read_by_graphs: list[Tensor] = []  # nothing tells when a caller's graph has gone, so these stay
 
 
+@cache
+def _is_gpu(device: torch.device) -> bool:
+    """Torch takes over a microsecond to spell out a device's type."""
+    return device.type == "cuda"
+
+
 def current_stream(device: torch.device) -> int:
     """Its handle. `torch.cuda.current_stream` would take longer than a launch."""
-    if device.type != "cuda":
+    if not _is_gpu(device):
         return 0
     return torch._C._cuda_getCurrentRawStream(torch.cuda.current_device() if device.index is None else device.index)
 
 
 def is_capturing(device: torch.device) -> bool:
     """Whether launches are being recorded as a CUDA graph, and not run."""
-    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+    return _is_gpu(device) and torch.cuda.is_current_stream_capturing()
 
 
 def staging(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -29,7 +37,7 @@ def staging(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) ->
     For a GPU it is pinned, or the copy could wait for all that the stream still has to do. Torch does not hand it out
     again before the copy has ended.
     """
-    tensor = torch.empty(shape, dtype=dtype, device="cpu", pin_memory=device.type == "cuda")
+    tensor = torch.empty(shape, dtype=dtype, device="cpu", pin_memory=_is_gpu(device))
     if is_capturing(device):  # every replay copies it again
         _read_by_graphs.append(tensor)
     return tensor
@@ -39,7 +47,7 @@ def upload(array: np.ndarray, device: torch.device, dtype: torch.dtype | None = 
     """It does not wait for a GPU. On the CPU the result may share the array's memory."""
     tensor = torch.from_numpy(array)
     dtype = dtype or tensor.dtype
-    if device.type == "cuda":
+    if _is_gpu(device):
         tensor = staging(array.shape, dtype, device).copy_(tensor)
     elif device.type == "cpu" and tensor.dtype is dtype:
         return tensor

@@ -21,7 +21,7 @@ from brainc.runtime import devices
 MOST_EMITTED = 2**31 - 1  # samples that a `Where` may make in one minibatch
 MOST_ROWS = 2**62
 MOST_RECENT = 128
-MOST_RECENT_ROWS = 2**21  # of all the recent layouts, if they are about as large as the latest
+MOST_RECENT_ROWS = 2**19  # of all the recent layouts, if they are about as large as the latest
 MOST_HASHED = 2048  # lengths; of more, only some are hashed
 FEW = 64  # sequences; for fewer, Python is quicker than a call of NumPy
 
@@ -38,7 +38,7 @@ class Layout:
             listed = lengths.tolist() or [0]
             self.count, longest = sum(listed), max(listed) if min(listed) >= 0 else math.inf
         else:  # without a sign, a negative length is the largest
-            unsigned = lengths.view(np.uint64)
+            unsigned, self.offsets = lengths.view(np.uint64), _offsets_of(lengths)
             self.count, longest = self.offsets.item(-1), unsigned.item(unsigned.argmax())
         self.is_sound = longest * self.sequences < MOST_ROWS  # no length is negative, and their sum has not wrapped
         self._addresses: dict[str, tuple[int, object]] = {}
@@ -81,10 +81,7 @@ class Layout:
     @cached_property
     def offsets(self) -> np.ndarray:
         """Where each sequence starts, and where the last one ends."""
-        offsets = np.empty(self.sequences + 1, np.int64)
-        offsets[0] = 0
-        np.add.accumulate(self.lengths, out=offsets[1:])
-        return offsets
+        return _offsets_of(self.lengths)
 
     @cached_property
     def sequence(self) -> np.ndarray:
@@ -127,12 +124,20 @@ class Layout:
         return table
 
 
+def _offsets_of(lengths: np.ndarray) -> np.ndarray:
+    offsets = np.empty(len(lengths) + 1, np.int64)
+    offsets[0] = 0
+    np.add.accumulate(lengths, out=offsets[1:])
+    return offsets
+
+
 class LayoutOfOffsets(Layout):
     """It keeps no copy of many lengths, which are seldom needed again."""
 
     def __init__(self, lengths: np.ndarray) -> None:
         super().__init__(lengths)
         del self.lengths
+        self.on_devices = {}
 
     @cached_property
     def lengths(self) -> np.ndarray:  # type: ignore[override]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import multiprocessing
 import statistics
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from itertools import groupby
@@ -20,31 +20,29 @@ OURS, OTHER = "brainc", "other checkout"
 
 
 def host_costs(workloads: Iterable[Workload], tiny: bool, against: Path | None) -> Iterator[Record]:
+    roots = {OURS: ROOT} | ({OTHER: against} if against else {})
+    for workload in workloads:
+        try:
+            yield from _in_turns(workload.name, tiny, roots)
+        except Exception as fault:  # the other checkout may be anything
+            yield {"workload": workload.name, "form": OURS, "failure": f"in one of the checkouts: {fault!r}"[:400]}
+
+
+def _in_turns(name: str, tiny: bool, roots: Mapping[str, Path]) -> Iterator[Record]:
+    """In new processes: the memory that an earlier workload has left to the allocator would change the times."""
     from benchmarks.gpu.ragged_calls import finish, take_turn  # needs Triton
 
-    roots, context = {OURS: ROOT, OTHER: against}, multiprocessing.get_context("spawn")
+    context, seconds = multiprocessing.get_context("spawn"), {form: list[float]() for form in roots}
     with ExitStack() as stack:
-        processes = {
-            form: stack.enter_context(ProcessPoolExecutor(1, context, import_from, (root,)))
-            for form, root in roots.items()
-            if root
-        }
-        for workload in workloads:
-            seconds: dict[str, list[float]] = {form: [] for form in processes}
-            try:
-                for _ in range(1 if tiny else TURNS):
-                    for form, process in processes.items():
-                        seconds[form] += process.submit(take_turn, workload.name, tiny, CALLS).result()
-                for form, process in processes.items():
-                    counts = process.submit(finish, workload.name, tiny).result()
-                    yield {
-                        "workload": workload.name,
-                        "form": form,
-                        "seconds": statistics.median(seconds[form]),
-                        **counts,
-                    }
-            except Exception as fault:  # the other checkout may be anything
-                yield {"workload": workload.name, "form": OURS, "failure": f"in {form}: {fault!r}"[:400]}
+        pools = {form: ProcessPoolExecutor(1, context, import_from, (root,)) for form, root in roots.items()}
+        for pool in pools.values():
+            stack.enter_context(pool)
+        for _ in range(1 if tiny else TURNS):
+            for form, pool in pools.items():
+                seconds[form] += pool.submit(take_turn, name, tiny, CALLS).result()
+        for form, pool in pools.items():
+            counts = pool.submit(finish, name, tiny).result()
+            yield {"workload": name, "form": form, "seconds": statistics.median(seconds[form]), **counts}
 
 
 def _table(records: list[Record]) -> str:

@@ -112,7 +112,6 @@ _stand_in = ExitStack()  # it lasts from turn to turn, and so do the kernels tha
 def _calls(name: str, tiny: bool) -> _Calls:
     torch.set_num_threads(1)
     calls = _Calls(name, tiny)
-    _stand_in.close()
     _stand_in.enter_context(stand_in_gpu(calls.launch))
     calls.seconds(3)  # the first builds the kernels
     return calls
@@ -127,5 +126,4 @@ def finish(name: str, tiny: bool) -> dict[str, int]:
     """One more call's launches, the bytes that it uploads, and how often it waits."""
     counts = _calls(name, tiny).counts()
     _stand_in.close()
-    _calls.cache_clear()
     return counts

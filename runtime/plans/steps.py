@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
+from itertools import repeat
 from typing import Protocol
 
 import torch
@@ -24,7 +25,7 @@ from brainc.runtime.plans.state import RunState
 
 FLAG_STRIDE = 4  # int32s, which keeps every flag's address 16-byte aligned
 PRODUCTS_PER_BYTE = 8  # in float32, that a GPU computes in the time in which it moves a byte
-Finder = Callable[[RunState, LaunchShape, Grid], torch.Tensor]  # of an argument that is no value's buffer
+Finder = Callable[[RunState, LaunchShape, Grid], torch.Tensor]  # of an argument that is no buffer or table
 
 
 class KernelStep:
@@ -39,9 +40,14 @@ class KernelStep:
         self._in_place = {value: value.inputs[0] for value in writes if isinstance(value.op, p.Scatter)}
         self._in_place |= step.overwrites
         self._fresh = [value for value in writes if value not in self._in_place]
-        self._buffers = [a.value for a in arguments if isinstance(a, k.Buffer)]
-        self._others = [self._finder(i, a, flags) for i, a in enumerate(arguments[len(self._buffers) :])]
+        buffers = [a for a in arguments if isinstance(a, k.Buffer)]
         self.tables = [a for a in arguments if isinstance(a, k.LayoutTable)]
+        others = [a for a in arguments if not isinstance(a, k.Buffer | k.LayoutTable)]
+        self._buffers = [a.value for a in buffers]
+        self._axes, self._columns = [a.axis for a in self.tables], [a.column for a in self.tables]
+        self._others = [self._finder(number, a, flags) for number, a in enumerate(others)]
+        places = {a: place for place, a in enumerate([*buffers, *self.tables, *others])}
+        self._order = [places[a] for a in arguments]  # they are gathered by kind
 
     def size(self, state: RunState) -> tuple[LaunchShape, Grid]:
         geometry, launcher = self.kernel.geometry, self.launcher
@@ -65,15 +71,15 @@ class KernelStep:
         for value, base in self._in_place.items():
             buffers[value] = buffers[base]
         shape, grid = self.size(state)
-        arguments = [buffers[value] for value in self._buffers]
-        arguments += [find(state, shape, grid) for find in self._others]
+        found = [*map(buffers.__getitem__, self._buffers)]
+        found += map(state.table, self._axes, self._columns, repeat(self.launcher.large_blocks))
+        for find in self._others:
+            found.append(find(state, shape, grid))
         if grid[0]:
-            self.launcher.launch(shape, grid, arguments)
+            self.launcher.launch(shape, grid, [*map(found.__getitem__, self._order)])
 
     def _finder(self, number: int, argument: k.Argument, flags: dict[k.Flag, int]) -> Finder:
         match argument:
-            case k.LayoutTable(axis, column):
-                return lambda state, shape, grid: state.table(axis, column, self.launcher.large_blocks)
             case k.Partials(_, dtype, tile):
                 elements, kind = cache(lambda shape: shape.elements(tile)), TORCH_TYPES[dtype]
                 return lambda state, shape, grid: state.scratch(number, self.slots(grid) * elements(shape), kind)
