@@ -52,8 +52,9 @@ def options(kernel: Kernel, shape: LaunchShape, gpu: Any, *, all_registers: bool
 
 
 def _constants(kernel: Kernel, shape: LaunchShape, gpu: Any) -> dict[str, int | str]:
-    if gpu.backend != "cuda" or gpu.arch < 80:  # these multiply floats as they are, and have less shared memory
-        shape = replace(shape, STAGES=1, PRECISION="ieee")
+    """GPUs without NVIDIA's TF32 multiply floats as they are, and have less room for a product's tiles."""
+    if kernel.geometry.form is Form.CELL and (gpu.backend != "cuda" or gpu.arch < 80):
+        shape = replace(shape, STEP=16, STAGES=1, PRECISION="ieee")
     return shape.blocks(kernel)
 
 

@@ -78,6 +78,8 @@ class _Phase:
         reduced = sum(block for block, m in zip(blocks, members, strict=True) if isinstance(m.value.op, p.Reduce))
         # Elementwise work keeps many values alive at once, where a product keeps only its weights.
         per_column = (max(reduced, *blocks) if reduced else 8 * max(blocks)) * self.group.element_bytes
+        if in_warps and self.group.element_bytes == 8:  # its running sums would not fit beside the weights
+            per_column *= 2
         most = max(power_of_two(LOOP_TILE_BYTES // per_column + 1) // 2, self.group.split.least_columns)
         self.columns = self.group.split.columns
         self.block = min(power_of_two(self.columns), most)
