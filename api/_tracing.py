@@ -38,8 +38,9 @@ class OperatorCaller:
         interface = self._interface
         forms, values, lengths = self._flattened(inputs, like.device)
         running = self._running if training else []
-        # The running statistics are overwritten below, and the backward pass may need them.
-        tensors = [like, *values, *(x.clone() if name in running else x for name, x in parameters.items()), *lengths]
+        # This call or a later one may overwrite the running statistics before the backward pass.
+        copied = self._running if training or torch.is_grad_enabled() else []
+        tensors = [like, *values, *(x.clone() if name in copied else x for name, x in parameters.items()), *lengths]
         if training and self._needs_key:
             tensors.append(random_key(like.device))
         # An exported program must not depend on what one machine's plans save.

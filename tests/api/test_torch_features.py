@@ -260,7 +260,7 @@ def test_a_parameter_may_not_be_converted_before_the_backward_pass(change, creat
     net, x = Net("LinearLayer {2} (x)"), X.clone().requires_grad_()
     y = net(x)
     net.inner.y.W.data = change(net.inner.y.W.data)
-    with pytest.raises(brainc.Error, match="`y.W` has changed its type, shape or device"):
+    with pytest.raises(brainc.Error, match=r"`y\.W` has changed its type, shape or device"):
         torch.autograd.grad(y.sum(), x, create_graph=create_graph)
 
 

@@ -30,6 +30,7 @@ def without_inductor(monkeypatch):
 
 @pytest.mark.parametrize("name", DISTINCT)
 def test_every_form_gives_the_values_of_the_reference(name):
+    pytest.importorskip("onnxruntime")
     workload = TINY[name]
     forms = {"brainc": partial(brainc_form, workload, backend="torch"), **workload.peers}
     records = list(measure(minibatches_of(workload, torch.device("cpu")), forms, PASSES, budget=0))
@@ -83,6 +84,7 @@ def test_the_summary_has_geometric_means_over_the_best_peer_and_the_worst_case()
 
 def test_a_run_writes_the_chosen_cases_as_json_tables_and_plots(tmp_path):
     pytest.importorskip("matplotlib")
+    pytest.importorskip("onnxruntime")
     threads = torch.get_num_threads()
     choice = "softmax", "gru/64-single", "--threads", "2", "--pass", "forward", "--only", "brainc", "--only", "onnx"
     output = run(tmp_path, "--section", "cpu", *choice)
