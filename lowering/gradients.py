@@ -8,8 +8,11 @@ from dataclasses import replace
 from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Graph, Type, Value, in_order, label, storage
+from brainc.lowering.ir.primitives.blocks import MatrixLoop
 from brainc.lowering.loops.building import State, delayed, initials_and_operands, recur, results_of, unrolled
 from brainc.lowering.sequences import axis_of, has_step
+from brainc.lowering.states.gradient import block_gradients
+from brainc.lowering.states.keeping import keep_states_inside
 
 
 def differentiate(seeds: Iterable[tuple[Value, Value]], wanted: Mapping[str, Value]) -> dict[str, Value | None]:
@@ -37,7 +40,10 @@ def differentiate(seeds: Iterable[tuple[Value, Value]], wanted: Mapping[str, Val
         if isinstance(value.op, p.Result):
             of_results.setdefault(value.inputs[0], []).append((value.op.number, gradients[value]))
             continue
-        if value in of_results:
+        if isinstance(value.op, MatrixLoop):
+            shares = block_gradients(value, of_results[value], active, differentiate)
+            found = [_sum_to(shares[i], x.type) if i in shares else None for i, x in enumerate(value.inputs)]
+        elif value in of_results:
             found = loop_gradients(value, results_of(value), of_results[value], active)
         else:
             found = operand_gradients(value, gradients[value])
@@ -98,6 +104,7 @@ def _sum_to(dx: Value, type: Type) -> Value:
 
 def gradients_of_sum(value: Value, wanted: Graph) -> dict[str, Value]:
     """The gradients of the sum of all of `value`'s numbers; zeros where none flows."""
+    value = keep_states_inside({"": value})[""]
     gradients = differentiate([(value, b.filled(1, value.type))], wanted)
     return {name: named_gradient(gradients[name] or b.filled(0, x.type), x) for name, x in wanted.items()}
 

@@ -16,6 +16,7 @@ from brainc.dsl.diagnostics.errors import Error, error
 from brainc.lowering.ir.graph import Graph, Value
 from brainc.lowering.schedule.autograd_plans import AutogradPlans, part_name, seed_name
 from brainc.lowering.second_derivatives import gradient_graph, without_second_derivative
+from brainc.lowering.states.keeping import keep_states_inside
 from brainc.runtime.backends import Backend, PlanFunction
 from brainc.runtime.eager.program import TorchProgram
 from brainc.runtime.layout import Layouts
@@ -100,7 +101,8 @@ class _Pair:
     def __init__(self, owner: Differentiable, wanted: list[str], deterministic: bool) -> None:
         self.owner, self.wanted = owner, {name: owner.sources[name] for name in wanted}
         schedule = partial(owner.backend.schedule, deterministic=deterministic)
-        self.plans = AutogradPlans(owner.outputs, self.wanted, schedule, sparse_gradients=owner.sparse_gradients)
+        outputs = owner.outputs if owner.backend.loop_strategy else keep_states_inside(owner.outputs)
+        self.plans = AutogradPlans(outputs, self.wanted, schedule, sparse_gradients=owner.sparse_gradients)
         self._backward: dict[tuple[str, ...], PlanFunction] = {}
         self._differentiable: dict[tuple[str, ...], tuple[Differentiable, dict[str, str]]] = {}
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from brainc.kernels.body.values import Body
 from brainc.kernels.cpu.kernel import LEAST_WORK, Builder, Share
+from brainc.kernels.cpu.matrices import emit_matrix_loop
 from brainc.kernels.cpu.products.frames import Product, work_of
 from brainc.kernels.cpu.products.tiles import BLOCK_ROWS, TILE_ROWS
 from brainc.kernels.cpu.tiles import emit_tiles
@@ -24,6 +25,10 @@ _ROWS_WITHOUT_PRODUCTS = 4  # of a block: enough to overlap their latencies
 
 
 def emit_loop(builder: Builder, step: Step) -> None:
+    (_emit_recurrence if step.recurrence else emit_matrix_loop)(builder, step)
+
+
+def _emit_recurrence(builder: Builder, step: Step) -> None:
     """Threads take sequences of their own if there are enough to fill their tiles, and else share every step."""
     assert step.recurrence is not None
     code, axis, phases = builder.code, axis_of(step.writes[0]), step.recurrence.plan.steps

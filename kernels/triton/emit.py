@@ -6,6 +6,7 @@ from brainc.kernels.body.names import kernel_name
 from brainc.kernels.triton.forms import Emitter
 from brainc.kernels.triton.kernel import Kernel
 from brainc.kernels.triton.loops import persistent_kernel
+from brainc.kernels.triton.matrices import matrix_kernel
 from brainc.kernels.triton.products import cell_kernel
 from brainc.kernels.triton.registers import register_kernel
 from brainc.kernels.triton.scans import ScanEmitter
@@ -27,6 +28,8 @@ def emit_plan(plan: Plan, prefix: str = "k") -> dict[int, Kernel]:
 
 
 def _kernel(step: Step, name: str) -> Kernel:
+    if step.block_loop:
+        return matrix_kernel(step, name)
     if step.recurrence:
         return (persistent_kernel if step.recurrence.carried is None else register_kernel)(step, name)
     if step.group.form is Form.CELL:

@@ -45,6 +45,11 @@ class Geometry:
     factors: tuple[int, int] = (0, 0)  # the most operands, and matrices, that one loop of products loads
     warps: int = 0  # if its code is made for a certain number
 
+    @property
+    def takes_blocks(self) -> bool:
+        """Whether it is a loop over a matrix state, which each sequence has `columns` blocks of."""
+        return self.form is Form.LOOP and self.axis == PER_SEQUENCE
+
 
 @dataclass(eq=False)
 class Kernel:

@@ -14,6 +14,7 @@ from brainc.lowering.schedule.tiles import power_of_two
 PROCESSORS = 132  # an H100's
 REGISTERS = 65536  # of one processor
 RESIDENT_WARPS = 32  # on one processor, among which a reduction is shared if their registers fit
+BLOCK_WARPS = 16  # on one processor, of a loop over a matrix state, whose threads take about 128 registers
 BYTES_PER_THREAD = 32  # two 128-bit loads of each operand in flight
 LOOP_TILE_BYTES = GPU.loop_weight_bytes  # of weights, that a persistent kernel holds at a time
 INTERPRETER_TILE = 2**18  # its cost follows the number of operations, hardly their size
@@ -144,6 +145,8 @@ def grid(geometry: Geometry, shape: LaunchShape, units: int, rows: int) -> tuple
 
     Whatever grows with the data is on the first axis, the only one that may exceed 65,535.
     """
+    if geometry.takes_blocks:  # no more programs than run at once, since each has a tape
+        return min(units * geometry.columns, PROCESSORS * BLOCK_WARPS // geometry.warps), 1, 1
     column_tiles = divided_up(geometry.columns, shape.COLS)
     match geometry.form:
         case Form.WHERE:

@@ -14,7 +14,8 @@ from dataclasses import MISSING, dataclass, field, fields, replace
 from enum import Enum, StrEnum, auto
 from functools import lru_cache
 from itertools import count
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from operator import attrgetter
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeVar
 
 from brainc.dsl.diagnostics.errors import Span
 
@@ -241,11 +242,14 @@ class Value:
 Graph = Mapping[str, Value]  # the outputs, by name
 
 
-def in_order(roots: Iterable[Value], inputs_of: Callable[[Value], Iterable[Value]] | None = None) -> list[Value]:
+Vertex = TypeVar("Vertex")  # a value, unless the caller says what its inputs are
+
+
+def in_order(roots: Iterable[Vertex], inputs_of: Callable[[Vertex], Iterable[Vertex]] | None = None) -> list[Vertex]:
     """Every value that the roots depend on, inputs first."""
-    inputs_of = inputs_of or (lambda value: value.inputs)
-    ordered: list[Value] = []
-    seen: set[Value] = set()
+    inputs_of = inputs_of or attrgetter("inputs")
+    ordered: list[Vertex] = []
+    seen: set[Vertex] = set()
     for root in roots:
         if root in seen:
             continue

@@ -19,6 +19,7 @@ from brainc.lowering.ir.graph import (
     substitute,
     with_inputs,
 )
+from brainc.lowering.ir.primitives.blocks import BlockLoop
 from brainc.lowering.loops.hoisting import separate
 from brainc.lowering.passes.simplify import is_zeros
 from brainc.lowering.sequences import axis_of, shift
@@ -133,6 +134,8 @@ def _is_cheap(value: Value) -> bool:
 
 
 def results_of(loop: Value) -> list[Value]:
+    if isinstance(loop.op, BlockLoop):
+        return [Value(p.Result(i), (loop,), type, loop.origin) for i, type in enumerate(loop.op.result_types)]
     assert isinstance(loop.op, p.Loop)
     return [Value(p.Result(i), (loop,), y.type, y.origin) for i, y in enumerate(loop.op.results)]
 

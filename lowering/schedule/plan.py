@@ -9,6 +9,7 @@ from functools import partial
 from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Graph, Placement, Value, depending_on, in_order, rewrite, storage
+from brainc.lowering.ir.primitives.blocks import BlockLoop
 from brainc.lowering.ir.verify import verify_if_asked
 from brainc.lowering.passes.attention import pool_in_one_pass
 from brainc.lowering.passes.deterministic import without_atomics
@@ -131,6 +132,8 @@ def _varies(value: Value) -> bool:
 def _loop_buffers(group: Group, used: Mapping[tuple[Value, int], Value]) -> list[Value]:
     """A loop needs one for a state even if nothing else reads that."""
     loop = group.tasks[0].value
+    if isinstance(loop.op, BlockLoop):
+        return [used[loop, i] for i in range(len(loop.op.result_types)) if (loop, i) in used]
     if not isinstance(loop.op, Recurrence):
         return []
     return [used.get((loop, i)) or Value(p.Result(i), (loop,), y.type, y.origin) for i, y in loop.op.results.items()]

@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import Literal
 
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import DType, Graph, Origin, Type, Value
+from brainc.lowering.ir.graph import DType, Graph, Origin, Type, Value, in_order
+from brainc.lowering.ir.primitives.blocks import BlockLoop
 from brainc.lowering.loops.stepping import input_name
 from brainc.lowering.schedule.anchors import Anchors
 from brainc.lowering.schedule.groups import Form, Group
@@ -37,10 +38,18 @@ class Step:
         return op if isinstance(op, Recurrence) else None
 
     @property
+    def block_loop(self) -> BlockLoop | None:
+        op = self.group.tasks[0].value.op
+        return op if isinstance(op, BlockLoop) else None
+
+    @property
     def strategy(self) -> tuple[Strategy, str] | None:
         """How the loop that it belongs to is run, and why."""
         if recurrence := (self.loop or self).recurrence:
             return recurrence.strategy, recurrence.reason
+        if loop := self.block_loop:
+            blocks = "{:,} of {} x {}".format(loop.blocks, *loop.block)
+            return "persistent", f"the state is a matrix that stays in the kernel, in blocks: {blocks}"
         scans = any(step.group.form in (Form.SCAN, Form.CHUNKS) for step in (self, *self.phases))
         return ("scan", SCAN_REASON) if scans else None
 
@@ -53,6 +62,10 @@ class Step:
         """Of what it computes, and not of what it only loads."""
         if self.recurrence:
             return [origin for step in self.recurrence.plan.steps for origin in step.origins]
+        if self.block_loop:
+            step = self.block_loop.step
+            computed = in_order([*step.news, *step.outputs])
+            return [v.origin for v in computed if v.origin and isinstance(v.op, p.Map | p.Reduce)]
         loaded = set(self.reads)
         for value in self.values:
             addresses = value.dtype is DType.INDEX

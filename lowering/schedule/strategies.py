@@ -20,6 +20,7 @@ from brainc.lowering.schedule.groups import Form
 from brainc.lowering.schedule.steps import Plan, Recurrence, Strategy
 from brainc.lowering.schedule.target import Target
 from brainc.lowering.schedule.tiles import power_of_two
+from brainc.lowering.states.keeping import keep_states_inside
 
 STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
 LONGEST_CARRY = 8  # time steps for which a state may wait in registers
@@ -30,12 +31,13 @@ _FITS = "the step has only maps, static reductions and products that fit one pro
 def choose_strategies(
     graph: Graph, schedule: Callable[[Graph], Plan], forced: Strategy | None, target: Target
 ) -> dict[str, Value]:
+    graph = graph if forced else keep_states_inside(graph)
     values = in_order(graph.values())
     used = used_results(values)
     new: dict[Value, Value] = {}
     elsewhere: dict[Value, dict[int, Value]] = {}  # for each loop, the results that no `Recurrence` stores
     for value in values:
-        if isinstance(value.op, p.Result) and value.op.number in elsewhere[value.inputs[0]]:
+        if isinstance(value.op, p.Result) and value.op.number in elsewhere.get(value.inputs[0], ()):
             new[value] = label(elsewhere[value.inputs[0]][value.op.number], value.origin)
             continue
         new[value] = loop = with_inputs(value, (new[x] for x in value.inputs))

@@ -62,6 +62,8 @@ class KernelStep:
 
     def slots(self, grid: Grid) -> int:
         """How many partial results the launch may publish."""
+        if self.kernel.geometry.takes_blocks:
+            return grid[0]
         return 2 * grid[0] * grid[1] if grid[1] > 1 or self.kernel.geometry.form is Form.SEQUENCES else 1
 
     def run(self, state: RunState) -> None:
