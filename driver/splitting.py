@@ -31,7 +31,7 @@ MOST_SAMPLES = 2**16
 _LINEAR_IN_ALL = ("Plus", "Minus", "Negate", "Pass", "Reshape", "Slice", "RowStack", "SumElements", "StopGradient")
 _LINEAR_IN_ONE = ("ElementTimes", "Times", "TransposeTimes")
 _SUMS = ("CrossEntropyWithSoftmax", "CrossEntropy", "ClassificationError", "SquareError", "MatrixL1Reg", "SumElements")
-_WHOLE_SEQUENCES = ("FutureValue", "SequenceFirst", "SequenceLast", "TimeSlice", "OptimizedRNNStack")
+_WHOLE_SEQUENCES = ("Across", "FutureValue", "SequenceFirst", "SequenceLast", "TimeSlice", "OptimizedRNNStack")
 
 
 def _over_batch(node: Node) -> bool:

@@ -61,6 +61,8 @@ def _differentiable_inputs(value: Value) -> Sequence[Value]:
 def operand_gradients(y: Value, dy: Value) -> list[Value | None]:
     """The gradients of y's leading inputs, each with that input's type."""
     pairs = zip(y.inputs, y.op.gradient(dy, y), strict=False)
+    if y.op == p.Paired("key"):  # the keys' axis may be the queries' too, so their type does not say how to sum
+        return [b.reduce_pairs("sum", b.spread(dy, y.axis), "key")]
     return [None if dx is None or not x.dtype.is_real else _sum_to(dx, x.type) for x, dx in pairs]
 
 

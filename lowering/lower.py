@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from brainc.dsl.network.graph import Network, Node
+from brainc.dsl.network.graph import Network, Node, require_steps
 from brainc.dsl.network.ordering import components, is_cycle
 from brainc.lowering import rules  # noqa: F401 (fills RULES)
 from brainc.lowering.ir import build as b
@@ -14,6 +14,7 @@ from brainc.lowering.ir.graph import DType, Origin, Value, label, storage
 from brainc.lowering.ir.verify import verify_if_asked
 from brainc.lowering.rules.context import RULES, Context, Feed, Mode, shape_of
 from brainc.lowering.rules.cycles import lower_cycle
+from brainc.lowering.rules.pairs import for_pairs
 from brainc.lowering.sparse import Sparse
 
 INPUTS = ("InputValue", "SparseInputValue")
@@ -48,6 +49,7 @@ def lower(
     network: Network, outputs: Mapping[str, Node], precision: DType, feeds: Mapping[str, Feed], mode: Mode = INFERENCE
 ) -> Lowering:
     """`feeds` gives the form of what the caller supplies: inputs, parameters, and any node that has no axis."""
+    require_steps(outputs.values())
     context = Context(precision, feeds, mode)
     nodes = needed_nodes(network, outputs.values(), feeds)
     for node in nodes:
@@ -60,6 +62,7 @@ def lower(
             context.values[node] = replace(value, shape=shape_of(node))
         else:
             value = b.spread(b.reshape(value, shape_of(node)), context.axis(node))
+            value = for_pairs(context, value) if p.is_on_pairs(value) else value
             context.values[node] = label(value, Origin(node.name, node.span))
 
     needed = set(nodes)

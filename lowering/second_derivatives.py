@@ -65,4 +65,4 @@ def _hides_a_dependence(value: Value) -> bool:
     if isinstance(value.op, p.Stated):
         operands = value.inputs[1:]
         return value.op.binding and len(operands) > 1
-    return isinstance(value.op, p.Reduce | p.ReduceRows) and value.op.reduction == "prod"
+    return isinstance(value.op, p.Reduce | p.ReduceRows | p.ReducePairs) and value.op.reduction == "prod"

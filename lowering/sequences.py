@@ -149,12 +149,14 @@ def onto(x: Value, axis: Axis | None, complaint: Diagnostic) -> Value:
     if x.axis in (None, PER_SEQUENCE, axis):
         return b.spread(x, axis)
     assert axis is not None
+    if axis.pairing:
+        return b.spread(onto(x, axis.pairing.queries, complaint), axis)
     return b.relabel(x, _agreed(axis, axis_of(x), complaint))
 
 
 def reconcile(x: Value, axis: Axis | None, complaint: Diagnostic) -> Value:
     """Like `onto`, but sequences that all have one sample are repeated along `axis`."""
-    if axis is None or axis == PER_SEQUENCE or x.axis in (None, PER_SEQUENCE, axis):
+    if axis is None or axis == PER_SEQUENCE or axis.pairing or x.axis in (None, PER_SEQUENCE, axis):
         return onto(x, axis, complaint)
     source = axis_of(x)
     single = b.eq(b.lengths(source), 1)

@@ -12,7 +12,7 @@ from brainc.dsl.diagnostics.errors import Diagnostic, Error, Span, error
 from brainc.dsl.evaluate.assembly import Assembly
 from brainc.dsl.evaluate.evaluator import Evaluator
 from brainc.dsl.inference.solver import infer_types
-from brainc.dsl.network.graph import Network
+from brainc.dsl.network.graph import Network, require_steps
 from brainc.dsl.network.ordering import components
 
 
@@ -50,6 +50,8 @@ def typed_network(assembly: Assembly, errors: list[Diagnostic], whole: Span) -> 
     for group, listed in assembly.groups.items():
         tagged = (node for node in nodes if node.tag == group)
         groups[group] = [node for node in dict.fromkeys([*listed, *tagged]) if node.op.has_value]
+    for group in ("output", "criterion", "evaluation"):
+        require_steps(groups[group])
     return Network(nodes, {node.name: node for node in nodes}, groups, aliases, _first_warnings(findings))
 
 

@@ -26,6 +26,7 @@ _OLD_WINDOWS = "0 windowWidth windowHeight horizontalSubsample verticalSubsample
 _DELAY = "shape 0 timeStep= initialState=1 defaultHiddenActivation="
 # A function and its arguments: a number is an input, `*` all of them, a word an option, and `a=b` is passed by name.
 _CALLS = {
+    "Across": "Across 0 1 causal= window=",
     "AveragePooling": f"AveragePooling {_OLD_WINDOWS}",
     "BatchNormalization": "BatchNormalization 0 1 2 3 4 runCount=5 spatial= normalizationTimeConstant= "
     "blendTimeConstant= epsilon= disableRegularization= imageLayout=",

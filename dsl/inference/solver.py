@@ -14,6 +14,7 @@ from brainc.dsl.network.graph import UNTYPED, Node
 from brainc.dsl.network.ordering import is_cycle
 from brainc.dsl.network.types import Shape, Type, show_shape
 from brainc.dsl.ops.base import Fault, is_known, is_parameter
+from brainc.dsl.ops.pairs import refuse_pairs
 
 _MOST_CHANGES = 2 * limits.RANK  # of one node's type in a cycle; broadcasting can widen it once for each axis
 # Each try of a component reads all its inputs. One with thousands must not be tried as each of them gets its type.
@@ -89,6 +90,7 @@ class _Inference:
                 self._shape_parameter(parameter, shape, node)
             if not all(is_known(operand.type) for operand in node.inputs):
                 return False
+            refuse_pairs(node)
             node.type = _within_limits(node.op.infer(node, self.axes))
         except Fault as fault:
             self._report(node, fault)

@@ -6,8 +6,9 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from brainc.dsl.diagnostics.errors import Diagnostic, Label, Span, error, suggest
+from brainc.dsl.diagnostics.errors import Diagnostic, Error, Label, Span, error, suggest
 from brainc.dsl.diagnostics.source import Call, Site
+from brainc.dsl.network.axes import REDUCE_PAIRS, is_pairs
 from brainc.dsl.network.types import NamedAxis, Shape, Type
 
 if TYPE_CHECKING:
@@ -71,6 +72,13 @@ class Node:
         return f"<{self.name} = {self.op.name}>"
 
 
+def require_steps(outputs: Iterable[Node]) -> None:
+    for node in outputs:
+        if is_pairs(node.type.axis):
+            message = f"`{node.name}` has a sample for each pair of steps, so it cannot be an output"
+            raise Error(node.site.diagnostic(message, help=REDUCE_PAIRS))
+
+
 class Field(NamedTuple):
     """An option of an operation. `kind` is one of those in `ops/kinds.py`."""
 
@@ -129,6 +137,10 @@ class Op:
     def reads_whole(self, node: Node) -> Sequence[Node]:
         """The inputs of which it needs all steps at once, and which therefore cannot be in a recurrence with it."""
         return ()
+
+    def needs_steps(self, node: Node) -> Sequence[Node]:
+        """The inputs whose samples it takes for the steps of a sequence, and which therefore cannot be on pairs."""
+        return node.inputs if self.late else self.reads_whole(node)
 
     def __repr__(self) -> str:
         return self.name

@@ -14,6 +14,17 @@ class NamedAxis:
     """A dynamic axis. Its name is unique in a network, and made of the user's own names."""
 
     name: str
+    pairing: Pairing | None = None  # if it is a pair axis
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """Which steps of the `keys` axis `Across` pairs with each step of the `queries` axis."""
+
+    queries: NamedAxis
+    keys: NamedAxis
+    causal: bool
+    window: int
 
 
 DEFAULT_AXIS = NamedAxis("*")  # of inputs that name no `dynamicAxis`
@@ -48,5 +59,8 @@ def show_shape(shape: Shape) -> str:
 
 def show_type(type: Type) -> str:
     where = {None: "", DEFAULT_AXIS: " per sample", PER_SEQUENCE: " per sequence"}
-    axis = where[type.axis] if type.axis is None or type.axis in where else f" per sample of {type.axis.name}"
+    if type.axis is None or type.axis in where:
+        axis = where[type.axis]
+    else:
+        axis = f" per {'pair' if type.axis.pairing else 'sample'} of {type.axis.name}"
     return ("sparse " if type.sparse else "") + show_shape(type.shape) + axis

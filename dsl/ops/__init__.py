@@ -9,6 +9,7 @@ from brainc.dsl.ops import (
     leaves,
     normalization,
     ordered,
+    pairs,
     pooling,
     products,
     reductions,
@@ -18,7 +19,7 @@ from brainc.dsl.ops import (
 )
 
 _MODULES = (
-    *(leaves, elementwise, views, crop, reductions, ordered, products, sequences),
+    *(leaves, elementwise, views, crop, reductions, ordered, products, sequences, pairs),
     *(convolution, pooling, normalization, criteria, stacks),
 )
 OPS: dict[str, Op] = {op.name: op for module in _MODULES for op in module.OPS}

@@ -10,7 +10,7 @@ from brainc.dsl.diagnostics.errors import suggest
 from brainc.dsl.network.graph import Axes, Coordinates, Field, Node, Op
 from brainc.dsl.network.types import PER_SEQUENCE, Type
 from brainc.dsl.ops import kinds
-from brainc.dsl.ops.base import SameShape, Synonym, aligned, require_dynamic, static_axis
+from brainc.dsl.ops.base import Fault, SameShape, Synonym, aligned, require_dynamic, static_axis
 from brainc.dsl.ops.kinds import signature
 
 _WORDS = {"all": -1.0, "sequence": -2.0, "batch": -3.0}
@@ -18,16 +18,18 @@ _REDUCTIONS = ("Sum", "Mean", "LogSum", "Min", "Max", "Prod", "Argmin", "Argmax"
 
 
 def _reduced_axes(value: Any) -> str | tuple[int, ...]:
-    """One of `_WORDS`, "static", or axes that count from 1."""
+    """One of `_WORDS`, "across", "static", or axes that count from 1."""
     if isinstance(value, tuple):
         return tuple(sorted(set(kinds.several(kinds.axis_number)(value)))) or "static"
     if isinstance(value, float) and value >= 0:
         return (kinds.axis_number(value),) if value else "static"
+    if value == "across":
+        return "across"
     for word, number in _WORDS.items():
         if value in (word, number):
             return word
-    help = suggest(value, _WORDS) if isinstance(value, str) else ""
-    raise kinds.Unsuitable("an axis that counts from 1, an array of such, 'all', 'sequence' or 'batch'", help)
+    help = suggest(value, [*_WORDS, "across"]) if isinstance(value, str) else ""
+    raise kinds.Unsuitable("an axis that counts from 1, an array of such, 'all', 'sequence', 'batch' or 'across'", help)
 
 
 class ReduceElements(Op):
@@ -40,17 +42,25 @@ class ReduceElements(Op):
     def infer(self, node: Node, axes: Axes) -> Type:
         (x,), given, keep = node.inputs, node.options["axis"], node.options["keepDimensions"]
         reduced, over = tuple(range(len(x.type.shape))), None
+        axis = x.type.axis
         if isinstance(given, tuple):
-            reduced, keep = tuple(static_axis(x, axis) for axis in given), keep is not False
+            reduced, keep = tuple(static_axis(x, number) for number in given), keep is not False
         elif given in ("sequence", "batch"):
             require_dynamic(x)
             reduced, over = (), given
+        elif given == "across":
+            if not (x.type.axis and x.type.axis.pairing):
+                help = "`Across (x, like)` gives all of x's sequence for each step of `like`; or use `axis='sequence'`"
+                raise Fault(
+                    f"cannot reduce across `{x.describe()}`, which is not on pairs", x, help=help, about_axes=True
+                )
+            reduced, over, axis = (), given, x.type.axis.pairing.queries
         elif given == "all" and x.type.axis is not None:
             over = "batch"
         reduction = node.options["reductionOp"].lower().replace("plus", "sum")
         node.attrs = {"reduction": reduction, "axes": reduced, "over": over}
         shape = tuple(1 if i in reduced else size for i, size in enumerate(x.type.shape) if keep or i not in reduced)
-        return Type(shape or (1,), {None: x.type.axis, "sequence": PER_SEQUENCE, "batch": None}[over])
+        return Type(shape or (1,), {None: axis, "across": axis, "sequence": PER_SEQUENCE, "batch": None}[over])
 
     def coordinates(self, node: Node) -> Iterable[tuple[Node, Coordinates]]:
         return () if {0, 1}.intersection(node.attrs["axes"]) else aligned(node, node.inputs)

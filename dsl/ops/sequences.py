@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from brainc.dsl.diagnostics.errors import Label
-from brainc.dsl.network.axes import is_sequence
+from brainc.dsl.network.axes import is_pairs, is_sequence
 from brainc.dsl.network.graph import Axes, Field, Node, Op
 from brainc.dsl.network.types import PER_SEQUENCE, Shape, Type, show_shape
 from brainc.dsl.ops import kinds
@@ -48,6 +48,9 @@ class PackedIndex(Op):
         _check_target(node, indices, layout, axes)
         return Type((1,), indices.type.axis)
 
+    def needs_steps(self, node: Node) -> Sequence[Node]:
+        return node.inputs
+
 
 class GatherPacked(Op):
     arity = (2, 2)
@@ -63,6 +66,9 @@ class GatherPacked(Op):
 
     def reads_whole(self, node: Node) -> Sequence[Node]:
         return node.inputs[1:]
+
+    def needs_steps(self, node: Node) -> Sequence[Node]:
+        return node.inputs if node.inputs[1].type.axis else ()  # a table may be read at each pair
 
 
 class ScatterPacked(Op):
@@ -87,7 +93,12 @@ class ReconcileDynamicAxis(SameShape):
         data, layout = node.inputs
         if data.type.axis is not None:
             require_dynamic(layout)
+        if is_pairs(layout.type.axis):
+            return Type(data.type.shape, axes.meet(node, layout, data))
         return replace(data.type, axis=layout.type.axis)
+
+    def needs_steps(self, node: Node) -> Sequence[Node]:
+        return () if is_pairs(node.inputs[1].type.axis) else node.inputs[:1]
 
 
 class TimeSlice(SameShape):

@@ -25,8 +25,9 @@ from brainc.lowering.ir.primitives.maps import (
     sub,
     where,
 )
+from brainc.lowering.ir.primitives.pairs import paired
 from brainc.lowering.ir.primitives.products import convolution, matmul
-from brainc.lowering.ir.primitives.reductions import reduce, reduce_rows
+from brainc.lowering.ir.primitives.reductions import reduce, reduce_pairs, reduce_rows
 from brainc.lowering.ir.primitives.sources import as_float32, constant, iota, rows, table
 from brainc.lowering.ir.primitives.views import (
     broadcast,

@@ -63,9 +63,23 @@ class Axis:
     entries: bool = False  # a sparse input's entries; its "sequences" are samples
     made_by: Value | None = field(default=None, compare=False, repr=False)  # the `Compact` that it waits for
     running: bool = False  # only RUNNING is; a user may give an axis its name
+    pairing: Pairing | None = field(default=None, compare=False, repr=False)  # if it is a pair axis
 
     def __hash__(self) -> int:  # the generated one builds a tuple, at every look-up of a layout
         return hash(self.name)
+
+
+@dataclass(frozen=True, eq=False)
+class Pairing:
+    """The rows of a pair axis: each query with the keys' rows from its `low` up to its `high`, in its own sequence."""
+
+    queries: Axis
+    keys: Axis
+    causal: bool
+    window: int
+    from_end: bool  # the last query is at the step of the last key, in place of the first at that of the first
+    low: Value
+    high: Value
 
 
 @lru_cache

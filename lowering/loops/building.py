@@ -119,6 +119,8 @@ def _products(news: Sequence[Value], inside: set[Value]) -> list[Value]:
             while len(users[value]) == 1 and _only_adjusts(users[value][0], value, inside):
                 value = users[value][0]
             found.append(value)
+        elif value in inside and isinstance(value.op, p.ReducePairs) and value.dtype.is_real:
+            found.append(value)
     return found
 
 
@@ -129,8 +131,8 @@ def _only_adjusts(user: Value, value: Value, inside: set[Value]) -> bool:
 
 
 def _is_cheap(value: Value) -> bool:
-    """Views and conditions are never stored: they are made again on whichever side of the loop needs them."""
-    return isinstance(value.op, p.STATIC_VIEWS) or value.dtype is DType.BOOL
+    """Views, conditions and pairs are never stored: they are made again on whichever side of the loop needs them."""
+    return isinstance(value.op, p.STATIC_VIEWS) or value.dtype is DType.BOOL or p.is_on_pairs(value)
 
 
 def results_of(loop: Value) -> list[Value]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, DType, Type, Value, depending_on, in_order, label
+from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, Axis, DType, Type, Value, depending_on, in_order, label
 from brainc.lowering.loops.building import initials_and_operands
 from brainc.lowering.passes.products import is_by_weights, tiled
 from brainc.lowering.sequences import axis_of
@@ -31,10 +31,22 @@ def evaluated(
         inputs = tuple(new[x] for x in value.inputs)
         if isinstance(value.op, p.Spread) and inputs[0].axis:
             new[value] = inputs[0]
+        elif p.is_on_pairs(value):
+            axis = _running_pairs(value, *inputs) if isinstance(value.op, p.Pairs) else _pair_axis_among(inputs)
+            new[value] = Value(value.op, inputs, replace(value.type, axis=axis), value.origin)
         else:
             moved = Value(value.op, inputs, replace(value.type, axis=value.axis and RUNNING), value.origin)
             new[value] = label(convert(moved), value.origin)
     return [new[value] for value in values]
+
+
+def _running_pairs(pairs: Value, low: Value, high: Value) -> Axis:
+    pairing = replace(p.pairing_of(pairs), queries=RUNNING, low=low, high=high)
+    return Axis(f"{axis_of(pairs).name} of a step", pairing=pairing)
+
+
+def _pair_axis_among(values: Sequence[Value]) -> Axis:
+    return axis_of(next(filter(p.is_on_pairs, values)))
 
 
 def result_name(number: int) -> str:
@@ -94,16 +106,20 @@ class TimeStep:
             return x
         if x.axis == self.axis and _adds_a_bias(x):
             return label(b.add(*(self.outside(term, delay) for term in x.inputs)), x.origin)
-        number = self._outer.setdefault(x, len(self._outer))
-        packed = Value(p.Input(input_name(number), x.axis is None), (), x.type, x.origin)
+        packed = self._packed(x)
         if x.axis is None:
             return packed
         return label(self.read(packed, delay) if x.axis == self.axis else b.gather(packed, self._sequence), x.origin)
 
+    def _packed(self, x: Value) -> Value:
+        number = self._outer.setdefault(x, len(self._outer))
+        return Value(p.Input(input_name(number), x.axis is None), (), x.type, x.origin)
+
     def operands(self, delay: int = 0) -> dict[Value, Value]:
         """For each of the body's."""
         actual = initials_and_operands(self.loop)[1]
-        return {x: self.outside(y, delay) for x, y in zip(self.op.operands, actual, strict=True)}
+        pairs = zip(self.op.operands, actual, strict=True)
+        return {x: self._packed(y) if x in self.op.keys else self.outside(y, delay) for x, y in pairs}
 
     def states(self, earlier: Callable[[p.Tap], Value]) -> dict[Value, Value]:
         """For each tap: what `earlier` gives, or before the sequence's start its initial value."""

@@ -9,6 +9,7 @@ from brainc.lowering.rules import (  # noqa: F401
     elementwise,
     normalization,
     ordered,
+    pairs,
     pooling,
     products,
     ranking,

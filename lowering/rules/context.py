@@ -11,6 +11,7 @@ from brainc.lowering import sequences
 from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType, Origin, Shape, Value, label, plain_axis
+from brainc.lowering.pairs.softmax import Softmaxes
 from brainc.lowering.sparse import Sparse
 
 Lowered = Value | Sparse
@@ -53,6 +54,7 @@ class Context:
     runs: dict[Node, sequences.Runs] = field(default_factory=dict)  # index nodes that are known to ascend
     carried: dict[str, Value] = field(default_factory=dict)  # the inputs that hold a stream's state
     loop_axes: dict[Node, Axis] = field(default_factory=dict)  # for the nodes of the cycle that is being lowered
+    softmaxes: Softmaxes = field(default_factory=Softmaxes)  # over pairs
     _dense: dict[Node, Value] = field(default_factory=dict)
 
     @property

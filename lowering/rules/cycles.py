@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 
 from brainc.dsl.diagnostics.errors import error
+from brainc.dsl.network.axes import is_pairs
 from brainc.dsl.network.graph import Node
 from brainc.lowering import sequences
 from brainc.lowering.ir import build as b
@@ -23,7 +24,7 @@ def lower_cycle(
     if axis is None:
         raise error(f"the recurrence through `{delays[0].name}` has no input to take its steps from", delays[0].span)
     # Where a cycle's nodes lie on several axes, those must have equal lengths. That is checked on the way out.
-    context.loop_axes = dict.fromkeys(cycle, axis)
+    context.loop_axes = {node: axis for node in cycle if not is_pairs(node.type.axis)}
     states = [State(Type(shape_of(d), context.real, axis), delay_of(d), initial_state(context, d)) for d in delays]
     wanted = [node for node in cycle if node in used]
 

@@ -39,7 +39,12 @@ def random_words(name: str, type: Type) -> Value:
     words = _hash(b.iota(type.shape), stream)
     if type.axis is None:
         return words
-    sample = _hash(b.add(b.rows(type.axis), first_sample), _multiplied(stream, MULTIPLIERS[0]))
+    pairing = type.axis.pairing
+    row = b.add(b.rows(pairing.queries if pairing else type.axis), first_sample)
+    sample = _hash(row, _multiplied(stream, MULTIPLIERS[0]))
+    if pairing:
+        key_step = b.paired(_hash(b.time(pairing.keys), _multiplied(stream, MULTIPLIERS[1])), type.axis, "key")
+        sample = _folded(_multiplied(b.apply("xor", sample, key_step), MULTIPLIERS[0]), 15)
     return _multiplied(b.apply("xor", words, sample), MULTIPLIERS[1])
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from brainc.dsl.diagnostics.errors import Diagnostic
+from brainc.dsl.network.axes import is_pairs
 from brainc.dsl.network.graph import Node
 from brainc.lowering import sequences
 from brainc.lowering.ir import build as b
@@ -128,4 +129,6 @@ def _end(context: Context, node: Node) -> Lowered:
 def _reconcile(context: Context, node: Node) -> Lowered:
     data, layout = node.inputs
     mismatch = context.mismatch(node, data, layout)
+    if is_pairs(node.type.axis):
+        return context.operand(node, 0)
     return _moved(context, node, data, lambda x: sequences.reconcile(x, context.axis(node), mismatch))

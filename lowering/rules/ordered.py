@@ -59,6 +59,23 @@ def _largest_positions(x: Value, count: int) -> Value:
     return b.concat(found, 1)
 
 
+def _order_by_ranks(x: Value, dim: int, descending: bool) -> Value:
+    """As `order` gives it, with no library call: each value's rank is the number of those that come before it."""
+    outer, n, inner = x.shape
+    own, place = b.reshape(x, (outer, n, 1, inner)), b.iota((n, 1, 1))
+    other = b.reshape(x, (outer, 1, n, inner))
+
+    def is_less(low: Value, high: Value) -> Value:
+        return b.where(b.ne(high, high), b.eq(low, low), b.lt(low, high))
+
+    first, second = (own, other) if descending else (other, own)
+    is_earlier = b.cast(b.lt(b.iota((n, 1)), place), x.dtype)
+    ranks = b.reduce(
+        "sum", b.where(is_less(first, second), 1, b.where(is_less(second, first), 0, is_earlier)), [dim + 1]
+    )
+    return b.reduce("argmax", b.cast(b.eq(b.reshape(ranks, other.shape), b.cast(place, x.dtype)), x.dtype), [dim + 1])
+
+
 @lowers("Sort")
 def _sort(context: Context, node: Node) -> Value:
     x, count, descending = _around_axis(context, node), node.attrs["count"], node.attrs["descending"]
@@ -66,10 +83,13 @@ def _sort(context: Context, node: Node) -> Value:
     if n == 1:
         return b.filled(0, x.type) if node.attrs["positions"] else x
     keys, by_passes = b.stop_gradient(x), descending and count <= MOST_PASSES
-    positions = _largest_positions(keys, count) if by_passes else b.narrow(b.order(keys, 1, descending), 1, 0, count)
+    if by_passes:
+        positions = _largest_positions(keys, count)
+    else:
+        positions = b.narrow((_order_by_ranks if p.is_on_pairs(x) else b.order)(keys, 1, descending), 1, 0, count)
     if node.attrs["positions"]:
         return b.cast(positions, x.dtype)
-    if by_passes:  # its gradient has no scatter, so a recurrence that holds it can be one kernel
+    if by_passes or p.is_on_pairs(x):  # its gradient has no scatter, so a recurrence that holds it can be one kernel
         return _sums_where(b.eq(b.iota((n, 1)), b.reshape(positions, (outer, count, 1, inner))), x)
     slots = b.add(b.mul(b.add(b.mul(b.iota((outer, 1, 1)), n), positions), inner), b.iota((inner,)))
     return b.gather(b.reshape(x, (x.type.size,)), b.rows(x.axis) if x.axis else None, slots)
@@ -81,7 +101,8 @@ def _one_hot(context: Context, node: Node) -> Lowered:
     within = b.both(b.ge(given, 0), b.lt(given, classes))
     index = b.cast(b.where(within, given, 0), DType.INDEX)
     is_class = b.eq(b.cast(index, given.dtype), given)
-    if given.type.size == 1 and is_sequence(node.type.axis) and node not in context.loop_axes:
+    on_steps = is_sequence(node.type.axis) and not p.is_on_pairs(given)
+    if given.type.size == 1 and on_steps and node not in context.loop_axes:
         return Sparse(b.reshape(index, ()), b.reshape(b.cast(is_class, context.real), ()), (classes,), index.axis)
     column = b.reshape(b.where(is_class, index, -1), (given.type.size, 1))
     return b.cast(b.eq(column, b.iota((classes,))), context.real)

@@ -9,6 +9,7 @@ from brainc.dsl.network.graph import Node
 from brainc.lowering.ir import build as b
 from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, Value
 from brainc.lowering.rules.context import Context, lowers
+from brainc.lowering.rules.pairs import reduce_across
 from brainc.lowering.sequences import axis_of
 
 Dims = tuple[int, ...]
@@ -21,6 +22,8 @@ def _operand_and_dims(context: Context, node: Node) -> tuple[Value, Dims]:
 
 @lowers("ReduceElements")
 def _reduce(context: Context, node: Node) -> Value:
+    if node.attrs["over"] == "across":
+        return reduce_across(context, node)
     x, dims = _operand_and_dims(context, node)
     reduction = node.attrs["reduction"]
     to = {None: x.axis, "sequence": PER_SEQUENCE, "batch": None}[node.attrs["over"]] if x.axis else None

@@ -32,7 +32,7 @@ class TorchLoop:
         self._placeholders = [*(tap.previous for tap in op.taps), *op.operands]  # in the order of the loop's inputs
         self._computed = sorted({*wanted, *(tap.result for tap in op.taps)})
         inputs = {
-            x: Value(p.Input(input_name(i)), (), replace(x.type, axis=RUNNING if x.axis else None))
+            x: Value(p.Input(input_name(i)), (), x.type if x in op.keys else replace(x.type, axis=x.axis and RUNNING))
             for i, x in enumerate(self._placeholders)
         }
         body = on_running_rows(op, inputs)
@@ -65,7 +65,7 @@ class TorchLoop:
     def _at_step(self, number: int, x: Tensor, sequences: Tensor, rows: Tensor) -> Tensor:
         """An operand or an initial value as the body takes it. An initial value may have to be broadcast."""
         value, placeholder = self._loop.inputs[number], self._placeholders[number]
-        if placeholder.axis is None:
+        if placeholder.axis is None or placeholder in self._op.keys:
             return x
         if value.axis:
             x = x.index_select(0, rows if value.axis == self._loop.axis else sequences)

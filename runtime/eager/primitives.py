@@ -14,6 +14,7 @@ from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Value
 from brainc.runtime.convolution import convolve
 from brainc.runtime.dtypes import TORCH_TYPES
+from brainc.runtime.eager.pairs import list_pairs, rows_of_side
 from brainc.runtime.layout import Layout, Layouts
 
 _OWN_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
@@ -31,7 +32,9 @@ _NOWHERE = torch.iinfo(torch.int64).max
 def evaluate(value: Value, inputs: Sequence[Tensor], layouts: Layouts, device: torch.device) -> Tensor:
     op, dtype = value.op, TORCH_TYPES[value.dtype]
     lead = 1 if value.axis else 0  # dimensions before the static ones
-    shape = (layouts[value.axis].count, *value.shape) if value.axis else value.shape
+    if isinstance(op, p.Pairs):
+        return list_pairs(*inputs)
+    shape = (_count_rows(value, inputs, layouts), *value.shape) if value.axis else value.shape
     x = inputs[0] if inputs else _NOTHING
     match op:
         case p.Map("cast"):
@@ -71,13 +74,18 @@ def evaluate(value: Value, inputs: Sequence[Tensor], layouts: Layouts, device: t
             if not inputs[1].all():
                 raise Error(complaint)
             return x
-        case p.Relabel() | p.Copy():
+        case p.Relabel() | p.Copy() | p.Keys():
             return x
         case p.Reduce(reduction, dims):
             return _reduce(reduction, _aligned(value.inputs[0], inputs, value.inputs), _Dims([d + lead for d in dims]))
         case p.ReduceRows(reduction):
             layout = _layout(value.inputs[0], layouts) if value.axis else Layout.of(np.array([len(x)]))
             return _reduce(reduction, _aligned(value.inputs[0], inputs, value.inputs), _Segments(layout)).reshape(shape)
+        case p.Paired(side):
+            return x.index_select(0, rows_of_side(inputs[1], side))
+        case p.ReducePairs(reduction, side):
+            operands = _aligned(value.inputs[0], inputs[:-1], value.inputs[:-1])
+            return _reduce(reduction, operands, _Groups(rows_of_side(inputs[-1], side), shape[0]))
         case p.Gather():
             return _gather(value, op, x, inputs[1:]).reshape(shape)
         case p.Scatter():
@@ -100,6 +108,13 @@ def evaluate(value: Value, inputs: Sequence[Tensor], layouts: Layouts, device: t
         case p.Convolution():
             return convolve(value, inputs, shape)
     raise AssertionError(f"the torch back end has no {op}")
+
+
+def _count_rows(value: Value, inputs: Sequence[Tensor], layouts: Layouts) -> int:
+    """A pair axis has no layout."""
+    if p.is_on_pairs(value):
+        return next(len(x) for x, of in zip(inputs, value.inputs, strict=True) if p.is_on_pairs(of))
+    return _layout(value, layouts).count
 
 
 def _layout(value: Value, layouts: Layouts) -> Layout:
@@ -133,6 +148,24 @@ class _Dims:
         return y
 
 
+class _Groups:
+    """Reduces the rows that have one number in `group`. A `wide` sum goes through double precision."""
+
+    def __init__(self, group: Tensor, count: int, *, wide: bool = True) -> None:
+        self.group, self.count, self.wide = group, count, wide
+
+    def reduce(self, reduction: str, x: Tensor) -> Tensor:
+        result = x.new_full((self.count, *x.shape[1:]), p.NEUTRAL[reduction] if x.is_floating_point() else _NOWHERE)
+        if reduction == "sum":
+            dtype = torch.float64 if self.wide else x.dtype
+            return result.to(dtype).index_add(0, self.group, x.to(dtype)).to(x.dtype)
+        index = self.group.view(-1, *(1,) * (x.dim() - 1)).expand_as(x)
+        return result.scatter_reduce(0, index, x, _TORCH_NAMES.get(reduction, reduction))
+
+    def back(self, y: Tensor) -> Tensor:
+        return y.index_select(0, self.group)
+
+
 class _Segments:
     """Reduces over the rows of each sequence. `back` gives each row its sequence's result."""
 
@@ -145,20 +178,14 @@ class _Segments:
         layout = self.layout
         if layout.sequences == 1 and layout.count:
             return _Dims([0]).reduce(reduction, x)[None]
-        neutral = p.NEUTRAL[reduction] if x.is_floating_point() else _NOWHERE
-        result = x.new_full((layout.sequences, *x.shape[1:]), neutral)
-        sequence = layout.table("sequence", x.device)
-        if reduction == "sum":
-            wide = torch.float64 if layout.count and layout.lengths.max() > self.LONG else x.dtype
-            return result.to(wide).index_add(0, sequence, x.to(wide)).to(x.dtype)
-        index = sequence.view(-1, *(1,) * (x.dim() - 1)).expand_as(x)
-        return result.scatter_reduce(0, index, x, _TORCH_NAMES.get(reduction, reduction))
+        is_long = bool(layout.count and layout.lengths.max() > self.LONG)
+        return _Groups(layout.table("sequence", x.device), layout.sequences, wide=is_long).reduce(reduction, x)
 
     def back(self, y: Tensor) -> Tensor:
         return y if self.layout.sequences == 1 else y.index_select(0, self.layout.table("sequence", y.device))
 
 
-def _reduce(reduction: p.Reduction, inputs: Sequence[Tensor], over: _Dims | _Segments) -> Tensor:
+def _reduce(reduction: p.Reduction, inputs: Sequence[Tensor], over: _Dims | _Segments | _Groups) -> Tensor:
     x = inputs[0]
     if reduction in p.NEUTRAL:
         return over.reduce(reduction, x)

@@ -29,7 +29,7 @@ def _states_its_gradient(value: Value) -> bool:
     For a product it has two formulas, which differ at infinities, and a zero in any sample decides between them.
     """
     op = value.op
-    if isinstance(op, p.Reduce | p.ReduceRows):
+    if isinstance(op, p.Reduce | p.ReduceRows | p.ReducePairs):
         return op.reduction in ("max", "min", "logsum", "prod")
     if isinstance(op, p.Convolution | p.Loop):
         return True  # autograd would use TF32 for the one, and take a product for each step of the other

@@ -6,6 +6,7 @@ A family's module also has the constructors of its primitives, which `build` col
 from brainc.lowering.ir.primitives.base import *  # noqa: F403
 from brainc.lowering.ir.primitives.indexing import *  # noqa: F403
 from brainc.lowering.ir.primitives.maps import *  # noqa: F403
+from brainc.lowering.ir.primitives.pairs import *  # noqa: F403
 from brainc.lowering.ir.primitives.products import *  # noqa: F403
 from brainc.lowering.ir.primitives.recurrences import *  # noqa: F403
 from brainc.lowering.ir.primitives.reductions import *  # noqa: F403

@@ -86,10 +86,11 @@ class Map(Primitive):
 
 
 def apply(function: str, *operands: Operand) -> Value:
-    """A scalar function of values and plain numbers. A value with one row a sequence spreads to the others' axis."""
+    """A scalar function of values and plain numbers. Values of each sequence, or query, spread to the others' axis."""
     values = [x for x in operands if isinstance(x, Value)]
     dtype = next((x.dtype for x in values if x.dtype is not DType.BOOL), DType.BOOL)
     axes = {x.axis for x in values if x.axis}
+    axes -= {axis.pairing.queries for axis in axes if axis.pairing}
     assert len(axes - {PER_SEQUENCE}) <= 1, f"{function} of values on {axes}"
     axis = next(iter(axes - {PER_SEQUENCE} or axes), None)
     inputs = tuple((spread(x, axis) if x.axis else x) if isinstance(x, Value) else constant(x, dtype) for x in operands)

@@ -5,10 +5,12 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from brainc.lowering.ir.graph import PER_SEQUENCE, Gradients, Placement, Primitive, Read, Type, Value
+from brainc.lowering.ir.graph import PER_SEQUENCE, Gradients, Placement, Primitive, Read, Type, Value, in_order
 from brainc.lowering.ir.indices import Index
 from brainc.lowering.ir.primitives.base import FromBuffers, broadcasts_to, elementwise, never_differentiated, require
+from brainc.lowering.ir.primitives.pairs import Paired
 from brainc.lowering.ir.primitives.sources import Constant, Input, Rows
 
 __all__ = ["Loop", "Result", "Scan", "SeveralResults", "Tap"]
@@ -75,7 +77,7 @@ class Tap:
 class Loop(SeveralResults):
     """(an initial value for each tap, operands, rows) -> the body's results at every step of every sequence.
 
-    An operand has the loop's axis, one row a sequence, or no axis. All delays have one sign.
+    An operand has the loop's axis, one row a sequence, or no axis, or is among the `keys`. All delays have one sign.
     """
 
     results: tuple[Value, ...] = field(repr=False)
@@ -96,6 +98,11 @@ class Loop(SeveralResults):
 
     def result_type(self, number: int) -> Type:
         return self.results[number].type
+
+    @cached_property
+    def keys(self) -> set[Value]:
+        """The operands that are the keys of pairs. Each step may read any of their rows, on whatever axis."""
+        return {value.inputs[0] for value in in_order(self.results) if value.op == Paired("key")}
 
     def body(self) -> Mapping[str, Value]:
         return {f"result {number}": result for number, result in enumerate(self.results)}

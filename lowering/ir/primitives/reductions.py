@@ -1,4 +1,4 @@
-"""Reductions within a sample, and over rows."""
+"""Reductions within a sample, over rows, and over pairs."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType, Gradients, Place
 from brainc.lowering.ir.indices import Index
 from brainc.lowering.ir.primitives.base import broadcasts_to, elementwise, require, shared_axis
 from brainc.lowering.ir.primitives.maps import cast, div, eq, gt, mul, share, sub, where
+from brainc.lowering.ir.primitives.pairs import Side, axis_of_side, is_on_pairs, paired, pairs_of
 from brainc.lowering.ir.primitives.sources import iota
 from brainc.lowering.ir.primitives.views import broadcast, filled, reshape, spread
 
-__all__ = ["NEUTRAL", "Reduce", "ReduceRows", "Reduction"]
+__all__ = ["NEUTRAL", "Reduce", "ReducePairs", "ReduceRows", "Reduction"]
 
 # `expsum` is the sum of exp(x - max(x)), which one pass can find beside the maximum.
 # `argmax` takes a second input, the positions, and gives the least one at which x is largest.
@@ -42,7 +43,7 @@ class _Reducing(Primitive, abstract=True):
 
     def _dtype(self, y: Value) -> DType:
         """Also checks the second input."""
-        x, *second = y.inputs
+        x, *second = self.data_inputs(y)
         require(bool(second) == (self.reduction in ("argmax", "weighted")), "it has the wrong number of operands")
         dtype = DType.INDEX if self.reduction == "argmax" else x.dtype
         for other in second:
@@ -54,7 +55,7 @@ class _Reducing(Primitive, abstract=True):
         return y.inputs[0].type
 
     def reads(self, y: Value, index: Index) -> list[Read]:
-        return elementwise(y.inputs, index)
+        return elementwise(self.data_inputs(y), index)
 
     def gradient(self, dy: Value, y: Value) -> Gradients:
         x, dy = y.inputs[0], self._back(dy, y)
@@ -132,8 +133,40 @@ class ReduceRows(_Reducing):
 
 def reduce_rows(reduction: Reduction, x: Value, to: Axis | None, positions: Value | None = None) -> Value:
     """Reduces each sequence (`to` is PER_SEQUENCE), or the whole minibatch (`to` is None)."""
+    if is_on_pairs(x) and x.axis != to:
+        x = reduce_pairs(reduction, x)
     if x.axis == to:
         return filled(0, replace(x.type, dtype=DType.INDEX)) if reduction == "argmax" else x
     if positions is not None:
         return Value(ReduceRows(reduction), (x, positions), Type(x.shape, DType.INDEX, to))
     return Value(ReduceRows(reduction), (x,), replace(x.type, axis=to))
+
+
+@dataclass(frozen=True)
+class ReducePairs(_Reducing):
+    """(x, [positions], pairs) -> for each query the reduction of its pairs, or for each key that of its own."""
+
+    side: Side
+
+    def expected_type(self, y: Value) -> Type:
+        return Type(y.inputs[0].shape, self._dtype(y), axis_of_side(y.inputs[-1], self.side))
+
+    def data_inputs(self, y: Value) -> Sequence[Value]:
+        return y.inputs[:-1]
+
+    def keeps_to_its_row(self, y: Value) -> bool:
+        return self.side == "query"
+
+    def _alike(self, reduction: Reduction, x: Value, y: Value) -> Value:
+        return reduce_pairs(reduction, x, self.side)
+
+    def _back(self, result: Value, y: Value) -> Value:
+        assert y.inputs[0].axis is not None
+        return paired(spread(result, y.axis), y.inputs[0].axis, self.side)
+
+
+def reduce_pairs(reduction: Reduction, x: Value, side: Side = "query", positions: Value | None = None) -> Value:
+    assert x.axis is not None
+    inputs = (x, *([positions] if positions else []), pairs_of(x.axis))
+    dtype = DType.INDEX if positions else x.dtype
+    return Value(ReducePairs(reduction, side), inputs, Type(x.shape, dtype, axis_of_side(x, side)))

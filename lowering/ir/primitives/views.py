@@ -31,6 +31,7 @@ from brainc.lowering.ir.primitives.base import (
     shared_axis,
     shared_dtype,
 )
+from brainc.lowering.ir.primitives.pairs import paired
 from brainc.lowering.ir.primitives.sources import constant, rows
 
 __all__ = [
@@ -242,6 +243,8 @@ class Spread(Primitive):
 def spread(x: Value, axis: Axis | None) -> Value:
     if x.axis == axis:
         return x
+    if axis and axis.pairing:
+        return paired(spread(x, axis.pairing.queries), axis, "query")
     assert axis is not None and x.axis in (None, PER_SEQUENCE), f"{x} along {axis}"
     return Value(Spread(), (x, rows(axis)), replace(x.type, axis=axis))
 

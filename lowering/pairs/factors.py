@@ -1,0 +1,37 @@
+"""A product on pairs as its factors, so that they can be grouped by what they depend on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import reduce
+
+from brainc.lowering.ir import build as b
+from brainc.lowering.ir import primitives as p
+from brainc.lowering.ir.graph import Value
+from brainc.lowering.pairs.sides import hoisted
+
+MOST_FACTORS = 8  # of one operand; a value that is squared again and again would have very many
+
+
+def factors(value: Value) -> list[Value]:
+    """Each broadcasts to the value's shape."""
+    if not p.is_on_pairs(value):
+        return [value]
+    if isinstance(value.op, p.Broadcast):
+        return factors(value.inputs[0])
+    if value.op == p.Map("mul"):
+        left, right = value.inputs
+        found = factors(left)
+        found = found + (found if right is left else factors(right))
+        return found if len(found) <= MOST_FACTORS else [value]
+    if isinstance(value.op, p.Reshape):
+        found = factors(value.inputs[0])
+        if len(found) > 1 and all(x.type.size in (1, value.type.size) for x in found):
+            return [hoisted(b.reshape(x, value.shape if x.type.size > 1 else ())) for x in found]
+    return [value]
+
+
+def product(values: Iterable[Value]) -> Value | None:
+    """The smallest are multiplied first. None if there are none."""
+    ordered = sorted(values, key=lambda x: x.type.size)
+    return reduce(lambda x, y: hoisted(b.mul(x, y)), ordered) if ordered else None

@@ -1,0 +1,60 @@
+"""`Across`, the reductions over its keys, and the form that other nodes take on a pair axis."""
+
+from __future__ import annotations
+
+from brainc.dsl.network.graph import Node
+from brainc.lowering import sequences
+from brainc.lowering.ir import build as b
+from brainc.lowering.ir import primitives as p
+from brainc.lowering.ir.graph import Value, in_order, with_inputs
+from brainc.lowering.loops.stepping import as_reduction
+from brainc.lowering.pairs.axes import key_count, key_steps, pair_axis
+from brainc.lowering.pairs.sides import hoisted
+from brainc.lowering.rules.context import Context, lowers
+from brainc.lowering.sequences import axis_of
+
+
+@lowers("Across")
+def _across(context: Context, node: Node) -> Value:
+    x, queries = context.dense(node.inputs[0]), context.axis(node.inputs[1])
+    assert node.type.axis is not None and queries is not None
+    name = node.type.axis.name
+    if name not in context.axes:
+        context.axes[name] = pair_axis(name, queries, axis_of(x), node.attrs["causal"], node.attrs["window"])
+    return b.paired(x, context.axes[name], "key")
+
+
+def reduce_across(context: Context, node: Node) -> Value:
+    x, reduction = context.dense(node.inputs[0]), node.attrs["reduction"]
+    match reduction:
+        case "argmin" | "argmax":
+            first = b.reduce_pairs("argmax", b.neg(x) if reduction == "argmin" else x, positions=key_steps(x))
+            y = b.cast(first, x.dtype)
+        case "sum":
+            y = context.softmaxes.sum(x)
+        case "mean":
+            y = b.div(context.softmaxes.sum(x), b.cast(key_count(x), x.dtype))
+        case "logsum":
+            y = context.softmaxes.log_sum(x)
+        case "max":
+            y = context.softmaxes.maximum(x)
+        case _:
+            y = b.reduce_pairs(reduction, x)
+    return sequences.onto(y, context.axis(node), context.mismatch(node, node.inputs[0], node))
+
+
+def for_pairs(context: Context, value: Value) -> Value:
+    """A node's value on a pair axis, with no library call on that axis and no work there that one side can do."""
+
+    def is_new(x: Value) -> bool:
+        return p.is_on_pairs(x) and x.origin is None
+
+    new: dict[Value, Value] = {}
+    for old in filter(is_new, in_order([value], lambda x: x.inputs if is_new(x) else ())):
+        x = hoisted(with_inputs(old, (new.get(x, x) for x in old.inputs)))
+        if isinstance(x.op, p.MatMul):
+            x = for_pairs(context, as_reduction(x))
+        elif x.op == p.Map("exp"):
+            x = context.softmaxes.exponential(x.inputs[0]) or x
+        new[old] = x
+    return new.get(value, value)
