@@ -55,6 +55,13 @@ class Rearranged(Expression):
 
 
 @dataclass(frozen=True)
+class Transposed(Expression):
+    """Its operand, with the two axes of the tile exchanged."""
+
+    operand: Expression
+
+
+@dataclass(frozen=True)
 class Picked(Expression):
     """In each lane, the element of `source` that `index` names. The source has rows, and lanes along one more axis."""
 
@@ -97,9 +104,10 @@ class LaneReduction(Combination):
 
 @dataclass(frozen=True)
 class LaneScan(Combination):
-    """Each lane's state, combined with those of all lanes before it."""
+    """Each lane's state, combined with those of all lanes before it, or if `reverse` after it."""
 
     axis: str
+    reverse: bool = False
 
 
 @dataclass(eq=False)
@@ -163,6 +171,11 @@ def dot(left: Expression, right: Expression, total: Expression) -> Expression:
     return Dot(total.dtype, total.lanes, left, right, total)
 
 
+def transposed(x: Expression, axes: Sequence[str]) -> Expression:
+    other = dict(zip(axes, reversed(axes), strict=True))
+    return Transposed(x.dtype, frozenset((other[axis], size) for axis, size in x.lanes), x) if x.lanes else x
+
+
 def merge(combiner: str, state: Sequence[Expression], other: Sequence[Expression]) -> Combination:
     return Merge(state[0].dtype, state[0].lanes, combiner, tuple(state), tuple(other))
 
@@ -171,8 +184,8 @@ def reduction(combiner: str, axis: str, *state: Expression) -> Combination:
     return LaneReduction(state[0].dtype, without(state[0].lanes, axis), combiner, state, axis)
 
 
-def scan(combiner: str, axis: str, *state: Expression) -> Combination:
-    return LaneScan(state[0].dtype, state[0].lanes, combiner, state, axis)
+def scan(combiner: str, axis: str, *state: Expression, reverse: bool = False) -> Combination:
+    return LaneScan(state[0].dtype, state[0].lanes, combiner, state, axis, reverse)
 
 
 def define_several(code: Code, names: Sequence[str], value: Combination, origin: Origin | None) -> list[Expression]:

@@ -171,6 +171,8 @@ class TritonPrinter(Printer):
                 return applied("tl.dot", *map(self.text, (x.left, x.right, x.total)), *options.get(x.left.dtype, []))
             case gpu.Rearranged():
                 return applied("tl.reshape", self.text(x.operand), self._shape(x.lanes))
+            case gpu.Transposed():
+                return applied("tl.trans", self.text(x.operand))
             case gpu.Picked():
                 return applied(self._function("picked"), self.text(x.source), self.text(x.index))
             case gpu.Merge():
@@ -218,9 +220,10 @@ class TritonPrinter(Printer):
 
     def _scan(self, x: gpu.LaneScan) -> Phrase:
         state, axis = _one_or_tuple([self.text(part) for part in x.state]), self._axes.index(x.axis)
+        options = ["reverse=True"] if x.reverse else []
         if x.combiner == "add":
-            return applied("tl.cumsum", state, axis)
-        return applied("tl.associative_scan", state, axis, self._function(x.combiner))
+            return applied("tl.cumsum", state, axis, *options)
+        return applied("tl.associative_scan", state, axis, self._function(x.combiner), *options)
 
     def _reduction(self, x: gpu.LaneReduction) -> Phrase:
         parts = [self.text(part) for part in x.state]

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 
 from brainc.kernels import kernel as k
 from brainc.kernels.triton.kernel import Kernel
-from brainc.kernels.triton.launchers import Grid, Launcher
-from brainc.kernels.triton.shapes import LaunchShape
+from brainc.kernels.triton.launchers import Launcher
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, Axis, Value, storage
 from brainc.lowering.loops.stepping import input_name, result_name
-from brainc.lowering.schedule.groups import Form
 from brainc.lowering.schedule.plan import Step
 from brainc.lowering.sequences import axis_of
 from brainc.runtime.plans.state import RunState
@@ -63,31 +60,11 @@ class PersistentStep(KernelStep):
         super().run(_TimeStepState(state, self.step))
 
 
-class _FollowingTorch:
-    """Launches a kernel whose products take TF32 whenever torch allows that to its own."""
-
-    def __init__(self, launcher: Launcher) -> None:
-        self._launcher, self.large_blocks = launcher, launcher.large_blocks
-
-    def shape(self, rows: int, sequences: int) -> LaunchShape:
-        shape = self._launcher.shape(rows, sequences)
-        return replace(shape, PRECISION="tf32") if torch.backends.cuda.matmul.fp32_precision == "tf32" else shape
-
-    def build(self) -> None:
-        self._launcher.build()
-
-    def launch(self, shape: LaunchShape, grid: Grid, buffers: Sequence[torch.Tensor]) -> None:
-        self._launcher.launch(shape, grid, buffers)
-
-
 class RepeatedSteps:
     """Kernels read the step's number from memory, so the launches of all steps can be recorded in one CUDA graph."""
 
     def __init__(self, stage: Step, steps: Sequence[KernelStep | LibraryStep]) -> None:
         self.step, self.steps = stage, steps
-        for runnable in steps:
-            if isinstance(runnable, KernelStep) and runnable.step.group.form is Form.CELL:
-                runnable.launcher = _FollowingTorch(runnable.launcher)
         self.axis = axis_of(stage.writes[0])
         inner = [table for runnable in steps if isinstance(runnable, KernelStep) for table in runnable.tables]
         self.tables = [k.LayoutTable(self.axis, "clock"), *(table for table in inner if table.axis != RUNNING)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from itertools import repeat
 from typing import Protocol
@@ -41,6 +42,7 @@ class KernelStep:
         self._in_place |= step.overwrites
         self._fresh = [value for value in writes if value not in self._in_place]
         buffers = [a for a in arguments if isinstance(a, k.Buffer)]
+        self._multiplies = "PRECISION" in kernel.blocks  # its products take TF32 whenever torch's own do
         self.tables = [a for a in arguments if isinstance(a, k.LayoutTable)]
         others = [a for a in arguments if not isinstance(a, k.Buffer | k.LayoutTable)]
         self._buffers = [a.value for a in buffers]
@@ -58,6 +60,8 @@ class KernelStep:
             if geometry.form is Form.SEQUENCES:
                 units = state.programs(geometry.axis, launcher.large_blocks)
         shape = launcher.shape(rows, sequences)
+        if self._multiplies and torch.backends.cuda.matmul.fp32_precision == "tf32":
+            shape = replace(shape, PRECISION="tf32")
         return shape, grid(geometry, shape, units, rows)
 
     def slots(self, grid: Grid) -> int:
