@@ -10,6 +10,7 @@ from functools import partial
 from sympy import Expr
 
 from brainc.kernels.body.names import address_name, has_users_name, name_of
+from brainc.kernels.body.pairs import PairRow
 from brainc.kernels.body.places import Addresses, Coordinate, Position, lanes_at, mask_at, masks_of
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression, Lanes
@@ -130,7 +131,12 @@ class Body:
             case _ if isinstance(op, VIEWS):
                 source = Position(row, source_index(value, position.index))
                 return self._renamed(value, self.value(value.inputs[0], source))
+            case p.Paired(side):
+                assert isinstance(row, PairRow)
+                return self.value(value.inputs[0], Position(row.query if side == "query" else row.key, position.index))
             case p.Checked():
+                if p.is_on_pairs(value):  # it is no member of its kernel
+                    self.check(value, position)
                 return self.value(value.inputs[0], position)
             case p.Map("cast"):
                 return self.define(value, e.cast(self.operand(value.inputs[0], position), value.dtype))

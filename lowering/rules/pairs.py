@@ -54,7 +54,17 @@ def for_pairs(context: Context, value: Value) -> Value:
         x = hoisted(with_inputs(old, (new.get(x, x) for x in old.inputs)))
         if isinstance(x.op, p.MatMul):
             x = for_pairs(context, as_reduction(x))
+        elif isinstance(x.op, p.Gather):
+            x = b.stated(x, _table_gradient, *x.inputs, binding=False)
         elif x.op == p.Map("exp"):
             x = context.softmaxes.exponential(x.inputs[0]) or x
         new[old] = x
     return new.get(value, value)
+
+
+def _table_gradient(dy: Value, y: Value, table: Value, slots: Value) -> tuple[Value]:
+    """As a sum over the pairs, since a pass does not scatter."""
+    entries, count = table.shape[0], slots.type.size
+    named = b.eq(b.iota((entries, 1)), b.reshape(slots, (count, 1, 1)))
+    terms = b.where(named, b.reshape(dy, (count, 1, table.type.size // entries)), 0)
+    return (b.reshape(b.reduce("sum", terms, [0]), table.shape),)

@@ -39,6 +39,7 @@ class AutogradPlans:
         forward = in_order(outputs.values())
         kept = [v for v in forward if v in anchors and not isinstance(v.op, p.Input | p.Constant | p.SeveralResults)]
         self._loops = {v: results_of(v) for v in forward if isinstance(v.op, p.SeveralResults)}
+        kept = [v for v in kept if not p.is_on_pairs(v)]  # those are computed again
         kept = [v for v in kept if not isinstance(v.op, p.Result)] + [y for ys in self._loops.values() for y in ys]
         self._stand_ins = {v: Value(p.Input(f"saved {i}"), (), v.type, v.origin) for i, v in enumerate(kept)}
         self._backward = {self.differentiable: self._schedule(gradients)}

@@ -67,7 +67,7 @@ def _alone(task: Task, element_bytes: int, refusal: Refusal | None) -> Group:
 def _obstacle(first: Task, task: Task, cached: set[Value]) -> str:
     """Why `task` cannot join the kernel that `first` began, whatever their shapes; empty if it may."""
     for each in (task, first):
-        if form_of(each) in (Form.LIBRARY, Form.PRODUCT, Form.SUMMED, Form.WHERE, Form.SCAN, Form.LOOP):
+        if form_of(each) in (Form.LIBRARY, Form.PRODUCT, Form.SUMMED, Form.WHERE, Form.SCAN, Form.LOOP, Form.PAIRS):
             return f"a {type(each.value.op).__name__} runs by itself"
     if isinstance(first.value.op, p.Search) != isinstance(task.value.op, p.Search):
         return "a search is a chain of dependent loads, which would hold up every wide load beside it"

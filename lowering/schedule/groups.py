@@ -11,6 +11,7 @@ from sympy import Expr
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import RUNNING, Axis, Placement, Value
 from brainc.lowering.loops.gates import CellProduct
+from brainc.lowering.pairs.walk import PairPass
 from brainc.lowering.schedule.target import Target
 from brainc.lowering.schedule.tasks import Reads, Task
 from brainc.lowering.schedule.tiles import Split, column, power_of_two
@@ -37,6 +38,7 @@ class Form(StrEnum):
     PRODUCT = "product"  # on a CPU: each takes some panels of packed weights, or some rows
     SUMMED = "summed product"  # on a CPU: each takes some rows of a product that is summed over the batch
     SWEEP = "sweep"  # on a CPU: each runs several kernels on a few sequences, and then on the next few
+    PAIRS = "pairs"  # each takes some queries or keys of one head, and walks along their partners
     LIBRARY = "library"
 
 
@@ -70,6 +72,8 @@ def form_of(task: Task) -> Form:
         return Form.WHERE
     if isinstance(op, p.Scan):
         return Form.SCAN
+    if isinstance(op, PairPass):
+        return Form.PAIRS
     if isinstance(op, p.SeveralResults):
         return Form.LOOP
     assert op.placement is not Placement.ALONE, f"{op} runs by itself, and so needs a form of its own"

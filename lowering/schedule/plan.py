@@ -11,6 +11,8 @@ from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Graph, Placement, Value, depending_on, in_order, rewrite, storage
 from brainc.lowering.ir.primitives.blocks import BlockLoop
 from brainc.lowering.ir.verify import verify_if_asked
+from brainc.lowering.pairs.passes import pass_over_pairs
+from brainc.lowering.pairs.walk import PairPass
 from brainc.lowering.passes.attention import pool_in_one_pass
 from brainc.lowering.passes.deterministic import without_atomics
 from brainc.lowering.passes.exponentials import sum_after_maximum, sum_beside_maximum
@@ -85,6 +87,7 @@ def _passes(target: Target, deterministic: bool, fused: bool, loop_strategy: Str
             ("pool in one pass", pool_in_one_pass),
             ("sum after maximum", sum_after_maximum),
             ("simplify", simplify),
+            ("pass over pairs", partial(pass_over_pairs, both_sides=True)),
         ]
     return [
         ("choose loop strategies", loops),
@@ -92,6 +95,7 @@ def _passes(target: Target, deterministic: bool, fused: bool, loop_strategy: Str
         ("simplify", simplify),
         ("pool in one pass", pool_in_one_pass),
         ("sum beside maximum", partial(sum_beside_maximum, on_chip_bytes=target.on_chip_bytes)),
+        ("pass over pairs", partial(pass_over_pairs, both_sides=False)),
     ]
 
 
@@ -132,6 +136,8 @@ def _varies(value: Value) -> bool:
 def _loop_buffers(group: Group, used: Mapping[tuple[Value, int], Value]) -> list[Value]:
     """A loop needs one for a state even if nothing else reads that."""
     loop = group.tasks[0].value
+    if isinstance(loop.op, PairPass):
+        return [used[loop, i] for i in range(len(loop.op.results))]
     if isinstance(loop.op, BlockLoop):
         return [used[loop, i] for i in range(len(loop.op.result_types)) if (loop, i) in used]
     if not isinstance(loop.op, Recurrence):

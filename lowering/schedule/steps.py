@@ -11,6 +11,7 @@ from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import DType, Graph, Origin, Type, Value, in_order
 from brainc.lowering.ir.primitives.blocks import BlockLoop
 from brainc.lowering.loops.stepping import input_name
+from brainc.lowering.pairs.walk import PairWalk, walk_of
 from brainc.lowering.schedule.anchors import Anchors
 from brainc.lowering.schedule.groups import Form, Group
 
@@ -66,6 +67,8 @@ class Step:
             step = self.block_loop.step
             computed = in_order([*step.news, *step.outputs])
             return [v.origin for v in computed if v.origin and isinstance(v.op, p.Map | p.Reduce)]
+        if self.group.form is Form.PAIRS:
+            return [v.origin for v in pair_walk(self).values if v.origin and v.dtype.is_real and not _only_moves(v)]
         loaded = set(self.reads)
         for value in self.values:
             addresses = value.dtype is DType.INDEX
@@ -131,6 +134,14 @@ class Recurrence(p.SeveralResults):
 
     def buffers(self, value: Value) -> list[int]:
         return [i for i in range(len(value.inputs)) if input_name(i) in self.plan.inputs]
+
+
+def pair_walk(step: Step) -> PairWalk:
+    return walk_of(step.group.tasks[0].value, step.writes)
+
+
+def _only_moves(value: Value) -> bool:
+    return isinstance(value.op, p.Constant | p.Keys) or _passes_on(value)
 
 
 def _passes_on(value: Value) -> bool:

@@ -70,6 +70,11 @@ class _Choice:
     def make(self) -> tuple[Value, dict[int, Value]]:
         """The `Recurrence`, and those of the loop's results that are computed after it."""
         on_gpu, reason = not self.target.has_vectors, _ASKED_FOR
+        if on_gpu and any(map(p.is_on_pairs, in_order(self.op.results))):
+            reason = "the step reduces over pairs"
+            if self.forced not in (None, "steps"):
+                raise _refusal(self.loop, self.forced, reason)
+            return self._recurrence("steps", reason, *self._plain_step(inline_products=False), self._kept), {}
         if self.forced in (None, "persistent"):
             found = (self._in_registers() if on_gpu else None) or self._persistent()
             if isinstance(found, Value):
@@ -155,7 +160,7 @@ def _obstacle(plan: Plan) -> str | None:
     for step in plan.steps:
         if step.is_library:
             return "the step calls a library"
-        if step.group.form not in (Form.TILES, Form.PRODUCT, Form.CELL) or step.group.axis != RUNNING:
+        if step.group.form not in (Form.TILES, Form.PRODUCT, Form.CELL, Form.PAIRS) or step.group.axis != RUNNING:
             return "the step reduces rows that are too long for one program"
         if step.is_wide:
             return "the step has samples that are too large for one program"
