@@ -53,7 +53,8 @@ def traffic_of(workload: Workload, data: Data, given: Tensors) -> tuple[Cost, Co
     """Forward, and forward and backward."""
     network = parse_network(workload.text)
     selection = Selection(network, {"y": network.find("y")}, DType.FLOAT)
-    fed = {n.name: accept(n, Packed(given[n.name], data.lengths), data.device, torch.float32) for n in selection.inputs}
+    packed = {node: Packed(given[node.name], workload.lengths_of(node.name, data)) for node in selection.inputs}
+    fed = {node.name: accept(node, x, data.device, torch.float32) for node, x in packed.items()}
     lowering = lower(network, selection.outputs, DType.FLOAT, feeds_of({}, fed))
     tensors, layouts = bind(selection.inputs, fed)
     wanted = {name: lowering.sources[name] for name, x in given.items() if x.requires_grad}

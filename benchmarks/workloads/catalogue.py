@@ -34,10 +34,10 @@ def brainc_form(workload: Workload, data: Data, given: Tensors, backend: str = "
     net = data.once(("brainc", backend, *options.items()), build)
     weights = dict(net.named_parameters())
     names = [name for name in given if name not in weights]
-    has_sequences = data.longest > 1
+    has_sequences, lengths = data.longest > 1, [workload.lengths_of(name, data) for name in names]
 
     def run(*operands: Tensor) -> Tensor:
-        inputs = [brainc.Packed(x, data.lengths) for x in operands] if has_sequences else operands
+        inputs = map(brainc.Packed, operands, lengths) if has_sequences else operands
         y = net(**dict(zip(names, inputs, strict=True)))["y"]
         return y if isinstance(y, Tensor) else y.values
 

@@ -85,6 +85,11 @@ class Workload:
     tensors: Callable[[Data], Tensors]
     peers: Mapping[str, Peer]  # the first, in double precision, is also the reference
     family: str
+    # For an input on another axis: its lengths, from the minibatch's.
+    own_lengths: Mapping[str, Callable[[np.ndarray], np.ndarray]] = field(default_factory=dict)
+
+    def lengths_of(self, name: str, data: Data) -> np.ndarray:
+        return self.own_lengths[name](data.lengths) if name in self.own_lengths else data.lengths
 
     @property
     def lengths(self) -> np.ndarray:
