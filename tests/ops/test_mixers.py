@@ -22,9 +22,9 @@ def convolution(x, p, dilation):
     return functional.conv1d(functional.pad(x.T, (2 * dilation, 0)), kernel, p["b"], dilation=dilation, groups=groups).T
 
 
-def rotated(x, half, interleaved, position):
+def rotated(x, half, interleaved, position, base=100):
     pairs = x.view(len(x), -1, half, 2) if interleaved else x.view(len(x), -1, 2, half).mT
-    angle = position.view(-1, 1, 1) * 100 ** (-torch.arange(half).to(x) / half)
+    angle = position.view(-1, 1, 1) * base ** (-torch.arange(half).to(x) / half)
     turned = torch.view_as_real(torch.view_as_complex(pairs.contiguous()) * torch.exp(1j * angle))
     return (turned if interleaved else turned.mT).flatten(1)
 
