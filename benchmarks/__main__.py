@@ -110,7 +110,8 @@ def main(
 ) -> None:
     """Measure the workloads whose name starts with one of PATTERNS, or whose family it is, or all.
 
-    The families are dense, ragged, custom, stock and small on the CPU, and dense, ragged and recurrent on a GPU.
+    The families are dense, ragged, custom, stock, attention and small on the CPU,
+    and dense, ragged and recurrent on a GPU.
     """
     start, gpu = time.monotonic(), torch.cuda.is_available()
     if not sections:

@@ -10,8 +10,10 @@ from benchmarks.report import Record, Section, is_peer, markdown
 from benchmarks.workloads.workload import PASSES
 
 GOALS = {"dense": 1.2, "ragged": 2, "custom": 3, "stock": 1.5, "epoch": 1.7}  # for the geometric mean of the ratios
+GOALS |= {"attention": 1.3}
 LEAST_RATIO = 0.9  # of any case
 TITLES = {"dense": "dense", "ragged": "ragged", "custom": "custom cells", "stock": "LSTM and GRU"}
+TITLES |= {"attention": "attention"}
 
 
 @dataclass
