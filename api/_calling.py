@@ -24,7 +24,7 @@ from brainc._tensors import accept, as_nested, as_packed, offsets_of
 from brainc._tracing import OperatorCaller, random_key
 from brainc.driver.feeding import Fed, bind, feeds_of, input_axis
 from brainc.driver.selection import Selection
-from brainc.driver.streams import StreamState, state_types
+from brainc.driver.streams import StreamState, state_types, supply
 from brainc.driver.updates import take_updates, update_outputs
 from brainc.dsl.diagnostics.errors import error, suggest
 from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, Type
@@ -71,7 +71,7 @@ class _Built(NamedTuple):
     function: Differentiable
     running: list[str]  # the running statistics that it updates
     carried: dict[str, Type]  # the stream's state that it reads
-    updated: list[str]  # the stream's state that it updates
+    updated: dict[str, Axis | None]  # the stream's state that it updates, and the axis of each update
     sequences: list[_Sequences]
 
 
@@ -156,7 +156,7 @@ class Caller:
             if devices.is_capturing(device):
                 raise error("a stream cannot be captured in a CUDA graph", help="call the module on whole sequences")
             state = stream.for_piece(built.carried, layouts.sequences, device)
-            tensors |= state
+            tensors |= supply(state, built.carried, layouts)
         if training and self._needs_key:
             tensors[RANDOM_KEY] = random_key(device)
         results: dict[str, Any] = built.function(tensors, layouts)
@@ -166,7 +166,7 @@ class Caller:
         if built.running:
             self._places.commit(take_updates(results, built.running))
         if stream:
-            stream.keep(state, take_updates(results, built.updated))
+            stream.keep(state, take_updates(results, built.updated), built.updated, layouts)
         for output in built.sequences:
             results[output.name] = _as_given(results[output.name], output, layouts, inputs)
         return results
@@ -225,7 +225,7 @@ class Caller:
                 on_axis = [node for node in selection.inputs if input_axis(node).name == value.axis.name]
                 sequences.append(_Sequences(name, value.axis, [node.name for node in on_axis]))
         running = [name for name in lowering.updates if name in parameters]
-        updated = [name for name in lowering.updates if name not in parameters]
+        updated = {name: value.axis for name, value in lowering.updates.items() if name not in parameters}
         return _Built(function, running, self.state_types(), updated, sequences)
 
     def _by_node_name(self, inputs: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from torch import Tensor
 from brainc._calling import Caller
 from brainc.driver.splitting import check_streamable
 from brainc.driver.streams import StreamState
-from brainc.dsl.diagnostics.errors import error
 
 
 class _Module(Protocol):
@@ -38,19 +37,15 @@ class Stream:
         self._state.restart(sequences)
 
     def state_dict(self) -> dict[str, Tensor]:
-        """For each `PastValue`, NAME.history and NAME.steps, with a row for each sequence. Empty before any call."""
+        """Empty before any call.
+
+        A `PastValue` has NAME.history and NAME.steps, with a row for each sequence. An `Across` has the packed
+        NAME.keys, and NAME.keys.lengths.
+        """
         return {name: tensor.clone() for name, tensor in self._state.tensors.items()}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        types = self._module._caller.state_types()
-        if state and (odd := sorted(state.keys() ^ types.keys())):
-            problem = "lacks" if odd[0] in types else "has the unknown entry"
-            raise error(f"the state {problem} `{odd[0]}`", help="it must come from a stream of the same network")
-        for name, tensor in state.items():
-            shape = (len(next(iter(state.values()))), *types[name].shape)
-            if tensor.shape != shape:
-                raise error(f"the state's `{name}` has the shape {tuple(tensor.shape)}, and needs {shape}")
-        self._state = StreamState({name: tensor.detach().clone() for name, tensor in state.items()})
+        self._state = StreamState.checked(state, self._module._caller.state_types())
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_module": self._module, "_state": self._state.tensors}

@@ -23,6 +23,7 @@ from brainc.formats.packing import offsets
 from brainc.formats.sequences import sizes
 from brainc.lowering.ir.graph import Value, in_order
 from brainc.lowering.lower import STATISTICS, needed_nodes
+from brainc.lowering.rules.carried import step_counters
 from brainc.lowering.rules.elementwise import COMPARISONS
 
 VALUE_BYTES = 64 * 2**20  # what the largest value of a minibatch may take
@@ -31,7 +32,7 @@ MOST_SAMPLES = 2**16
 _LINEAR_IN_ALL = ("Plus", "Minus", "Negate", "Pass", "Reshape", "Slice", "RowStack", "SumElements", "StopGradient")
 _LINEAR_IN_ONE = ("ElementTimes", "Times", "TransposeTimes")
 _SUMS = ("CrossEntropyWithSoftmax", "CrossEntropy", "ClassificationError", "SquareError", "MatrixL1Reg", "SumElements")
-_WHOLE_SEQUENCES = ("Across", "FutureValue", "SequenceFirst", "SequenceLast", "TimeSlice", "OptimizedRNNStack")
+_WHOLE_SEQUENCES = ("FutureValue", "SequenceFirst", "SequenceLast", "TimeSlice", "OptimizedRNNStack")
 
 
 def _over_batch(node: Node) -> bool:
@@ -150,24 +151,34 @@ def _needs_whole_sequences(node: Node, outputs: Mapping[str, Node]) -> bool:
         return node.inputs[1].op.name != "Where" or node in outputs.values()
     if _uses_packed_positions(node):
         return True
+    if name == "Across":
+        x, like = node.inputs
+        return not node.attrs["causal"] or x.type.axis != like.type.axis or x.type.axis == PER_SEQUENCE
     if name == "PastValue" and node.type.axis == PER_SEQUENCE:
         return True
     counts_steps = any(x.op.name == "Where" for x in node.inputs)
     return counts_steps or name in _WHOLE_SEQUENCES or node.attrs.get("over") == "sequence"
 
 
+def _help_to_stream(node: Node, outputs: Mapping[str, Node]) -> str:
+    if node.op.name == "Where" and node not in outputs.values():
+        return "make the condition a comparison, as in `keep > 0`"
+    if node.op.name == "Across":
+        return "a stream keeps the keys of an `Across` that has `causal=true`, and both operands on one sequence axis"
+    return "call the network itself with whole sequences, or choose outputs that look only at the past"
+
+
 def check_streamable(selection: Selection) -> None:
     """Raises `Error` unless the selection can be computed on sequences that come a piece at a time."""
+    counting = step_counters(selection.nodes, selection.outputs.values())
     faults = [
         Diagnostic(
             f"`{node.name}` ({node.title}) needs whole sequences, so it cannot be run on pieces of them",
             node.span,
-            help="make the condition a comparison, as in `keep > 0`"
-            if node.op.name == "Where" and node not in selection.outputs.values()
-            else "call the network itself with whole sequences, or choose outputs that look only at the past",
+            help=_help_to_stream(node, selection.outputs),
         )
         for node in selection.nodes
-        if _needs_whole_sequences(node, selection.outputs)
+        if node not in counting and _needs_whole_sequences(node, selection.outputs)
     ]
     faults += [
         Diagnostic(

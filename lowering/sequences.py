@@ -110,6 +110,16 @@ def time_slice(x: Value, axis: Axis) -> Value:
     return move(x, b.add(first, b.time(axis)), inverse)
 
 
+def appended(earlier: Value, x: Value, axis: Axis) -> Value:
+    """Each sequence of `earlier`, and then the same one of x."""
+    first, piece = axis_of(earlier), axis_of(x)
+    step = b.sub(b.time(axis), b.lengths(first))  # in x, if it is not negative
+    is_new = b.ge(step, 0)
+    inverse = b.add(b.add(b.table("start", axis), b.lengths(first)), b.time(piece))
+    new = move(x, b.where(is_new, b.add(b.table("start", piece), step), -1), inverse)
+    return b.where(is_new, new, _gather(earlier, b.where(is_new, -1, b.add(b.table("end", first), step)), holes=True))
+
+
 def where(weights: Value, name: str, complaint: Diagnostic) -> Runs:
     """The rows of `weights` that `Where` emits, on a new axis."""
     source = axis_of(weights)

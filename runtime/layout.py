@@ -168,6 +168,8 @@ class Layouts(dict[Axis, Layout]):
             low = np.maximum(lengths + begin, 0) if begin < 0 else begin
             high = np.minimum(lengths, end) if end > 0 else lengths + end
             layout = Layout.of(np.maximum(high - low, 0))
+        elif axis.after and axis.parent:
+            layout = Layout.of(self[axis.after].lengths + self[axis.parent].lengths)
         else:
             raise KeyError(axis)
         self[axis] = layout

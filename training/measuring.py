@@ -16,7 +16,7 @@ from brainc.driver.feeding import input_axis, random_key
 from brainc.driver.merging import Adder
 from brainc.driver.parts import InParts
 from brainc.driver.splitting import additivity, fitting, parts, samples_for
-from brainc.driver.streams import StreamState, state_types
+from brainc.driver.streams import StreamState, part_of, state_types, supply
 from brainc.driver.tables import Rows, Table
 from brainc.driver.updates import commit, take_updates, update_outputs
 from brainc.dsl.config.blocks import Block
@@ -76,7 +76,7 @@ class _Built(NamedTuple):
     function: Callable[..., dict[str, Tensor]]  # a `StagedFunction` if there are buckets
     axes: list[Axis | None]  # of each node
     running: list[str]  # the running statistics that it updates
-    carried: list[str]  # the stream's state that it updates
+    carried: dict[str, Axis | None]  # the stream's state that it updates, and the axis of each update
     most: int | None  # the samples that fit in memory; a step of training is split only as its config says
     draws: bool  # whether it reads a random key
 
@@ -102,7 +102,8 @@ class Measurer:
         self._state_before: dict[str, Tensor] = {}  # the minibatch in hand starts from this
         self._slot_bounds: Sequence[int] = ()  # of the minibatch in hand, if it is truncated
         self._input_on = {node.type.axis.name: node.name for node in reversed(self.inputs) if node.type.axis}
-        self._dropout_axis = next((n.type.axis.name for n in self.needed if n.op.name == "Dropout" and n.type.axis), "")
+        dropped = (node.type.axis for node in self.needed if node.op.name == "Dropout" and node.type.axis)
+        self._dropout_axis = next(((axis.pairing.queries if axis.pairing else axis).name for axis in dropped), "")
         self.own_samples = 0  # that this worker has seen, for merging running statistics
         self._log = job.log
         self._parts = _parts_of(block)
@@ -146,7 +147,7 @@ class Measurer:
         else:
             function = model.backend.function(graph)
         running = [name for name in lowering.updates if name in model.tensors]
-        carried = [name for name in lowering.updates if name not in model.tensors]
+        carried = {name: value.axis for name, value in lowering.updates.items() if name not in model.tensors}
         most = None if self._learned else samples_for(values)
         draws = phase.mode.training and needs_random_key(self.needed, phase.mode.dropout_rate)
         return _Built(function, [value.axis for value in values], running, carried, most, draws)
@@ -179,7 +180,7 @@ class Measurer:
         tensors = {**tensors, **self.model.tensors, **rows.tensors, **self._results}
         layouts.update(rows.layouts)
         if phase.mode.streaming:
-            tensors |= {name: x[begin:end] for name, x in self._state_before.items()}
+            tensors |= supply(part_of(self._state_before, begin, end), self._state_types, layouts)
         if built.draws:
             name = self._input_on.get(self._dropout_axis)
             first = int(lengths_of(minibatch, name)[:begin].sum()) if name else begin
@@ -217,7 +218,7 @@ class Measurer:
         results = built.function(tensors, layouts, *receive)
         if built.running or built.carried:
             commit(self.model.tensors, take_updates(results, built.running), self.model.backend)
-            self.stream.keep(self._state_before, take_updates(results, built.carried), begin)
+            self.stream.keep(self._state_before, take_updates(results, built.carried), built.carried, layouts, begin)
         self.own_samples += layouts[input_axis(self.inputs[0])].count
         return results, [layouts[axis].count if axis else 0 for axis in built.axes]
 

@@ -59,6 +59,9 @@ class Axis:
     name: str
     parent: Axis | None = field(default=None, compare=False)
     window: tuple[int, int] | None = field(default=None, compare=False)  # a time slice of the parent
+    after: Axis | None = field(
+        default=None, compare=False, kw_only=True
+    )  # each sequence has its steps, then the parent's
     repeat: int = 0  # this many rows for each of the parent's
     entries: bool = False  # a sparse input's entries; its "sequences" are samples
     made_by: Value | None = field(default=None, compare=False, repr=False)  # the `Compact` that it waits for

@@ -7,7 +7,8 @@ from brainc.dsl.network.graph import Node
 from brainc.lowering import sequences
 from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import PER_SEQUENCE, DType, Origin, Type, Value, label
+from brainc.lowering.ir.graph import PER_SEQUENCE, Value
+from brainc.lowering.rules.carried import carried, carry
 from brainc.lowering.rules.context import Context, Lowered, lowers, shape_of
 from brainc.lowering.sparse import Sparse
 
@@ -16,21 +17,6 @@ DELAYS = ("PastValue", "FutureValue")
 
 def delay_of(node: Node) -> int:
     return node.attrs["timeStep"] * (1 if node.op.name == "PastValue" else -1)
-
-
-def carried_types(node: Node, real: DType) -> dict[str, Type]:
-    """For each sequence of a stream: the latest steps of the delay's input, oldest first, and how many have passed."""
-    return {
-        f"{node.name}.history": Type((delay_of(node), *shape_of(node)), real, PER_SEQUENCE),
-        f"{node.name}.steps": Type((), DType.INDEX, PER_SEQUENCE),
-    }
-
-
-def _carried(context: Context, node: Node) -> list[Value]:
-    return [
-        context.carried.setdefault(name, Value(p.Input(name), (), type, Origin(name, node.span)))
-        for name, type in carried_types(node, context.real).items()
-    ]
 
 
 def _declared_initial(context: Context, node: Node) -> Value:
@@ -53,7 +39,7 @@ def initial_state(context: Context, node: Node) -> Value:
     initial, axis, delay = _declared_initial(context, node), context.axis(node), delay_of(node)
     if not context.mode.streaming or axis is None:
         return initial
-    history, steps = _carried(context, node)
+    history, steps = carried(context, node)
     if delay == 1:
         return b.where(b.gt(steps, 0), b.reshape(history, shape_of(node)), initial)
     time = b.time(axis)
@@ -66,16 +52,14 @@ def carry_over(context: Context, node: Node, x: Value) -> None:
     if not context.mode.streaming:
         return
     axis, delay = sequences.axis_of(x), delay_of(node)
-    history, steps = _carried(context, node)
+    history, steps = carried(context, node)
     lengths, latest = b.lengths(axis), []
     for slot in range(delay):
         new = b.ge(lengths, delay - slot)
         row = b.where(new, b.sub(b.table("end", axis), delay - slot), -1)
         old = b.gather(history, b.rows(PER_SEQUENCE), b.where(new, -1, b.add(lengths, slot)), holes=True)
         latest.append(b.reshape(b.where(new, b.gather(x, row, holes=True), old), (1, *x.shape)))
-    updates = b.stop_gradient(b.concat(latest, 0)), b.add(steps, lengths)
-    for name, update in zip(carried_types(node, context.real), updates, strict=True):
-        context.updates[name] = label(update, Origin(name, node.span))
+    carry(context, node, b.concat(latest, 0), b.add(steps, lengths))
 
 
 @lowers(*DELAYS)

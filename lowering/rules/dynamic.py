@@ -11,6 +11,7 @@ from brainc.dsl.network.graph import Node
 from brainc.lowering import sequences
 from brainc.lowering.ir import build as b
 from brainc.lowering.ir.graph import Axis, Value
+from brainc.lowering.rules.carried import numbers_steps, steps_so_far
 from brainc.lowering.rules.context import Context, Lowered, lowers
 from brainc.lowering.sequences import axis_of
 from brainc.lowering.sparse import Sparse
@@ -128,6 +129,9 @@ def _end(context: Context, node: Node) -> Lowered:
 @lowers("ReconcileDynamicAxis")
 def _reconcile(context: Context, node: Node) -> Lowered:
     data, layout = node.inputs
+    if context.mode.streaming and numbers_steps(node):
+        axis = _axis(context, node)
+        return b.cast(b.add(b.sub(steps_so_far(context, node, axis), b.lengths(axis)), b.time(axis)), context.real)
     mismatch = context.mismatch(node, data, layout)
     if is_pairs(node.type.axis):
         return context.operand(node, 0)

@@ -10,6 +10,7 @@ from brainc.lowering.ir.graph import Value, in_order, with_inputs
 from brainc.lowering.loops.stepping import as_reduction
 from brainc.lowering.pairs.axes import key_count, key_steps, pair_axis
 from brainc.lowering.pairs.sides import hoisted
+from brainc.lowering.rules.carried import numbers_keys, steps_so_far, with_kept_keys
 from brainc.lowering.rules.context import Context, lowers
 from brainc.lowering.sequences import axis_of
 
@@ -18,9 +19,12 @@ from brainc.lowering.sequences import axis_of
 def _across(context: Context, node: Node) -> Value:
     x, queries = context.dense(node.inputs[0]), context.axis(node.inputs[1])
     assert node.type.axis is not None and queries is not None
-    name = node.type.axis.name
+    name, streaming = node.type.axis.name, context.mode.streaming
+    x = with_kept_keys(context, node, x) if streaming else x
     if name not in context.axes:
-        context.axes[name] = pair_axis(name, queries, axis_of(x), node.attrs["causal"], node.attrs["window"])
+        context.axes[name] = pair_axis(
+            name, queries, axis_of(x), node.attrs["causal"], node.attrs["window"], from_end=streaming
+        )
     return b.paired(x, context.axes[name], "key")
 
 
@@ -29,6 +33,10 @@ def reduce_across(context: Context, node: Node) -> Value:
     match reduction:
         case "argmin" | "argmax":
             first = b.reduce_pairs("argmax", b.neg(x) if reduction == "argmin" else x, positions=key_steps(x))
+            if context.mode.streaming and numbers_keys(node):
+                keys = p.pairing_of(x).keys
+                assert keys.parent is not None
+                first = b.add(first, b.sub(steps_so_far(context, node, keys.parent), b.lengths(keys)))
             y = b.cast(first, x.dtype)
         case "sum":
             y = context.softmaxes.sum(x)

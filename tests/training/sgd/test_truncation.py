@@ -86,3 +86,15 @@ def test_a_network_that_looks_ahead_gets_whole_sequences_where_cntk_gave_them(tm
 
 def test_the_reader_alone_cannot_be_truncated(tmp_path):
     assert "the reader is `truncated`" in run(tmp_path, TAGGER, tagged(), SGD, reader=PIECES, code=1)
+
+
+@pytest.mark.parametrize(("window", "parts"), [(0, 1), (3, 2)])
+def test_causal_attention_sees_the_earlier_pieces_of_its_own_sequence(window, parts, tmp_path):
+    network = f"""x = Input {{3}}; y = Input {{4}}
+        z = MultiHeadAttentionLayer {{4, numHeads=2, causal=true, window={window}}} (x)
+        ce = CrossEntropyWithSoftmax (y, z, tag='criterion')"""
+    sgd = "maxEpochs = 1; minibatchSize = 6; learningRatesPerSample = 0; minLearningRatePerSample = 0; "
+    whole = run(tmp_path / "whole", network, tagged(), sgd, backend="torch")
+    sgd += f"truncated = true; numSubminibatches = {parts}"
+    cut = run(tmp_path / "cut", network, tagged(), sgd, reader=PIECES, backend="torch")
+    assert numbers(cut, "ce") == pytest.approx(numbers(whole, "ce"), abs=1e-8) and numbers(cut, "ce")
