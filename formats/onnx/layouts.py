@@ -15,6 +15,7 @@ class LayoutTensors:
     graph: OnnxGraph
     given: dict[Axis, str] = field(default_factory=dict)  # lengths
     samples: dict[Axis, str] = field(default_factory=dict)  # a tensor on the axis, to count rows without lengths
+    outer: LayoutTensors | None = None  # in a loop's body: those of the graph around it
 
     def lengths(self, axis: Axis) -> str:
         g = self.graph
@@ -44,3 +45,15 @@ class LayoutTensors:
     def sequence(self, axis: Axis) -> str:
         """Each row's sequence."""
         return self.graph.owners(self.ends(axis), self.count(axis))
+
+    def steps(self, axis: Axis) -> str:
+        """0, 1, 2, ..., as many as the longest sequence has, but at least one."""
+        g = self.graph
+        return g.arange(g("ReduceMax", g("Concat", self.lengths(axis), g.constant([1]), axis=0)))
+
+    def padded_rows(self, axis: Axis) -> str:
+        """For each sequence and each of the `steps`, its row, or -1 after the sequence's end."""
+        g = self.graph
+        starts, ends = (g.reshape(rows, (-1, 1)) for rows in (self.starts(axis), self.ends(axis)))
+        rows = g("Add", starts, self.steps(axis))
+        return g("Where", g("Less", rows, ends), rows, g.constant(-1))

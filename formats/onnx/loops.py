@@ -10,8 +10,9 @@ from onnx import ValueInfoProto, helper
 from brainc.formats.onnx.graph import OnnxGraph, element_type
 from brainc.formats.onnx.layouts import LayoutTensors
 from brainc.formats.onnx.ops import translate
+from brainc.formats.onnx.pairs import PairGrid
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, DType, Shape, Value, in_order
+from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, Axis, DType, Shape, Value, in_order
 from brainc.lowering.loops.building import initials_and_operands
 from brainc.lowering.loops.stepping import on_running_rows
 from brainc.lowering.passes.simplify import simplify
@@ -22,6 +23,7 @@ def emit(results: Sequence[Value], sources: Mapping[str, str], layouts: LayoutTe
     """`sources` has a tensor for the name of each `Input`."""
     tensors: dict[Value, str] = {}
     loops: dict[Value, list[str]] = {}
+    grids: dict[Axis | None, PairGrid] = {}
     for value in in_order(results):
         layouts.graph.scope = value.origin.node if value.origin else ""
         if isinstance(value.op, p.Input):
@@ -30,8 +32,13 @@ def emit(results: Sequence[Value], sources: Mapping[str, str], layouts: LayoutTe
             tensors[value] = loops[value.inputs[0]][value.op.number]
         elif isinstance(value.op, p.Loop):
             loops[value] = _Scan(value, value.op, tensors, layouts).results()
+        elif isinstance(value.op, p.Pairs):
+            grids[value.axis] = PairGrid(value, tensors, layouts)
+            tensors[value] = layouts.samples[axis_of(value)]
         else:
-            tensors[value] = translate(value, [tensors[x] for x in value.inputs], layouts)
+            grid = next((grids[x.axis] for x in value.inputs if x.axis in grids), None)
+            special = grid and grid.translate(value)
+            tensors[value] = special or translate(value, [tensors[x] for x in value.inputs], layouts)
     return [tensors[value] for value in results]
 
 
@@ -50,7 +57,7 @@ class _Scan:
         self._sequences = layouts.count(PER_SEQUENCE)
         self._backwards = op.taps[0].delay < 0
         self._last = g("Sub", layouts.ends(axis), g.constant(1))
-        steps = g.arange(g("ReduceMax", g("Concat", layouts.lengths(axis), g.constant([1]), axis=0)))
+        steps = layouts.steps(axis)
         time = g.reshape(steps, (-1, 1))
         rows = g("Sub", self._last, time) if self._backwards else g("Add", layouts.starts(axis), time)
         self._rows = g("Where", g("Less", time, layouts.lengths(axis)), rows, g.constant(-1))
@@ -98,18 +105,20 @@ class _Scan:
         """The body's results, from a tensor for each tap and then for each operand."""
         placeholders = [*(tap.previous for tap in self._op.taps), *self._op.operands]
         given = {
-            x: Value(p.Input(tensor), (), replace(x.type, axis=x.axis and RUNNING))
+            x: Value(p.Input(tensor), (), x.type if x in self._op.keys else replace(x.type, axis=x.axis and RUNNING))
             for x, tensor in zip(placeholders, tensors, strict=True)
         }
         results = simplify({str(i): y for i, y in enumerate(on_running_rows(self._op, given))})
-        layouts = LayoutTensors(self._body, samples={RUNNING: tensors[0]})
+        layouts = LayoutTensors(self._body, samples={RUNNING: tensors[0]}, outer=self._layouts)
         return emit(list(results.values()), {tensor: tensor for tensor in tensors}, layouts)
 
     def results(self) -> list[str]:
         g, body, op = self._outer, self._body, self._op
         initials, operands = initials_and_operands(self._loop)
         taps = list(map(self._previous, op.taps, initials))
-        results = self._step([*(previous for previous, _ in taps), *map(self._in_step, operands)])
+        actual = dict(zip(op.operands, operands, strict=True))
+        seen = [self._tensors[x] if own in op.keys else self._in_step(x) for own, x in actual.items()]
+        results = self._step([*(previous for previous, _ in taps), *seen])
         outputs = []
 
         def give(tensor: str, like: ValueInfoProto) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper
@@ -19,6 +19,7 @@ from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType, Shape, Value, re
 from brainc.lowering.lower import INPUTS, PARAMETER, STATISTICS, lower, needed_nodes
 from brainc.lowering.passes.simplify import simplify
 from brainc.lowering.passes.where_order import Rewriting
+from brainc.lowering.rules.carried import step_counters
 from brainc.lowering.rules.context import Feed, shape_of
 from brainc.lowering.rules.pooling import Pooled
 from brainc.lowering.rules.sources import is_constant
@@ -30,7 +31,7 @@ _REAL = DType.FLOAT
 
 def onnx_model(network: Network, values: Mapping[str, np.ndarray], outputs: Mapping[str, Node]) -> ModelProto:
     nodes = needed_nodes(network, outputs.values())
-    _refuse_where(nodes)
+    _refuse_where(nodes, outputs.values())
     inputs = [node for node in nodes if node.op.name in INPUTS]
     stored = [node for node in nodes if node.op.name in (PARAMETER, *STATISTICS)]
     stored = [node for node in stored if node.name in values or not is_constant(node)]
@@ -71,8 +72,9 @@ def onnx_model(network: Network, values: Mapping[str, np.ndarray], outputs: Mapp
     return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="brainc")
 
 
-def _refuse_where(nodes: Sequence[Node]) -> None:
-    if where := next((node for node in nodes if node.op.name == "Where"), None):
+def _refuse_where(nodes: Sequence[Node], outputs: Collection[Node]) -> None:
+    counting = step_counters(nodes, outputs)
+    if where := next((node for node in nodes if node.op.name == "Where" and node not in counting), None):
         raise error(
             f"`{where.name}` is a `Where`, which cannot be written as ONNX",
             where.span,

@@ -15,7 +15,8 @@ from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, DType, Type, Value
 from brainc.lowering.sequences import axis_of
 
-_NOWHERE = 2**31 - 1
+NOWHERE = 2**31 - 1
+Reducer = Callable[[str, str, DType], str]  # (sum, prod, max or min; a tensor; its type) -> a tensor
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def translate(value: Value, inputs: Sequence[str], layouts: LayoutTensors) -> st
         case p.Map("cast"):
             return g.cast(x, value.dtype)
         case p.Map(function):
-            return functions.apply(g, function, _aligned(g, value, inputs, value.inputs), value.dtype)
+            return functions.apply(g, function, aligned(g, value, inputs, value.inputs), value.dtype)
         case p.Constant():
             return g.filled(op.value, value.dtype, sizes(value)) if shape else g.constant(op.value, value.dtype)
         case p.Iota():
@@ -59,7 +60,7 @@ def translate(value: Value, inputs: Sequence[str], layouts: LayoutTensors) -> st
         case p.Reshape():
             return g.reshape(x, shape)
         case p.Broadcast():
-            return g("Expand", _aligned(g, value, inputs, value.inputs)[0], g.constant((1,) * lead + value.shape))
+            return g("Expand", aligned(g, value, inputs, value.inputs)[0], g.constant((1,) * lead + value.shape))
         case p.Transpose(order):
             return g("Transpose", x, perm=[*range(lead), *(d + lead for d in order)])
         case p.Slice(dim, begin):
@@ -72,10 +73,11 @@ def translate(value: Value, inputs: Sequence[str], layouts: LayoutTensors) -> st
             return g("Gather", x, layouts.sequence(axis_of(value)))
         case p.Spread():
             return g("Expand", x, sizes(value))
-        case p.Agree() | p.Checked() | p.Relabel():
+        case p.Agree() | p.Checked() | p.Relabel() | p.Keys():
             return x
         case p.Reduce() | p.ReduceRows():
-            return _reduce(value, op, _aligned(g, value.inputs[0], inputs, value.inputs), layouts)
+            operands = aligned(g, value.inputs[0], inputs, value.inputs)
+            return reduce_with(g, op.reduction, operands, value.inputs[0].dtype, *_reducers(value, op, layouts))
         case p.Gather():
             index, rest = _flat_index(g, value.inputs[0], op, inputs[1:], value.inputs[-1])
             table = g.reshape(x, (-1, *rest))
@@ -109,7 +111,7 @@ def translate(value: Value, inputs: Sequence[str], layouts: LayoutTensors) -> st
     raise error(f"`{name}` cannot be exported: ONNX has no counterpart of `{type(op).__name__}`", span)
 
 
-def _aligned(g: OnnxGraph, like: Value, tensors: Sequence[str], values: Sequence[Value]) -> list[str]:
+def aligned(g: OnnxGraph, like: Value, tensors: Sequence[str], values: Sequence[Value]) -> list[str]:
     """Puts missing static dimensions after the rows, where broadcasting would put them before."""
     rank = len(like.shape)
     return [
@@ -132,7 +134,7 @@ def _matrix(g: OnnxGraph, x: str, value: Value, transposed: bool) -> str:
 
 def _reducers(
     value: Value, op: p.Reduce | p.ReduceRows, layouts: LayoutTensors
-) -> tuple[Callable[[str, str, DType], str], Callable[[str], str]]:
+) -> tuple[Reducer, Callable[[str], str]]:
     """A function that reduces as `value` does, and one that makes its result fit the operand again."""
     g, source = layouts.graph, value.inputs[0]
     if isinstance(op, p.Reduce) or value.axis is None:
@@ -143,16 +145,18 @@ def _reducers(
 
     def reduce(how: str, x: str, dtype: DType) -> str:
         wide = DType.DOUBLE if how == "sum" and dtype.is_real else dtype  # rows are added one after another
-        base = g.filled(p.NEUTRAL[how] if dtype.is_real or how == "sum" else _NOWHERE, wide, sizes)
+        base = g.filled(p.NEUTRAL[how] if dtype.is_real or how == "sum" else NOWHERE, wide, sizes)
         merge = {"sum": "add", "prod": "mul"}.get(how, how)
         return g.cast(g.scatter(base, sequence, g.cast(x, wide), len(source.shape), merge), dtype)
 
     return reduce, lambda y: g("Gather", y, sequence)
 
 
-def _reduce(value: Value, op: p.Reduce | p.ReduceRows, inputs: Sequence[str], layouts: LayoutTensors) -> str:
-    g, x, real, how = layouts.graph, inputs[0], value.inputs[0].dtype, op.reduction
-    reduce, back = _reducers(value, op, layouts)
+def reduce_with(
+    g: OnnxGraph, how: str, inputs: Sequence[str], real: DType, reduce: Reducer, back: Callable[[str], str]
+) -> str:
+    """Any reduction, from ONNX's plain ones. `back` makes a result fit the operand again."""
+    x = inputs[0]
     if how in ("sum", "prod") or (how in p.NEUTRAL and not real.is_real):
         return reduce(how, x, real)
     zero = g.constant(0, real)
@@ -164,7 +168,7 @@ def _reduce(value: Value, op: p.Reduce | p.ReduceRows, inputs: Sequence[str], la
     extreme = g("Add", extreme, reduce("sum", g("Where", g("IsNaN", x), x, zero), real))  # ONNX may skip a NaN
     if how != "argmax":
         return extreme
-    best, nowhere = g("Or", g("Equal", x, back(extreme)), g("IsNaN", x)), g.constant(_NOWHERE)
+    best, nowhere = g("Or", g("Equal", x, back(extreme)), g("IsNaN", x)), g.constant(NOWHERE)
     first = reduce("min", g("Where", best, inputs[1], nowhere), DType.INDEX)
     return g("Where", g("GreaterOrEqual", first, nowhere), g.constant(-1), first)
 

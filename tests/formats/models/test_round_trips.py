@@ -53,6 +53,7 @@ EXPRESSIONS = [
     "new ComputationNode { operation = 'Sort'; inputs = v; count = 2; positions = true }",
     "CumSum (image, axis=2, reverse=true) + LogSoftmax (image, axis=3) + Dropout (Dropout (s, rate=0), rate=0.5)",
     "CRFLayer {3}.Loss (v, SelectiveStateSpaceLayer {3} (w)) + RotaryPositions (DeltaRuleLayer {4} (v), 2)",
+    "TransformerLayer {3, causal=true, window=2} (v, memory=Input {5, dynamicAxis=DynamicAxis ()})",
     " + ".join(f"{function} (v)" for function in UNARY.split()),
 ]
 TEXTS = {f"{GIVEN}y = {expression}": expression[:30] for expression in EXPRESSIONS}
