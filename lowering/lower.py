@@ -31,6 +31,7 @@ class Lowering:
     exact: dict[str, Value]  # the outputs before they are rounded to a half type
     sources: dict[str, Value]  # the dense inputs and parameters that the outputs were made from
     updates: dict[str, Value]  # new values for parameters that hold state, by name
+    pairs: dict[str, Value]  # the nodes on pair axes that are in no recurrence. They cannot be outputs
 
 
 def needed_nodes(network: Network, outputs: Iterable[Node], given: Collection[str] = ()) -> list[Node]:
@@ -78,7 +79,8 @@ def lower(
     results = {name: _result(context, node) for name, node in outputs.items()}
     for graph in (results, context.updates):
         verify_if_asked(graph, "lowering")
-    return Lowering(results, exact, context.sources, context.updates)
+    pairs = {node.name: x for node, x in context.values.items() if isinstance(x, Value) and p.is_on_pairs(x)}
+    return Lowering(results, exact, context.sources, context.updates, pairs)
 
 
 def _result(context: Context, node: Node) -> Value:

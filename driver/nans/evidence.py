@@ -8,6 +8,7 @@ import numpy as np
 
 from brainc.driver.nans.search import Data, Finding, Grader, SampleOfNode, fetch, to_numpy
 from brainc.dsl.diagnostics.errors import Label
+from brainc.dsl.network.axes import is_pairs
 from brainc.dsl.network.graph import Node
 from brainc.dsl.ops.elementwise import Elementwise
 from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType
@@ -32,6 +33,10 @@ def titled(node: Node) -> str:
     return f"`{node.name}` ({node.title})"
 
 
+def _meets_pairs(node: Node) -> bool:
+    return any(is_pairs(x.type.axis) for x in (node, *node.inputs))
+
+
 def evidence_for(finding: Finding, probe: Grader, data: Data) -> Evidence:
     node, row = finding.spot
     if node in probe.sparse:
@@ -47,7 +52,11 @@ def evidence_for(finding: Finding, probe: Grader, data: Data) -> Evidence:
         return Evidence(where, ("its value was found beforehand, from all of the data",))
     operands = operands_of(finding.spot, probe, data, element)
     notes, labels = [operands_note(node, operands)] if operands else [], []
-    if any(np.isinf(x).any() for _, x in operands) and (overflow := probe.first_infinity(finding, data)):
+    if on_pairs := _meets_pairs(node):
+        notes.append("pairs of steps are not stored, so the sample is their query, and their values cannot be shown")
+        if any(is_pairs(x.type.axis) and x not in probe.values for x in node.inputs):
+            notes.append("in a recurrence, any node on the pairs that it reduces may have produced the NaN")
+    if (on_pairs or any(np.isinf(x).any() for _, x in operands)) and (overflow := probe.first_infinity(finding, data)):
         at = place(axis_of(overflow.node, probe), overflow.row, data)
         note = f"the first node with an infinite value is `{overflow.node.name}`"
         notes.append(f"{note}, at {at}" if at else note)
@@ -86,6 +95,8 @@ def operands_of(
 ) -> list[tuple[Node, np.ndarray]]:
     """The values that the sample was computed from; for an elementwise operation, those of the one `element`."""
     node = spot.node
+    if _meets_pairs(node):
+        return []
     read_now = node.inputs[1:] if node.op.late else node.inputs  # a delay reads its first input at another step
     inputs = [x for x in read_now if x in probe.values or x in probe.sparse][:_MOST_OPERANDS]
     arrays = fetch(probe.backend, [probe.values[x] for x in (node, *inputs) if x in probe.values], data)

@@ -128,6 +128,7 @@ def first_in_gradient(
             if first is not node:
                 labels.append(Label(first.span, "the infinite value comes from here"))
     axis = at.value.axis if at.value.axis and not (at.value.axis.entries or at.value.axis.repeat) else None
+    axis = axis.pairing.queries if axis and axis.pairing else axis
     if node in probe.values and axis_of(node, probe) in (axis, None):
         operands = operands_of(SampleOfNode(node, at.row if node.type.axis else 0), probe, data)
         notes[1:1] = [operands_note(node, operands)] if operands else []
@@ -137,6 +138,8 @@ def first_in_gradient(
 
 def _arithmetic(point: _Point, probe: Grader, data: Data) -> str:
     value, row, _ = point
+    if p.is_on_pairs(value):
+        return "its derivative makes it on pairs of steps, which are not stored; the sample is their query"
     if not isinstance(value.op, p.Map):
         return "its derivative adds up infinities of both signs, or products of infinity and 0"
     arrays = fetch(probe.backend, [value, *value.inputs], data)

@@ -16,10 +16,12 @@ from torch import Tensor
 from brainc.driver.bound import BoundNetwork
 from brainc.driver.feeding import input_axis
 from brainc.dsl.diagnostics.errors import Error
+from brainc.dsl.network.axes import is_pairs
 from brainc.dsl.network.graph import Node
 from brainc.dsl.network.ordering import components, is_cycle
 from brainc.formats.data import Minibatch
 from brainc.lowering.ir import build as b
+from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Value
 from brainc.lowering.lower import INFERENCE, INPUTS, PARAMETER, lower
 from brainc.lowering.rules.context import Mode
@@ -55,10 +57,17 @@ class Finding(NamedTuple):
 
 
 def row_grades(value: Value) -> Value:
-    """The worst grade in each sample."""
+    """The worst grade in each sample; on a pair axis, in all those of each query."""
     x = b.cast(value, value.dtype.computed_in)
     infinite = b.cast(b.eq(b.apply("abs", x), float("inf")), x.dtype)
-    return b.reduce("max", b.where(b.eq(x, x), infinite, NAN))
+    grades = b.reduce("max", b.where(b.eq(x, x), infinite, NAN))
+    return b.reduce_pairs("max", grades) if p.is_on_pairs(value) else grades
+
+
+def _by_query(pairs: Value) -> Value:
+    """A value on pairs is never stored. This stands for it: the sum of what is not finite among each query's pairs."""
+    size = b.apply("abs", pairs)
+    return b.reduce_pairs("sum", b.where(b.lt(size, float("inf")), 0, size))
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray:
@@ -89,8 +98,10 @@ class Grader:
         self.precision, self.backend, self.given = bound.precision, bound.backend, frozenset(feeds)
         self.sparse = {node for node in nodes if node.name in feeds and feeds[node.name].sparse}
         dense = {n.name: n for n in nodes if n.op.has_value and not n.type.sparse and n not in self.sparse}
-        exact = lower(bound.network, dense, bound.precision, feeds, mode).exact
-        self.values = {node: exact[name] for name, node in dense.items()}
+        stored = {name: node for name, node in dense.items() if not is_pairs(node.type.axis)}
+        lowering = lower(bound.network, stored, bound.precision, feeds, mode)
+        self.values = {node: lowering.exact[name] for name, node in stored.items()}
+        self.values |= {dense[name]: _by_query(x) for name, x in lowering.pairs.items() if name in dense}
         parts = (part for part in components(nodes) if part[0] in self.values or part[0] in self.sparse)
         self._parts = sorted(parts, key=lambda part: (part[0].op.name not in INPUTS, part[0].op.name != PARAMETER))
         self._graders: dict[int, Function] = {}
