@@ -4,7 +4,7 @@ from functools import cache
 from itertools import accumulate
 
 import torch
-from programs.reference import minibatches, samples, sequences, windows
+from programs.reference import minibatches, pairs, samples, sequences, windows
 from programs.reference.samples import ranked, steps_of
 
 from brainc.dsl.network.ordering import components, is_cycle
@@ -50,6 +50,8 @@ class Evaluation:
         name, over = node.op.name, node.attrs.get("over")
         if name == "LearnableParameter":
             return [torch.full((1, *node.type.shape), node.attrs["value"], dtype=torch.float64)]
+        if over == "across" or pairs.pairing_of(node):
+            return [self._paired(node, number) for number in range(self._count)]
         if name in DELAYS:
             return [self._delayed(node, number) for number in range(self._count)]
         if name in ("PackedIndex", "ScatterPacked") or (name == "GatherPacked" and node.inputs[1].type.axis):
@@ -71,6 +73,22 @@ class Evaluation:
 
     def _operands(self, node, number):
         return [self._sequence(x, number) for x in node.inputs]
+
+    def _paired(self, node, number, step=None, at=None):
+        """A node on pairs, or their reduction: for one sequence, or for one `step`, whose operands `at` gives."""
+        pairing = pairs.pairing_of(node) or pairs.pairing_of(node.inputs[0])
+        queries = range(self._lengths[pairing.queries][number]) if step is None else [step]
+        i, j = listed = pairs.listed(pairing, queries, self._lengths[pairing.keys][number])
+        if node.op.name == "Across":
+            return self._sequence(node.inputs[0], number)[j]
+        operands = self._operands(node, number) if step is None else [at(x, step) for x in node.inputs]
+        if not pairs.pairing_of(node):
+            return _typed(node, pairs.across(node, operands[0], listed, queries), len(queries))
+        if step is None:
+            operands = [
+                x[i] if of.type.axis == pairing.queries else x for x, of in zip(operands, node.inputs, strict=True)
+            ]
+        return _typed(node, _WITHIN_SAMPLES[node.op.name](node, *operands), len(i))
 
     def _minibatch(self, node):
         """The operands' samples, with those repeated that stand for a sequence's. Weights stay as they are."""
@@ -116,6 +134,8 @@ class Evaluation:
 
         @cache
         def at(node, step):
+            if pairs.pairing_of(node) or (node.attrs.get("over") == "across" and node in cycle):
+                return self._paired(node, number, step, at)
             if node not in cycle:
                 x = self._sequence(node, number)
                 return x if node.type.axis in (None, PER_SEQUENCE) else x[step : step + 1]
