@@ -10,6 +10,7 @@ import pytest
 import torch
 from programs.cases import made_with
 from programs.comparing import assert_close, results
+from programs.within_samples import SMOOTH, STEPPED
 from support import DATA, GOLDEN, golden_record, module, needs_data, random_inputs, samples_of
 
 import brainc
@@ -79,6 +80,15 @@ NETWORKS = {
     "mixers": "x = Input {4}; y = (CausalConvolutionLayer {3} >> MinGRULayer {4} >> SelectiveStateSpaceLayer {4}) (x)",
     "heads": "x = Input {4}; y = DeltaRuleLayer {4} (RotaryPositions (x, 2)) + GatedLinearAttentionLayer {4} (x)",
     "field": "x = Input {3}; T = ParameterTensor {(3:3)}; y = Viterbi (x, T) + CRFLoss (Hardmax (x), x, T)",
+    "transformer": "x = Input {4}; y = TransformerLayer {4, numHeads=2, causal=true, window=3, rotary=true} (x)",
+    "shared keys": "q = Input {(3:2)}; k = Input {3}; y = ScaledDotProductAttention (q, k, Slice (0, 2, k), 3)",
+    "over pairs": "x = Input {2}; d = x - Across (Slice (2, 0, x, axis=-1), x, window=2); y = Splice (("
+    + " : ".join(f"{name} (d, axis='across')" for name in (*SMOOTH, *STEPPED))
+    + "))",
+    "distance": "x = Input {2}; t = BS.Loop.Iteration (x); y = ReduceSum (x / (t + Across (t, x)), axis='across')",
+    "decoder": "x = Input {4}; h = PastValue (4, y); memory = Slice (1, 0, x, axis=-1)\n"
+    "y = Tanh (x + MultiHeadAttentionLayer {4, numHeads=2} (h, memory=memory)"
+    " + ReduceMax (Sin (h + Across (x, h, causal=true)), axis='across'))",
     "normalised": IMAGE + "y = Dropout (BatchNormalizationLayer {spatialRank=2} (x))",
 }
 
@@ -88,7 +98,7 @@ def test_ragged_minibatches(name, tmp_path):
     assert_agrees_with_torch(tmp_path, NETWORKS[name], [2, 0, 7, 1, 4])
 
 
-@pytest.mark.parametrize("name", ["long delay", "sparse", "time slice", "last", "ordered"])
+@pytest.mark.parametrize("name", ["long delay", "sparse", "time slice", "last", "ordered", "transformer", "decoder"])
 def test_no_samples(name, tmp_path):
     assert_agrees_with_torch(tmp_path, NETWORKS[name], [0, 0])
 
@@ -96,8 +106,8 @@ def test_no_samples(name, tmp_path):
 def exportable_cases():
     for number in itertools.count():
         case = made_with(random.Random(number))
-        needs_where = re.search("Where|Sequences.Gather|Iteration", case.text)
-        zeros_meet_nan = case.values == "special" and "sparse" in case.text
+        needs_where = re.search("Where|Sequences.Gather", case.text)
+        zeros_meet_nan = case.values == "special" and re.search("sparse|causal=", case.text)
         if case.precision == "float" and not needs_where and not zeros_meet_nan:
             yield replace(case, route="module")
 
