@@ -62,13 +62,14 @@ class Scratch:
     """Memory that a CPU's kernel works in: slots of some elements each.
 
     There is one slot, and one more for every so many rows of each axis in `slots_per`, rounded up. If the scratch is
-    `private`, every thread has that many.
+    `private`, every thread has that many. With `of_longest`, only the rows of the longest sequence count.
     """
 
     dtype: DType
     elements: int
     private: bool = True
     slots_per: tuple[tuple[Axis, int], ...] = ()
+    of_longest: bool = False
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,11 @@ class Layout:
         return _offsets_of(self.lengths)
 
     @cached_property
+    def most_steps(self) -> int:
+        """No sequence is longer."""
+        return int(self.lengths.max(initial=0))
+
+    @cached_property
     def sequence(self) -> np.ndarray:
         return np.arange(self.sequences).repeat(self.lengths)
 

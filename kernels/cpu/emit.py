@@ -9,6 +9,7 @@ from brainc.kernels.body.values import Body
 from brainc.kernels.cpu.across_rows import emit_batch, emit_sequences
 from brainc.kernels.cpu.kernel import Builder, CpuKernel
 from brainc.kernels.cpu.loops import emit_loop
+from brainc.kernels.cpu.pairs.frames import emit_pairs
 from brainc.kernels.cpu.products.frames import emit_product
 from brainc.kernels.cpu.products.summed import emit_summed_product
 from brainc.kernels.cpu.sequences import emit_emitted_rows, emit_scan, emit_where
@@ -36,6 +37,7 @@ _FRAMES: dict[Form, Callable[[Builder, Step], None]] = {
     Form.WHERE: emit_where,
     Form.SCAN: emit_scan,
     Form.LOOP: emit_loop,
+    Form.PAIRS: emit_pairs,
     Form.SWEEP: lambda builder, step: emit_sweep(builder, step, _emit_frame),
 }
 

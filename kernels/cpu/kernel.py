@@ -55,6 +55,7 @@ class Builder:
         self.threads = self.code.define("threads", e.load(self.code.pointer(Threads(), "threads"), 0))
         self.block: tuple[Expression, Expression] | None = None  # in a sweep, the sequences that frames are to take
         self.ahead: dict[Value, int] = {}  # buffers that a frame is to prefetch, with how many rows before their use
+        self.longest: dict[Axis, Expression] = {}  # the length of the longest sequence, where a frame has found it
         self._thread: Expression = e.number(0)
 
     def kernel(self, name: str) -> CpuKernel:
@@ -97,11 +98,20 @@ class Builder:
         self._thread = outer
 
     def scratch(
-        self, name: str, dtype: DType, elements: int, *, private: bool = True, slots_per: SlotsPer = ()
+        self,
+        name: str,
+        dtype: DType,
+        elements: int,
+        *,
+        private: bool = True,
+        slots_per: SlotsPer = (),
+        of_longest: bool = False,
     ) -> Pointer:
         """Slots are whole cache lines, so that threads do not contend for one."""
         per_line = _CACHE_LINE // dtype.bytes
-        return self.code.pointer(Scratch(dtype, -(-elements // per_line) * per_line, private, slots_per), name)
+        return self.code.pointer(
+            Scratch(dtype, -(-elements // per_line) * per_line, private, slots_per, of_longest), name
+        )
 
     def slot(self, scratch: Pointer, number: Operand = 0) -> Expression:
         """Where one of this thread's slots starts."""
@@ -109,5 +119,6 @@ class Builder:
         assert isinstance(form, Scratch)
         if not form.private:
             return e.as_expression(number) * form.elements
-        slots = sum(((self.count(axis) + (rows - 1)) // rows for axis, rows in form.slots_per), e.number(1))
+        count = self.longest.__getitem__ if form.of_longest else self.count
+        slots = sum(((count(axis) + (rows - 1)) // rows for axis, rows in form.slots_per), e.number(1))
         return (self._thread * slots + number) * form.elements

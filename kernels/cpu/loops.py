@@ -9,6 +9,7 @@ from __future__ import annotations
 from brainc.kernels.body.values import Body
 from brainc.kernels.cpu.kernel import LEAST_WORK, Builder, Share
 from brainc.kernels.cpu.matrices import emit_matrix_loop
+from brainc.kernels.cpu.pairs.frames import emit_pairs_of_step, keys_of_a_sequence, work_of_pair
 from brainc.kernels.cpu.products.frames import Product, work_of
 from brainc.kernels.cpu.products.tiles import BLOCK_ROWS, TILE_ROWS
 from brainc.kernels.cpu.tiles import emit_tiles
@@ -17,7 +18,7 @@ from brainc.kernels.ir.expressions import Expression, Operand
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, Axis
 from brainc.lowering.schedule.groups import Form
-from brainc.lowering.schedule.steps import Step
+from brainc.lowering.schedule.steps import Step, pair_walk
 from brainc.lowering.sequences import axis_of
 
 _FEW_WEIGHTS = 128 * 1024  # bytes, whose product is over before a second thread could help with it
@@ -38,7 +39,9 @@ def _emit_recurrence(builder: Builder, step: Step) -> None:
     rows, sequences, threads = builder.count(axis), builder.count(PER_SEQUENCE), builder.threads
     with code.when(rows > 0):
         products = {phase: Product(builder, value, rows, sequences) for phase, value in multiplied.items()}
-        workers = builder.workers_for(rows * work, sequences)
+        walks = [pair_walk(phase) for phase in phases if phase.group.form is Form.PAIRS]
+        on_pairs = sum(keys_of_a_sequence(builder, walk) * (walk.heads * work_of_pair(walk)) for walk in walks)
+        workers = builder.workers_for(rows * (work + on_pairs), sequences)
         many_weights = sum(x.inputs[1].type.row_bytes for x in multiplied.values()) > _FEW_WEIGHTS
         if many_weights:
             workers = e.where(rows >= _length(builder, axis, 0) * TILE_ROWS * threads, workers, 1)
@@ -83,6 +86,9 @@ def _emit_steps(
         for phase in phases:
             if phase in products:
                 products[phase].emit(first, end, time)
+                continue
+            if phase.group.form is Form.PAIRS:
+                emit_pairs_of_step(builder, phase, first, end, time)
                 continue
             body = Body(builder.addresses, phase.reads, branches=True)
             for value in phase.values:

@@ -77,7 +77,7 @@ REDUCTIONS = {
 
 
 def reduction_of(value: Value) -> Reduction:
-    assert isinstance(value.op, p.Reduce | p.ReduceRows)
+    assert isinstance(value.op, p.Reduce | p.ReduceRows | p.ReducePairs)
     return REDUCTIONS[value.op.reduction]
 
 

@@ -42,7 +42,7 @@ _SERIES = (
     "fmod",
 )
 
-Work = Callable[[Body, Expr], None]  # emits the code for the element at an index
+Work = Callable[[Body, Expr], object]  # emits the code for the element at an index
 
 
 @dataclass(frozen=True)

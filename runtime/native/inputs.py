@@ -43,6 +43,7 @@ class MeasuredLayout(Layout):
         address, sequences = table.buffer_info()[0], len(table) - 2
         _built(offsets_kernel)(_three_words(1, sequences, address))
         self.bytes, self.sequences, self.count = lengths, sequences, table[-2]
+        self.most_steps = table[-1]  # the bits of all lengths together
         self.is_sound = 0 <= table[-1] * sequences < MOST_ROWS
         self._addresses = {"offsets": (address, table)}
         if sequences == 1:  # its order is its first offset, 0

@@ -71,6 +71,9 @@ class ProgramWriter:
         fixed = {None: "1", PER_SEQUENCE: "sequences", RUNNING: "running"}
         return fixed.get(axis) or self._source.name("rows", axis)
 
+    def _longest(self, axis: Axis) -> str:
+        return "1" if axis == PER_SEQUENCE else f"{self._layout(axis)}.most_steps"
+
     def _bytes(self, value: Value) -> str:
         return f"{self._rows(value.axis)} * {value.type.row_bytes}"
 
@@ -242,8 +245,9 @@ class ProgramWriter:
         match argument:
             case k.Buffer(value):
                 return self._bytes(value)
-            case k.Scratch(dtype, elements, private, slots_per):
-                slots = " + ".join(["1", *(f"({self._rows(axis)} + {per - 1}) // {per}" for axis, per in slots_per)])
+            case k.Scratch(dtype, elements, private, slots_per, of_longest):
+                rows = self._longest if of_longest else self._rows
+                slots = " + ".join(["1", *(f"({rows(axis)} + {per - 1}) // {per}" for axis, per in slots_per)])
                 return f"({slots}) * {elements * dtype.bytes}" + (" * threads" if private else "")
             case k.LayoutTable(axis, column) if not is_passed_by_value(argument):
                 return "16" if argument == CLOCK else f"{self._layout(axis)}.host_table({column!r}).nbytes"

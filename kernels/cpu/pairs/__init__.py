@@ -1,0 +1,1 @@
+"""The frames of a pass over pairs of steps."""
