@@ -81,6 +81,7 @@ class Pairing:
     causal: bool
     window: int
     from_end: bool  # the last query is at the step of the last key, in place of the first at that of the first
+    stored: DType  # the network's precision, in which a GPU multiplies the operands of products
     low: Value
     high: Value
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import Axis, Pairing, Value
+from brainc.lowering.ir.graph import Axis, DType, Pairing, Value
 
 
-def pair_axis(name: str, queries: Axis, keys: Axis, causal: bool, window: int, *, from_end: bool = False) -> Axis:
+def pair_axis(
+    name: str, queries: Axis, keys: Axis, causal: bool, window: int, *, from_end: bool, stored: DType
+) -> Axis:
     start, end = b.table("start", keys), b.table("end", keys)
     if queries == keys:
         level = b.rows(keys)  # the row of the key that is at the query's step
@@ -22,7 +24,8 @@ def pair_axis(name: str, queries: Axis, keys: Axis, causal: bool, window: int, *
     if window and queries != keys:
         low = b.apply("minimum", low, high)
     return Axis(
-        name, pairing=Pairing(queries, keys, causal, window, from_end, *(b.spread(x, queries) for x in (low, high)))
+        name,
+        pairing=Pairing(queries, keys, causal, window, from_end, stored, *(b.spread(x, queries) for x in (low, high))),
     )
 
 

@@ -35,3 +35,10 @@ def product(values: Iterable[Value]) -> Value | None:
     """The smallest are multiplied first. None if there are none."""
     ordered = sorted(values, key=lambda x: x.type.size)
     return reduce(lambda x, y: hoisted(b.mul(x, y)), ordered) if ordered else None
+
+
+def leads(factor: Value, terms: Value) -> bool:
+    """Whether each element of the factor multiplies one stretch of the terms."""
+    sizes = (1,) * (len(terms.shape) - len(factor.shape)) + factor.shape
+    last = max((d for d, size in enumerate(sizes) if size > 1), default=-1)
+    return sizes[: last + 1] == terms.shape[: last + 1]

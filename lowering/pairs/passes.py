@@ -9,9 +9,9 @@ from functools import cached_property
 
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import RUNNING, DType, Graph, Type, Value, in_order, storage, substitute, with_inputs
-from brainc.lowering.pairs.factors import factors
+from brainc.lowering.pairs.factors import factors, leads
 from brainc.lowering.pairs.heads import count_heads, is_computed_on_pairs, reads_in_place
-from brainc.lowering.pairs.products import find_products
+from brainc.lowering.pairs.products import find_products, round_operands
 from brainc.lowering.pairs.softmax import peak_of
 from brainc.lowering.pairs.walk import PairPass, is_reduction_of_pairs, side_of
 from brainc.lowering.passes.simplify import simplify
@@ -31,14 +31,15 @@ class _Group:
         return count_heads(self.reductions, list(self.computed))
 
 
-def pass_over_pairs(graph: Graph, both_sides: bool) -> Graph:
-    """With `both_sides`, one pass may reduce by query and by key."""
+def pass_over_pairs(graph: Graph, for_cpu: bool) -> Graph:
+    """On a CPU one pass may reduce by query and by key, and it gains nothing from half types."""
     if not any(map(is_reduction_of_pairs, in_order(graph.values()))):
         return graph
     graph = simplify(find_products(simplify(graph)))
+    graph = graph if for_cpu else simplify(round_operands(graph))
     values = in_order(graph.values())
     levels, peaks = _levels(values)
-    owners = _grouped(values, levels, peaks, both_sides)
+    owners = _grouped(values, levels, peaks, both_sides=for_cpu)
     _add_maps(graph, values, levels, owners)
     return _with_passes(graph, {x: group for x, group in owners.items() if _can_be_stored(x)}, peaks)
 
@@ -58,18 +59,11 @@ def _levels(values: Sequence[Value]) -> tuple[dict[Value, int], dict[Value, Valu
         terms = value.inputs[0]
         is_sum = side_of(value) == "query" and getattr(value.op, "reduction", "sum") == "sum"
         late = [x for x in (*factors(terms), *value.inputs[1:]) if level_of(x) == levels[value]] if is_sum else []
-        if len(late) == 1 and _leads(late[0], terms) and (peak := peak_of(storage(late[0]))):
+        if len(late) == 1 and leads(late[0], terms) and (peak := peak_of(storage(late[0]))):
             peaks[value] = peak
         else:
             levels[value] += 1
     return levels, peaks
-
-
-def _leads(factor: Value, terms: Value) -> bool:
-    """Whether each element of the factor multiplies one stretch of the terms."""
-    sizes = (1,) * (len(terms.shape) - len(factor.shape)) + factor.shape
-    last = max((d for d, size in enumerate(sizes) if size > 1), default=-1)
-    return sizes[: last + 1] == terms.shape[: last + 1]
 
 
 def _grouped(
@@ -123,6 +117,8 @@ def _can_be_stored(value: Value) -> bool:
 def _is_read_in_place(value: Value, in_a_step: bool) -> bool:
     """Whether a pass computes it from other buffers, in place of reading it from one of its own."""
     op = value.op
+    if p.is_cast(value) and value.dtype is not value.dtype.computed_in and not in_a_step:
+        return False
     if isinstance(op, p.StaticView | p.Keys | p.Spread | p.Constant | p.Iota | p.Rows | p.Table) or p.is_cast(value):
         return True
     if in_a_step and value.axis and isinstance(op, p.Gather if value.axis == RUNNING else p.Map | p.Concat):
@@ -134,10 +130,12 @@ def _is_read_in_place(value: Value, in_a_step: bool) -> bool:
 def _body(group: _Group, owners: Mapping[Value, _Group]) -> tuple[list[Value], list[Value]]:
     """The values that the pass computes, and its operands."""
     own = {*group.reductions, *group.finished}
+    peaks = [y for y in group.reductions if isinstance(y.op, p.ReducePairs) and y.op.is_peak]
     in_a_step = group.reductions[0].axis == RUNNING
 
     def is_inside(x: Value) -> bool:
-        return x in own or p.is_on_pairs(x) or (x not in owners and _is_read_in_place(x, in_a_step))
+        is_shift = x.op == p.Map("maximum") and x.inputs[0] in peaks  # exponentials read it while it rises
+        return x in own or is_shift or p.is_on_pairs(x) or (x not in owners and _is_read_in_place(x, in_a_step))
 
     values = in_order([*group.reductions, *group.finished], lambda x: x.inputs if is_inside(x) else ())
     return [x for x in values if is_inside(x)], [x for x in values if not is_inside(x)]

@@ -5,13 +5,26 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import RUNNING, Graph, Placement, Primitive, Read, Shape, Type, Value, rewrite
+from brainc.lowering.ir.graph import (
+    RUNNING,
+    Graph,
+    Placement,
+    Primitive,
+    Read,
+    Shape,
+    Type,
+    Value,
+    rewrite,
+    storage,
+    with_inputs,
+)
 from brainc.lowering.ir.indices import Index, unknown
 from brainc.lowering.ir.primitives.pairs import axis_of_side, pairs_of
-from brainc.lowering.pairs.factors import factors, product
+from brainc.lowering.pairs.factors import factors, leads, product
 from brainc.lowering.pairs.sides import hoisted, on_side, one_sided
 from brainc.lowering.sequences import axis_of
 
@@ -149,3 +162,38 @@ def _weighted_product(x: Value, side: p.Side) -> Value | None:
     total, order = Value(WeightedSum(side), (weights, matrix, pairs_of(axis_of(x))), result), [*rows, *columns]
     total = b.transpose(b.reshape(total, tuple(shape[d] for d in order)), [order.index(d) for d in range(len(order))])
     return product([total, *(y for part in wide if (y := on_side(part, side)))])
+
+
+def round_operands(graph: Graph) -> dict[str, Value]:
+    """In a half type the matrices of products are rounded, as a library call's are.
+
+    A factor for each row is first moved to the pairs, since it may make a gradient too small for that type.
+    """
+
+    def rule(value: Value) -> Value:
+        if not isinstance(value.op, PairDot | WeightedSum):
+            return value
+        *operands, pairs = value.inputs
+        stored, axis = p.pairing_of(pairs).stored, axis_of(pairs)
+        if stored is stored.computed_in:
+            return value
+        sides: list[p.Side] = [other_side(value.op.side)] if isinstance(value.op, WeightedSum) else ["query", "key"]
+        parts = [_unscaled(x) for x in operands[-len(sides) :]]
+        matrices = [b.cast(b.cast(x, stored), x.dtype) for x, _ in parts]
+        scales = [b.paired(x, axis, side) for (_, x), side in zip(parts, sides, strict=True) if x]
+        if isinstance(value.op, WeightedSum):
+            return with_inputs(value, (reduce(b.mul, scales, operands[0]), *matrices, pairs))
+        return reduce(b.mul, scales, with_inputs(value, (*matrices, pairs)))
+
+    return rewrite(graph, rule)
+
+
+def _unscaled(matrix: Value) -> tuple[Value, Value | None]:
+    """A matrix, and a factor for each of its rows if it has one."""
+    whole = storage(matrix)
+    if whole.op == p.Map("mul") and matrix.shape[1] > 1:
+        scale, x = sorted(whole.inputs, key=lambda x: x.type.size)
+        is_by_rows = scale.type.size == matrix.shape[0] and leads(scale, whole)
+        if is_by_rows and x.type == whole.type and scale.axis:
+            return b.reshape(x, matrix.shape), b.reshape(scale, matrix.shape[:1])
+    return matrix, None

@@ -39,7 +39,7 @@ def peak_of(terms: Value) -> Value | None:
     if shift is None or shift.op != p.Map("maximum") or shift.inputs[1].op != p.Constant(LOWEST[terms.dtype]):
         return None
     peak = shift.inputs[0]
-    return peak if peak.op == p.ReducePairs("max", "query") and peak.inputs[0] is scores else None
+    return peak if peak.op == p.ReducePairs("max", "query", is_peak=True) and peak.inputs[0] is scores else None
 
 
 class Softmaxes:
@@ -49,6 +49,8 @@ class Softmaxes:
         self._scores: dict[Value, Value] = {}  # of each maximum and log-sum
         self._exponentials: dict[Value, _Exponentials] = {}  # by their scores
         self._terms: set[Value] = set()
+        self._shifted: dict[Value, Value] = {}  # the scores of each result of `exponential`
+        self._summed: dict[Value, Value] = {}  # the terms of each sum
 
     def maximum(self, x: Value) -> Value:
         peak = b.reduce_pairs("max", x)
@@ -71,9 +73,26 @@ class Softmaxes:
             return None
         assert x.axis is not None
         _, shift, terms = self._exponentials_of(scores)
-        return b.mul(terms, b.paired(b.exp(_less(shift, offsets)), x.axis, "query"))
+        result = b.mul(terms, b.paired(b.exp(_less(shift, offsets)), x.axis, "query"))
+        self._shifted[result] = scores
+        return result
+
+    def quotient(self, x: Value, divisor: Value) -> Value | None:
+        """The softmax, if x is such exponentials and the divisor is their sum. What they were shifted by cancels."""
+        scores, summed = self._shifted.get(x), self._summed.get(divisor)
+        if scores is None or summed is None or self._shifted.get(summed) is not scores or not _are_equal(x, summed):
+            return None
+        assert x.axis is not None
+        peak, shift, terms = self._exponentials_of(scores)
+        log_total = b.add(b.sub(peak, shift), b.apply("log", b.reduce_pairs("sum", terms)))
+        return b.mul(terms, b.paired(b.exp(b.neg(log_total)), x.axis, "query"))
 
     def sum(self, x: Value) -> Value:
+        total = self._scaled_sum(x)
+        self._summed[total] = x
+        return total
+
+    def _scaled_sum(self, x: Value) -> Value:
         parts = self._factors(x)
         shared = {part: of_query for part in parts if (of_query := on_side(part, "query"))}
         rest = product(part for part in parts if part not in shared)
@@ -116,12 +135,14 @@ class Softmaxes:
         if x.op == p.Map("sub") and (offset := on_side(x.inputs[1], "query")) and offset.shape == x.shape:
             scores, offsets = self._peeled(x.inputs[0])
             if (of := self._scores.get(storage(offset))) and _are_equal(of, scores) and scores.shape == x.shape:
-                return of, [*offsets, offset]
+                is_stopped = isinstance(offset.op, p.Stated) and len(offset.inputs) == 1
+                is_peak = is_stopped and isinstance(storage(offset).op, p.ReducePairs)
+                return of, [*offsets, self._exponentials_of(of).peak if is_peak else offset]
         return x, []
 
     def _exponentials_of(self, scores: Value) -> _Exponentials:
         if scores not in self._exponentials:
-            peak = b.stop_gradient(b.reduce_pairs("max", scores))
+            peak = b.stop_gradient(b.reduce_pairs("max", scores, is_peak=True))
             shift = b.apply("maximum", peak, LOWEST[scores.dtype])
             self._exponentials[scores] = _Exponentials(peak, shift, b.exp(b.sub(scores, shift)))
             self._terms.add(self._exponentials[scores].terms)

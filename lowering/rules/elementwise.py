@@ -81,4 +81,6 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
 
 @lowers(*OPERATIONS)
 def _elementwise(context: Context, node: Node) -> Value:
+    if node.op.name == "ElementDivide" and (softmax := context.softmaxes.quotient(*map(context.dense, node.inputs))):
+        return softmax
     return OPERATIONS[node.op.name](*(context.operand(node, i) for i in range(len(node.inputs))))

@@ -9,6 +9,7 @@ from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Value, in_order, with_inputs
 from brainc.lowering.loops.stepping import as_reduction
 from brainc.lowering.pairs.axes import key_count, key_steps, pair_axis
+from brainc.lowering.pairs.convolution import spelt_out
 from brainc.lowering.pairs.sides import hoisted
 from brainc.lowering.rules.carried import numbers_keys, steps_so_far, with_kept_keys
 from brainc.lowering.rules.context import Context, lowers
@@ -23,7 +24,13 @@ def _across(context: Context, node: Node) -> Value:
     x = with_kept_keys(context, node, x) if streaming else x
     if name not in context.axes:
         context.axes[name] = pair_axis(
-            name, queries, axis_of(x), node.attrs["causal"], node.attrs["window"], from_end=streaming
+            name,
+            queries,
+            axis_of(x),
+            node.attrs["causal"],
+            node.attrs["window"],
+            from_end=streaming,
+            stored=context.stored,
         )
     return b.paired(x, context.axes[name], "key")
 
@@ -62,6 +69,10 @@ def for_pairs(context: Context, value: Value) -> Value:
         x = hoisted(with_inputs(old, (new.get(x, x) for x in old.inputs)))
         if isinstance(x.op, p.MatMul):
             x = for_pairs(context, as_reduction(x))
+        elif isinstance(x.op, p.Convolution):
+            x = for_pairs(context, spelt_out(x))
+        elif isinstance(x.op, p.Gather) and x.op.by_row:
+            x = for_pairs(context, _picked_from_sample(x))
         elif isinstance(x.op, p.Gather):
             x = b.stated(x, _table_gradient, *x.inputs, binding=False)
         elif x.op == p.Map("exp"):
@@ -70,9 +81,18 @@ def for_pairs(context: Context, value: Value) -> Value:
     return new.get(value, value)
 
 
+def _named(slots: Value, entries: int) -> Value:
+    return b.eq(b.iota((entries, 1)), b.reshape(slots, (slots.type.size, 1, 1)))
+
+
+def _picked_from_sample(gather: Value) -> Value:
+    x, _, slots = gather.inputs
+    terms = b.where(_named(slots, x.shape[0]), b.reshape(x, (x.shape[0], x.type.size // x.shape[0])), 0)
+    return b.reshape(b.reduce("sum", terms, [1]), gather.shape)
+
+
 def _table_gradient(dy: Value, y: Value, table: Value, slots: Value) -> tuple[Value]:
     """As a sum over the pairs, since a pass does not scatter."""
     entries, count = table.shape[0], slots.type.size
-    named = b.eq(b.iota((entries, 1)), b.reshape(slots, (count, 1, 1)))
-    terms = b.where(named, b.reshape(dy, (count, 1, table.type.size // entries)), 0)
+    terms = b.where(_named(slots, entries), b.reshape(dy, (count, 1, table.type.size // entries)), 0)
     return (b.reshape(b.reduce("sum", terms, [0]), table.shape),)

@@ -87,7 +87,7 @@ def _passes(target: Target, deterministic: bool, fused: bool, loop_strategy: Str
             ("pool in one pass", pool_in_one_pass),
             ("sum after maximum", sum_after_maximum),
             ("simplify", simplify),
-            ("pass over pairs", partial(pass_over_pairs, both_sides=True)),
+            ("pass over pairs", partial(pass_over_pairs, for_cpu=True)),
         ]
     return [
         ("choose loop strategies", loops),
@@ -95,7 +95,7 @@ def _passes(target: Target, deterministic: bool, fused: bool, loop_strategy: Str
         ("simplify", simplify),
         ("pool in one pass", pool_in_one_pass),
         ("sum beside maximum", partial(sum_beside_maximum, on_chip_bytes=target.on_chip_bytes)),
-        ("pass over pairs", partial(pass_over_pairs, both_sides=False)),
+        ("pass over pairs", partial(pass_over_pairs, for_cpu=False)),
     ]
 
 

@@ -64,11 +64,10 @@ class PlainFrame(Frame):
         self._rescales = {y: self._row("rescale", y) for y in dict.fromkeys(walk.peaks.values())}
         self._rooms = {x: self._row(name_of(x), x) for x in self._staged if walk.width(x) > 1}
         body.rooms = self._rooms | {peak: self._states[peak][0] for peak in self._rescales}
-        picks = any(y.op != p.ReducePairs("sum", "query") and y not in self._rescales for y in self._plain("query"))
+        picks = any(
+            isinstance(y.op, p.ReducePairs) and y.op.reduction != "sum" and not y.op.is_peak for y in self._states
+        )
         self._in_order = picks or any(x.op == p.Map("eq") and p.is_on_pairs(x) for x in walk.values)
-
-    def _plain(self, side: p.Side) -> list[Value]:
-        return [y for y in self.walk.reductions if side_of(y) == side and isinstance(y.op, p.ReducePairs)]
 
     def _row(self, name: str, like: Value) -> Room:
         return self.room(name, like.dtype, 1, self.walk.width(like))

@@ -147,6 +147,7 @@ class ReducePairs(_Reducing):
     """(x, [positions], pairs) -> for each query the reduction of its pairs, or for each key that of its own."""
 
     side: Side
+    is_peak: bool = False  # a maximum that only keeps exponentials in range, and which no gradient passes
 
     def expected_type(self, y: Value) -> Type:
         return Type(y.inputs[0].shape, self._dtype(y), axis_of_side(y.inputs[-1], self.side))
@@ -165,8 +166,10 @@ class ReducePairs(_Reducing):
         return paired(spread(result, y.axis), y.inputs[0].axis, self.side)
 
 
-def reduce_pairs(reduction: Reduction, x: Value, side: Side = "query", positions: Value | None = None) -> Value:
+def reduce_pairs(
+    reduction: Reduction, x: Value, side: Side = "query", positions: Value | None = None, *, is_peak: bool = False
+) -> Value:
     assert x.axis is not None
     inputs = (x, *([positions] if positions else []), pairs_of(x.axis))
     dtype = DType.INDEX if positions else x.dtype
-    return Value(ReducePairs(reduction, side), inputs, Type(x.shape, dtype, axis_of_side(x, side)))
+    return Value(ReducePairs(reduction, side, is_peak), inputs, Type(x.shape, dtype, axis_of_side(x, side)))

@@ -1,0 +1,163 @@
+"""`Across` and the reductions over its pairs."""
+
+import math
+
+import pytest
+import torch
+from support import DEVICE, _assert_close, _moved, device_of, evaluate, module, packed, values_and_gradients
+
+import brainc
+
+from .comparing import randn
+
+INF, NAN = math.inf, math.nan
+TWO_AXES = "source = DynamicAxis (); a = Input {1}; b = Input {1, dynamicAxis=source}\n"
+
+
+def assert_lists(got, want):
+    assert [len(x) for x in got] == [len(x) for x in want]
+    got, want = (torch.tensor([row for rows in x for row in rows], dtype=torch.float32) for x in (got, want))
+    torch.testing.assert_close(got, want, equal_nan=True)
+
+
+def test_the_eight_reductions_run_over_the_keys_and_are_neutral_without_any(backend):
+    names = ("ReduceSum", "ReduceMean", "ReduceLogSum", "ReduceMin", "ReduceMax", "ReduceProd", "Argmin", "Argmax")
+    results = " : ".join(f"{name} (s, axis='across')" for name in names)
+    text = f"{TWO_AXES}s = a .* Across (b, a); y = Splice ({results})"
+    got = evaluate(text, backend, a=packed([1, -1], [5], []), b=packed([2, 3, 2], [], [7]))
+    up, down = (math.log(2 * math.exp(2 * sign) + math.exp(3 * sign)) for sign in (1, -1))
+    first = [[7, 7 / 3, up, 2, 3, 12, 0, 1], [-7, -7 / 3, down, -3, -2, -12, 1, 0]]
+    assert_lists(got, [first, [[0, NAN, -INF, INF, -INF, 1, -1, -1]], []])
+
+
+def test_causal_and_window_count_steps_from_the_start_of_each_sequence(backend):
+    options = ("causal=true", "window=2", "causal=true, window=2")
+    sums = " : ".join(f"ReduceSum (Across (b, a, {each}), axis='across')" for each in options)
+    got = evaluate(
+        f"{TWO_AXES}y = Splice ({sums})", backend, a=packed([0] * 5, [0]), b=packed([1, 10, 100], [2, 20, 200])
+    )
+    assert got == [[[1, 11, 1], [11, 111, 11], [111, 110, 110], [111, 100, 100], [111, 0, 0]], [[2, 22, 2]]]
+
+
+ATTENTION = """source = DynamicAxis ()
+q = Input {{({size}:{heads})}}; k = Input {{({size}:{heads}){axis}}}; v = Input {{({width}:{heads}){axis}}}
+Seen (x) = Across (x, q, causal={causal}, window={window})
+s = ReduceSum (q .* Seen (k), axis=1) * 0.5
+y = ReduceSum (Softmax (s, axis='across') .* Seen (v), axis='across')"""
+
+
+def attention(size=4, width=3, heads=2, causal=False, window=0, cross=False):
+    axis = ", dynamicAxis=source" if cross else ""
+    return ATTENTION.format(size=size, width=width, heads=heads, axis=axis, causal=str(causal).lower(), window=window)
+
+
+def attend(q, k, v, causal, window):
+    distance = torch.arange(len(q), device=DEVICE)[:, None] - torch.arange(len(k), device=DEVICE)
+    allowed = (distance.abs() < (window or INF)) & (distance >= (0 if causal else -INF))
+    scores = torch.einsum("ihd,jhd->hij", q, k).mul(0.5).masked_fill(~allowed, -1e300)
+    return torch.einsum("hij,jhd->ihd", scores.softmax(-1) * allowed, v)
+
+
+@pytest.mark.parametrize(
+    ("backend", "size", "width", "causal", "window", "cross"),
+    [
+        ("torch", 4, 3, True, 5, True),
+        ("native", 37, 70, False, 0, True),
+        ("native", 16, 8, True, 0, False),
+        ("native", 5, 16, False, 70, True),
+        ("native", 3, 3, True, 2, True),
+    ],
+    indirect=["backend"],
+)
+def test_attention_over_many_blocks(backend, size, width, causal, window, cross):
+    lengths = [13, 0, 200, 1, 64, 7]
+    sources = [97, 3, 130, 0, 200, 7] if cross else lengths
+    given = {"q": (lengths, size), "k": (sources, size), "v": (sources, width)}
+    leaves = [randn(sum(n), 2, d, seed=i).requires_grad_() for i, (n, d) in enumerate(given.values())]
+    each = zip(*(x.split(n) for x, (n, _) in zip(leaves, given.values(), strict=True)), strict=True)
+    want = torch.cat([attend(*one, causal, window) for one in each])
+    net = module(attention(size, width, 2, causal, window, cross), backend, precision="double")
+    got = net(**{name: brainc.Packed(x, n) for x, (name, (n, _)) in zip(leaves, given.items(), strict=True)})[
+        "y"
+    ].values
+    torch.testing.assert_close(got, want)
+    torch.testing.assert_close(*(torch.autograd.grad(y, leaves, randn(*y.shape, seed=7)) for y in (got, want)))
+
+
+def test_what_a_query_does_not_see_cannot_spoil_it(backend):
+    steps = [[1.0, 0], [NAN, INF], [1, 0], [1, 2], [1, 4]]
+    text = attention(2, 2, 1, causal=True, window=2)
+    got = evaluate(
+        text, backend, q=packed([[0, 0]] * 5, [[0, 0]]), k=packed(steps, [[1, 1]]), v=packed(steps, [[3, 4]])
+    )
+    assert_lists(got, [[[1, 0], [NAN, NAN], [NAN, NAN], [1, 1], [1, 3]], [[3, 4]]])
+
+
+def test_a_softmax_takes_huge_and_infinite_scores(backend):
+    text = """s = Input {1}; v = Input {2}
+        y = ReduceSum (Softmax (Across (s, v), axis='across') .* Across (v, v), axis='across')"""
+    scores, values = packed([-1e30, -1e30], [-INF, 1e30], [-INF]), packed([[1, 2], [3, 4]], [[5, 6], [7, 8]], [[9, 9]])
+    assert_lists(evaluate(text, backend, s=scores, v=values), [[[2, 3]] * 2, [[7, 8]] * 2, [[NAN, NAN]]])
+
+
+PRELUDE = """source = DynamicAxis ()
+q = Input {(4:2)}; k = Input {(4:2), dynamicAxis=source}; v = Input {(3:2), dynamicAxis=source}
+P (dims) = ParameterTensor {dims, init='gaussian', initValueScale=3}
+Seen (x) = Across (x, q, window=9)
+Sum (x) = ReduceSum (x, axis='across')
+Attend (scores) = Sum (Softmax (scores, axis='across') .* Seen (v))
+s = ReduceSum (q .* Seen (k), axis=1); u = Tanh (q + Seen (k))
+distance = BS.Loop.Iteration (q) - Seen (BS.Loop.Iteration (k))
+"""
+EXPRESSIONS = {
+    "softmax by hand": "{e = Exp (s - ReduceMax (s, axis='across')); r = Sum (e / Sum (e) .* Seen (v))}.r",
+    "exponentials that are not normalised": "Sum (Exp (s - ReduceMax (s, axis='across')) .* Seen (v))",
+    "entropy": "Sum (Softmax (s, axis='across') .* LogSoftmax (s, axis='across'))",
+    "a bias from a table": "Attend (s + NewReshape (GatherPacked (Abs (distance), P (2:9)), (1:2)))",
+    "a bias from each side": "Attend (s + Seen (ReduceSum (v, axis=1)) .* ReduceMax (q, axis=1) + P (1:2) .* distance)",
+    "a mask": "Attend (BS.Boolean.If (Seen (ReduceSum (v)) > 0, s, -1e9))",
+    "talking heads": "Attend (NewReshape (P (2:2) * NewReshape (s, 2), (1:2)))",
+    "shared keys": "{x = Seen (Slice (0, 1, k, axis=2)); r = Sum (Sigmoid (ReduceSum (q .* x, axis=1)) .* x)}.r",
+    "heads along the first axis": "Sum (Softmax (ReduceSum (q .* Seen (k), axis=2), axis='across') .* Seen (k))",
+    "additive scores": "Attend (ReduceSum (P (4:2) .* u, axis=1))",
+    "a softmax for each feature": "Sum (Softmax (u, axis='across') .* Seen (k))",
+    "a network on each pair": "ReduceMean (P (2:40) * ReLU (P (40:4:2) * u), axis='across')",
+    "the best match": "ReduceMax (s, axis='across')",
+    "a product": "ReduceProd (u, axis='across')",
+    "views": "Sum (LogSoftmax (Splice (Transpose (u) : Transpose (s), axis=2), axis=2))",
+    "sorting": "Sum (Sort (u, axis=1) .* Argsort (u, axis=1))",
+    "convolutions": "Sum (ConvolutionTransposeLayer {1, 2, 2, stride=2} (ConvolutionalLayer {2, 3, pad=true} (u)))",
+    "keys that a gate keeps": """{x = BS.Sequences.Gather (ReduceSum (k) > 0, k)
+        r = Sum (Tanh (ReduceSum (q .* Seen (x))) .* Seen (x))}.r""",
+    "one query for each sequence": """{x = BS.Sequences.Last (q)
+        r = Sum (Sigmoid (ReduceSum (x .* Across (k, x))) .* Across (v, x))}.r""",
+    "a decoder": """{h = PastValue ((4:2), r)
+        p = Softmax (ReduceSum (h .* Seen (k), axis=1), axis='across')
+        r = Tanh (q + Sum (p .* Seen (k)))}.r""",
+    "a loop over its own keys": """{h = FutureValue ((4:2), r)
+        r = Tanh (q .* ReduceMax (ReduceSum (h .* Across (q, h, causal=true), axis=1), axis='across'))}.r""",
+}
+
+
+def assert_agrees_with_torch(text, backend, precision="double", lengths=([5, 0, 19, 1, 3], [4, 2, 23, 3, 1])):
+    reference, net = module(text, "torch", precision="double"), module(text, backend, precision=precision)
+    reference.load_state_dict(net.state_dict())
+    given = {}
+    for seed, node in enumerate(net._caller.selection.inputs):
+        own = lengths[node.type.axis.name == "source"]
+        values = randn(sum(own), *node.type.shape[::-1], seed=seed).to(net._brainc_like.dtype)
+        given[node.name] = brainc.Packed(values.requires_grad_(), own)
+    want = values_and_gradients(reference, _moved(given, DEVICE, torch.float64))
+    _assert_close(values_and_gradients(net, _moved(given, device_of(backend))), want, precision, backend)
+
+
+@pytest.mark.parametrize("backend", ["native"], indirect=True)
+@pytest.mark.parametrize("name", EXPRESSIONS)
+def test_expressions_over_pairs(backend, name):
+    assert_agrees_with_torch(f"{PRELUDE}y = {EXPRESSIONS[name]}", backend)
+
+
+@pytest.mark.parametrize("backend", ["native"], indirect=True)
+@pytest.mark.parametrize("precision", ["float", "bfloat16"])
+def test_attention_in_other_precisions(backend, precision):
+    assert_agrees_with_torch(attention(20, 70, causal=True), backend, precision, [[100, 17, 3]])
