@@ -72,7 +72,7 @@ class Body:
 
     def is_only_loaded(self, value: Value) -> bool:
         """Whether it is a view of a buffer, and so zero wherever its position is masked."""
-        while value not in self._loaded and isinstance(value.op, p.Reshape | p.Slice | p.Transpose | p.Gather):
+        while value not in self._loaded and isinstance(value.op, p.Reshape | p.Slice | p.Transpose | p.Gather | p.Keys):
             value = value.inputs[0]
         return value in self._loaded
 

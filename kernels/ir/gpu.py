@@ -45,6 +45,15 @@ class Dot(Expression):
     left: Expression
     right: Expression
     total: Expression
+    in_order: bool = False  # each element is a chain of fused multiply-adds, whatever the tile
+
+
+@dataclass(frozen=True)
+class Helped(Expression):
+    """The result of a helper function that takes whole blocks. It has the type of the first."""
+
+    function: str
+    operands: tuple[Expression, ...]
 
 
 @dataclass(frozen=True)
@@ -96,6 +105,7 @@ class LaneReduction(Combination):
     """Combines a state along one axis of its lanes, which the results lack."""
 
     axis: str
+    in_order: bool = False  # neighbours are combined first, whichever threads hold them
 
     @property
     def results(self) -> list[tuple[DType, Lanes]]:
@@ -167,8 +177,12 @@ def small(value: int) -> Expression:
     return Number(DType.SMALL_INDEX, SCALAR, value)
 
 
-def dot(left: Expression, right: Expression, total: Expression) -> Expression:
-    return Dot(total.dtype, total.lanes, left, right, total)
+def dot(left: Expression, right: Expression, total: Expression, *, in_order: bool = False) -> Expression:
+    return Dot(total.dtype, total.lanes, left, right, total, in_order)
+
+
+def helped(function: str, *operands: Expression) -> Expression:
+    return Helped(operands[0].dtype, operands[0].lanes, function, operands)
 
 
 def transposed(x: Expression, axes: Sequence[str]) -> Expression:
@@ -180,8 +194,8 @@ def merge(combiner: str, state: Sequence[Expression], other: Sequence[Expression
     return Merge(state[0].dtype, state[0].lanes, combiner, tuple(state), tuple(other))
 
 
-def reduction(combiner: str, axis: str, *state: Expression) -> Combination:
-    return LaneReduction(state[0].dtype, without(state[0].lanes, axis), combiner, state, axis)
+def reduction(combiner: str, axis: str, *state: Expression, in_order: bool = False) -> Combination:
+    return LaneReduction(state[0].dtype, without(state[0].lanes, axis), combiner, state, axis, in_order)
 
 
 def scan(combiner: str, axis: str, *state: Expression, reverse: bool = False) -> Combination:

@@ -58,6 +58,26 @@ def loads_first(body: Sequence[Statement], pending: Iterable[Variable]) -> tuple
     return list(reversed(early)), [statement for statement in body if statement not in early]
 
 
+def invariants_first(body: list[Statement]) -> list[Statement]:
+    """Takes from a body, at any depth, the definitions that need nothing else of it. It may load nothing it stores."""
+    early: list[Statement] = []
+    changing: set[Variable] = set()
+
+    def sift(statements: list[Statement]) -> None:
+        for statement in list(statements):
+            variables = (*statement.defines, *variables_in(statement))
+            if isinstance(statement, Define) and not any(x.mutable or x in changing for x in variables):
+                statements.remove(statement)
+                early.append(statement)
+            else:
+                changing.update(statement.defines, statement.counters)
+                for inner in bodies_of(statement).values():
+                    sift(inner)
+
+    sift(body)
+    return early
+
+
 def _is_users(define: Define) -> bool:
     return define.origin is not None and not define.variable.temporary
 

@@ -7,11 +7,14 @@ from brainc.kernels.triton.forms import Emitter
 from brainc.kernels.triton.kernel import Kernel
 from brainc.kernels.triton.loops import persistent_kernel
 from brainc.kernels.triton.matrices import matrix_kernel
+from brainc.kernels.triton.pairs.general import GeneralFrame
+from brainc.kernels.triton.pairs.tiled import TiledFrame, has_tiles
 from brainc.kernels.triton.products import cell_kernel
 from brainc.kernels.triton.registers import register_kernel
 from brainc.kernels.triton.scans import ScanEmitter
 from brainc.lowering.schedule.groups import Form
 from brainc.lowering.schedule.plan import Plan, Step
+from brainc.lowering.schedule.steps import pair_walk
 
 
 def emit_plan(plan: Plan, prefix: str = "k") -> dict[int, Kernel]:
@@ -32,6 +35,9 @@ def _kernel(step: Step, name: str) -> Kernel:
         return matrix_kernel(step, name)
     if step.recurrence:
         return (persistent_kernel if step.recurrence.carried is None else register_kernel)(step, name)
+    if step.group.form is Form.PAIRS:
+        walk = pair_walk(step)
+        return (TiledFrame if has_tiles(walk) else GeneralFrame)(step, walk).kernel(name)
     if step.group.form is Form.CELL:
         return cell_kernel(step, name)
     return (ScanEmitter if step.group.form in (Form.SCAN, Form.CHUNKS) else Emitter)(step).kernel(name)

@@ -105,10 +105,14 @@ def _rounding(cast: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _widening(dot: Callable[..., Any], cast: Callable[..., Any]) -> Callable[..., Any]:
-    """Triton's own multiplies the bits of bfloat16s as integers."""
+    """Triton's own multiplies the bits of bfloat16s as integers, and never adds in order, as a GPU does for "ieee"."""
 
-    def widened(a: Any, b: Any, total: Any, *options: Any) -> Any:
-        return dot(cast(a, total.dtype), cast(b, total.dtype), total, *options)
+    def widened(a: Any, b: Any, total: Any, precision: Any, *options: Any) -> Any:
+        a, b = cast(a, total.dtype), cast(b, total.dtype)
+        if precision.name != "IEEE":
+            return dot(a, b, total, precision, *options)
+        terms = (a.data[..., :, k, None] * b.data[..., None, k, :] for k in range(a.data.shape[-1]))
+        return triton_interpreter.TensorHandle(sum(terms, total.data), total.dtype.scalar)
 
     return widened
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import textwrap
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from brainc.kernels.ir.expressions import Pointer
@@ -30,6 +30,16 @@ from triton.language.extra import libdevice
 
 
 @dataclass(frozen=True)
+class PairSizes:
+    """What the launch shape of a pass over pairs depends on."""
+
+    partners: Axis = field(repr=False)  # that programs walk along; twins may differ in it
+    is_tiled: bool = False
+    own_bytes: int = 0  # of the dot products' operands, that each row holds
+    sum_bytes: int = 0  # of the weighted sums, likewise
+
+
+@dataclass(frozen=True)
 class Geometry:
     """All that launch shapes depend on."""
 
@@ -44,6 +54,7 @@ class Geometry:
     running: int = 0  # the numbers that each lane keeps for its shared reductions
     factors: tuple[int, int] = (0, 0)  # the most operands, and matrices, that one loop of products loads
     warps: int = 0  # if its code is made for a certain number
+    pairs: PairSizes | None = None
 
     @property
     def takes_blocks(self) -> bool:

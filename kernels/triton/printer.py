@@ -22,14 +22,15 @@ GLOBALS = ("tl", "triton", "libdevice", "range", "float", "interpreter_semantic"
 
 # A scalar function that is not here, and is no operator and no helper, is libdevice's function of its name.
 FUNCTIONS = {
-    **{name: f"tl.{name}" for name in ("abs", "exp", "log", "sqrt", "floor", "ceil", "sigmoid")},
+    **{name: f"tl.{name}" for name in ("abs", "exp", "log", "sqrt", "floor", "ceil", "sigmoid", "fma")},
     "relu": "rectified",
     "logaddexp": "log_add",
     "maximum": "larger",
     "minimum": "smaller",
     "sin": "sine",
     "cos": "cosine",
-    "mul": "product",  # as a combiner
+    "add": "plus",  # as a combiner, like the next
+    "mul": "product",
 }
 
 
@@ -166,6 +167,12 @@ class TritonPrinter(Printer):
                 return applied("tl.num_programs", x.dimension)
             case gpu.BlockSize():
                 return Phrase(x.name)
+            case gpu.Helped():
+                return applied(self._function(x.function), *map(self._loosely, x.operands))
+            case gpu.Dot(in_order=True):
+                return applied(self._function("dot_in_order"), *map(self.text, (x.left, x.right, x.total)))
+            case gpu.LaneReduction(in_order=True):
+                return self._reduction_in_order(x)
             case gpu.Dot():
                 options = {DType.FLOAT: ["input_precision=PRECISION"], DType.DOUBLE: ["out_dtype=tl.float64"]}
                 return applied("tl.dot", *map(self.text, (x.left, x.right, x.total)), *options.get(x.left.dtype, []))
@@ -225,6 +232,14 @@ class TritonPrinter(Printer):
             return applied("tl.cumsum", state, axis, *options)
         return applied("tl.associative_scan", state, axis, self._function(x.combiner), *options)
 
+    def _reduction_in_order(self, x: gpu.LaneReduction) -> Phrase:
+        """The axes after its own must have fixed sizes."""
+        sizes = dict(x.state[0].lanes)
+        levels = int(sizes[x.axis]).bit_length() - 1
+        stride = math.prod(int(sizes.get(axis, 1)) for axis in self._axes[self._axes.index(x.axis) + 1 :])
+        arguments = self.text(x.state[0]), levels, stride, self._function(x.combiner)
+        return applied("tl.reshape", applied(self._function("in_order"), *arguments).text, self._shape(x.lanes))
+
     def _reduction(self, x: gpu.LaneReduction) -> Phrase:
         parts = [self.text(part) for part in x.state]
         if x.lanes:
@@ -235,8 +250,8 @@ class TritonPrinter(Printer):
                 parts = [applied("tl.reshape", part, f"[{dict(x.state[0].lanes)[x.axis]}]").text for part in parts]
         if x.combiner == "add":
             return applied("tl.sum", *parts, axis, *options)
-        if x.combiner == "maximum" and not x.dtype.is_real:
-            return applied("tl.max", *parts, axis, *options)
+        if x.combiner in ("maximum", "minimum") and not x.dtype.is_real:
+            return applied(f"tl.{x.combiner[:3]}", *parts, axis, *options)
         return applied("tl.reduce", _one_or_tuple(parts), axis, self._function(x.combiner), *options)
 
 

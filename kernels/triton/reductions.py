@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Protocol
 
 from brainc.kernels.body.names import stem_of
 from brainc.kernels.body.places import Position, masks_of
@@ -63,11 +64,12 @@ REDUCERS = {
 class Accumulator:
     """The state of one reduction. Each lane gathers its own, until `collapse` combines those along an axis.
 
-    The elements of a sample that are reduced together lie along the axis `local`.
+    The elements of a sample that are reduced together lie along the axis `local`. With `in_order`, its sums and
+    products do not depend on the shape of the tile.
     """
 
-    def __init__(self, body: Body, value: Value, lanes: Lanes, local: str = "k") -> None:
-        self._local = local
+    def __init__(self, body: Body, value: Value, lanes: Lanes, local: str = "k", *, in_order: bool = False) -> None:
+        self._local, self._in_order = local, in_order
         assert isinstance(value.op, p.Reduce | p.ReduceRows)
         self._body, self._code, self._value = body, body.code, value
         self._reducer, real = REDUCERS[value.op.reduction], value.inputs[0].dtype
@@ -116,7 +118,8 @@ class Accumulator:
         elif len(state) > 1:
             parts = gpu.define_several(code, self.names, gpu.reduction(self._reducer.combiner, axis, *state), origin)
         else:
-            parts = [gpu.reduction(self._reducer.combiner, axis, *state)]
+            in_order = self._in_order and self._reducer.combiner in ("add", "mul")
+            parts = [gpu.reduction(self._reducer.combiner, axis, *state, in_order=in_order)]
         if mutable:
             parts = [code.mutable(name, part, origin) for name, part in zip(self.names, parts, strict=True)]
         self.state = parts
@@ -130,7 +133,7 @@ class Accumulator:
         parts = []
         for number, name in enumerate(self.names):
             terms = scale if self.state[number] == e.number(1, scale.dtype) else state[number] * scale
-            total = gpu.reduction("add", axis, terms)
+            total = gpu.reduction("add", axis, terms, in_order=self._in_order)
             parts.append(peak if number == at else code.define(name, total, origin, temporary=True))
         return parts
 
@@ -155,6 +158,18 @@ class Accumulator:
             wish = f"{stem_of(self._value)}_{_ELEMENT_NAMES[name]}"
             masked.append(self._code.define(wish, part, self._value.origin, temporary=True))
         return masked
+
+
+class Mergeable(Protocol):
+    """A state that programs can pass to each other, in parts."""
+
+    names: list[str]
+    state: list[Expression]
+    neutrals: list[Number]
+
+    def clear(self) -> None: ...
+
+    def merge(self, other: Sequence[Expression]) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -196,7 +211,7 @@ class _Scratch:
 
 
 @contextmanager
-def merged(tile: Tile, accumulators: Sequence[Accumulator], team: Team) -> Iterator[None]:
+def merged(tile: Tile, accumulators: Sequence[Mergeable], team: Team, *, unrolled: bool = True) -> Iterator[None]:
     """Merges the team's states in a tree, and opens the code that runs in the one program that ends up with all.
 
     Each program publishes its state and takes a ticket. The last of FAN_IN to do so merges them, in a fixed
@@ -229,7 +244,7 @@ def merged(tile: Tile, accumulators: Sequence[Accumulator], team: Team) -> Itera
             code.store(tickets, first, 0)
             for accumulator in accumulators:
                 accumulator.clear()
-            with code.loop("peer", gpu.small(0), gpu.small(FAN_IN), gpu.small(1), unrolled=True) as peer:
+            with code.loop("peer", gpu.small(0), gpu.small(FAN_IN), gpu.small(1), unrolled=unrolled) as peer:
                 slot, present = code.define("slot", first + peer), code.define("present", peers > peer)
                 for accumulator, parts in scratch.items():
                     accumulator.merge([part.load(slot, present) for part in parts])

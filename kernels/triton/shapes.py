@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from brainc.kernels.triton.kernel import Geometry, Kernel
+from brainc.kernels.triton.kernel import Geometry, Kernel, PairSizes
+from brainc.lowering.ir.graph import RUNNING
 from brainc.lowering.schedule.chunks import LEAST_SLOT, most_slots
 from brainc.lowering.schedule.groups import Form
 from brainc.lowering.schedule.target import GPU, TILE_SEQUENCES
@@ -19,6 +20,7 @@ BYTES_PER_THREAD = 32  # two 128-bit loads of each operand in flight
 LOOP_TILE_BYTES = GPU.loop_weight_bytes  # of weights, that a persistent kernel holds at a time
 INTERPRETER_TILE = 2**18  # its cost follows the number of operations, hardly their size
 TURN_BYTES = 24 * 1024  # that one turn of a product's loop loads; three turns fit the shared memory of sm_80 and later
+LEAST_TURNS = 4  # of a loop over pairs, for each program that shares it
 _SCANS = (Form.SCAN, Form.CHUNKS)
 SHARED_BY_GRID = (Form.BATCH, Form.LONG)  # the forms whose grids follow a shape's `programs`
 BY_SEQUENCE = (Form.SEQUENCES, Form.WHERE, Form.SCAN)
@@ -80,6 +82,18 @@ def _cell_shape(geometry: Geometry) -> LaunchShape:
     return replace(shape, STAGES=max(min(3 * TURN_BYTES // turn_bytes(shape), 3), 1))
 
 
+def _pairs_shape(geometry: Geometry, scale: float) -> LaunchShape:
+    """Of the general frame. In a loop's step there are few rows, so each gets a program."""
+    pairs = min(max(int(scale * 8192) // (geometry.held * geometry.element_bytes), 1), 512)
+    rows = 1 if geometry.axis == RUNNING else min(max(pairs // 4, 1), 32)
+    warps = 8 if geometry.held * geometry.element_bytes > 8192 else 4
+    return LaunchShape(ROWS=rows, STEP=min(pairs // rows, 128), warps=warps, programs=4 * PROCESSORS)
+
+
+def _pair_tiles_shape(geometry: Geometry, sizes: PairSizes, scale: float) -> LaunchShape:
+    return LaunchShape(ROWS=32, STEP=32, STAGES=2, warps=4, programs=2 * PROCESSORS)
+
+
 def gpu_shape(geometry: Geometry, scale: float = 1) -> LaunchShape:
     """`scale` varies the size of the tile, for tuning."""
     form, per_thread = geometry.form, min(BYTES_PER_THREAD // geometry.element_bytes, 8 if geometry.held > 1 else 16)
@@ -88,6 +102,8 @@ def gpu_shape(geometry: Geometry, scale: float = 1) -> LaunchShape:
         return LaunchShape(SEQS=128) if geometry.element_bytes == 8 else LaunchShape(SEQS=4, ROWS=128)
     if form is Form.CELL:
         return _cell_shape(geometry)
+    if sizes := geometry.pairs:
+        return _pair_tiles_shape(geometry, sizes, scale) if sizes.is_tiled else _pairs_shape(geometry, scale)
     if geometry.warps:
         return LaunchShape(warps=geometry.warps)
     if form is Form.LOOP:  # one sequence a program: a step's latency is what counts, and sequences are few
@@ -125,6 +141,11 @@ def interpreter_shape(geometry: Geometry, rows: int, sequences: int) -> LaunchSh
     if geometry.form is Form.CELL:
         columns, depth = (min(power_of_two(n), 512) for n in (geometry.columns, geometry.walked))
         return LaunchShape(ROWS=min(power_of_two(rows), 512), COLS=columns, STEP=depth)
+    if geometry.pairs:
+        step = 256 if geometry.pairs.is_tiled else max(min(INTERPRETER_TILE // (16 * geometry.held), 32), 1)
+        return LaunchShape(
+            ROWS=min(power_of_two(rows), 256, max(INTERPRETER_TILE // (step * geometry.held), 1)), STEP=step
+        )
     shape = _fill(geometry, INTERPRETER_TILE, INTERPRETER_TILE)
     if geometry.form in _SCANS:
         chunks = power_of_two(sequences + _slots(geometry, rows))
@@ -143,6 +164,7 @@ def _slots(geometry: Geometry, rows: int) -> int:
 def grid(geometry: Geometry, shape: LaunchShape, units: int, rows: int) -> tuple[int, int, int]:
     """`units` counts rows; or for a scan sequences, and for a sequence reduction the rows of its programs table.
 
+    For a pass over pairs, `rows` counts the partners.
     Whatever grows with the data is on the first axis, the only one that may exceed 65,535.
     """
     if geometry.takes_blocks:  # no more programs than run at once, since each has a tape
@@ -159,6 +181,8 @@ def grid(geometry: Geometry, shape: LaunchShape, units: int, rows: int) -> tuple
         case Form.BATCH:
             return column_tiles, max(min(shape.programs // column_tiles, units // (2 * shape.ROWS)), 1), 1
     tiles = divided_up(units, shape.ROWS) * column_tiles
+    if geometry.pairs:  # few rows with many partners, as in a stream, would leave the GPU idle
+        return tiles, max(min(shape.programs // max(tiles, 1), rows // (LEAST_TURNS * shape.STEP)), 1), 1
     if geometry.form is Form.LONG:
         return tiles, max(min(divided_up(shape.programs, max(tiles, 1)), geometry.walked // (2 * shape.STEP)), 1), 1
     return tiles, 1, 1

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from sympy import Expr
+
 from brainc.kernels.body.places import Addresses, Coordinate
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir import gpu
 from brainc.kernels.ir.expressions import Expression, Operand
-from brainc.kernels.ir.statements import Code
+from brainc.kernels.ir.statements import Code, Statement
 from brainc.kernels.kernel import Buffer, checks_bounds
 from brainc.kernels.triton.kernel import BLOCK_NAMES, Geometry, Kernel
 from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType, Value
@@ -34,10 +36,18 @@ class Tile:
     """
 
     def __init__(self, axes: Sequence[str], *, wide: bool = False) -> None:
-        self.axes = axes
+        self.axes = list(axes)
         self.index_type = DType.INDEX if wide else DType.SMALL_INDEX
         self.code = Code()
         self.addresses = Addresses(self.code)
+        self._preamble: list[Statement] = []
+        self._wholes: dict[tuple[str, int, int], Coordinate] = {}
+
+    def with_axis(self, axis: str) -> str:
+        """Makes it the last axis, unless the tile has it."""
+        if axis not in self.axes:
+            self.axes.append(axis)
+        return axis
 
     def index(self, value: int) -> Expression:
         """A constant index within a sample."""
@@ -47,6 +57,15 @@ class Tile:
         """Defines a coordinate, which is masked from `limit` on."""
         index = self.code.define(name, index)
         return Coordinate(index, () if limit is None else (self.code.define(f"{name}_ok", index < limit),))
+
+    def whole(self, axis: str, extent: int, block: int = 0) -> Expr:
+        """An index variable whose whole extent lies along an axis. It holds everywhere in the kernel."""
+        block = block or power_of_two(extent)
+        if (key := (axis, extent, block)) not in self._wholes:
+            with self.code.inside(self._preamble):
+                lanes = e.lane_numbers(axis, block, self.index_type)
+                self._wholes[key] = self.coordinate(axis, lanes, None if extent == block else extent)
+        return self.addresses.variable(self._wholes[key], extent)
 
     def count(self, axis: Axis) -> Expression:
         name = "n_sequences" if axis == PER_SEQUENCE else "n_rows"
@@ -63,7 +82,7 @@ class Tile:
         used = self.code.pointers.values()
         reads = [pointer for pointer in used if isinstance(pointer.argument, Buffer) and pointer not in results]
         pointers = list(dict.fromkeys([*reads, *results, *used]))
-        kernel = Kernel(name, self.axes, pointers, results, self.code.statements, blocks, geometry)
+        kernel = Kernel(name, self.axes, pointers, results, [*self._preamble, *self.code.statements], blocks, geometry)
         if checks_bounds():
             kernel.verify(kernel.statements)
         return kernel

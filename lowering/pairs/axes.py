@@ -29,6 +29,24 @@ def pair_axis(
     )
 
 
+def query_bounds(pairing: Pairing) -> tuple[Value, Value]:
+    """For each key, the row of its first query and the one after its last. It has none if the first is not less."""
+    queries, keys, window = pairing.queries, pairing.keys, pairing.window
+    low, high = b.table("start", queries), b.table("end", queries)
+    if queries == keys:
+        level = b.rows(keys)  # the row of the query that is at the key's step
+    elif pairing.from_end:
+        level = b.add(b.sub(b.rows(keys), b.table("end", keys)), high)
+    else:
+        level = b.add(b.time(keys), low)
+    if pairing.causal:
+        low = level if queries == keys else b.apply("maximum", level, low)
+    elif window:
+        low = b.apply("maximum", b.sub(level, window - 1), low)
+    high = b.apply("minimum", b.add(level, window), high) if window else high
+    return b.spread(low, keys), b.spread(high, keys)
+
+
 def key_count(x: Value) -> Value:
     """For each query of x's pairs."""
     pairing = p.pairing_of(x)

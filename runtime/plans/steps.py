@@ -62,7 +62,7 @@ class KernelStep:
         shape = launcher.shape(rows, sequences)
         if self._multiplies and torch.backends.cuda.matmul.fp32_precision == "tf32":
             shape = replace(shape, PRECISION="tf32")
-        return shape, grid(geometry, shape, units, rows)
+        return shape, grid(geometry, shape, units, state.rows(geometry.pairs.partners) if geometry.pairs else rows)
 
     def slots(self, grid: Grid) -> int:
         """How many partial results the launch may publish."""

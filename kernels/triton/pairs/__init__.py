@@ -1,0 +1,1 @@
+"""The kernels of passes over pairs."""

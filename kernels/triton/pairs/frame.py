@@ -1,0 +1,144 @@
+"""What both frames of a pass over pairs share.
+
+A program takes one head of some neighbouring rows, whichever sequences they are in. These are its *own* rows: the
+queries or the keys, by which the pass reduces. It walks along their *partners*, the rows of the other side.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from sympy import Expr
+
+from brainc.kernels.body.pairs import PairRow
+from brainc.kernels.body.places import Coordinate, Position, lanes_at
+from brainc.kernels.body.values import Body
+from brainc.kernels.ir import expressions as e
+from brainc.kernels.ir import gpu
+from brainc.kernels.ir.expressions import Expression
+from brainc.kernels.ir.passes import invariants_first
+from brainc.kernels.ir.statements import Statement
+from brainc.kernels.triton.kernel import Kernel
+from brainc.kernels.triton.pairs.sums import PairSums
+from brainc.kernels.triton.reductions import Team, merged
+from brainc.kernels.triton.shapes import LEAST_TURNS
+from brainc.kernels.triton.tile import ROWS, STEP, Tile, lanes_along
+from brainc.lowering.ir import primitives as p
+from brainc.lowering.ir.graph import DType, Value
+from brainc.lowering.ir.indices import ZERO, Index, flatten, quotient, unflatten, variable
+from brainc.lowering.pairs.axes import query_bounds
+from brainc.lowering.pairs.products import other_side
+from brainc.lowering.pairs.walk import PairWalk
+from brainc.lowering.schedule.steps import Step
+
+
+def has_ties(walk: PairWalk) -> bool:
+    """Whether it finds an extreme, or that one's gradient, which looks for an equal value.
+
+    Both passes must then compute the very same bits, so their sums within a pair have a fixed order.
+    """
+    extremes = (y for y in walk.reductions if isinstance(y.op, p.ReducePairs) and y.op.reduction in ("max", "min"))
+    tests = (x for x in walk.values if x.op == p.Map("eq") and p.is_on_pairs(x))
+    return any(y not in walk.peaks.values() for y in extremes) or any(
+        all(x.dtype.is_real and not isinstance(x.op, p.Constant) for x in test.inputs) for test in tests
+    )
+
+
+class PairFrame(ABC):
+    """Finds a program's rows, shares their partners among a team of programs, and stores the results."""
+
+    def __init__(self, step: Step, walk: PairWalk, tile: Tile, body: Body) -> None:
+        self.step, self.walk, self.tile, self.body = step, walk, tile, body
+        self.code, self.addresses, self.sums = tile.code, tile.addresses, PairSums(tile.code)
+        (self.side,), pairing = walk.sides, walk.pairing
+        self.partner_side, by_query = other_side(self.side), self.side == "query"
+        self.axis, self.partners = (pairing.queries, pairing.keys) if by_query else (pairing.keys, pairing.queries)
+        self._bounds = (pairing.low, pairing.high) if by_query else query_bounds(pairing)
+        self._elements: dict[int, Expr] = {1: ZERO}
+
+    @abstractmethod
+    def kernel(self, name: str) -> Kernel: ...
+
+    @abstractmethod
+    def _new_elements(self, width: int) -> Expr:
+        """The elements that this program computes, of a result that has so many for each head."""
+
+    @property
+    def widths(self) -> set[int]:
+        return {self.walk.width(y) for y in (*self.walk.reductions, *self.walk.results)}
+
+    def find_rows(self, column_tiles: int) -> tuple[Expression, Expression]:
+        """Gives the first partner of each, and the one after its last. Heads vary fastest along the grid."""
+        code, heads, self.column_tiles = self.code, self.walk.heads, column_tiles
+        self._program = program = code.define("program", gpu.program_number(0))
+        head = code.define("head", e.cast(program % heads, self.tile.index_type))
+        self.head = self.addresses.bind(variable("head", heads), Coordinate(head)) if heads > 1 else ZERO
+        self._column_tile = code.define("col_tile", e.cast(program // heads % column_tiles, self.tile.index_type))
+        if self.walk.pairing.causal and self.side == "query":  # later queries have more to do, so they start first
+            program = gpu.program_count(0) - 1 - program
+        index = e.cast(program // (heads * column_tiles), DType.INDEX) * ROWS + lanes_along("row", "ROWS")
+        self.own = self.tile.coordinate(self.side, index, self.tile.count(self.axis))
+        low, high = (e.broadcast(self.body.value(x, Position(self.own, ())), index.lanes) for x in self._bounds)
+        return code.define("low", low), code.define("high", high)
+
+    def columns(self, width: int, block: int) -> Expr:
+        if self.column_tiles == 1:
+            return self.tile.whole("col", width, block)
+        col = self.tile.coordinate("col", self._column_tile * block + lanes_along("col", block), width)
+        return self.addresses.variable(col, width)
+
+    def index(self, value: Value) -> Index:
+        if (width := self.walk.width(value)) not in self._elements:
+            self._elements[width] = self._new_elements(width)
+        return self.walk.index(value, self.head, self._elements[width])
+
+    def start_sums(self) -> None:
+        for total in self.walk.reductions:
+            index, peak = self.index(total), None
+            if (top := self.walk.peaks.get(total)) is not None:
+                at = unflatten(quotient(flatten(index, total.shape), total.type.size // top.type.size), top.shape)
+                peak = self.sums.start(top, at, self._lanes_at(at))
+            self.sums.start(total, index, self._lanes_at(index), peak)
+
+    def _lanes_at(self, index: Index) -> e.Lanes:
+        return lanes_at(self.addresses.coordinates(self.own, *index))
+
+    def pair(self, partner: Coordinate, *valid: Coordinate) -> PairRow:
+        return PairRow.of(*((self.own, partner) if self.side == "query" else (partner, self.own)), *valid)
+
+    def team(self, partners: Expression) -> Team:
+        """Of the programs along the grid's second dimension, as many take part as so many partners keep busy."""
+        code, most = self.code, gpu.program_count(1)
+        part = code.define("part", gpu.program_number(1))
+        parts = e.smaller(e.larger(partners // (LEAST_TURNS * STEP), 1), most)
+        parts = code.define("parts", e.cast(parts, DType.SMALL_INDEX))
+        return Team(part, parts, 2 * self._program * most)
+
+    def turns(self, team: Team, first: Expression, last: Expression) -> tuple[Expression, Expression, Expression]:
+        """The range of this program's loop. The team's programs take blocks of partners in turn."""
+        begin = self.code.define("begin", e.where(team.part < team.parts, first + team.part * STEP, last))
+        return begin, last, team.parts * STEP
+
+    @contextmanager
+    def hoisting(self) -> Iterator[None]:
+        """For the loop over partners: what is the same in every turn comes before it."""
+        statements: list[Statement] = []
+        with self.code.inside(statements):
+            yield
+        self.code.extend([*invariants_first(statements), *statements])
+
+    def conclude(self, team: Team) -> None:
+        team = Team(team.part, e.where(team.part < team.parts, team.parts, 0), team.first_slot)
+        with merged(self.tile, [self.sums], team, unrolled=False), self.body.scope():
+            for total in self.walk.reductions:
+                self.body.provide(total, self.sums.running[total, self.index(total)].result)
+            self._store(self.walk.results)
+
+    def _store(self, results: Mapping[Value, Value]) -> None:
+        for result, value in results.items():
+            index, row = self.index(value), self.own
+            if self.column_tiles > 1 and self.walk.width(value) == 1:  # every tile of columns has it
+                row = Coordinate(row.index, (*row.masks, e.equal(self._column_tile, 0)))
+            self.body.store(result, Position(row, index), self.body.value(value, Position(self.own, index)))
