@@ -20,6 +20,7 @@ from brainc.kernels.cpu.kernel import Builder
 from brainc.kernels.cpu.pairs.rooms import SPARE_ROWS, Frame, Room, after_reductions, rescaling
 from brainc.kernels.cpu.pairs.sharing import Band, Span, Unit
 from brainc.kernels.cpu.pairs.tiles import Tiles
+from brainc.kernels.cpu.prefetching import prefetch_streams
 from brainc.kernels.cpu.reductions import Accumulator, neutral_state, reduction_of
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression
@@ -29,6 +30,7 @@ from brainc.lowering.pairs.products import WeightedSum, other_side
 from brainc.lowering.pairs.walk import PairWalk, side_of
 
 QUERIES, KEYS = 64, 96  # of a block: a sheet, and one operand of a product, stay in the first cache
+_ROWS_AHEAD = 16  # so that the next short sequence comes from memory while this one is computed
 
 
 @dataclass(frozen=True)
@@ -153,6 +155,8 @@ class TiledFrame(Frame):
 
     def _pack(self, x: Value, room: Room, rows: Span, head: Expr) -> None:
         """One head of x, whose rows would otherwise lie so far apart that the cache could hold few."""
+        below = in_order([x], lambda v: () if v in self.loaded else v.inputs)
+        ahead = {v: _ROWS_AHEAD * v.type.size for v in below if v in self.loaded}
         with self.code.loop("row", 0, rows.length) as step, self.body.scope():
             row, target = rows.row(step), room.from_row(step)
 
@@ -163,6 +167,7 @@ class TiledFrame(Frame):
                 target.store(0, room.stride - self.lanes + e.lane_numbers("lane", self.lanes), 0)
             for element in self.each_element(x.shape[1], element_of):
                 target.store(0, self.at(element), element_of(self.body, element))
+                prefetch_streams(self.builder, ahead, x.type, Position(row, self.walk.index(x, head, element)))
 
     def _begin_queries(self, queries: Span, head: Expr) -> None:
         for x, room in self._operands["query"].items():
