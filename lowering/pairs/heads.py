@@ -8,13 +8,17 @@ from collections.abc import Sequence
 from sympy import Expr, divisors
 
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import Value
+from brainc.lowering.ir.graph import DType, Value
 from brainc.lowering.ir.indices import ZERO, Index, flatten, quotient, unflatten, variable
 from brainc.lowering.pairs.products import PairDot, WeightedSum
 
 
 def is_computed_on_pairs(value: Value) -> bool:
-    return p.is_on_pairs(value) and not isinstance(value.op, p.Paired | p.Pairs)
+    """Not counting a test of one number against several, such as a table's positions, which any head may repeat."""
+    if not p.is_on_pairs(value) or isinstance(value.op, p.Paired | p.Pairs):
+        return False
+    is_tests = value.dtype is DType.BOOL and value.type.size > 1
+    return not is_tests or any(x.type.size > 1 for x in value.inputs if x.axis)
 
 
 def width_of(value: Value, heads: int) -> int:

@@ -11,7 +11,7 @@ from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import RUNNING, DType, Graph, Type, Value, in_order, storage, substitute, with_inputs
 from brainc.lowering.pairs.factors import factors, leads
 from brainc.lowering.pairs.heads import count_heads, is_computed_on_pairs, reads_in_place
-from brainc.lowering.pairs.products import find_products, round_operands
+from brainc.lowering.pairs.products import find_products, round_operands, sum_by_sequence
 from brainc.lowering.pairs.softmax import peak_of
 from brainc.lowering.pairs.walk import PairPass, is_reduction_of_pairs, side_of
 from brainc.lowering.passes.simplify import simplify
@@ -36,7 +36,7 @@ def pass_over_pairs(graph: Graph, for_cpu: bool) -> Graph:
     if not any(map(is_reduction_of_pairs, in_order(graph.values()))):
         return graph
     graph = simplify(find_products(simplify(graph)))
-    graph = graph if for_cpu else simplify(round_operands(graph))
+    graph = simplify(sum_by_sequence(graph) if for_cpu else round_operands(graph))
     values = in_order(graph.values())
     levels, peaks = _levels(values)
     owners = _grouped(values, levels, peaks, both_sides=for_cpu)

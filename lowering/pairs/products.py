@@ -10,6 +10,7 @@ from functools import reduce
 from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import (
+    PER_SEQUENCE,
     RUNNING,
     Graph,
     Placement,
@@ -28,6 +29,7 @@ from brainc.lowering.pairs.factors import factors, leads, product
 from brainc.lowering.pairs.sides import hoisted, on_side, one_sided
 from brainc.lowering.sequences import axis_of
 
+LARGE_SUM = 512  # elements of a sum over pairs that are too many to keep for each of several queries
 FEW_TERMS = 64  # of a sum within a pair's sample, which may as well wait until the pairs have been added
 
 
@@ -77,6 +79,29 @@ class WeightedSum(Primitive):
 
     def keeps_to_its_row(self, y: Value) -> bool:
         return self.side == "query"
+
+
+@dataclass(frozen=True)
+class SequenceSum(p.ReducePairs):
+    """(x, pairs) -> the sum over all pairs of each sequence."""
+
+    def expected_type(self, y: Value) -> Type:
+        return replace(super().expected_type(y), axis=PER_SEQUENCE)
+
+
+def sum_by_sequence(graph: Graph) -> dict[str, Value]:
+    """The gradient of large weights would otherwise be stored for each query."""
+
+    def rule(total: Value) -> Value:
+        if total.op != p.ReduceRows("sum") or total.axis or total.type.size <= LARGE_SUM:
+            return total
+        (x,) = total.inputs
+        if x.op != p.ReducePairs("sum", "query"):
+            return total
+        sums = Value(SequenceSum("sum", "query"), x.inputs, replace(x.type, axis=PER_SEQUENCE), x.origin)
+        return with_inputs(total, [sums])
+
+    return rewrite(graph, rule)
 
 
 def find_products(graph: Graph) -> dict[str, Value]:

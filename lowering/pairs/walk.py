@@ -11,7 +11,7 @@ from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Graph, Pairing, Type, Value, in_order, substitute
 from brainc.lowering.ir.indices import ZERO, Index
 from brainc.lowering.pairs.heads import index_of, is_computed_on_pairs, width_of
-from brainc.lowering.pairs.products import PairDot, WeightedSum
+from brainc.lowering.pairs.products import PairDot, SequenceSum, WeightedSum
 
 
 def is_reduction_of_pairs(value: Value) -> bool:
@@ -62,6 +62,11 @@ class PairWalk:
     @property
     def sides(self) -> set[p.Side]:
         return set(map(side_of, self.reductions))
+
+    @property
+    def by_sequence(self) -> list[Value]:
+        """On a CPU: the sums by query that go on to add up the queries of each sequence."""
+        return [y for y in self.reductions if isinstance(y.op, SequenceSum)]
 
     @property
     def per_head(self) -> set[Value]:

@@ -81,18 +81,16 @@ def for_pairs(context: Context, value: Value) -> Value:
     return new.get(value, value)
 
 
-def _named(slots: Value, entries: int) -> Value:
-    return b.eq(b.iota((entries, 1)), b.reshape(slots, (slots.type.size, 1, 1)))
-
-
 def _picked_from_sample(gather: Value) -> Value:
     x, _, slots = gather.inputs
-    terms = b.where(_named(slots, x.shape[0]), b.reshape(x, (x.shape[0], x.type.size // x.shape[0])), 0)
+    named = b.eq(b.iota((x.shape[0], 1)), b.reshape(slots, (slots.type.size, 1, 1)))
+    terms = b.where(named, b.reshape(x, (x.shape[0], x.type.size // x.shape[0])), 0)
     return b.reshape(b.reduce("sum", terms, [1]), gather.shape)
 
 
 def _table_gradient(dy: Value, y: Value, table: Value, slots: Value) -> tuple[Value]:
-    """As a sum over the pairs, since a pass does not scatter."""
+    """As a sum over the pairs, since a pass does not scatter. It is transposed, so that each head has its own part."""
     entries, count = table.shape[0], slots.type.size
-    terms = b.where(_named(slots, entries), b.reshape(dy, (count, 1, table.type.size // entries)), 0)
-    return (b.reshape(b.reduce("sum", terms, [0]), table.shape),)
+    named = b.eq(b.iota((entries,)), b.reshape(slots, (count, 1, 1)))
+    terms = b.reduce("sum", b.where(named, b.reshape(dy, (count, table.type.size // entries, 1)), 0), [0])
+    return (b.reshape(b.transpose(b.reduce_rows("sum", terms, None), (1, 0)), table.shape),)

@@ -121,7 +121,7 @@ EXPRESSIONS = {
     "heads along the first axis": "Sum (Softmax (ReduceSum (q .* Seen (k), axis=2), axis='across') .* Seen (k))",
     "additive scores": "Attend (ReduceSum (P (4:2) .* u, axis=1))",
     "a softmax for each feature": "Sum (Softmax (u, axis='across') .* Seen (k))",
-    "a network on each pair": "ReduceMean (P (2:40) * ReLU (P (40:4:2) * u), axis='across')",
+    "a network on each pair": "ReduceMean (P (2:70) * ReLU (P (70:4:2) * u), axis='across')",
     "the best match": "ReduceMax (s, axis='across')",
     "a product": "ReduceProd (u, axis='across')",
     "views": "Sum (LogSoftmax (Splice (Transpose (u) : Transpose (s), axis=2), axis=2))",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from brainc.kernels.body.places import Coordinate, Position
 from brainc.kernels.cpu.kernel import Builder
-from brainc.kernels.cpu.pairs import plain, tiled
+from brainc.kernels.cpu.pairs import plain, strips, tiled
 from brainc.kernels.cpu.pairs.sharing import Sharing, bound_head
 from brainc.kernels.cpu.products.frames import TERMS_AN_OPERATION
 from brainc.kernels.ir import expressions as e
@@ -24,7 +24,7 @@ def emit_pairs(builder: Builder, step: Step) -> None:
     queries = walk.pairing.queries
     if queries == RUNNING:
         emit_pairs_of_step(builder, step, *builder.rows(RUNNING))
-    elif not walk.is_tiled or queries == PER_SEQUENCE:
+    elif not tiled.suits_tiles(walk) or queries == PER_SEQUENCE:
         _emit_sequences(builder, step, walk, in_tiles=False)
     elif not walk.pairing.from_end:
         _emit_sequences(builder, step, walk, in_tiles=True)
@@ -43,7 +43,7 @@ def work_of_pair(walk: PairWalk) -> int:
 
 
 def _emit_sequences(builder: Builder, step: Step, walk: PairWalk, *, in_tiles: bool) -> None:
-    sharing = Sharing(builder, walk, tiled.QUERIES if in_tiles else plain.QUERIES)
+    sharing = Sharing(builder, walk, strips.QUERIES if in_tiles else plain.QUERIES)
     with builder.parallel(sharing.workers(work_of_pair(walk))) as share:
         frame = (tiled.TiledFrame if in_tiles else plain.PlainFrame)(builder, walk, [*step.reads, *walk.reductions])
         with sharing.each_unit(share) as unit, frame.body.scope():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -22,14 +21,14 @@ from brainc.kernels.cpu.runs import walk as walk_runs
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import Value
-from brainc.lowering.ir.indices import ZERO, flatten, quotient, remainder, variable
+from brainc.lowering.ir.graph import Value, depending_on
+from brainc.lowering.ir.indices import flatten, quotient, remainder, variable
 from brainc.lowering.pairs.heads import is_computed_on_pairs, operand_index
 from brainc.lowering.pairs.products import PairDot, WeightedSum
 from brainc.lowering.pairs.walk import PairWalk, side_of
 
 QUERIES = 16  # of a block, which only serves to share the work out
-_VECTORS = 2  # that a sum within a sample takes at a time. It is fixed, so that every pass finds the same bits
+_VECTORS = 2  # that a sum within a sample takes at a time
 _MOST_USES = 3  # for each of which a cheap map is computed again
 _CHEAP = {p.Map(name) for name in ("add", "sub", "mul", "neg", "where", "cast", "relu", "abs")}
 
@@ -62,12 +61,15 @@ class PlainFrame(Frame):
         super().__init__(builder, walk, body, loaded)
         self._states = {y: self._state_rooms(y) for y in walk.reductions}
         self._rescales = {y: self._row("rescale", y) for y in dict.fromkeys(walk.peaks.values())}
+        self._totals = {y: self._row("total", y) for y in walk.by_sequence}
         self._rooms = {x: self._row(name_of(x), x) for x in self._staged if walk.width(x) > 1}
         body.rooms = self._rooms | {peak: self._states[peak][0] for peak in self._rescales}
+        sums = depending_on(filter(p.is_on_pairs, walk.values), {*walk.dots, *walk.inner}.__contains__)
         picks = any(
             isinstance(y.op, p.ReducePairs) and y.op.reduction != "sum" and not y.op.is_peak for y in self._states
         )
-        self._in_order = picks or any(x.op == p.Map("eq") and p.is_on_pairs(x) for x in walk.values)
+        compares = any(x.op == p.Map("eq") and not sums.isdisjoint(x.inputs) for x in walk.values)
+        self._in_order = picks or compares
 
     def _row(self, name: str, like: Value) -> Room:
         return self.room(name, like.dtype, 1, self.walk.width(like))
@@ -80,12 +82,19 @@ class PlainFrame(Frame):
         code, by_key = self.code, [y for y in self._states if side_of(y) == "key"]
         for y in by_key:
             self._states[y][0].fill(unit.keys.length, 0, self.lanes)
+        for total in self._totals.values():
+            total.fill(1, 0, self.lanes)
         with unit.each_block(code, QUERIES) as (top, count), code.loop("query", top, top + count) as query:
             keys = unit.band.begin(query, 0), unit.band.end(query, unit.keys.length)
             self.emit_query(unit.queries.row(query), unit.head, unit.keys.start, *keys)
+            for y, total in self._totals.items():
+                for at in map(self.at, self.each_element(total.stride, lambda body, element: None)):
+                    total.store(0, at, total.load(0, at) + self._states[y][0].load(0, at))
         if by_key:
             with code.loop("key", 0, unit.keys.length) as key:
-                self.finish("key", unit.keys.row(key), unit.head, by_key, partial(self._read_state, key))
+                self.finish(self.results("key"), unit.keys.row(key), unit.head, by_key, partial(self._read_state, key))
+        results = {y: x for y, x in self.walk.results.items() if x in self._totals}
+        self.finish(results, unit.sequence, unit.head, self._totals, lambda y, k: self._totals[y].load(0, self.at(k)))
 
     def emit_query(self, query: Coordinate, head: Expr, start: Expression, begin: Expression, end: Expression) -> None:
         """With the keys from `begin` up to `end`, counted from the row `start`."""
@@ -93,7 +102,7 @@ class PlainFrame(Frame):
         for y in by_query:
             neutral = (0,) if isinstance(y.op, WeightedSum) else reduction_of(y).neutral
             for room, number in zip(self._states[y], neutral, strict=True):
-                room.fill(1, number, min(self.lanes, 8 if room.pointer.dtype.bytes > 4 else self.lanes))
+                room.fill(1, number, self.lanes)
         with self.code.loop("key", begin, end) as key, self.body.scope():
             row = PairRow.of(query, Coordinate(self.code.define("key_row", start + key)))
             for value in self.walk.values:
@@ -103,7 +112,7 @@ class PlainFrame(Frame):
                     self._stage(value, row, head)
                 elif is_computed_on_pairs(value) and self.walk.width(value) == 1:  # before the loops that read it
                     self.body.value(value, Position(row, self.walk.index(value, head)))
-        self.finish("query", query, head, by_query, partial(self._read_state, e.number(0)))
+        self.finish(self.results("query"), query, head, by_query, partial(self._read_state, e.number(0)))
 
     def _read_state(self, row: Expression, y: Value, element: Expr) -> Expression:
         state = [room.load(row, self.at(element)) for room in self._states[y]]
@@ -158,11 +167,8 @@ class PlainFrame(Frame):
         if isinstance(value.op, p.Map):
             for element in self.each_element(width, compute):
                 self._keep(value, element, compute(self.body, element))
-        elif _is_innermost(value) and not (isinstance(value.op, PairDot) and self._in_order):
-            with self.code.loop("result", 0, width) if width > 1 else _once() as number:
-                element = (
-                    self.builder.addresses.bind(variable("result", width), Coordinate(number)) if width > 1 else ZERO
-                )
+        elif _is_innermost(value) and not self._in_order:
+            with self.each_number("result", width) as element:
                 self._keep(value, element, self._along_terms(value, row, head, element))
         else:
             for element in self.each_element(width, trial):
@@ -195,21 +201,16 @@ class PlainFrame(Frame):
         return sums.result_of_all_lanes()
 
     def _term_by_term(self, total: Value, row: PairRow, head: Expr, element: Expr) -> Expression:
-        """A dot then has the bits that a tile gives it, on which the gradient of a maximum relies."""
+        """It then has the bits that the tiled frame gives it, on which the gradient of a maximum relies."""
         addresses = self.builder.addresses
         sums = Accumulator(self.code, _as_sum(total), name_of(total), lanes_at(addresses.coordinates(None, element)))
-        with self.code.loop("term", 0, _depth(total)) as number, self.body.scope():
-            term = addresses.bind(variable("term", _depth(total)), Coordinate(number))
+        with self.each_number("term", _depth(total)) as term:
             operands = self._terms(total, row, head, element, self.body, term)
             if isinstance(total.op, PairDot):
                 sums.start_from([e.call("fma", *operands, sums.state[0])])
             else:
                 sums.merge(operands)
         return sums.result()
-
-
-def _once() -> nullcontext[Expression]:
-    return nullcontext(e.number(0))
 
 
 def _as_sum(total: Value) -> Value:
@@ -234,7 +235,7 @@ def _staged(walk: PairWalk) -> Sequence[Value]:
     """The sums within a pair's sample, and the maps that would be dear to compute for each of their uses."""
     uses: Counter[Value] = Counter()
     for value in reversed(walk.values):
-        for x in filter(is_computed_on_pairs, set(value.inputs)):
+        for x in filter(is_computed_on_pairs, dict.fromkeys(value.inputs)):
             repeats = 2 if isinstance(value.op, p.Map | p.Broadcast) and value.type.size > x.type.size else 1
             is_passed_on = isinstance(value.op, p.StaticView) or value.op in _CHEAP
             uses[x] += repeats * (max(uses[value], 1) if is_passed_on and uses[value] <= _MOST_USES else 1)

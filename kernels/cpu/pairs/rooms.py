@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from sympy import Expr
@@ -10,13 +11,14 @@ from sympy import Expr
 from brainc.kernels.body.places import Coordinate, Position
 from brainc.kernels.body.values import Body
 from brainc.kernels.cpu.kernel import Builder
+from brainc.kernels.cpu.prefetching import LINE_BYTES
 from brainc.kernels.cpu.runs import Run, Work, divide, walk
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression, Operand, Pointer
 from brainc.kernels.ir.statements import Code
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import DType, Value, depending_on, in_order
-from brainc.lowering.ir.indices import ZERO
+from brainc.lowering.ir.graph import DType, Value, in_order
+from brainc.lowering.ir.indices import ZERO, variable
 from brainc.lowering.pairs.softmax import LOWEST
 from brainc.lowering.pairs.walk import PairWalk, is_reduction_of_pairs, side_of
 
@@ -46,6 +48,7 @@ class Room:
 
     def fill(self, rows: Operand, value: float, lanes: int) -> None:
         """In whole vectors, so it may go on to the end of a cache line."""
+        lanes = min(lanes, LINE_BYTES // self.pointer.dtype.bytes)
         with self.code.loop("first", 0, e.as_expression(rows) * self.stride, lanes) as first:
             self.store(0, first + e.lane_numbers("lane", lanes), value)
 
@@ -67,6 +70,21 @@ class Frame:
             pointer = self.builder.scratch(name, dtype, rows * stride)
         return Room(self.code, pointer, self.code.define(f"own_{name}", self.builder.slot(pointer)), stride)
 
+    def cleared(self, name: str, dtype: DType, rows: int, stride: int) -> Room:
+        """Tiles compute with what lies past the last row. If that were subnormal, they would be very slow."""
+        room = self.room(name, dtype, rows, stride)
+        room.fill(rows, 0, self.lanes)
+        return room
+
+    @contextmanager
+    def each_number(self, name: str, extent: int) -> Iterator[Expr]:
+        """A loop that takes one element at a time."""
+        if extent == 1:
+            yield ZERO
+            return
+        with self.code.loop(name, 0, extent) as number, self.body.scope():
+            yield self.builder.addresses.bind(variable(name, extent), Coordinate(number))
+
     def runs(self, extent: int, work: Work) -> list[Run]:
         return divide(extent, work, self.loaded, self.lanes)
 
@@ -78,18 +96,20 @@ class Frame:
         return self.builder.addresses.expression(element)
 
     def results(self, side: p.Side) -> dict[Value, Value]:
-        return {y: x for y, x in self.walk.results.items() if side_of(sources_of([x])[0]) == side}
+        """Without those by sequence."""
+        results = {y: x for y, x in self.walk.results.items() if x not in self.walk.by_sequence}
+        return {y: x for y, x in results.items() if side_of(sources_of([x])[0]) == side}
 
     def finish(
         self,
-        side: p.Side,
+        results: Mapping[Value, Value],
         row: Coordinate,
         head: Expr,
-        known: Sequence[Value],
+        known: Collection[Value],
         read: Callable[[Value, Expr], Expression],
     ) -> None:
         """Stores one head of a row of each result. `read` gives an element of those `known` values that they need."""
-        walk, results = self.walk, self.results(side)
+        walk = self.walk
         for width in sorted({walk.width(x) for x in results.values()}):
             alike = {y: x for y, x in results.items() if walk.width(x) == width}
             below = in_order(alike.values(), lambda x: () if x in known else x.inputs)
@@ -114,10 +134,6 @@ def sources_of(values: Collection[Value]) -> list[Value]:
     """The reductions that they are maps of. A pass's operands come after none of its own, but may be other passes'."""
     below = in_order(values, lambda x: () if is_reduction_of_pairs(x) or isinstance(x.op, p.Result) else x.inputs)
     return list(filter(is_reduction_of_pairs, below))
-
-
-def after_reductions(walk: PairWalk) -> set[Value]:
-    return depending_on(walk.values, is_reduction_of_pairs)
 
 
 def rescaling(code: Code, old: Expression, new: Expression) -> Expression:

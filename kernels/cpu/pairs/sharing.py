@@ -61,6 +61,7 @@ class Span:
 class Unit:
     """One head of one sequence, of which a thread is to take the blocks of queries from turn `first` up to `end`."""
 
+    sequence: Coordinate
     head: Expr
     queries: Span
     keys: Span
@@ -83,7 +84,7 @@ class Sharing:
 
     def __init__(self, builder: Builder, walk: PairWalk, block: int) -> None:
         self._builder, self._walk, self._block = builder, walk, block
-        self._is_whole = "key" in walk.sides
+        self._is_whole = "key" in walk.sides or bool(walk.by_sequence)
         code = builder.code
         self._sequences = builder.count(PER_SEQUENCE)
         cost, pieces, longest = (code.mutable(name, 0) for name in ("cost", "pieces", "longest"))
@@ -128,6 +129,7 @@ class Sharing:
             with code.when(first < end), code.loop("head", first // count, (end + count - 1) // count) as head:
                 turns = e.larger(first - head * count, 0), e.smaller(end - head * count, count)
                 yield Unit(
+                    Coordinate(sequence),
                     bound_head(self._builder, heads, head),
                     queries,
                     keys,

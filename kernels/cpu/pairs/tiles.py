@@ -14,6 +14,7 @@ from brainc.kernels.ir.expressions import Expression, Variable
 from brainc.kernels.ir.statements import Code
 
 _NARROW_ROWS = (12, 8, 4)  # of a tile that is one vector wide; with fewer than 8, sums wait for their last addition
+MOST_ROWS = _NARROW_ROWS[0]
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,8 @@ class Tiles:
             with code.loop("top", 0, count, TILE_ROWS) as top:
                 tile(top, TILE_ROWS)
             return
-        with code.loop("top", 0, count, _NARROW_ROWS[0]) as top:
-            left = code.define("left", e.smaller(count - top, _NARROW_ROWS[0]))
+        with code.loop("top", 0, count, MOST_ROWS) as top:
+            left = code.define("left", e.smaller(count - top, MOST_ROWS))
             for rows, fewer in zip(_NARROW_ROWS, (*_NARROW_ROWS[1:], 0), strict=True):
                 with code.when((left > fewer) & (left <= rows)):
                     tile(top, rows)
@@ -73,11 +74,11 @@ class Tiles:
         x: Room,
         band: Band,
         size: tuple[Expression, Expression],
-        add: Callable[[Expression, Expression, Expression, Expression], None],
+        add: Callable[[Expression, Expression, Expression], None],
     ) -> None:
         """A matrix of that `size` times x. A weight outside the band is left out, whatever it would have met in x.
 
-        `add` is given a row of the result, some lanes of its columns, their sums, and whether the row is one.
+        `add` is given a row of the result, some lanes of its columns, and their sums.
         """
         code, (height, depth) = self.code, size
         for panel, width in pieces(code, "panel", x.stride, self.wide, 0, e.number(-(-x.stride // self.wide))):
@@ -96,7 +97,8 @@ class Tiles:
                             inside = e.all_of(band.tests(k - top - i)) if is_edge else None
                             _add_product(code, total, weight, terms, inside)
                 for i, total in enumerate(sums):
-                    add(top + i, panel * self.wide + lane, total, top + i < height)
+                    with code.when(top + i < height):
+                        add(top + i, panel * self.wide + lane, total)
 
 
 def _stretches(
