@@ -111,7 +111,7 @@ def main(
     """Measure the workloads whose name starts with one of PATTERNS, or whose family it is, or all.
 
     The families are dense, ragged, custom, stock, attention and small on the CPU,
-    and dense, ragged and recurrent on a GPU.
+    and dense, ragged, recurrent and attention on a GPU.
     """
     start, gpu = time.monotonic(), torch.cuda.is_available()
     if not sections:

@@ -13,7 +13,8 @@ from benchmarks.workloads.workload import Data, Form, Tensors, Workload
 
 
 def gpu_workloads(tiny: bool = False) -> dict[str, Workload]:
-    return {workload.name: workload for family in (dense, ragged, recurrent) for workload in family.for_gpu(tiny)}
+    families = dense, ragged, recurrent, attention
+    return {workload.name: workload for family in families for workload in family.for_gpu(tiny)}
 
 
 def cpu_workloads(tiny: bool = False) -> dict[str, Workload]:
