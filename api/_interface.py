@@ -15,7 +15,7 @@ from brainc.driver.selection import Selection
 from brainc.dsl.diagnostics.errors import Diagnostic
 from brainc.dsl.diagnostics.render import render
 from brainc.dsl.network.graph import Node
-from brainc.dsl.network.types import PER_SEQUENCE
+from brainc.dsl.network.types import PER_SEQUENCE, NamedAxis
 
 DIRECT = (None, "packed", "nested")  # the forms that need no conversion first
 
@@ -32,23 +32,26 @@ class Interface:
             if node.type.axis and node.type.axis != PER_SEQUENCE
         }
         looking_across = (node for node in selection.nodes if node.op.late or node.op.name == "OptimizedRNNStack")
-        self.recurrences = {node.type.axis: node for node in looking_across if node.type.axis}
+        self.recurrences: dict[NamedAxis | None, Node] = {
+            node.type.axis: node for node in looking_across if node.type.axis
+        }
+        self.recurrences |= {node.inputs[0].type.axis: node for node in selection.nodes if node.op.name == "Across"}
         self.unwarned = [name for name, node in self.inputs.items() if node.type.axis in self.recurrences]
 
     def _on_axis_of(self, other: Node) -> list[str]:
         return [name for name, node in self.inputs.items() if node.type.axis == other.type.axis]
 
     def warn_of_single_steps(self, with_lengths: Collection[str]) -> None:
-        """Once, if a recurrence runs along an axis whose inputs are all plain samples."""
+        """Once, if a recurrence or an `Across` runs along an axis whose inputs are all plain samples."""
         for node in map(self.inputs.__getitem__, self.unwarned):
             if node.type.axis and not any(name in with_lengths for name in self._on_axis_of(node)):
-                self.unwarned = []
+                self.unwarned, looking = [], self.recurrences[node.type.axis]
                 message = (
                     f"the input `{node.name}` has no lengths, so each of its samples is a sequence of one step, "
-                    "and the recurrence sees no other"
+                    f"and {'`Across`' if looking.op.name == 'Across' else 'the recurrence'} sees no other"
                 )
                 help = "for one sequence pass `[x]`; for sequences of one step, `brainc.Packed(x, [1] * len(x))`"
-                warning = Diagnostic(message, self.recurrences[node.type.axis].span, help=help, severity="warning")
+                warning = Diagnostic(message, looking.span, help=help, severity="warning")
                 warnings.warn(render(warning), stacklevel=_users_level())
                 return
 

@@ -144,6 +144,28 @@ def test_a_gradient_that_is_summed_over_samples(refused, size, expected):
     assert expected in refused(text, {"x": [[INF], [-INF]]}, "--grad", "y", "--minibatch-size", size)
 
 
+PAIRS = "x = Input {1}; before = PastValue (1, y, defaultHiddenActivation=0)\n"
+APART = {"x": [[0], [0], [1], [1.5], [3]], "x.lengths": [2, 3]}
+
+
+def test_a_node_on_pairs_is_found_with_its_query(refused):
+    text = PAIRS + "angle = Asin (x - Across (x, x, causal=true)); y = ReduceSum (angle, axis='across')"
+    report = refused(text, APART)
+    assert "`angle` (Asin) makes the first NaN, at sequence 1, sample 2\n" in report and "is their query" in report
+
+
+def test_pairs_in_a_recurrence_are_found_by_their_reduction(refused):
+    text = PAIRS + "y = ReduceSum (Asin (0 .* before + x - Across (x, x, causal=true)), axis='across')"
+    report = refused(text, APART)
+    assert "`y` (ReduceSum) makes the first NaN, at sequence 1, sample 2\n" in report and "any node on the" in report
+
+
+def test_a_gradient_is_followed_onto_pairs(refused):
+    text = PAIRS + "flat = (x .* Across (x, x)) .* 0; y = ReduceSum (Asin (flat + (x > 2)), axis='across')"
+    report = refused(text, APART, "--grad", "y")
+    assert "the gradient through `flat` (.*) makes the first NaN, at sequence 1, sample 2\n" in report
+
+
 def test_a_models_names_cannot_steer_a_terminal(files):
     network = parse_network("x = Input {2}; y = Exp (x) .* 0; outputNodes = (y)")
     network.find("y").name = "\x1b[2J[red]"

@@ -51,6 +51,7 @@ def at(text, marked):
         (NET + "y = Exp(keep‸)+x", "keep: [1] per sample Operation `InputValue`"),
         (NET + "both = x : keep\ny = both‸[1]", "[1] per sample Operation `InputValue`"),
         (NET + "‸y = BS.Sequences.Gather (keep, x)", "y: [4] per sample of Where(keep) Operation `GatherPacked`"),
+        (NET + "‸p = Across (x, x, causal=true)", "p: [4] per pair of Across(*, *, causal) Operation `Across`"),
         (NET + "r = { a = { ‸unused = x + x } }", "unused: [4] per sample Operation `Plus`"),
         (NET + "r = { a = x }\ny = r.‸a", "a: [4] per sample Operation `InputValue`"),
         (NET + "f (‸v) = -v\ny = f (x)", "v: [4] per sample Operation `InputValue`"),

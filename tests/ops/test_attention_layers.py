@@ -104,9 +104,9 @@ def test_an_encoder_block_with_the_norms_last():
     assert_like(text, theirs, block, lambda x, _: theirs(x))
 
 
-def test_a_decoder_block(thorough, backend="torch"):
-    if backend == "triton" and not thorough:
-        pytest.skip("interpreting a whole block needs --thorough")
+def test_a_decoder_block(backend, thorough):
+    if backend != "torch" and not thorough:
+        pytest.skip("building the kernels of a whole block needs --thorough")
     theirs = nn.TransformerDecoderLayer(8, 2, 32, dropout=0, activation="gelu", norm_first=True)
     text = "f = TransformerLayer {8, numHeads=2, causal=true}; y = f (x, memory=memory)"
     assert_like(text, theirs, block, lambda x, memory: theirs(x, memory, hidden_from(x, causal=True)), backend)

@@ -6,7 +6,7 @@ from support import cli
 
 from brainc.formats.models.opening import read_model
 
-from .jobs import TAGGER, assert_same, run, tagged, trained, values, write_config
+from .jobs import TAGGER, assert_same, numbers, run, tagged, trained, values, write_config
 from .processes import forked, start_workers
 
 SGD = "maxEpochs = 2; minibatchSize = 9; learningRatesPerSample = 0.05; dropoutRate = 0.25; L2RegWeight = 0.01; "
@@ -86,3 +86,14 @@ def test_bnstat_freezes_each_node_before_it_estimates_the_next(backend, tmp_path
     assert [node.attrs["normalizationTimeConstant"] for node in nodes] == [np.inf] * 2
     config = tmp_path / "job.cntk"
     assert "which is no model" in cli("exec", config, "command=stat", f"to={config}", code=1).stderr
+
+
+def test_training_with_dropout_on_pairs_does_not_depend_on_its_parts(tmp_path):
+    network = """x = Input {3}; y = Input {4}; Seen (z) = Across (z, x, window=2)
+        weights = Dropout (Softmax (ReduceSum (x .* Seen (LinearLayer {3} (x))), axis='across'), rate=0.25)
+        z = ReduceSum (weights .* Seen (LinearLayer {4} (x)), axis='across')
+        ce = CrossEntropyWithSoftmax (y, z, tag='criterion')"""
+    sgd = "maxEpochs = 3; minibatchSize = 16; learningRatesPerSample = 0.1; momentumPerMB = 0; numSubminibatches = "
+    whole, log = trained(tmp_path / "whole", network, tagged(), sgd + "1", backend="torch")
+    assert_same(trained(tmp_path / "parts", network, tagged(), sgd + "3")[0], whole)
+    assert numbers(log, "ce")[-1] < 0.9 * numbers(log, "ce")[0]
