@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+from native import vectors_of
 from support import DEVICE, _assert_close, _moved, device_of, evaluate, module, packed, values_and_gradients
 
 import brainc
@@ -151,13 +152,55 @@ def assert_agrees_with_torch(text, backend, precision="double", lengths=([5, 0, 
     _assert_close(values_and_gradients(net, _moved(given, device_of(backend))), want, precision, backend)
 
 
+ALWAYS = (
+    "softmax by hand",
+    "a bias from a table",
+    "additive scores",
+    "a network on each pair",
+    "a loop over its own keys",
+)
+
+
 @pytest.mark.parametrize("backend", ["native"], indirect=True)
 @pytest.mark.parametrize("name", EXPRESSIONS)
-def test_expressions_over_pairs(backend, name):
+def test_expressions_over_pairs(backend, name, thorough):
+    if not (thorough or name in ALWAYS):
+        pytest.skip("only with --thorough")
     assert_agrees_with_torch(f"{PRELUDE}y = {EXPRESSIONS[name]}", backend)
 
 
 @pytest.mark.parametrize("backend", ["native"], indirect=True)
-@pytest.mark.parametrize("precision", ["float", "bfloat16"])
-def test_attention_in_other_precisions(backend, precision):
-    assert_agrees_with_torch(attention(20, 70, causal=True), backend, precision, [[100, 17, 3]])
+@pytest.mark.parametrize(("precision", "vector_bytes"), [("float", 64), ("bfloat16", 16)])
+def test_attention_in_other_precisions_and_vectors(backend, precision, vector_bytes):
+    with vectors_of(vector_bytes):
+        assert_agrees_with_torch(attention(20, 70, window=2**31 - 1), backend, precision, [[140, 17, 3]])
+
+
+def test_dropout_drops_each_pair_by_itself(backend):
+    text = "x = Input {1}; y = ReduceMean (Dropout (Across (x, x), rate=0.25), axis='across')"
+    x = torch.ones(400, 1, device=DEVICE, requires_grad=True)
+    y = module(text, backend).train()(x=brainc.Packed(x, [400]))["y"].values
+    (by_key,) = torch.autograd.grad(y.sum(), x)
+    spread = math.sqrt(0.25 / 0.75 / 400)
+    for means in (y, by_key):
+        assert abs(means.mean() - 1) < 0.01 and 0.8 * spread < means.std() < 1.2 * spread
+    torch.testing.assert_close(by_key.sum(), y.sum())
+
+
+SAMPLE_BY_SAMPLE = (
+    "ConvolutionTransposeLayer {2, 3, 2, stride=2, pad=true} (ConvolutionalLayer {2, 2, dilation=2, stride=2} (x))",
+    "Splice (Argsort (Floor (x), descending=true) : Sort (x))",
+    "GatherPacked (x > 0, ParameterTensor {(3:2), init='gaussian'})",
+)
+
+
+@pytest.mark.parametrize("function", SAMPLE_BY_SAMPLE)
+def test_what_is_spelt_out_on_pairs_is_what_it_is_on_steps(function):
+    """With a window of 1, each step is paired with itself."""
+    text = f"a = Input {{(7:2)}}; F = {{x = a + OTHER; y = {function}}}.y; y = REDUCED"
+    on_steps = module(text.replace("OTHER", "a").replace("REDUCED", "F"), "torch", precision="double")
+    text = text.replace("OTHER", "Across (a, a, window=1)").replace("REDUCED", "ReduceSum (F, axis='across')")
+    on_pairs = module(text, "torch", precision="double")
+    on_pairs.load_state_dict(dict(zip(on_pairs.state_dict(), on_steps.state_dict().values(), strict=True)))
+    given = {"a": brainc.Packed(randn(5, 2, 7).requires_grad_(), [3, 2])}
+    torch.testing.assert_close(*(list(values_and_gradients(net, given).values()) for net in (on_pairs, on_steps)))

@@ -18,6 +18,7 @@ from brainc.lowering.ir.indices import variable
 from brainc.lowering.pairs.walk import PairWalk
 
 _OVERHEAD = 4  # rows that a block is charged beyond its own
+_FAR = 2**30  # steps: past the end of any block, and still a 32-bit number
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,9 @@ class Band:
         return e.as_expression(most) if self.high is None else e.smaller(step + self.high, most)
 
     def tests(self, distance: Expression) -> list[Expression]:
-        """Of the other side's step less this side's."""
-        low, high = (None if x is None else e.cast(x, distance.dtype) for x in (self.low, self.high))
+        """Of the other side's step less this side's, within a block."""
+        bounds = (None if x is None else e.smaller(e.larger(x, -_FAR), _FAR) for x in (self.low, self.high))
+        low, high = (None if x is None else e.cast(x, distance.dtype) for x in bounds)
         return [*([] if low is None else [distance >= low]), *([] if high is None else [distance < high])]
 
 
