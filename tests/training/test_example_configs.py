@@ -39,7 +39,7 @@ def test_the_larger_examples_learn_made_up_data(name, made, tmp_path, capsys):
     assert error_of(name, capsys, f"DataDir={made}", f"OutputDir={tmp_path}") <= 5
 
 
-@pytest.mark.parametrize("name", ["tagger-crf.cntk", "tagger-ssm.cntk"])
+@pytest.mark.parametrize("name", ["tagger-crf.cntk", "tagger-ssm.cntk", "tagger-transformer.cntk"])
 def test_the_other_taggers_learn_made_up_data(name, made, tmp_path, capsys, thorough):
     """By default they are only checked."""
     if thorough:
