@@ -79,7 +79,8 @@ def loop_gradients(
     initials, operands = initials_and_operands(loop)
     previous = [delayed(results[t.result], t.delay, x) for t, x in zip(op.taps, initials, strict=True)]
     body = unrolled(loop, previous, known=results)
-    leaves = {str(i): x for i, x in enumerate([*previous, *operands]) if i < len(previous) or x in wanted}
+    places = {x: i for i, x in enumerate([*previous, *operands])}  # equal operands, once simplified, get one gradient
+    leaves = {str(i): x for x, i in places.items() if i < len(previous) or x in wanted}
     reached: list[int] = []
 
     def step(later: list[Value]) -> list[Value]:

@@ -35,8 +35,9 @@ def pass_over_pairs(graph: Graph, for_cpu: bool) -> Graph:
     """On a CPU one pass may reduce by query and by key, and it gains nothing from half types."""
     if not any(map(is_reduction_of_pairs, in_order(graph.values()))):
         return graph
-    graph = simplify(find_products(simplify(graph)))
-    graph = simplify(sum_by_sequence(graph) if for_cpu else round_operands(graph))
+    for rewrite in (sum_by_sequence, find_products) if for_cpu else (find_products, round_operands):
+        graph = rewrite(simplify(graph))
+    graph = simplify(graph)
     values = in_order(graph.values())
     levels, peaks = _levels(values)
     owners = _grouped(values, levels, peaks, both_sides=for_cpu)

@@ -108,7 +108,11 @@ def find_products(graph: Graph) -> dict[str, Value]:
     """Takes a simplified graph."""
 
     def rule(value: Value) -> Value:
-        if isinstance(value.op, p.ReducePairs) and value.op.reduction == "sum":
+        if (
+            isinstance(value.op, p.ReducePairs)
+            and value.op.reduction == "sum"
+            and not isinstance(value.op, SequenceSum)
+        ):
             return _weighted(value.inputs[0], value.op.side) or value
         if not p.is_on_pairs(value):
             return value

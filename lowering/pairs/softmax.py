@@ -142,7 +142,7 @@ class Softmaxes:
 
     def _exponentials_of(self, scores: Value) -> _Exponentials:
         if scores not in self._exponentials:
-            peak = b.stop_gradient(b.reduce_pairs("max", scores, is_peak=True))
+            peak = b.reduce_pairs("max", scores, is_peak=True)
             shift = b.apply("maximum", peak, LOWEST[scores.dtype])
             self._exponentials[scores] = _Exponentials(peak, shift, b.exp(b.sub(scores, shift)))
             self._terms.add(self._exponentials[scores].terms)

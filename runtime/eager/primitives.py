@@ -83,8 +83,8 @@ def evaluate(value: Value, inputs: Sequence[Tensor], layouts: Layouts, device: t
             return _reduce(reduction, _aligned(value.inputs[0], inputs, value.inputs), _Segments(layout)).reshape(shape)
         case p.Paired(side):
             return x.index_select(0, rows_of_side(inputs[1], side))
-        case p.ReducePairs(reduction, side):
-            operands = _aligned(value.inputs[0], inputs[:-1], value.inputs[:-1])
+        case p.ReducePairs(reduction, side, is_peak):
+            operands = [x.detach()] if is_peak else _aligned(value.inputs[0], inputs[:-1], value.inputs[:-1])
             return _reduce(reduction, operands, _Groups(rows_of_side(inputs[-1], side), shape[0]))
         case p.Gather():
             return _gather(value, op, x, inputs[1:]).reshape(shape)

@@ -30,7 +30,7 @@ def _states_its_gradient(value: Value) -> bool:
     """
     op = value.op
     if isinstance(op, p.Reduce | p.ReduceRows | p.ReducePairs):
-        return op.reduction in ("max", "min", "logsum", "prod")
+        return op.reduction in ("max", "min", "logsum", "prod") and bool(op.differentiable_inputs(value))
     if isinstance(op, p.Convolution | p.Loop):
         return True  # autograd would use TF32 for the one, and take a product for each step of the other
     return op.binding and len(value.inputs) > 1 if isinstance(op, p.Stated) else op == p.Map("logaddexp")

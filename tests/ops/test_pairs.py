@@ -187,6 +187,15 @@ def test_dropout_drops_each_pair_by_itself(backend):
     torch.testing.assert_close(by_key.sum(), y.sum())
 
 
+def test_second_derivatives_through_a_loop_that_attends():
+    net = module(f"{PRELUDE}y = {EXPRESSIONS['a decoder']}", "torch", precision="double")
+
+    def y(q, k):
+        return net(q=brainc.Packed(q, [2, 3]), k=brainc.Packed(k, [3, 2]))["y"].values
+
+    assert torch.autograd.gradgradcheck(y, [randn(5, 2, 4, seed=i).requires_grad_() for i in (0, 1)], fast_mode=True)
+
+
 SAMPLE_BY_SAMPLE = (
     "ConvolutionTransposeLayer {2, 3, 2, stride=2, pad=true} (ConvolutionalLayer {2, 2, dilation=2, stride=2} (x))",
     "Splice (Argsort (Floor (x), descending=true) : Sort (x))",

@@ -155,6 +155,9 @@ class ReducePairs(_Reducing):
     def data_inputs(self, y: Value) -> Sequence[Value]:
         return y.inputs[:-1]
 
+    def differentiable_inputs(self, y: Value) -> Sequence[Value]:
+        return () if self.is_peak else y.inputs
+
     def keeps_to_its_row(self, y: Value) -> bool:
         return self.side == "query"
 
