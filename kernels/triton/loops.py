@@ -20,6 +20,7 @@ from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, DType, depending_on,
 from brainc.lowering.loops.stepping import row_indices
 from brainc.lowering.schedule.groups import Form, Group
 from brainc.lowering.schedule.plan import Step
+from brainc.lowering.schedule.steps import Heads
 from brainc.lowering.schedule.tiles import column, power_of_two
 from brainc.lowering.sequences import axis_of
 
@@ -34,7 +35,8 @@ class Sequences:
         assert step.recurrence is not None
         self._code, self.addresses, self.axis = tile.code, tile.addresses, axis_of(step.writes[0])
         self.values = in_order(step.recurrence.plan.outputs.values())
-        index = e.cast(gpu.program_number(0), DType.INDEX) * ROWS + lanes_along("row", "ROWS")
+        heads = step.recurrence.heads.count if step.recurrence.heads else 1
+        index = e.cast(gpu.program_number(0) // heads, DType.INDEX) * ROWS + lanes_along("row", "ROWS")
         self._lane = lane = tile.coordinate("lane", index, tile.count(PER_SEQUENCE))
         self._times = [value for value in self.values if value.op == p.Table("time")]
         changing, before = depending_on(self.values, self._times.__contains__), Body(tile.addresses, ())
@@ -65,9 +67,13 @@ def _is_transposed_product(group: Group) -> bool:
 
 
 class _Phase:
-    """One kernel's worth of a step. Its program walks the tiles of columns that a grid would share out."""
+    """One kernel's worth of a step. Its program walks the tiles of columns that a grid would share out.
 
-    def __init__(self, tile: Tile, step: Step) -> None:
+    With several `heads` it takes only its own head's columns, which lie in so many `rounds`.
+    """
+
+    def __init__(self, tile: Tile, step: Step, heads: int, rounds: int) -> None:
+        self._heads, self._rounds = heads, rounds
         self.tile, self.step, self.group = tile, step, step.group
         self.body = Body(tile.addresses, step.reads)
         members = list(self.group.members.values())
@@ -81,10 +87,12 @@ class _Phase:
         if in_warps and self.group.element_bytes == 8:  # its running sums would not fit beside the weights
             per_column *= 2
         most = max(power_of_two(LOOP_TILE_BYTES // per_column + 1) // 2, self.group.split.least_columns)
-        self.columns = self.group.split.columns
+        self.columns = self.group.split.columns // heads
         self.block = min(power_of_two(self.columns), most)
         self.elements = self.block * max(blocks)
-        if 1 < self.columns <= self.block:  # these coordinates are defined once, before the loop over time
+        if (
+            self.group.split.columns > 1 and self.columns <= self.block
+        ):  # these coordinates are defined once, before the loop over time
             self._define_columns(gpu.small(0))
         self.members.define_held()
         self._bound = dict(tile.addresses.bound)
@@ -93,7 +101,12 @@ class _Phase:
         coordinate = self.tile.coordinate(
             f"col_of_{self.columns}", first + lanes_along("col", self.block), mask_limit(self.columns)
         )
-        self.tile.addresses.bind(column(self.columns), coordinate)
+        if self._heads > 1:
+            own, run = coordinate.index, self.columns // self._rounds
+            within = own if self._rounds == 1 else own // run * (run * self._heads) + own % run
+            index = self.tile.code.define("col", gpu.program_number(0) % self._heads * run + within)
+            coordinate = Coordinate(index, coordinate.masks)
+        self.tile.addresses.bind(column(self.group.split.columns), coordinate)
 
     def emit(self, row: Coordinate) -> None:
         self.tile.addresses.bound.update(self._bound)
@@ -108,19 +121,21 @@ class _Phase:
 
 
 def persistent_kernel(step: Step, name: str) -> Kernel:
-    """Each program runs every step of its own sequences, and never meets another program.
+    """Each program runs every step of its own sequences, or of one head of them, and never meets another program.
 
     Phases pass values through memory, which stays in the cache; a barrier among the program's warps parts them.
     """
     assert step.recurrence is not None
     inner, tile = step.recurrence.plan, Tile(["row", "col", "k"])
     results, sequences = list(inner.outputs.values()), Sequences(tile, step)
-    phases = [_Phase(tile, phase) for phase in inner.steps]
+    heads = step.recurrence.heads or Heads(1, (1,) * len(inner.steps))
+    phases = [_Phase(tile, phase, heads.count, n) for phase, n in zip(inner.steps, heads.rounds, strict=True)]
     with sequences.time_steps(tuple(map(tile.addresses.buffer, results))) as time:
         for phase in phases:
             phase.emit(sequences.at(phase.body, time))
             tile.code.add(Barrier())
     walked = min((phase.walked for phase in phases if phase.walked), default=0)
     element_bytes = max(phase.group.element_bytes for phase in phases)
-    geometry = Geometry(Form.LOOP, RUNNING, 1, 1, max(phase.elements for phase in phases), walked, element_bytes)
+    held = max(phase.elements for phase in phases)
+    geometry = Geometry(Form.LOOP, RUNNING, heads.count, 1, held, walked, element_bytes)
     return tile.kernel(name, results, ("ROWS", "STEP") if walked else ("ROWS",), geometry)

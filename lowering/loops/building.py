@@ -115,13 +115,21 @@ def _products(news: Sequence[Value], inside: set[Value]) -> list[Value]:
             users[x].append(value)
     found = []
     for value in core:
-        if value in inside and isinstance(value.op, p.MatMul | p.Convolution):
+        if value in inside and (isinstance(value.op, p.MatMul | p.Convolution) or _sums_weighted(value)):
             while len(users[value]) == 1 and _only_adjusts(users[value][0], value, inside):
                 value = users[value][0]
             found.append(value)
         elif value in inside and isinstance(value.op, p.ReducePairs) and value.dtype.is_real:
             found.append(value)
     return found
+
+
+def _sums_weighted(value: Value) -> bool:
+    """Whether it is a product with a matrix of weights that is spelt as a sum, as one for each head must be."""
+    if not isinstance(value.op, p.Reduce) or (terms := value.inputs[0]).op != p.Map("mul"):
+        return False
+    weights, vector = sorted(terms.inputs, key=lambda x: x.type.size < terms.type.size)
+    return vector.type.size < terms.type.size and (weights.axis is None or isinstance(weights.op, p.Spread))
 
 
 def _only_adjusts(user: Value, value: Value, inside: set[Value]) -> bool:

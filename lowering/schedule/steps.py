@@ -108,6 +108,14 @@ class Plan:
         return steps
 
 
+@dataclass(frozen=True)
+class Heads:
+    """The parts of a loop's step that never meet. On a GPU each has programs of its own."""
+
+    count: int
+    rounds: tuple[int, ...]  # for each phase: how many times its columns go through all the heads
+
+
 @dataclass(frozen=True, eq=False)
 class Recurrence(p.SeveralResults):
     """A `Loop` whose step has been scheduled. `plan` names its buffers as `stepping` does."""
@@ -117,6 +125,7 @@ class Recurrence(p.SeveralResults):
     plan: Plan
     results: dict[int, Value]  # the body's, for those that get a buffer
     carried: Mapping[str, int] | None = None  # if states stay in registers: the delay of each, by its name in `plan`
+    heads: Heads | None = None
 
     def expected_type(self, y: Value) -> Type:
         for i in self.buffers(y):

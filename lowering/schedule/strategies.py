@@ -17,7 +17,8 @@ from brainc.lowering.loops.linear import as_scan
 from brainc.lowering.loops.rotation import rotation_of
 from brainc.lowering.loops.stepping import input_name, step_graph
 from brainc.lowering.schedule.groups import Form
-from brainc.lowering.schedule.steps import Plan, Recurrence, Strategy
+from brainc.lowering.schedule.heads import heads_of
+from brainc.lowering.schedule.steps import Heads, Plan, Recurrence, Strategy
 from brainc.lowering.schedule.target import Target
 from brainc.lowering.schedule.tiles import power_of_two
 from brainc.lowering.states.keeping import keep_states_inside
@@ -116,10 +117,12 @@ class _Choice:
             raise _refusal(self.loop, self.forced, obstacle)
         tasks = [task for step in plan.steps for task in step.group.tasks]
         work, phases = sum(t.domain.row_bytes for t in tasks if isinstance(t.value.op, p.Reduce)), len(plan.steps)
+        heads = None if obstacle or self.target.has_vectors else heads_of(plan)
+        work //= heads.count if heads else 1
         if not (self.forced or obstacle) and (work > self.target.most_step_bytes or phases > self.target.most_phases):
             obstacle = f"a step, with {work:,} bytes of products in {phases} phases, is too much for one program"
-        reason = _ASKED_FOR if self.forced else _FITS
-        return obstacle or self._recurrence("persistent", reason, plan, inputs, self._kept)
+        reason = _ASKED_FOR if self.forced else _FITS + (f" for each of its {heads.count} heads" if heads else "")
+        return obstacle or self._recurrence("persistent", reason, plan, inputs, self._kept, heads=heads)
 
     def _tiled(self, reason: str) -> tuple[Value, dict[int, Value]]:
         rotation = rotation_of(self.loop, self.used)
@@ -137,8 +140,10 @@ class _Choice:
         kept: Collection[int],
         results: Sequence[Value] = (),
         carried: Mapping[str, int] | None = None,
+        heads: Heads | None = None,
     ) -> Value:
-        op = Recurrence(strategy, reason, plan, {i: (results or self.op.results)[i] for i in sorted(kept)}, carried)
+        stored = {i: (results or self.op.results)[i] for i in sorted(kept)}
+        op = Recurrence(strategy, reason, plan, stored, carried, heads)
         return Value(op, tuple(inputs), self.loop.type, self.loop.origin)
 
     def _scheduled(self, graph: Graph, inputs: list[Value]) -> tuple[Plan, list[Value]]:
