@@ -33,7 +33,7 @@ from brainc.lowering.ir.graph import Graph
 from brainc.lowering.schedule.costs import show_peak
 from brainc.lowering.schedule.explanation import Explanation
 from brainc.lowering.schedule.plan import Plan, Step, schedule
-from brainc.lowering.schedule.target import GPU
+from brainc.lowering.schedule.target import GPU, Target
 from brainc.lowering.schedule.traffic import traffic
 
 
@@ -76,13 +76,14 @@ class _TargetFiles(NamedTuple):
     kernels: dict[int, dict[str, Any]]
 
 
-def _graph_of(graphs: Graphs) -> Graph:
-    gradients = gradients_of_sum(graphs.differentiated, graphs.wanted) if graphs.differentiated else {}
+def _graph_of(graphs: Graphs, machine: Target) -> Graph:
+    of = graphs.differentiated
+    gradients = gradients_of_sum(of, graphs.wanted, machine.vector_bytes) if of else {}
     return {**graphs.outputs, **gradients}
 
 
 def plan_of(graphs: Graphs) -> Plan:
-    return schedule(_graph_of(graphs))
+    return schedule(_graph_of(graphs, GPU))
 
 
 def build_all(kernels: Mapping[int, Kernel], target: str) -> dict[int, GpuBinary]:
@@ -164,10 +165,11 @@ def _for_this_cpu(plan: Plan) -> _TargetFiles:
 def write_compiled(selection: Selection, folder: Path, target: str | None, *, explain: bool = False) -> str:
     """Gives a summary. Nothing is written until all has been built, and the plan, which names the rest, goes last."""
     with without_collection():  # whose searches would grow faster than the network
-        graph = _graph_of(selection.graphs(selection.declared_feeds()))
+        machine = host().target if target == "cpu" else GPU
+        graph = _graph_of(selection.graphs(selection.declared_feeds()), machine)
         explanation = Explanation(graph) if explain else None
         observer = explanation.observe if explanation else None
-        plan = schedule(graph, target=host().target if target == "cpu" else GPU, observer=observer)
+        plan = schedule(graph, target=machine, observer=observer)
     files, kernels = _for_this_cpu(plan) if target == "cpu" else _for_a_gpu(plan, target)
     steps = [_describe(step, kernels.get(i)) for i, step in enumerate(plan.steps)]
     record = {"precision": selection.precision, "target": target, "peak_bytes": show_peak(plan), "steps": steps}

@@ -105,9 +105,9 @@ def _sum_to(dx: Value, type: Type) -> Value:
     return b.reduce_rows("sum", b.reshape(dx, type.shape), type.axis)
 
 
-def gradients_of_sum(value: Value, wanted: Graph) -> dict[str, Value]:
-    """The gradients of the sum of all of `value`'s numbers; zeros where none flows."""
-    value = keep_states_inside({"": value})[""]
+def gradients_of_sum(value: Value, wanted: Graph, vector_bytes: int = 0) -> dict[str, Value]:
+    """The gradients of the sum of all of `value`'s numbers; zeros where none flows. `vector_bytes` is a `Target`'s."""
+    value = keep_states_inside({"": value}, vector_bytes)[""]
     gradients = differentiate([(value, b.filled(1, value.type))], wanted)
     return {name: named_gradient(gradients[name] or b.filled(0, x.type), x) for name, x in wanted.items()}
 

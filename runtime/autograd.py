@@ -101,7 +101,9 @@ class _Pair:
     def __init__(self, owner: Differentiable, wanted: list[str], deterministic: bool) -> None:
         self.owner, self.wanted = owner, {name: owner.sources[name] for name in wanted}
         schedule = partial(owner.backend.schedule, deterministic=deterministic)
-        outputs = owner.outputs if owner.backend.loop_strategy else keep_states_inside(owner.outputs)
+        outputs = owner.outputs
+        if not owner.backend.loop_strategy:
+            outputs = keep_states_inside(outputs, owner.backend.vector_bytes)
         self.plans = AutogradPlans(outputs, self.wanted, schedule, sparse_gradients=owner.sparse_gradients)
         self._backward: dict[tuple[str, ...], PlanFunction] = {}
         self._differentiable: dict[tuple[str, ...], tuple[Differentiable, dict[str, str]]] = {}

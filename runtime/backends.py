@@ -93,6 +93,10 @@ class Backend:
             return Interpreted(kernel)
         return Compiled(kernel, recorded_shape(kernel, torch.cuda.get_device_name(self.device)))
 
+    @property
+    def vector_bytes(self) -> int:
+        return host().target.vector_bytes if self.name == "native" else 0
+
     def schedule(self, graph: Graph, private: Collection[str] = (), deterministic: bool | None = None) -> Plan:
         if self.name == "native":
             return schedule(graph, target=host().target, private=private, loop_strategy=self.loop_strategy)
@@ -135,7 +139,7 @@ class Backend:
     def function_with_gradients(self, outputs: Graph, of: Value, wanted: Graph) -> Function:
         """Adds to the outputs, under the keys of `wanted`, the gradients of the sum of `of` for those inputs."""
         if self.name != "torch":
-            return self.function({**outputs, **gradients_of_sum(of, wanted)})
+            return self.function({**outputs, **gradients_of_sum(of, wanted, self.vector_bytes)})
         return WithAutograd(TorchProgram({**outputs, "": of}, self.device), wanted)
 
 

@@ -49,7 +49,7 @@ def with_gradients(
     """
     if backend.name == "torch":
         return _picking_rows(WithAutograd(TorchProgram({**outputs, "": of}, backend.device), wanted), tables)
-    gradients = gradients_of_sum(of, wanted)
+    gradients = gradients_of_sum(of, wanted, backend.vector_bytes)
     gradients |= {key: rows_of(gradients[key], table.shape, table.rows) for key, table in tables.items()}
     lent = gradients if backend.learning and backend.name == "triton" else into
     if not buckets:

@@ -57,7 +57,8 @@ def bench_network(
     lines = [f"{origin}: {layouts.sequences:,} sequences, {samples:,} samples"]
 
     graphs = selection.graphs(bound.feeds(minibatch))
-    gradients = gradients_of_sum(graphs.differentiated, graphs.wanted) if graphs.differentiated else {}
+    of = graphs.differentiated
+    gradients = gradients_of_sum(of, graphs.wanted, chosen.vector_bytes) if of else {}
     build = cold_build({**graphs.outputs, **gradients}, chosen)
 
     wheres = {str(i): value for i, value in enumerate(in_order(graphs.roots)) if isinstance(value.op, Compact)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from brainc.kernels.body.names import has_users_name, name_of
@@ -13,7 +13,7 @@ from brainc.kernels.ir.expressions import Expression, Operand, Pointer
 from brainc.kernels.ir.statements import Code
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, Shape, Value, storage
-from brainc.lowering.ir.primitives.blocks import DEPTH, INTERVAL, LANES, MatrixGradient, MatrixLoop
+from brainc.lowering.ir.primitives.blocks import DEPTH, INTERVAL, LANES, BlockStep, MatrixGradient, MatrixLoop
 from brainc.lowering.schedule.steps import Step
 
 
@@ -24,8 +24,9 @@ class Place:
     pointer: Pointer
     start: Expression
     shape: Shape
+    stride: int = 0  # from there to the next step's
 
-    def offset(self, depth: Operand, lane: Expression) -> Expression:
+    def offset(self, depth: Operand, lane: Operand) -> Expression:
         rows, lanes = self.shape[DEPTH], self.shape[LANES]
         return self.start + (e.as_expression(depth) * lanes if rows > 1 else 0) + (lane if lanes > 1 else 0)
 
@@ -73,7 +74,11 @@ class Block:
             start = start * size + coordinate if size > 1 else start
         row = self._sequence if value.axis == PER_SEQUENCE else row if value.axis else e.number(0)
         assert row is not None
-        return Place(self._addresses.buffer(storage(value)), row * value.type.size + start * math.prod(shape), shape)
+        start, stride = (
+            row * value.type.size + start * math.prod(shape),
+            value.type.size * (-1 if self._from_end else 1),
+        )
+        return Place(self._addresses.buffer(storage(value)), start, shape, stride)
 
     def changes(self, stand_in: Value) -> bool:
         """From step to step."""
@@ -87,8 +92,9 @@ class Block:
             for x, outer in inputs.items()
         }
 
-    def outputs(self, row: Expression) -> list[tuple[Value, Place]]:
-        numbered = enumerate(self._op.step.outputs)
+    def outputs(self, step: BlockStep, row: Expression) -> list[tuple[Value, Place]]:
+        """Those of the loop's step, or of its chunk, that are wanted."""
+        numbered = enumerate(step.outputs)
         return [(y, self._place(self._results[i], row)) for i, y in numbered if i in self._results]
 
     def lasts(self) -> dict[Value, Place]:
@@ -123,9 +129,9 @@ def define(code: Code, value: Value, expression: Expression) -> Expression:
     return code.define(name_of(value), expression, value.origin, temporary=not has_users_name(value.origin))
 
 
-def mapped(value: Value, known: Mapping[Value, Expression]) -> Expression:
-    """A constant, or a map of known values."""
-    op, operands = value.op, [known[x] for x in operands_of(value)]
+def mapped(value: Value, operands: Sequence[Expression]) -> Expression:
+    """A constant or a map."""
+    op = value.op
     if isinstance(op, p.Constant):
         return e.number(op.value, value.dtype)
     assert isinstance(op, p.Map), f"a block's step cannot compute {value}"

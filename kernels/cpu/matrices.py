@@ -97,7 +97,7 @@ class _TimeStep:
             other, term = sorted(operands_of(value), key=self._is_product)
             result = self._added(term, known[other], known)
         else:
-            result = mapped(value, known)
+            result = mapped(value, [known[x] for x in operands_of(value)])
         return define(self._code, value, result)
 
     def _is_product(self, value: Value) -> bool:
@@ -139,7 +139,7 @@ class _Frame:
     def _prefetch(self, step: BlockStep, time: Expression, *, with_outputs: bool) -> None:
         block, row = self._block, self._block.row(time)
         places = [*block.sources(filter(block.changes, step.operands), row).values()]
-        for place in (*places, *(place for _, place in (block.outputs(row) if with_outputs else ()))):
+        for place in (*places, *(place for _, place in (block.outputs(step, row) if with_outputs else ()))):
             assert isinstance(place, Place)
             lane = e.lane_numbers("lane", max(place.shape[DEPTH] * place.shape[LANES], 2))
             self._code.add(Prefetch(place.pointer, place.start + lane))
@@ -148,7 +148,7 @@ class _Frame:
         step, block = self._op.step, self._block
         sources = {**others, **self._states, **block.sources(step.operands, row)}
         updates = list(zip(step.news, self._states.values(), strict=True))
-        _TimeStep(self._code, self._op.block, sources, block.outputs(row), updates).emit()
+        _TimeStep(self._code, self._op.block, sources, block.outputs(step, row), updates).emit()
 
     def _forward(self) -> None:
         code, block = self._code, self._block

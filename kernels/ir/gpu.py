@@ -46,6 +46,7 @@ class Dot(Expression):
     right: Expression
     total: Expression
     in_order: bool = False  # each element is a chain of fused multiply-adds, whatever the tile
+    apart: bool = False  # no other product shares what is made of its operands, which would then hold registers
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Rearranged(Expression):
 
 @dataclass(frozen=True)
 class Transposed(Expression):
-    """Its operand, with the two axes of the tile exchanged."""
+    """Its operand, with the last two axes of the tile exchanged."""
 
     operand: Expression
 
@@ -114,10 +115,9 @@ class LaneReduction(Combination):
 
 @dataclass(frozen=True)
 class LaneScan(Combination):
-    """Each lane's state, combined with those of all lanes before it, or if `reverse` after it."""
+    """Each lane's state, combined with those of all lanes before it."""
 
     axis: str
-    reverse: bool = False
 
 
 @dataclass(eq=False)
@@ -177,8 +177,10 @@ def small(value: int) -> Expression:
     return Number(DType.SMALL_INDEX, SCALAR, value)
 
 
-def dot(left: Expression, right: Expression, total: Expression, *, in_order: bool = False) -> Expression:
-    return Dot(total.dtype, total.lanes, left, right, total, in_order)
+def dot(
+    left: Expression, right: Expression, total: Expression, *, in_order: bool = False, apart: bool = False
+) -> Expression:
+    return Dot(total.dtype, total.lanes, left, right, total, in_order, apart)
 
 
 def helped(function: str, *operands: Expression) -> Expression:
@@ -186,7 +188,7 @@ def helped(function: str, *operands: Expression) -> Expression:
 
 
 def transposed(x: Expression, axes: Sequence[str]) -> Expression:
-    other = dict(zip(axes, reversed(axes), strict=True))
+    other = dict(zip(axes, (*axes[:-2], axes[-1], axes[-2]), strict=True))
     return Transposed(x.dtype, frozenset((other[axis], size) for axis, size in x.lanes), x) if x.lanes else x
 
 
@@ -198,8 +200,8 @@ def reduction(combiner: str, axis: str, *state: Expression, in_order: bool = Fal
     return LaneReduction(state[0].dtype, without(state[0].lanes, axis), combiner, state, axis, in_order)
 
 
-def scan(combiner: str, axis: str, *state: Expression, reverse: bool = False) -> Combination:
-    return LaneScan(state[0].dtype, state[0].lanes, combiner, state, axis, reverse)
+def scan(combiner: str, axis: str, *state: Expression) -> Combination:
+    return LaneScan(state[0].dtype, state[0].lanes, combiner, state, axis)
 
 
 def define_several(code: Code, names: Sequence[str], value: Combination, origin: Origin | None) -> list[Expression]:

@@ -95,6 +95,7 @@ class For(Statement):
     delayed: tuple[Pointer, ...] = ()  # what a turn stores through these, only later turns load
     unrolled: bool = False  # by Triton, which needs constant bounds for that
     pipelined: bool = False  # Triton starts the loads of later turns early, into shared memory
+    crowded: bool = False  # its body needs all registers, so Triton is to compute nothing of it beforehand
 
     @property
     def counters(self) -> tuple[Variable, ...]:
@@ -209,13 +210,22 @@ class Code:
         delayed: tuple[Pointer, ...] = (),
         unrolled: bool = False,
         pipelined: bool = False,
+        crowded: bool = False,
         origin: Origin | None = None,
     ) -> Iterator[Variable]:
         begin, end, step = as_expression(begin), as_expression(end), as_expression(step)
         is_small = all(x.dtype is DType.SMALL_INDEX for x in (begin, end, step))
         counter = Variable(DType.SMALL_INDEX if is_small else DType.INDEX, SCALAR, name)
         statement = For(
-            counter, begin, end, step, delayed=delayed, unrolled=unrolled, pipelined=pipelined, origin=origin
+            counter,
+            begin,
+            end,
+            step,
+            delayed=delayed,
+            unrolled=unrolled,
+            pipelined=pipelined,
+            crowded=crowded,
+            origin=origin,
         )
         self.add(statement)
         with self.inside(statement.body):

@@ -117,6 +117,12 @@ def _widening(dot: Callable[..., Any], cast: Callable[..., Any]) -> Callable[...
     return widened
 
 
+def _copy(assembly: str, constraints: str, operands: Sequence[Any], *options: Any) -> Any:
+    """The interpreter runs no assembly, and kernels have only this."""
+    assert assembly == "mov.b32 $0, $1;"
+    return operands[0]
+
+
 def _quick_constructors() -> tuple[Callable[..., None], Callable[..., None]]:
     """Of tensors and their types. Triton's own work out and check a shape anew for each value, which is slow."""
     init_tensor, init_type = tl.tensor.__init__, tl.block_type.__init__
@@ -158,6 +164,7 @@ def _patched(module: types.ModuleType) -> Iterator[Any]:
         )  # never asserted, but slow
         scope.set_attr(builder, "cast_impl", _rounding(builder.cast_impl))
         scope.set_attr(builder, "create_dot", _widening(builder.create_dot, builder.cast_impl))
+        scope.set_attr(tl, "inline_asm_elementwise", _copy)
         scope.set_attr(module, "libdevice", _Libdevice())
         with np.errstate(all="ignore"):
             yield scope

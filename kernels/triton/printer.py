@@ -22,7 +22,7 @@ GLOBALS = ("tl", "triton", "libdevice", "range", "float", "interpreter_semantic"
 
 # A scalar function that is not here, and is no operator and no helper, is libdevice's function of its name.
 FUNCTIONS = {
-    **{name: f"tl.{name}" for name in ("abs", "exp", "log", "sqrt", "floor", "ceil", "sigmoid", "fma")},
+    **{name: f"tl.{name}" for name in ("abs", "exp", "log", "sqrt", "floor", "ceil", "sigmoid", "fma", "fdiv")},
     "relu": "rectified",
     "logaddexp": "log_add",
     "maximum": "larger",
@@ -103,6 +103,8 @@ class TritonPrinter(Printer):
         if loop.variable.dtype is DType.INDEX and all(is_plain(x) or x.dtype is not DType.INDEX for x in bounds):
             end = self.text(e.cast(loop.end, DType.INDEX))  # or the counter would have 32 bits
         short = self.short_bounds(begin, end, step)
+        if loop.crowded:
+            return applied("tl.range", *short, "disable_licm=True").text
         if loop.pipelined:
             return applied("tl.range", *short, "num_stages=STAGES").text
         return applied("tl.static_range" if loop.unrolled else "range", *short).text
@@ -169,6 +171,8 @@ class TritonPrinter(Printer):
                 return Phrase(x.name)
             case gpu.Helped():
                 return applied(self._function(x.function), *map(self._loosely, x.operands))
+            case gpu.Dot(apart=True):
+                return applied(self._function("dot_apart"), *map(self.text, (x.left, x.right, x.total)), "PRECISION")
             case gpu.Dot(in_order=True):
                 return applied(self._function("dot_in_order"), *map(self.text, (x.left, x.right, x.total)))
             case gpu.LaneReduction(in_order=True):
@@ -179,7 +183,7 @@ class TritonPrinter(Printer):
             case gpu.Rearranged():
                 return applied("tl.reshape", self.text(x.operand), self._shape(x.lanes))
             case gpu.Transposed():
-                return applied("tl.trans", self.text(x.operand))
+                return applied("tl.trans", self.text(x.operand), *((0, 2, 1) if len(self._axes) == 3 else ()))
             case gpu.Picked():
                 return applied(self._function("picked"), self.text(x.source), self.text(x.index))
             case gpu.Merge():
@@ -227,10 +231,9 @@ class TritonPrinter(Printer):
 
     def _scan(self, x: gpu.LaneScan) -> Phrase:
         state, axis = _one_or_tuple([self.text(part) for part in x.state]), self._axes.index(x.axis)
-        options = ["reverse=True"] if x.reverse else []
         if x.combiner == "add":
-            return applied("tl.cumsum", state, axis, *options)
-        return applied("tl.associative_scan", state, axis, self._function(x.combiner), *options)
+            return applied("tl.cumsum", state, axis)
+        return applied("tl.associative_scan", state, axis, self._function(x.combiner))
 
     def _reduction_in_order(self, x: gpu.LaneReduction) -> Phrase:
         """The axes after its own must have fixed sizes."""

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import Value, between, in_order, label
+from brainc.lowering.ir.graph import Value, between, label, since
 from brainc.lowering.loops.building import delayed, initials_and_operands, unrolled
 from brainc.lowering.passes.simplify import is_zeros
 from brainc.lowering.sequences import axis_of
@@ -44,6 +46,18 @@ def _affine(value: Value, inputs: list[Affine]) -> Affine | None:
     return None
 
 
+def affine_in(x: Value, roots: Sequence[Value]) -> list[Affine] | None:
+    """Each root as a * x + b; None unless all are such, element by element."""
+    inside = between([x], roots)
+    forms: dict[Value, Affine] = {x: (b.constant(1, x.dtype), None)}
+    for value in since([x], roots):
+        if value in inside and value is not x:
+            if (form := _affine(value, [forms.get(y, (None, y)) for y in value.inputs])) is None:
+                return None
+            forms[value] = form
+    return [forms.get(root, (None, root)) for root in roots]
+
+
 def as_scan(loop: Value) -> list[Value] | None:
     """The loop's results, computed by a scan; None if the loop is not of that kind."""
     op = loop.op
@@ -51,16 +65,11 @@ def as_scan(loop: Value) -> list[Value] | None:
     if len(op.taps) > 1 or abs(op.taps[0].delay) > 1:
         return None
     tap, initial = op.taps[0], initials_and_operands(loop)[0][0]
-    new, values = op.results[tap.result], in_order(op.results)
-    inside = between([tap.previous], op.results)
-    forms: dict[Value, Affine] = {tap.previous: (b.constant(1, new.dtype), None)}
-    for value in values:
-        if value in inside and value is not tap.previous:
-            form = _affine(value, [forms.get(x, (None, x)) for x in value.inputs])
-            if form is None or value.type.size != new.type.size:
-                return None
-            forms[value] = form
-    terms = [label(x or b.constant(0, new.dtype), new.origin) for x in forms[new]]
+    new, inside = op.results[tap.result], between([tap.previous], op.results)
+    is_elementwise = all(value.type.size == new.type.size for value in inside)
+    if not (forms := is_elementwise and affine_in(tap.previous, op.results)):
+        return None
+    terms = [label(x or b.constant(0, new.dtype), new.origin) for x in forms[tap.result]]
     slope, offset = unrolled(loop, [tap.previous], terms)
     if not is_zeros(initial):
         axis = axis_of(new)

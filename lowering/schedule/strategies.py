@@ -32,7 +32,7 @@ _FITS = "the step has only maps, static reductions and products that fit one pro
 def choose_strategies(
     graph: Graph, schedule: Callable[[Graph], Plan], forced: Strategy | None, target: Target
 ) -> dict[str, Value]:
-    graph = graph if forced else keep_states_inside(graph)
+    graph = graph if forced else keep_states_inside(graph, target.vector_bytes)
     values = in_order(graph.values())
     used = used_results(values)
     new: dict[Value, Value] = {}

@@ -11,16 +11,20 @@ from brainc.lowering.ir.graph import Axis, DType, Shape, Type, Value, in_order, 
 from brainc.lowering.ir.primitives.blocks import DEPTH, LANES
 from brainc.lowering.states.dimensions import Names, Unsuited, is_followed, names_of_input
 
-USUAL_BLOCK, LARGEST_BLOCK = 4096, 16384  # elements, which a GPU's program holds in registers
-MOST_LANES, LEAST_LANES = 32, 8
+USUAL_BLOCK, LARGEST_BLOCK = 8192, 16384  # elements, which stay in a GPU's registers or in a CPU's first cache
+LEAST_LANES = 8
 _WITHIN = -1  # names the lanes of one block, and the state's own dimension then counts blocks
 
 
-def lanes_for(size: int, depth: int) -> int:
-    """How much a block takes of a dimension that may be cut. Whole vectors are best, and then many lanes."""
+def lanes_for(size: int, depth: int, vector_lanes: int) -> int:
+    """How much a block takes of a dimension that may be cut. Whole vectors are best, and then many lanes.
+
+    On a CPU a row fills up to four vectors. A GPU has none, and each of its warps takes about 16 x 16 elements.
+    """
+    most = 4 * vector_lanes or (16 if depth > 16 else 32)
     divisors = [n for n in range(min(LEAST_LANES, size), size + 1) if not size % n]
-    fitting = [n for n in divisors if n <= MOST_LANES and n * depth <= USUAL_BLOCK]
-    return max(fitting, key=lambda n: (not n % LEAST_LANES, n), default=divisors[0])
+    fitting = [n for n in divisors if n <= most and n * depth <= USUAL_BLOCK]
+    return max(fitting, key=lambda n: (not n % (vector_lanes or LEAST_LANES), n), default=divisors[0])
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -9,16 +10,23 @@ from itertools import permutations
 
 from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import Graph, Value, in_order, label, with_inputs
+from brainc.lowering.ir.graph import Graph, Shape, Value, in_order, label, with_inputs
 from brainc.lowering.ir.primitives.blocks import BlockStep, MatrixLoop
 from brainc.lowering.loops.building import results_of
 from brainc.lowering.states.blocks import LARGEST_BLOCK, BlockWriter, Cut, lanes_for
-from brainc.lowering.states.dimensions import Names, Unsuited, is_sum, long_dims, name_dimensions
+from brainc.lowering.states.chunks import chunk_of
+from brainc.lowering.states.dimensions import Names, Unsuited, is_sum, name_dimensions
 from brainc.lowering.states.readers import Readers, has_matrix_state
 
+MOST_COPIES = 16
+SMALL_BLOCK, MOST_SMALL_BLOCKS = 32, 16  # many of so few elements would leave most lanes idle, and save little
 
-def keep_states_inside(graph: Graph) -> Graph:
-    """Comes before differentiation. What an earlier call has made for a gradient is shared with what this one makes."""
+
+def keep_states_inside(graph: Graph, vector_bytes: int) -> Graph:
+    """For a CPU with vectors of that size, or with 0 for a GPU.
+
+    It comes before differentiation. What an earlier call has made for a gradient is shared with what this one makes.
+    """
     values = in_order(graph.values())
     if not (loops := list(filter(has_matrix_state, values))):
         return graph
@@ -28,14 +36,14 @@ def keep_states_inside(graph: Graph) -> Graph:
             users[x].append(value)
     # An axis remembers its `Where` as that was first built, so nothing before one can be replaced.
     before_wheres = set(in_order(value for value in values if isinstance(value.op, p.Compact)))
-    replaced: dict[Value, Value] = {}
+    roots, replaced = set(graph.values()), dict[Value, Value]()
 
     def inputs_of(value: Value) -> Sequence[Value]:
         return [replaced[value]] if value in replaced else value.inputs
 
     for loop in (loop for loop in loops if loop not in before_wheres):
         with suppress(Unsuited):
-            found = _replacements(loop, Readers(loop, users, set(graph.values())))
+            found = _replacements(loop, Readers(loop, users, roots), vector_bytes)
             if loop not in in_order(found.values(), inputs_of):  # as it is where two loops each wait for the other
                 replaced |= found
     if not replaced:
@@ -49,14 +57,18 @@ def keep_states_inside(graph: Graph) -> Graph:
     return {name: new[value] for name, value in graph.items()}
 
 
-def _replacements(loop: Value, readers: Readers) -> dict[Value, Value]:
+def _replacements(loop: Value, readers: Readers, vector_bytes: int) -> dict[Value, Value]:
     """For each value that is read from the state."""
     if any(x.axis == readers.axis for x in readers.initials.values()) or not readers.inside.issuperset(readers.news):
         raise Unsuited
-    names = name_dimensions(readers.matrix, readers.inside, zip(readers.states, readers.news, strict=True))
-    for cut in _cuts(readers, names):
+    # Where several queries read one state, each gets a copy of it.
+    widest = max([readers.matrix, *sorted(readers.inside, key=lambda x: x.serial)], key=lambda x: x.type.size)
+    if widest.type.size > MOST_COPIES * readers.matrix.type.size:
+        raise Unsuited
+    names = name_dimensions(widest, readers.inside, zip(readers.states, readers.news, strict=True))
+    for cut in _cuts(readers, widest.shape, names, vector_bytes // readers.matrix.dtype.bytes):
         with suppress(Unsuited):
-            return _in_blocks(loop, readers, names, cut)
+            return _in_blocks(loop, readers, names, cut, in_chunks=not vector_bytes)
     raise Unsuited
 
 
@@ -65,19 +77,23 @@ def _summed(value: Value, names: Mapping[Value, Names]) -> Names:
     return tuple(set(names[value.inputs[0]]) - {None, *names[value]}) if is_sum(value) else ()
 
 
-def _cuts(readers: Readers, names: Mapping[Value, Names]) -> Iterator[Cut]:
+def _cuts(readers: Readers, shape: Shape, names: Mapping[Value, Names], vector_lanes: int) -> Iterator[Cut]:
     """The best first. A sum that the step itself goes on with must lie within a block."""
-    shape, used = readers.matrix.shape, {*readers.news, *(x for value in readers.inside for x in value.inputs)}
+    used = {*readers.news, *(x for value in readers.inside for x in value.inputs)}
     summed = {name for value in readers.inside for name in _summed(value, names)}
     whole = {name for value in readers.inside & used for name in _summed(value, names)}
-    pairs = permutations(reversed(long_dims(readers.matrix)), 2)
+    pairs = permutations((name for name in reversed(names[readers.matrix]) if name is not None), 2)
     for deep, wide in sorted(pairs, key=lambda pair: (pair[0] not in whole, pair[0] not in summed, -shape[pair[1]])):
-        lanes = shape[wide] if wide in whole else lanes_for(shape[wide], shape[deep])
-        if whole <= {deep, wide} and shape[deep] * lanes <= LARGEST_BLOCK:
+        lanes = shape[wide] if wide in whole else lanes_for(shape[wide], shape[deep], vector_lanes)
+        size = shape[deep] * lanes
+        is_dust = size < SMALL_BLOCK and math.prod(shape) > MOST_SMALL_BLOCKS * size
+        if whole <= {deep, wide} and size <= LARGEST_BLOCK and not is_dust:
             yield Cut(shape, deep, wide, lanes)
 
 
-def _in_blocks(loop: Value, readers: Readers, names: Mapping[Value, Names], cut: Cut) -> dict[Value, Value]:
+def _in_blocks(
+    loop: Value, readers: Readers, names: Mapping[Value, Names], cut: Cut, *, in_chunks: bool
+) -> dict[Value, Value]:
     writer, states = BlockWriter(cut, readers.axis, names, readers.states), readers.states
     if any(y not in names or cut.in_block(names[y]) == cut.block for y in readers.reads.values()):
         raise Unsuited
@@ -85,7 +101,9 @@ def _in_blocks(loop: Value, readers: Readers, names: Mapping[Value, Names], cut:
         tuple(writer.value(x, names[x]) for x in values) for values in (states, readers.news, readers.reads.values())
     )
     step = BlockStep(previous, tuple(writer.operands), news, outputs)
-    op = MatrixLoop(cut.parts, cut.block, readers.delay < 0, readers.axis, step)
+    changing = {x for x, outer in writer.operands.items() if outer.axis == readers.axis}
+    chunk = chunk_of(step, changing) if in_chunks else None
+    op = MatrixLoop(cut.parts, cut.block, readers.delay < 0, readers.axis, step, chunk)
     first = [_first(x, state, names[state], cut) for x, state in zip(readers.initials.values(), states, strict=True)]
     inputs = (*first, *writer.operands.values(), loop.inputs[-1])
     results = results_of(Value(op, inputs, op.result_type(0), loop.origin))

@@ -6,11 +6,12 @@ from collections.abc import Collection, Mapping, Sequence
 
 from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import Value, between
+from brainc.lowering.ir.graph import Value, between, in_order
 from brainc.lowering.loops.building import initials_and_operands, replace_all, unrolled
 from brainc.lowering.passes.simplify import is_zeros
 from brainc.lowering.sequences import axis_of, has_step, shift
 from brainc.lowering.states.dimensions import Unsuited, is_followed, is_sum, long_dims
+from brainc.lowering.states.refining import Refinement
 
 Users = Mapping[Value, Sequence[Value]]
 
@@ -19,7 +20,9 @@ def has_matrix_state(value: Value) -> bool:
     op = value.op
     if not isinstance(op, p.Loop) or any(abs(tap.delay) > 1 for tap in op.taps):
         return False
-    return any(len(long_dims(tap.previous)) > 1 for tap in op.taps)
+    sizes = {tap.previous.type.size for tap in op.taps}
+    added = (x for x in map(p.uncast, value.inputs) if isinstance(x.op, p.Map) and x.type.size in sizes)
+    return any(len(long_dims(x)) > 1 for x in (*(tap.previous for tap in op.taps), *added))
 
 
 class Readers:
@@ -42,9 +45,31 @@ class Readers:
         self._within = {y: results[y.op.number] for y in users[loop] if isinstance(y.op, p.Result)}
         read = sorted(self._follow(users, roots), key=lambda value: value.serial)
         self.reads = dict(zip(read, replace_all(read, self._within), strict=True))  # each as the step computes it
-        self.inside = between(self.states, [*self.states, *self.news, *self.reads.values()])
-        if not all(is_followed(value) or is_sum(value) for value in self.inside.difference(self.states)):
+        self.inside = between(self.states, self._ends)
+        if not all(_is_plain(value) or is_sum(value) for value in self.inside.difference(self.states)):
             raise Unsuited
+        self._refine()
+
+    @property
+    def _ends(self) -> list[Value]:
+        return [*self.states, *self.news, *self.reads.values()]
+
+    def _refine(self) -> None:
+        def is_matrix(x: Value) -> bool:
+            return x.axis == self.axis and x.type.size == self.matrix.type.size and _is_plain(x)
+
+        values = in_order(self._ends, lambda v: [x for x in v.inputs if x in self.inside or is_matrix(x)])
+        reshapes = (value for value in values if isinstance(value.op, p.Reshape))
+        if all(map(is_followed, reshapes)) or not self.inside.issuperset(self._ends):
+            return
+        turned = [value.inputs[0] for value in values if isinstance(value.op, p.Transpose)]
+        if not set(values).issuperset(turned):
+            raise Unsuited
+        refinement = Refinement(values, list(zip(self.states, self.news, strict=True)))
+        self.initials = {tap: refinement.operand(x, tap.previous) for tap, x in self.initials.items()}
+        self.states, self.news = ([refinement.new[x] for x in part] for part in (self.states, self.news))
+        self.reads = {read: refinement.new[y] for read, y in self.reads.items()}
+        self.matrix, self.inside = refinement.new[self.matrix], between(self.states, self._ends)
 
     def _follow(self, users: Users, roots: Collection[Value]) -> set[Value]:
         """From the results that are as large as the matrix to the first values that are smaller."""
@@ -66,7 +91,7 @@ class Readers:
         """Whether it too has the state's size at every step. A state may be gathered a step later, or at the end."""
         gather = user.inputs[0] if isinstance(user.op, p.Stated) else user
         if not isinstance(gather.op, p.Gather):
-            if not is_followed(user):
+            if not _is_plain(user):
                 raise Unsuited
             return True
         source, index = gather.inputs[:2]
@@ -79,14 +104,20 @@ class Readers:
             state, initial = self.states[number], list(self.initials.values())[number]
             self._within[user] = state if is_zeros(initial) else b.where(has_step(self.axis, self.delay), state, 0)
             return True
-        if self.delay < 0 or not self._is_last_row(index):
+        if not self._is_last_row(index):
             raise Unsuited
         self.lasts[user] = number
         return False
 
     def _is_last_row(self, index: Value) -> bool:
-        lengths, last = b.lengths(self.axis), b.sub(b.table("end", self.axis), 1)
+        """In the loop's own direction."""
+        lengths = b.lengths(self.axis)
+        last = b.sub(b.table("end", self.axis), 1) if self.delay > 0 else b.table("start", self.axis)
         return any(_is_same(index, b.where(has_any, last, -1)) for has_any in (b.gt(lengths, 0), b.ge(lengths, 1)))
+
+
+def _is_plain(value: Value) -> bool:
+    return isinstance(value.op, p.Reshape) or is_followed(value)
 
 
 def _is_same(x: Value, y: Value) -> bool:

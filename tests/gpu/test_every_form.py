@@ -7,6 +7,7 @@ import os
 
 import numpy as np
 import pytest
+from state_models import KEPT, slstm, text
 from support import DEVICE, FUSION, assert_back_ends_agree
 
 import brainc
@@ -26,18 +27,23 @@ runs = pytest.mark.skipif(DEVICE.type != "cuda" and not TINY, reason="needs a GP
 NETWORKS = {path.stem: path.read_text() for path in FUSION}
 NETWORKS["loop-lstm-1024"] = NETWORKS["loop-lstm-300"].replace("1200", "4096").replace("300", "1024")
 NETWORKS["loop-wide-linear"] = NETWORKS["loop-gated-linear"].replace("256", "2048")
-LOOPS = [name for name, text in NETWORKS.items() if "PastValue" in text]
+LOOPS = [name for name, source in NETWORKS.items() if "PastValue" in source]
+for size, names in ((64, ("gated", "scalar decay", "gated delta", "selective", "mlstm")), (128, ("rwkv 6", "delta"))):
+    NETWORKS |= {f"state-{name.replace(' ', '-')}": text(KEPT[name], size, size, 4) for name in names}
+NETWORKS["state-odd-sizes"] = text(KEPT["backwards, from a learnt state"], 40, 21, 3)
+NETWORKS["state-strong-decay"] = text(KEPT["gated"], 64, 64, 2).replace("Sigmoid (g)", "Sigmoid (2 * g)")
+NETWORKS["heads-slstm"] = slstm("side by side", 128, 16)
 RAGGED = [0, 1, 48, *np.random.default_rng(0).integers(3, 30, 130).tolist()]
 LONG = [1500, 0, 333]
 MOST_VALUES = 2**24  # of one input
 
 
 def check(name, lengths, **options):
-    text = NETWORKS[name]
-    width = max(node.type.size for node in parse_network(text).nodes if node.type.axis and not node.type.sparse)
+    source = NETWORKS[name]
+    width = max(node.type.size for node in parse_network(source).nodes if node.type.axis and not node.type.sparse)
     lengths = [n for n, end in zip(lengths, np.cumsum(lengths), strict=True) if end * width <= MOST_VALUES]
     try:
-        assert_back_ends_agree(text, [2, 0, 3] if TINY else lengths, backends=["triton"], **options)
+        assert_back_ends_agree(source, [2, 0, 3] if TINY else lengths, backends=["triton"], **options)
     except brainc.Error as fault:
         if "cannot use the strategy" not in str(fault):
             raise
@@ -65,7 +71,7 @@ def test_with_long_sequences_that_programs_share(name):
 
 @runs
 @pytest.mark.parametrize("precision", ["double", "bfloat16"])
-@pytest.mark.parametrize("name", ["dense-layer-norm", "loop-gated-linear", "loop-lstm", "loop-lstm-300"])
+@pytest.mark.parametrize("name", ["dense-layer-norm", "loop-gated-linear", "loop-lstm", "loop-lstm-300", "state-gated"])
 def test_in_other_precisions(name, precision):
     check(name, RAGGED[:20], precision=precision)
 

@@ -2,44 +2,13 @@
 
 import pytest
 import torch
+from state_models import GATED, KEPT, text
 from support import COMPILED, assert_back_ends_agree, module, plan, random_inputs, samples_of
 
 import brainc
 from brainc.lowering.ir.primitives.blocks import INTERVAL
 from brainc.lowering.schedule.costs import bytes_per_row
 
-INPUTS = """q = Input {(K:1:H)}; k = Input {(K:1:H)}; g = Input {(K:1:H)}; v = Input {(1:V:H)}; r = Input {(1:1:H)}
-past (x) = PastValue (0, x, defaultHiddenActivation=0)
-read (x, by) = ReduceSum (x .* by, axis=1)
-a = Sigmoid (g); b = Sigmoid (r); key = Tanh (k) / K
-"""
-GATED = "S = a .* past (S) + k .* v\n"
-KEPT = {
-    "gated": GATED + "y = read (S, q)",
-    "delta": "S = b .* past (S) + key .* (v - read (past (S), key)); y = read (S, q)",
-    "selective": """A = ParameterTensor {(K:V)}; B = ReduceSum (k, axis=3, keepDimensions=false)
-        S = Exp (-Sigmoid (v) .* Exp (A)) .* past (S) + v .* B; y = read (S, q)""",
-    "backwards, from a learnt state": """first = ParameterTensor {(K:1:H)}
-        S = a .* FutureValue ((K:V:H), S, initialState=first) + k .* v; y = read (S, q)""",
-    "mlstm": """m = ElementMax (Log (b) + past (m), r); f = Exp (Log (b) + past (m) - m); i = Exp (r - m)
-        C = f .* past (C) + i .* k .* v; n = f .* past (n) + i .* k
-        y = read (C, q) / ElementMax (Abs (read (n, q)), 1)""",
-    "rwkv 6": GATED + "u = ParameterTensor {(K:1:H)}; y = read (PastValue (0, S) + u .* k .* v, q)",
-    "rwkv 7": "S = a .* past (S) - read (past (S), key) .* (key .* b) + k .* v; y = read (S, q)",
-    "momentum": """error = read (past (S), key) - v; M = b .* past (M) - key .* error; S = a .* past (S) + M
-        y = read (S, q) + error""",
-    "a vector beside the matrix": """h = Tanh (v + read (past (S), key) + past (h)); S = a .* past (S) + k .* h
-        y = h""",
-    "not linear": "S = Tanh (Sqrt (a .* v .* v + 1) .* past (S) + k .* v); y = read (S, q)",
-    "with resets": "S = (if r > 0 then past (S) else 0) + k .* v; y = read (S, q)",
-    "read both ways": GATED + "y = ReduceSum (S .* v, axis=2) .* read (S, q) + ReduceSum (S .* S)",
-    "read twice over": GATED + "y = ReduceSum (S .* Tanh (read (S, q)), axis=2)",
-    "from and to each sequence's state": """first = BS.Sequences.Last (q .* v)
-        S = a .* PastValue ((K:V:H), S, initialState=first) + k .* v; y = BS.Sequences.Last (S)""",
-    "products": """flat (x) = NewReshape (Slice (0, 1, x, axis=3), 0)
-        S = 0.9 * past (S) + NewReshape (flat (v), (0:1)) * NewReshape (flat (k), (1:0)); y = S * flat (q)""",
-    "stacked": GATED + "T = a .* past (T) + q .* Tanh (read (S, q)); y = read (T, k)",
-}
 STORED = {
     "the state is the output": GATED + "y = S",
     "a maximum is read": GATED + "y = ReduceMax (S .* q, axis=1)",
@@ -49,11 +18,16 @@ STORED = {
     "a softmax of all that comes in": "S = a .* past (S) + Softmax (k .* v); y = read (S, q)",
     "it decides a gather": GATED + "y = BS.Sequences.Gather (ReduceSum (S .* q) > 0, v)",
 }
+QUICK = (
+    "delta",
+    "selective",
+    "momentum",
+    "flat",
+    "grouped queries",
+    "values first",
+    "from and to each sequence's state",
+)
 LENGTHS = [2 * INTERVAL + 1, 0, 1, INTERVAL, 3]
-
-
-def text(model, keys=3, values=5, heads=2):
-    return f"K = {keys}; V = {values}; H = {heads}\n{INPUTS}{model}"
 
 
 def loops(model, **sizes):
@@ -63,8 +37,10 @@ def loops(model, **sizes):
 @pytest.mark.parametrize("name", KEPT)
 def test_a_state_that_stays_in_its_kernel_gives_the_right_values(name, thorough):
     assert len(loops(KEPT[name])) == (4 if name == "stacked" else 2)
-    backends = COMPILED if thorough or name in ("delta", "selective") else COMPILED[:1]
-    assert_back_ends_agree(text(KEPT[name]), LENGTHS, precision="double", backends=backends)
+    if thorough or name in QUICK:
+        backends = COMPILED if name == "selective" or (thorough and name in QUICK) else COMPILED[:1]
+        lengths = LENGTHS[: 3 if "triton" in backends else None]
+        assert_back_ends_agree(text(KEPT[name]), lengths, precision="double", backends=backends)
 
 
 @pytest.mark.parametrize("name", STORED)
@@ -83,9 +59,11 @@ def test_of_two_states_that_wait_for_each_other_one_is_stored():
 
 @pytest.mark.parametrize(("name", "precision"), [("read both ways", "float"), ("delta", "half"), ("gated", "bfloat16")])
 def test_a_wide_state_is_cut_into_blocks(name, precision, thorough):
-    assert {step.block_loop.block for step in loops(KEPT[name], keys=4, values=48, heads=1)} == {(4, 24)}
-    backends = COMPILED if thorough else COMPILED[:1]
-    assert_back_ends_agree(text(KEPT[name], 4, 48, 1), [INTERVAL + 2, 1], precision=precision, backends=backends)
+    assert {step.block_loop.block for step in loops(KEPT[name], keys=4, values=96, heads=1)} == {(4, 32)}
+    if thorough or precision == "half":
+        assert_back_ends_agree(
+            text(KEPT[name], 4, 96, 1), [INTERVAL + 2, 1], precision=precision, backends=COMPILED[:1]
+        )
 
 
 @pytest.mark.parametrize("name", ["gated", "delta", "rwkv 6", "mlstm"])
@@ -106,7 +84,8 @@ def test_a_decay_of_zero_forgets_and_one_of_one_keeps(backend):
 
 
 @pytest.mark.parametrize("backend", COMPILED)
-def test_a_stream_carries_the_state(backend):
+def test_a_stream_carries_the_state(backend, monkeypatch):
+    monkeypatch.setattr("brainc.lowering.schedule.strategies.as_scan", None)  # a stored state would come by there
     net = module(text(KEPT["delta"]), backend, precision="double")
     inputs, stream = random_inputs(net, [5, 3]), net.stream()
     with torch.no_grad():

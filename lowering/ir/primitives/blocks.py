@@ -12,12 +12,14 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, Shape, Type, Value, in_order
-from brainc.lowering.ir.primitives.base import broadcasts_to, require
+from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType, Shape, Type, Value, in_order
+from brainc.lowering.ir.primitives.base import FromBuffers, broadcasts_to, never_differentiated, require
 from brainc.lowering.ir.primitives.recurrences import SeveralResults
+from brainc.lowering.ir.primitives.sources import Input
 
 INTERVAL = 16  # time steps from one checkpoint to the next
 DEPTH, LANES = 0, 1  # the dimensions of a block
+LIVE = Value(Input("live"), (), Type((INTERVAL, 1), DType.BOOL))  # the steps of a chunk that the sequence has
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +50,32 @@ class BlockStep:
 
 
 @dataclass(frozen=True)
+class RunningProduct(FromBuffers):
+    """(x) -> the products of a matrix's rows so far. It is only in a chunk."""
+
+    gradient = never_differentiated
+
+    def expected_type(self, y: Value) -> Type:
+        return y.inputs[0].type
+
+    def keeps_to_its_row(self, y: Value) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """`INTERVAL` steps at once, with matrix products. Of what changes from step to step, it has a row for each step.
+
+    Its results are the steps' own if they are finite, and its `conditions` hold everywhere.
+    """
+
+    step: BlockStep
+    conditions: tuple[Value, ...]
+    gradient_conditions: tuple[Value, ...]
+    forward_operands: tuple[Value, ...] = ()  # in a gradient: those of the chunk that it is the gradient of
+
+
+@dataclass(frozen=True)
 class BlockLoop(SeveralResults, abstract=True):
     """(a first value for each state, operands, ..., rows) -> the step's outputs, and then each state's last value.
 
@@ -59,6 +87,7 @@ class BlockLoop(SeveralResults, abstract=True):
     backwards: bool
     axis: Axis = field(repr=False)
     step: BlockStep = field(repr=False)
+    chunk: Chunk | None = field(repr=False, compare=False)
 
     @property
     def blocks(self) -> int:

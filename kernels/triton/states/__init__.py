@@ -1,0 +1,1 @@
+"""The kernels of loops over a matrix state."""
