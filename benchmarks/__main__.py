@@ -61,8 +61,8 @@ def _plot(results: Results, on_cpu: bool) -> None:
     "sections",
     multiple=True,
     type=click.Choice(list(SECTIONS)),
-    help="The first three time the CPU, and the others are about Triton.  "
-    "[default: times on a GPU; else cpu, and without PATTERNS also epoch and start]",
+    help="The first four time the CPU, and the others are about Triton.  "
+    "[default: times on a GPU; else cpu, and without PATTERNS also epoch, start and memory]",
 )
 @click.option("--skip", "skipped", multiple=True, metavar="FORM", help="Leave out the forms that start so.")
 @click.option("--deadline", type=click.FloatRange(min=0), metavar="SECONDS", help=f"[default: {GPU_DEADLINE} on a GPU]")
@@ -110,7 +110,7 @@ def main(
 ) -> None:
     """Measure the workloads whose name starts with one of PATTERNS, or whose family it is, or all.
 
-    The families are dense, ragged, custom, stock, attention and small on the CPU,
+    The families are dense, ragged, custom, stock, matrix, attention and small on the CPU,
     and dense, ragged, recurrent and attention on a GPU.
     """
     start, gpu = time.monotonic(), torch.cuda.is_available()
@@ -134,7 +134,7 @@ def main(
     if on_cpu:
         threads = threads or sorted({1, torch.get_num_threads()})
         budget = 0 if tiny else budget
-        run = CpuRun(chosen, start + deadline, skipped, only, backend, threads, passes or PASSES, budget, data)
+        run = CpuRun(chosen, start + deadline, skipped, only, backend, threads, passes or PASSES, budget, data, tiny)
     else:
         from benchmarks.gpu.sections import GpuRun  # needs Triton
         from benchmarks.gpu.worker import Job

@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 import click
 import torch
 
+from benchmarks.cpu import memory
 from benchmarks.cpu.start import COMMANDS, first_runs
 from benchmarks.cpu.tables import progress
 from benchmarks.cpu.turns import measure
@@ -41,6 +42,7 @@ class CpuRun:
     passes: Sequence[str]
     budget: float
     data: Path | None
+    tiny: bool
     cut_short: bool = field(default=False, init=False)
 
     def _wanted(self, form: str) -> bool:
@@ -99,6 +101,14 @@ class CpuRun:
             if self._in_time():
                 click.echo(f"  {name}", err=True)
                 yield from first_runs(name, self.backend, _on_the_cpu(max(self.threads)))
+
+    def memory(self) -> Iterator[Record]:
+        """Each form in a fresh process. Only Linux tells a process's own peak."""
+        for name, workload in memory.long_sequences(self.tiny).items() if memory.IS_MEASURABLE else ():
+            for form in filter(self._wanted, ("brainc", *workload.peers)):
+                if self._in_time():
+                    case, environment = {"workload": name, "form": form}, _on_the_cpu(max(self.threads))
+                    yield case | launch(memory.JOB, environment, backend=self.backend, tiny=self.tiny, **case)
 
 
 def _on_the_cpu(threads: int) -> dict[str, str]:

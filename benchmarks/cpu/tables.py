@@ -10,10 +10,11 @@ from benchmarks.report import Record, Section, is_peer, markdown
 from benchmarks.workloads.workload import PASSES
 
 GOALS = {"dense": 1.2, "ragged": 2, "custom": 3, "stock": 1.5, "epoch": 1.7}  # for the geometric mean of the ratios
-GOALS |= {"attention": 1.3}
+GOALS |= {"matrix": 3, "attention": 1.3}
+MOST_MEGABYTES = 200  # of growth, for a long sequence
 LEAST_RATIO = 0.9  # of any case
 TITLES = {"dense": "dense", "ragged": "ragged", "custom": "custom cells", "stock": "LSTM and GRU"}
-TITLES |= {"attention": "attention"}
+TITLES |= {"matrix": "matrix states", "attention": "attention"}
 
 
 @dataclass
@@ -151,8 +152,18 @@ def _start(records: list[Record]) -> str:
     return markdown(["Command", *forms], ([name, *(seconds.get((name, f), "") for f in forms)] for name in names))
 
 
+def _memory(records: list[Record]) -> str:
+    goals = {"brainc": f"at most {MOST_MEGABYTES}"}
+    rows = (
+        [f"`{r['workload']}`", f"{r['steps']:,}", r["form"], f"{r['bytes'] / 1e6:,.0f}", goals.get(r["form"], "")]
+        for r in records
+    )
+    return markdown(["Workload", "Steps", "Form", "MB", "Goal"], rows)
+
+
 SECTIONS = {
     "cpu": Section("Times on the CPU", _times),
     "epoch": Section("An epoch of examples/tagger.cntk", _epoch),
     "start": Section("Seconds from a command's start to its end", _start),
+    "memory": Section("Growth of the peak memory, forward and backward", _memory),
 }

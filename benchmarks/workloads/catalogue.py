@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import brainc
-from benchmarks.workloads import attention, dense, ragged, recurrent, small
+from benchmarks.workloads import attention, dense, matrices, ragged, recurrent, small
 from benchmarks.workloads.workload import Data, Form, Tensors, Workload
 
 
@@ -18,7 +18,7 @@ def gpu_workloads(tiny: bool = False) -> dict[str, Workload]:
 
 
 def cpu_workloads(tiny: bool = False) -> dict[str, Workload]:
-    families = dense, ragged, recurrent, attention, small
+    families = dense, ragged, recurrent, matrices, attention, small
     return {workload.name: workload for family in families for workload in family.for_cpu(tiny)}
 
 

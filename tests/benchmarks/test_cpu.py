@@ -8,7 +8,7 @@ import pytest
 import torch
 from benchmarking import run
 
-from benchmarks.cpu import start
+from benchmarks.cpu import memory, start
 from benchmarks.cpu.tables import SECTIONS
 from benchmarks.cpu.turns import measure
 from benchmarks.workloads.catalogue import brainc_form, cpu_workloads
@@ -104,3 +104,18 @@ def test_wrong_usage_is_refused_before_anything_is_timed(tmp_path):
 def test_resnet_20_has_its_convolutions():
     network = open_networks(str(start.COMMANDS["ResNet-20, one training step"][1]), first_only=True).require_first()
     assert sum(node.op.name == "Convolution" for node in network.nodes) == 19 + 2  # and two on the skips
+
+
+@pytest.mark.skipif(not memory.IS_MEASURABLE, reason="only Linux tells a process's own peak")
+def test_the_memory_section_sees_what_a_pass_holds(monkeypatch):
+    """A peer that fills 100 MB shows them. This process's earlier peak can only add to that."""
+    case = next(iter(memory.long_sequences(tiny=True).values()))
+    (peer,) = case.peers.values()
+
+    def wasteful(data, given):
+        form = peer(data, given)
+        return replace(form, function=lambda *x: form.function(*x) + torch.ones(25 * 10**6).min())
+
+    monkeypatch.setattr(memory, "long_sequences", lambda tiny: {"case": replace(case, peers={"wasteful": wasteful})})
+    record = {"workload": "case", "form": "wasteful"} | memory.growth("case", "wasteful", "native", tiny=True)
+    assert record["bytes"] > 9 * 10**7 and f"{record['bytes'] / 1e6:,.0f}" in SECTIONS["memory"].tables([record])
