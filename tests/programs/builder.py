@@ -56,6 +56,7 @@ class Builder:
         self.precision = self.choose(*["double"] * 7, "float", "float", "half", "bfloat16")
         self.lines, self.known, self.types = {}, [], {}
         self.steps_through_time = False  # such a loop is slow in the interpreter, so sequences must be short
+        self.has_matrix_state = False
         self.has_pairs = False  # then the work grows with the square of a sequence's length
         shape = self.shape()
         self.most_values = max(MOST_VALUES, 2 * math.prod(shape))

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 
 import numpy as np
 from hypothesis import strategies as st
-from programs import across_samples, images, pairs, within_samples
+from programs import across_samples, images, pairs, states, within_samples
 from programs.builder import Builder
 
 from brainc.dsl.reader import parse_network
@@ -89,18 +89,19 @@ def _sparse(random, node, rows, one_hot):
 
 
 def _grow(b, move):
-    b.attempt(move, b.pick(lambda x: x.axis or move not in (*across_samples.MOVES, *pairs.MOVES)))
+    b.attempt(move, b.pick(lambda x: x.axis or move not in (*across_samples.MOVES, *pairs.MOVES, *states.MOVES)))
 
 
 def _lengths(b):
     largest = max(x.size for x in b.types.values() if x.axis)
     options = LENGTHS if b.steps_through_time else LENGTHS + LONG_LENGTHS
+    options += (17,) if b.has_matrix_state else ()  # past a checkpoint
     options = [n for n in options if n * largest <= MOST_ELEMENTS or n < 2]
     options = [n for n in options if not b.has_pairs or n * n * largest <= 4 * MOST_ELEMENTS or n < 6]
     return [b.choose(*options) for _ in range(b.choose(3, 3, 3, 1, 1, 2, 2, 2, 4, 4, 5, 0))]
 
 
-MOVES = (*within_samples.MOVES, *across_samples.MOVES, *pairs.MOVES, *images.MOVES)
+MOVES = (*within_samples.MOVES, *across_samples.MOVES, *pairs.MOVES, *states.MOVES, *images.MOVES)
 
 
 def cases():
