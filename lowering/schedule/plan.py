@@ -102,7 +102,9 @@ def _passes(target: Target, deterministic: bool, fused: bool, loop_strategy: Str
 def _steps(groups: Sequence[Group], values: Sequence[Value], results: set[Value], cached: set[Value]) -> list[Step]:
     """A group writes those of its values that are results, or that another group reads."""
     sources = [_sources(group) for group in groups]
-    needed = results.union(*sources)
+    needed = results.union(
+        *sources, (x for x in values if isinstance(x.op, p.Compact))
+    )  # even if only its axis is used
     rank = {value: number for number, value in enumerate(values)}
     of_loops = {(v.inputs[0], v.op.number): v for v in values if isinstance(v.op, p.Result)}
     steps = []
