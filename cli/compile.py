@@ -132,6 +132,7 @@ def _describe_triton(kernel: Kernel, binary: GpuBinary | None) -> dict[str, Any]
         entry["same_code_as"] = kernel.twin.name
     if binary:
         entry |= {
+            "blocks": binary.blocks,
             "registers": binary.registers,
             "spill_bytes": binary.spill_bytes,
             "shared_bytes": binary.shared_bytes,

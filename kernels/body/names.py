@@ -23,6 +23,8 @@ _NOUNS = {
     "compact": "counts",
     "search": "index",
     "rangesum": "sum",
+    "weightedsum": "sum",
+    "pairdot": "dot",
     **dict.fromkeys(("input", "result"), "part"),
     **dict.fromkeys(("and", *COMPARISONS), "test"),
 }

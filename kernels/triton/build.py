@@ -21,7 +21,7 @@ from brainc.dsl.diagnostics.errors import error
 from brainc.kernels.kernel import dtype_of
 from brainc.kernels.triton.driver import needing_a_compiler
 from brainc.kernels.triton.kernel import Kernel
-from brainc.kernels.triton.shapes import REGISTERS, LaunchShape
+from brainc.kernels.triton.shapes import REGISTERS, LaunchShape, leaner
 from brainc.kernels.triton.targets import SHARED_MEMORY, GpuBinary, binary_of, triton_target
 from brainc.lowering.schedule.groups import Form
 
@@ -53,14 +53,25 @@ def options(kernel: Kernel, shape: LaunchShape, gpu: Any, *, all_registers: bool
 
 def _constants(kernel: Kernel, shape: LaunchShape, gpu: Any) -> dict[str, int | str]:
     """GPUs without NVIDIA's TF32 multiply floats as they are, and have less room for a product's tiles."""
-    if kernel.geometry.form is Form.CELL and (gpu.backend != "cuda" or gpu.arch < 80):
-        shape = replace(shape, STEP=16, STAGES=1, PRECISION="ieee")
+    if gpu.backend != "cuda" or gpu.arch < 80:
+        shape = replace(shape, PRECISION="ieee")
+        shape = replace(shape, STEP=16, STAGES=1) if kernel.geometry.form is Form.CELL else shape
     return shape.blocks(kernel)
 
 
 def _may_spill(chosen: dict[str, Any], gpu: Any) -> bool:
     """Whether registers may have been held back. AMD's compiler has no option for that."""
     return gpu.backend == "cuda" and "maxnreg" not in chosen
+
+
+def _next_try(
+    kernel: Kernel, shape: LaunchShape, gpu: Any, registers: int, all_registers: bool
+) -> tuple[LaunchShape, bool] | None:
+    """After a build that spills: its shape, and whether it gets all registers."""
+    if registers < 255 and _may_spill(options(kernel, shape, gpu, all_registers=all_registers), gpu):
+        return shape, True
+    smaller = leaner(kernel.geometry, shape, in_memory=False)
+    return smaller and (smaller, all_registers)
 
 
 @lru_cache(maxsize=4096)
@@ -132,14 +143,22 @@ def _cached(function: Any, build: Callable[[], Any]) -> Any:
 def load(kernel: Kernel, shape: LaunchShape, *, all_registers: bool = False) -> Any:
     """Triton's compiled kernel for the current GPU. It is loaded here, which must not be left to a stream capture."""
     from triton.runtime import driver
+    from triton.runtime.errors import OutOfResources
 
     gpu = driver.active.get_current_target()
     function, arguments = function_of(kernel), (*placeholders(kernel), *_constants(kernel, shape, gpu).values())
     chosen = options(kernel, shape, gpu, all_registers=all_registers)
     compiled = _cached(function, lambda: function.run(*arguments, grid=(1,), warmup=True, **chosen))
-    with needing_a_compiler():
-        compiled[1, 1, 1]
-    return load(kernel, shape, all_registers=True) if compiled.n_spills and _may_spill(chosen, gpu) else compiled
+    try:
+        with needing_a_compiler():
+            compiled[1, 1, 1]
+    except OutOfResources:
+        if (smaller := leaner(kernel.geometry, shape, in_memory=True)) is None:
+            raise
+        return load(kernel, smaller, all_registers=all_registers)
+    if compiled.n_spills and (again := _next_try(kernel, shape, gpu, compiled.n_regs, all_registers)):
+        return load(kernel, again[0], all_registers=again[1])
+    return compiled
 
 
 def processors() -> int:
@@ -172,16 +191,16 @@ def compile_for(kernel: Kernel, shape: LaunchShape, target: str, *, all_register
     source.hash, source.make_ir = _in_turn(source.hash), _in_turn(source.make_ir)  # both parse the kernel
     compiled = _cached(function, lambda: triton.compile(source, target=gpu, options=parsed.__dict__))
     if compiled.metadata.shared > SHARED_MEMORY[target]:
+        if smaller := leaner(kernel.geometry, shape, in_memory=True):
+            return compile_for(kernel, smaller, target, all_registers=all_registers)
         raise error(
             f"kernel {kernel.name} needs {compiled.metadata.shared} bytes of shared memory, "
             f"and {target} has {SHARED_MEMORY[target]}"
         )
     binary = binary_of(compiled)
-    return (
-        compile_for(kernel, shape, target, all_registers=True)
-        if binary.spill_bytes and _may_spill(chosen, gpu)
-        else binary
-    )
+    if binary.spill_bytes and (again := _next_try(kernel, shape, gpu, binary.registers, all_registers)):
+        return compile_for(kernel, again[0], target, all_registers=again[1])
+    return replace(binary, blocks=_constants(kernel, shape, gpu))
 
 
 def under_own_name(kernel: Kernel, shape: LaunchShape, target: str, twins_binary: GpuBinary) -> GpuBinary:

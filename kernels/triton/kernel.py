@@ -35,8 +35,9 @@ class PairSizes:
 
     partners: Axis = field(repr=False)  # that programs walk along; twins may differ in it
     is_tiled: bool = False
-    own_bytes: int = 0  # of the dot products' operands, that each row holds
-    sum_bytes: int = 0  # of the weighted sums, likewise
+    dots: int = 0
+    depth: int = 0  # of the deepest
+    sums: int = 0  # the numbers of weighted sums that each row holds
 
 
 @dataclass(frozen=True)

@@ -29,8 +29,7 @@ FUNCTIONS = {
     "minimum": "smaller",
     "sin": "sine",
     "cos": "cosine",
-    "add": "plus",  # as a combiner, like the next
-    "mul": "product",
+    "mul": "product",  # as a combiner
 }
 
 
@@ -103,10 +102,8 @@ class TritonPrinter(Printer):
         if loop.variable.dtype is DType.INDEX and all(is_plain(x) or x.dtype is not DType.INDEX for x in bounds):
             end = self.text(e.cast(loop.end, DType.INDEX))  # or the counter would have 32 bits
         short = self.short_bounds(begin, end, step)
-        if loop.crowded:
-            return applied("tl.range", *short, "disable_licm=True").text
-        if loop.pipelined:
-            return applied("tl.range", *short, "num_stages=STAGES").text
+        if options := ["num_stages=STAGES"] * loop.pipelined + ["disable_licm=True"] * loop.crowded:
+            return applied("tl.range", *short, *options).text
         return applied("tl.static_range" if loop.unrolled else "range", *short).text
 
     def term(self, x: Expression) -> Phrase:
@@ -240,7 +237,7 @@ class TritonPrinter(Printer):
         sizes = dict(x.state[0].lanes)
         levels = int(sizes[x.axis]).bit_length() - 1
         stride = math.prod(int(sizes.get(axis, 1)) for axis in self._axes[self._axes.index(x.axis) + 1 :])
-        arguments = self.text(x.state[0]), levels, stride, self._function(x.combiner)
+        arguments = self.text(x.state[0]), levels, stride, f'"{x.combiner}"'
         return applied("tl.reshape", applied(self._function("in_order"), *arguments).text, self._shape(x.lanes))
 
     def _reduction(self, x: gpu.LaneReduction) -> Phrase:

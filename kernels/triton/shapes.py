@@ -91,7 +91,26 @@ def _pairs_shape(geometry: Geometry, scale: float) -> LaunchShape:
 
 
 def _pair_tiles_shape(geometry: Geometry, sizes: PairSizes, scale: float) -> LaunchShape:
-    return LaunchShape(ROWS=32, STEP=32, STAGES=2, warps=4, programs=2 * PROCESSORS)
+    """A warp takes 16 or 32 whole rows, so that its scores stay in its registers from one product to the next."""
+    rows, warps = 64, 4
+    if geometry.element_bytes > 2:
+        step, stages = 32 if sizes.sums <= 64 and geometry.element_bytes == 4 and sizes.dots < 2 else 16, 2
+    else:
+        step, stages = 32 if sizes.sums >= 128 and sizes.dots > 1 else 64, 3
+        if max(sizes.depth, sizes.sums // max(sizes.dots, 1)) >= 128 and scale >= 1:
+            rows, warps = 128, 8
+        elif sizes.dots < 2 and scale >= 1:
+            rows = 128
+    return LaunchShape(ROWS=rows, STEP=step * max(int(scale), 1), STAGES=stages, warps=warps, programs=2 * PROCESSORS)
+
+
+def leaner(geometry: Geometry, shape: LaunchShape, *, in_memory: bool) -> LaunchShape | None:
+    """One with the same grid that needs fewer registers, or less shared memory; None if there is none."""
+    if not geometry.pairs or not geometry.pairs.is_tiled:
+        return None
+    if in_memory and shape.STAGES > (2 if shape.STEP > 16 else 1):
+        return replace(shape, STAGES=shape.STAGES - 1)
+    return replace(shape, STEP=shape.STEP // 2) if shape.STEP > 16 else None
 
 
 def gpu_shape(geometry: Geometry, scale: float = 1) -> LaunchShape:

@@ -6,7 +6,7 @@ import re
 import subprocess
 import tempfile
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,7 @@ class GpuBinary(ABC):
     registers: int  # per thread
     spill_bytes: int  # of stack, per thread
     shared_bytes: int
+    blocks: dict[str, int | str] = field(default_factory=dict, kw_only=True, compare=False)  # that it was built with
 
     @property
     @abstractmethod

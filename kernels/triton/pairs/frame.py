@@ -7,13 +7,13 @@ queries or the keys, by which the pass reduces. It walks along their *partners*,
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from sympy import Expr
 
-from brainc.kernels.body.pairs import PairRow
-from brainc.kernels.body.places import Coordinate, Position, lanes_at
+from brainc.kernels.body.places import Coordinate, Position
 from brainc.kernels.body.values import Body
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir import gpu
@@ -26,8 +26,8 @@ from brainc.kernels.triton.reductions import Team, merged
 from brainc.kernels.triton.shapes import LEAST_TURNS
 from brainc.kernels.triton.tile import ROWS, STEP, Tile, lanes_along
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import DType, Value
-from brainc.lowering.ir.indices import ZERO, Index, flatten, quotient, unflatten, variable
+from brainc.lowering.ir.graph import DType
+from brainc.lowering.ir.indices import ZERO, variable
 from brainc.lowering.pairs.axes import query_bounds
 from brainc.lowering.pairs.products import other_side
 from brainc.lowering.pairs.walk import PairWalk
@@ -51,26 +51,25 @@ class PairFrame(ABC):
 
     def __init__(self, step: Step, walk: PairWalk, tile: Tile, body: Body) -> None:
         self.step, self.walk, self.tile, self.body = step, walk, tile, body
-        self.code, self.addresses, self.sums = tile.code, tile.addresses, PairSums(tile.code)
+        self.code, self.addresses = tile.code, tile.addresses
         (self.side,), pairing = walk.sides, walk.pairing
         self.partner_side, by_query = other_side(self.side), self.side == "query"
         self.axis, self.partners = (pairing.queries, pairing.keys) if by_query else (pairing.keys, pairing.queries)
         self._bounds = (pairing.low, pairing.high) if by_query else query_bounds(pairing)
-        self._elements: dict[int, Expr] = {1: ZERO}
 
     @abstractmethod
     def kernel(self, name: str) -> Kernel: ...
 
     @abstractmethod
-    def _new_elements(self, width: int) -> Expr:
+    def _elements(self, width: int) -> Expr:
         """The elements that this program computes, of a result that has so many for each head."""
 
     @property
-    def widths(self) -> set[int]:
-        return {self.walk.width(y) for y in (*self.walk.reductions, *self.walk.results)}
+    def widths(self) -> list[int]:
+        return sorted({self.walk.width(y) for y in (*self.walk.reductions, *self.walk.results)})
 
     def find_rows(self, column_tiles: int) -> tuple[Expression, Expression]:
-        """Gives the first partner of each, and the one after its last. Heads vary fastest along the grid."""
+        """Gives their `bounds`. Heads vary fastest along the grid."""
         code, heads, self.column_tiles = self.code, self.walk.heads, column_tiles
         self._program = program = code.define("program", gpu.program_number(0))
         head = code.define("head", e.cast(program % heads, self.tile.index_type))
@@ -80,8 +79,12 @@ class PairFrame(ABC):
             program = gpu.program_count(0) - 1 - program
         index = e.cast(program // (heads * column_tiles), DType.INDEX) * ROWS + lanes_along("row", "ROWS")
         self.own = self.tile.coordinate(self.side, index, self.tile.count(self.axis))
-        low, high = (e.broadcast(self.body.value(x, Position(self.own, ())), index.lanes) for x in self._bounds)
-        return code.define("low", low), code.define("high", high)
+        return self.bounds(self.own)
+
+    def bounds(self, own: Coordinate) -> tuple[Expression, Expression]:
+        """The first partner of each of those rows, and the one after its last."""
+        low, high = (e.broadcast(self.body.value(x, Position(own, ())), own.index.lanes) for x in self._bounds)
+        return self.code.define("low", low), self.code.define("high", high)
 
     def columns(self, width: int, block: int) -> Expr:
         if self.column_tiles == 1:
@@ -89,24 +92,12 @@ class PairFrame(ABC):
         col = self.tile.coordinate("col", self._column_tile * block + lanes_along("col", block), width)
         return self.addresses.variable(col, width)
 
-    def index(self, value: Value) -> Index:
-        if (width := self.walk.width(value)) not in self._elements:
-            self._elements[width] = self._new_elements(width)
-        return self.walk.index(value, self.head, self._elements[width])
-
-    def start_sums(self) -> None:
-        for total in self.walk.reductions:
-            index, peak = self.index(total), None
-            if (top := self.walk.peaks.get(total)) is not None:
-                at = unflatten(quotient(flatten(index, total.shape), total.type.size // top.type.size), top.shape)
-                peak = self.sums.start(top, at, self._lanes_at(at))
-            self.sums.start(total, index, self._lanes_at(index), peak)
-
-    def _lanes_at(self, index: Index) -> e.Lanes:
-        return lanes_at(self.addresses.coordinates(self.own, *index))
-
-    def pair(self, partner: Coordinate, *valid: Coordinate) -> PairRow:
-        return PairRow.of(*((self.own, partner) if self.side == "query" else (partner, self.own)), *valid)
+    def start_sums(self) -> PairSums:
+        walk = self.walk
+        elements = {width: self._elements(width) if width > 1 else ZERO for width in self.widths}
+        values = (*walk.reductions, *walk.results.values())
+        self.indices = {y: walk.index(y, self.head, elements[walk.width(y)]) for y in values}
+        return PairSums(walk, self.body, self.own, self.indices)
 
     def team(self, partners: Expression) -> Team:
         """Of the programs along the grid's second dimension, as many take part as so many partners keep busy."""
@@ -129,16 +120,20 @@ class PairFrame(ABC):
             yield
         self.code.extend([*invariants_first(statements), *statements])
 
-    def conclude(self, team: Team) -> None:
-        team = Team(team.part, e.where(team.part < team.parts, team.parts, 0), team.first_slot)
-        with merged(self.tile, [self.sums], team, unrolled=False), self.body.scope():
-            for total in self.walk.reductions:
-                self.body.provide(total, self.sums.running[total, self.index(total)].result)
-            self._store(self.walk.results)
+    @contextmanager
+    def merged(self, sums: PairSums, team: Team) -> Iterator[None]:
+        """Opens the code that runs in the one program of the team that ends up with all."""
+        team = replace(team, parts=e.where(team.part < team.parts, team.parts, 0))
+        with merged(self.tile, [sums], team, unrolled=False):
+            yield
 
-    def _store(self, results: Mapping[Value, Value]) -> None:
-        for result, value in results.items():
-            index, row = self.index(value), self.own
-            if self.column_tiles > 1 and self.walk.width(value) == 1:  # every tile of columns has it
-                row = Coordinate(row.index, (*row.masks, e.equal(self._column_tile, 0)))
-            self.body.store(result, Position(row, index), self.body.value(value, Position(self.own, index)))
+    def store(self, sums: PairSums, *masks: Expression) -> None:
+        body = sums.body
+        with body.scope():
+            for total in self.walk.reductions:
+                body.provide(total, sums.of(total).result)
+            for result, value in self.walk.results.items():
+                row, index = Coordinate(sums.own.index, masks or sums.own.masks), self.indices[value]
+                if self.column_tiles > 1 and self.walk.width(value) == 1:  # every tile of columns has it
+                    row = Coordinate(row.index, (*row.masks, e.equal(self._column_tile, 0)))
+                body.store(result, Position(row, index), body.value(value, Position(sums.own, index)))

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from brainc.kernels.body.names import stem_of
+from brainc.kernels.body.pairs import PairRow
+from brainc.kernels.body.places import Coordinate, lanes_at
+from brainc.kernels.body.values import Body
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir import gpu
-from brainc.kernels.ir.expressions import Expression, Lanes, Number, Variable
-from brainc.kernels.ir.statements import Code
+from brainc.kernels.ir.expressions import Expression, Number, Variable
 from brainc.kernels.triton.reductions import REDUCERS, Reducer
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import DType, Value
-from brainc.lowering.ir.indices import Index
+from brainc.lowering.ir.indices import Index, flatten, quotient, unflatten
+from brainc.lowering.pairs.walk import PairWalk
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,12 +38,25 @@ class Running:
 class PairSums:
     """All of them, as one state that programs can merge. A peak comes before the sums that it scales."""
 
-    def __init__(self, code: Code) -> None:
-        self._code = code
+    def __init__(self, walk: PairWalk, body: Body, own: Coordinate, indices: Mapping[Value, Index]) -> None:
+        """`indices` has the elements to compute, of each reduction and result."""
+        self.walk, self.body, self.own, self._indices, self._code = walk, body, own, indices, body.code
         self.running: dict[tuple[Value, Index], Running] = {}
         self.names: list[str] = []
         self.state: list[Expression] = []
         self.neutrals: list[Number] = []
+        for total in walk.reductions:
+            index, peak = indices[total], None
+            if (top := walk.peaks.get(total)) is not None:
+                offset = quotient(flatten(index, total.shape), total.type.size // top.type.size)
+                peak = self._start(top, unflatten(offset, top.shape))
+            self._start(total, index, peak)
+
+    def of(self, reduction: Value) -> Running:
+        return self.running[reduction, self._indices[reduction]]
+
+    def pair(self, partner: Coordinate, *valid: Coordinate) -> PairRow:
+        return PairRow.of(*((self.own, partner) if "query" in self.walk.sides else (partner, self.own)), *valid)
 
     @property
     def peaks(self) -> list[Running]:
@@ -51,12 +67,13 @@ class PairSums:
         peaks = self.peaks
         return [x for x in self.running.values() if x not in peaks]
 
-    def start(self, value: Value, index: Index, lanes: Lanes, peak: Running | None = None) -> Running:
+    def _start(self, value: Value, index: Index, peak: Running | None = None) -> Running:
         if (value, index) not in self.running:
             reduction = value.op.reduction if isinstance(value.op, p.ReducePairs) else "sum"
             reducer, real = REDUCERS[reduction], value.inputs[0].dtype
-            parts = reducer.neutral.items()
-            names = [f"{stem_of(value)}_{reduction if part == 'acc' else part}" for part, _ in parts]
+            parts, lanes = reducer.neutral.items(), lanes_at(self.body.addresses.coordinates(self.own, *index))
+            role = "total" if peak and isinstance(value.op, p.ReducePairs) else reduction
+            names = [f"{stem_of(value)}_{role if part == 'acc' else part}" for part, _ in parts]
             neutrals = [e.number(x, DType.INDEX if part == "position" else real) for part, x in parts]
             state = [self._code.mutable(name, e.broadcast(x, lanes)) for name, x in zip(names, neutrals, strict=True)]
             self.running[value, index] = Running(value, index, reducer, tuple(state), tuple(neutrals), peak)

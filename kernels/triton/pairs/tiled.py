@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 from sympy import Expr
 
 from brainc.kernels.body.names import name_of
 from brainc.kernels.body.pairs import PairRow
-from brainc.kernels.body.places import Coordinate, Position, lanes_at, mask_at
-from brainc.kernels.body.values import Body
+from brainc.kernels.body.places import Coordinate, Position, lanes_at
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir import gpu
 from brainc.kernels.ir.expressions import Expression
 from brainc.kernels.ir.statements import Comment
 from brainc.kernels.triton.kernel import Geometry, Kernel, PairSizes
 from brainc.kernels.triton.pairs.frame import PairFrame, has_ties
-from brainc.kernels.triton.pairs.operands import in_type, product_type
-from brainc.kernels.triton.pairs.sums import Running
+from brainc.kernels.triton.pairs.operands import BodyWithMatrices
+from brainc.kernels.triton.pairs.partners import BodyWithSums, add_partners
+from brainc.kernels.triton.pairs.sums import PairSums, Running
 from brainc.kernels.triton.shapes import divided_up
 from brainc.kernels.triton.tile import STEP, Tile, lanes_along
 from brainc.lowering.ir.graph import RUNNING, DType, Value, storage
@@ -31,8 +29,9 @@ from brainc.lowering.schedule.steps import Step
 from brainc.lowering.schedule.tiles import power_of_two
 
 LEAST_SIDE = 16  # of a matrix that tensor cores take
-ROW_BYTES = 512  # the most that a row holds of one operand or sum; of all operands, or all sums, it holds twice that
+ROW_BYTES = 512  # the most of the dot products' operands that a row holds, and of the vectors that it adds up
 PIECE = 32  # of a dot product that is too deep for that
+FEW_PARTNERS = 16  # in a turn of a row that is computed alone
 
 
 def has_tiles(walk: PairWalk) -> bool:
@@ -60,24 +59,23 @@ class TiledFrame(PairFrame):
 
     def __init__(self, step: Step, walk: PairWalk) -> None:
         tile = Tile(["row", "col"], wide=step.is_wide)
-        super().__init__(step, walk, tile, Body(tile.addresses, step.reads))
-        self._in_order, self._loaded = has_ties(walk), set(step.reads)
+        self._stored, self._in_order = walk.pairing.stored, has_ties(walk)
+        self._operands = BodyWithMatrices(tile.addresses, step.reads, self._stored)
+        super().__init__(step, walk, tile, self._operands)
         self._weighted = [y for y in walk.reductions if isinstance(y.op, WeightedSum)]
-        self._types = {y: product_type(y.inputs[1:2], self._loaded) for y in self._weighted}
-        self._types |= {x: x.dtype if self._in_order else product_type(x.inputs[:2], self._loaded) for x in walk.dots}
-        self._narrowed: dict[tuple[Value, DType], Value] = {}
-        depths = [_padded(x.inputs[0].shape[1]) * self._types[x].bytes for x in walk.dots]
-        self._in_pieces = max(depths, default=0) > ROW_BYTES or sum(depths) > 2 * ROW_BYTES
-        self._own_bytes = 0 if self._in_pieces else sum(depths)
-        self._widest = ROW_BYTES // max(y.dtype.bytes for y in self._types)
-        while self._sum_bytes > 2 * ROW_BYTES and self._widest > LEAST_SIDE:
+        self._dot_type = self._stored.computed_in if self._in_order else self._stored
+        self._depths = [_padded(x.inputs[0].shape[1]) for x in walk.dots]
+        self._in_pieces = sum(self._depths) * self._dot_type.bytes > ROW_BYTES
+        self._widest = ROW_BYTES // self._stored.bytes
+        while sum(self._blocks) * self._stored.bytes > ROW_BYTES and self._widest > LEAST_SIDE:
             self._widest //= 2
 
     @property
-    def _sum_bytes(self) -> int:
-        return sum(min(_padded(y.shape[1]), self._widest) * y.dtype.bytes for y in self._weighted)
+    def _blocks(self) -> list[int]:
+        """The columns that a program has of each weighted sum."""
+        return [min(_padded(y.shape[1]), self._widest) for y in self._weighted]
 
-    def _new_elements(self, width: int) -> Expr:
+    def _elements(self, width: int) -> Expr:
         return self.columns(width, min(_padded(width), self._widest))
 
     def kernel(self, name: str) -> Kernel:
@@ -91,54 +89,63 @@ class TiledFrame(PairFrame):
         common_first = code.define("common_first", e.largest_lane(e.where(ok, low, 0)))
         common_last = code.define("common_last", gpu.reduction("minimum", "row", e.where(ok, high, last)))
         team = self.team(last - first)
-        self.start_sums()
+        self._sums = self.start_sums()
         turns = self.turns(team, first, last)
-        loop = code.loop(f"{self.partner_side}_start", *turns, pipelined=not self._in_pieces)
-        with self.hoisting(), self._attempts() as attempt, loop as start, self.body.scope():
+        loop = code.loop(f"{self.partner_side}_start", *turns, pipelined=not self._in_pieces, crowded=True)
+        with self.hoisting(), loop as start, self.body.scope():
             is_edge = code.define("is_edge", (common_first > start) | (common_last < start + STEP))
-            self._add_block(self._block(start, last, is_edge), attempt)
-        self.conclude(team)
-        operands = max(dtype.bytes for dtype in self._types.values())
-        sizes = PairSizes(self.partners, True, self._own_bytes, self._sum_bytes)
-        geometry = Geometry(Form.PAIRS, self.axis, self.walk.heads * tiles, 1, 1, 0, operands, pairs=sizes)
+            self._add_block(self._block(start, last, is_edge))
+        with self.merged(self._sums, team):
+            if self._weighted:
+                self._store_or_repeat(self._sums)
+            else:
+                self.store(self._sums)
+        sizes = PairSizes(self.partners, True, len(self._depths), max(self._depths, default=0), sum(self._blocks))
+        geometry = Geometry(Form.PAIRS, self.axis, self.walk.heads * tiles, 1, 1, 0, self._dot_type.bytes, pairs=sizes)
         return self.tile.kernel(name, self.step.writes, ("ROWS", "STEP", "STAGES", "PRECISION"), geometry)
 
-    @contextmanager
-    def _attempts(self) -> Iterator[Expression | None]:
-        """The second takes one partner at a time. So the first need not look for NaN among those of other rows."""
-        if not self._weighted:
-            yield None
-            return
-        code = self.code
-        code.add(Comment("a weight of 0 does not hide a NaN from tl.dot, so sums that are not finite are found again"))
-        doubtful = code.mutable("doubtful", gpu.small(1))
-        attempts = code.loop("attempt", gpu.small(0), gpu.small(2), gpu.small(1), unrolled=True)
-        with attempts as attempt, code.when(doubtful > 0):
-            self.sums.clear()
-            yield attempt
-            for number, total in enumerate(self._weighted):
-                (sums,) = self.sums.running[total, self.index(total)].state
-                found = gpu.Helped(doubtful.dtype, e.SCALAR, "any_not_finite", (sums, self.own.masks[0]))
-                code.assign(doubtful, doubtful + found if number else found)
+    def _store_or_repeat(self, sums: PairSums) -> None:
+        """So the loop need not look for NaN in the rows that are partners of only some."""
+        code, (ok,) = self.code, self.own.masks
+        totals = (sums.of(total).state[0] for total in self._weighted)
+        finite = e.all_of(gpu.Helped(ok.dtype, ok.lanes, "is_finite", (total,)) for total in totals)
+        assert finite is not None
+        code.add(Comment("a weight of 0 does not hide a NaN from tl.dot, so a row that is not finite is in doubt"))
+        finite = code.define("finite", finite)
+        self.store(sums, code.define("is_sure", ok & finite))
+        code.add(Comment("those rows again, one at a time"))
+        doubtful = code.mutable("doubtful", e.where(ok & ~finite, self.own.index, -1))
+        row = code.mutable("row", e.largest_lane(doubtful))
+        with code.repeat_while(row >= 0), self.body.scope():
+            self._alone(Coordinate(row))
+            code.assign(doubtful, e.where(doubtful < row, doubtful, -1))
+            code.assign(row, e.largest_lane(doubtful))
+
+    def _alone(self, own: Coordinate) -> None:
+        body, side = BodyWithSums(self.tile, self.step.reads, ["col"], self._in_order), self.partner_side
+        sums, (low, high) = PairSums(self.walk, body, own, self.indices), self.bounds(own)
+        with self.code.loop(f"{side}_start", low, high, FEW_PARTNERS) as start, body.scope():
+            add_partners(sums, self.tile.coordinate(side, start + e.lane_numbers("row", FEW_PARTNERS), high), "row")
+        self.store(sums)
 
     def _block(self, start: Expression, last: Expression, is_edge: Expression) -> _Block:
         down = self.tile.coordinate(self.partner_side, start + e.lane_numbers("row", "STEP"), last)
         across = self.tile.coordinate(f"{self.partner_side}_across", start + e.lane_numbers("col", "STEP"), last)
         paired = self.code.define("paired", (self._low <= across.index) & (across.index < self._high))
-        return _Block(start, down, self.pair(across, Coordinate(across.index, (paired,))), is_edge)
+        return _Block(start, down, self._sums.pair(across, Coordinate(across.index, (paired,))), is_edge)
 
-    def _add_block(self, block: _Block, attempt: Expression | None) -> None:
-        body, sums = self.body, self.sums
+    def _add_block(self, block: _Block) -> None:
+        body, sums = self.body, self._sums
         for dot in self.walk.dots:
             body.provide(dot, self._dot(dot, block))
         for peak in sums.peaks:
             (scores,) = self._terms(peak, block)
             body.provide(peak.value.inputs[0], scores)
             body.provide(peak.value, sums.raise_peak(peak, gpu.reduction("maximum", "col", scores)))
-        for running in sums.others:
-            terms = self._terms(running, block)
-            if attempt is not None and running.value in self._weighted:
-                self._add_weighted(running, terms[0], block, attempt)
+        found = {running: self._terms(running, block) for running in sums.others}
+        for running, terms in sorted(found.items(), key=lambda item: item[0].value in self._weighted):
+            if running.value in self._weighted:
+                self._add_weighted(running, terms[0], block)
             else:
                 sums.add(running, terms, "col")
 
@@ -150,19 +157,13 @@ class TiledFrame(PairFrame):
             term = e.broadcast(term, block.pairs.index.lanes)
             if not running.peak or peak_of(storage(x)) is not running.peak.value:  # those come of masked scores
                 masked = gpu.helped("only_pairs", term, neutral, block.start, self._low, self._high, block.is_edge)
-                term = self.code.define(name_of(x), masked, x.origin)
+                term = self.code.define(term.name if isinstance(term, e.Variable) else "terms", masked, x.origin)
             found.append(term)
         return found
 
-    def _matrix(self, x: Value, dtype: DType, row: Coordinate, element: Expr, lanes: e.Lanes) -> Expression:
-        """Zero wherever it is masked."""
-        if (x, dtype) not in self._narrowed:
-            self._narrowed[x, dtype] = in_type(x, dtype, self._loaded)
-        x, position = self._narrowed[x, dtype], Position(row, (self.head, element))
-        matrix, mask = self.body.value(x, position), mask_at(self.addresses.at(position))
-        if not self.body.is_only_loaded(x) and mask is not None:
-            matrix = self.code.define("operand", e.where(mask, matrix, 0), temporary=True)
-        return e.broadcast(matrix, lanes | row.index.lanes)
+    def _matrix(self, x: Value, dtype: DType, row: Coordinate, element: Expr) -> Expression:
+        position = Position(row, (self.head, element))
+        return self._operands.matrix(x, dtype, position, lanes_at(self.addresses.at(position)))
 
     def _dot(self, dot: Value, block: _Block) -> Expression:
         code, tile, depth = self.code, self.tile, dot.inputs[0].shape[1]
@@ -170,9 +171,8 @@ class TiledFrame(PairFrame):
         zeros = e.broadcast(e.number(0, dot.dtype), block.pairs.index.lanes)
 
         def product(k: Expr, total: Expression) -> Expression:
-            dtype, lanes = self._types[dot], lanes_at(self.addresses.coordinates(None, k))
-            left = self._matrix(own, dtype, self.own, k, lanes)
-            right = gpu.transposed(self._matrix(partner, dtype, block.down, k, lanes), tile.axes)
+            left = self._matrix(own, self._dot_type, self.own, k)
+            right = gpu.transposed(self._matrix(partner, self._dot_type, block.down, k), tile.axes)
             return gpu.dot(left, right, total, in_order=self._in_order)
 
         if not self._in_pieces:
@@ -184,10 +184,7 @@ class TiledFrame(PairFrame):
             code.assign(total, product(self.addresses.variable(k, depth), total), dot.origin)
         return total
 
-    def _add_weighted(self, running: Running, weights: Expression, block: _Block, attempt: Expression) -> None:
-        code, value, (total,) = self.code, running.value, running.state
-        dtype, lanes = self._types[value], gpu.without(total.lanes, "row")
-        vectors = self._matrix(value.inputs[1], dtype, block.down, running.index[1], lanes)
-        partners, precision = (block.start, self._low, self._high), gpu.block_size("PRECISION")
-        added = gpu.helped("add_weighted", total, weights, vectors, *partners, attempt, precision)
-        code.assign(total, added, value.origin)
+    def _add_weighted(self, running: Running, weights: Expression, block: _Block) -> None:
+        value, (total,) = running.value, running.state
+        vectors = self._matrix(value.inputs[1], self._stored, block.down, running.index[1])
+        self.code.assign(total, gpu.dot(e.cast(weights, self._stored), vectors, total), value.origin)
