@@ -71,7 +71,7 @@ def _next_try(
     if registers < 255 and _may_spill(options(kernel, shape, gpu, all_registers=all_registers), gpu):
         return shape, True
     smaller = leaner(kernel.geometry, shape, in_memory=False)
-    return smaller and (smaller, all_registers)
+    return (smaller, all_registers) if smaller else None
 
 
 @lru_cache(maxsize=4096)

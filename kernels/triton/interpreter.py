@@ -111,8 +111,10 @@ def _widening(dot: Callable[..., Any], cast: Callable[..., Any]) -> Callable[...
         a, b = cast(a, total.dtype), cast(b, total.dtype)
         if precision.name != "IEEE":
             return dot(a, b, total, precision, *options)
-        terms = (a.data[..., :, k, None] * b.data[..., None, k, :] for k in range(a.data.shape[-1]))
-        return triton_interpreter.TensorHandle(sum(terms, total.data), total.dtype.scalar)
+        for k in range(a.data.shape[-1]):
+            factors = (triton_interpreter.TensorHandle(x, total.dtype) for x in (a.data[..., [k]], b.data[..., [k], :]))
+            total = triton_interpreter.interpreter_builder.create_fma(*factors, total)
+        return total
 
     return widened
 

@@ -108,7 +108,8 @@ def leaner(geometry: Geometry, shape: LaunchShape, *, in_memory: bool) -> Launch
     """One with the same grid that needs fewer registers, or less shared memory; None if there is none."""
     if not geometry.pairs or not geometry.pairs.is_tiled:
         return None
-    if in_memory and shape.STAGES > (2 if shape.STEP > 16 else 1):
+    fewest_stages = 2 if shape.STEP > 16 else 1
+    if in_memory and fewest_stages < shape.STAGES:
         return replace(shape, STAGES=shape.STAGES - 1)
     return replace(shape, STEP=shape.STEP // 2) if shape.STEP > 16 else None
 

@@ -8,6 +8,7 @@ from sympy import Expr
 
 from brainc.kernels.body.places import Coordinate
 from brainc.kernels.ir import expressions as e
+from brainc.kernels.ir import gpu
 from brainc.kernels.ir.traversal import all_statements
 from brainc.kernels.triton.kernel import Geometry, Kernel, PairSizes
 from brainc.kernels.triton.pairs.frame import PairFrame, has_ties
@@ -51,7 +52,7 @@ class GeneralFrame(PairFrame):
         most = code.define("most", e.largest_lane(count))
         team = self.team(most)
         sums = self.start_sums()
-        turns = self.turns(team, e.number(0), most)
+        turns = self.turns(team, gpu.small(0), most)
         with self.hoisting(), code.loop("step", *turns) as step, body.scope():
             nth = code.define("nth", step + e.lane_numbers("partner", "STEP"))
             partner = Coordinate(code.define(side, low + nth), (code.define(f"{side}_ok", nth < count),))

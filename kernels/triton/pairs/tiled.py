@@ -35,9 +35,10 @@ FEW_PARTNERS = 16  # in a turn of a row that is computed alone
 
 
 def has_tiles(walk: PairWalk) -> bool:
-    """In a loop's step no two queries share a key."""
-    has_products = any(isinstance(x.op, PairDot | WeightedSum) for x in walk.values)
-    return walk.is_tiled and has_products and walk.pairing.queries != RUNNING
+    """In a loop's step no two queries share a key. Tensor cores promise no order for a sum, and take all doubles."""
+    if walk.pairing.queries == RUNNING or (walk.pairing.stored is DType.DOUBLE and has_ties(walk)):
+        return False
+    return walk.is_tiled and any(isinstance(x.op, PairDot | WeightedSum) for x in walk.values)
 
 
 def _padded(extent: int) -> int:

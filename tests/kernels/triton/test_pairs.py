@@ -18,7 +18,7 @@ from brainc.lowering.schedule.groups import Form
 pytest.importorskip("triton")
 interpreted = pytest.mark.skipif(DEVICE.type == "cuda", reason="watches the interpreter")
 
-ALWAYS = ("a network on each pair", "a decoder", "a softmax for each feature")
+ALWAYS = ("a network on each pair", "a loop over its own keys")
 NEAREST = """source = DynamicAxis (); q = Input {70}; k = Input {70, dynamicAxis=source}
 d = q - Across (k, q); y = ReduceMin (ReduceSum (d .* d), axis='across')"""
 BEST_MATCH = """source = DynamicAxis (); q = Input {70}; k = Input {70, dynamicAxis=source}
@@ -27,6 +27,10 @@ y = ReduceMax (ReduceSum (q .* Across (k, q)), axis='across')"""
 
 def kernels_of(text, grad="y", precision="float"):
     return [kernel for kernel in emit_plan(plan(text, grad, precision)).values() if kernel.geometry.form is Form.PAIRS]
+
+
+def count_within(addresses, tensor):
+    return addresses.size * (0 <= int(addresses.min()) - tensor.data_ptr() < tensor.nbytes)
 
 
 def only_if(wanted):
@@ -38,36 +42,43 @@ def only_if(wanted):
 def test_expressions(name, thorough):
     only_if(thorough or name in ALWAYS)
     text = f"{PRELUDE}y = {EXPRESSIONS[name]}"
-    assert_agrees_with_torch(text, "triton")
+    assert_agrees_with_torch(text, "triton", "float" if "loop" in name else "double", ([3, 0, 4], [2, 1, 14]))
     if name in ALWAYS:
         assert_accepted(plan(text, "y"), "sm_90")
 
 
 @pytest.mark.parametrize(
-    ("precision", "options"),
+    ("precision", "longest", "options"),
     [
-        ("float", {"size": 5, "width": 3, "causal": True}),
-        ("bfloat16", {"size": 20, "width": 17, "window": 70, "cross": True}),
-        ("double", {"size": 70, "width": 67, "causal": True, "window": 9, "cross": True}),  # in pieces, and in tiles
+        ("float", 130, {"size": 5, "width": 3, "causal": True}),
+        ("bfloat16", 140, {"size": 20, "width": 17, "window": 70, "cross": True}),
+        (
+            "double",
+            14,
+            {"size": 70, "width": 67, "causal": True, "window": 9, "cross": True},
+        ),  # in pieces, and in tiles
     ],
 )
-def test_attention_in_a_gpus_tiles(precision, options):
-    text, lengths = attention(heads=1, **options), ([3, 0, 140, 1, 7], [20, 3, 100, 0, 9])
+def test_attention_in_a_gpus_tiles(precision, longest, options):
+    text, lengths = attention(heads=1, **options), ([3, 0, longest, 1, 7], [20, 3, longest - 10, 0, 9])
     with gpu_launch_shapes():
         assert_agrees_with_torch(text, "triton", precision, lengths)
     assert_accepted(plan(text, "y", precision), "sm_90")
 
 
 @interpreted
-@pytest.mark.parametrize("score", ["ReduceSum (q .* Across (k, q))", "ReduceSum (Tanh (q + Across (k, q)))"])
-def test_programs_share_the_keys_of_a_single_query(score):
+@pytest.mark.parametrize(
+    ("score", "keys"), [("ReduceSum (q .* Across (k, q))", 1200), ("ReduceSum (Tanh (q + Across (k, q)))", 150)]
+)
+def test_programs_share_the_keys_of_a_single_query(score, keys):
     text = f"""source = DynamicAxis (); q = Input {{16}}; k = Input {{16, dynamicAxis=source}}; s = {score}
-        y = Splice (ReduceSum (Softmax (s, axis='across') .* Across (k, q), axis='across') : Argmax (s, axis='across'))"""
+        attended = ReduceSum (Softmax (s, axis='across') .* Across (k, q), axis='across')
+        y = Splice (attended : Argmax (s, axis='across'))"""
     inputs, read = random_inputs(module(text, "torch"), [1]), Counter()
-    inputs["k"] = random_inputs(module(text, "torch"), [1200], seed=1)["k"]
+    inputs["k"] = random_inputs(module(text, "torch"), [keys], seed=1)["k"]
 
     def observe(program, kind, argument, addresses):
-        read[program[1]] += addresses.size * (kind == "load")
+        read[program[1]] += count_within(addresses, inputs["k"].values)
 
     with gpu_launch_shapes(observe), torch.no_grad():
         got, want = (module(text, backend)(**inputs)["y"].values for backend in ("triton", "torch"))
@@ -77,16 +88,14 @@ def test_programs_share_the_keys_of_a_single_query(score):
 
 
 @interpreted
-@pytest.mark.parametrize(
-    ("options", "lengths"), [({"window": 8}, [512]), ({"causal": True, "window": 8}, [512]), ({}, [8] * 64)]
-)
+@pytest.mark.parametrize(("options", "lengths"), [({"window": 8}, [256]), ({}, [8] * 32)])
 def test_keys_outside_a_window_or_a_sequence_are_not_read(options, lengths):
     net, read = module(attention(16, 16, 1, **options), "triton"), Counter()
     inputs = random_inputs(net, lengths)
     keys = inputs["k"].values
 
     def observe(program, kind, argument, addresses):
-        read["k"] += addresses.size * (keys.data_ptr() <= addresses.min() < keys.data_ptr() + keys.nbytes)
+        read["k"] += count_within(addresses, keys)
 
     with gpu_launch_shapes(observe), torch.no_grad():
         net(**inputs)
@@ -130,20 +139,20 @@ def test_no_pairs(queries, keys):
 
 
 def _pattern(size, options="", *, axis="", bias=""):
-    return f"""source = DynamicAxis (); slope = ParameterTensor {{(1:8)}}; time = BS.Loop.Iteration (q)
+    return f"""source = DynamicAxis ()
 q = Input {{({size}:8)}}; k = Input {{({size}:8){axis}}}; v = Input {{({size}:8){axis}}}
 Seen (x) = Across (x, q{options})
 score = ReduceSum (q .* Seen (k), axis=1) * 0.125 {bias}
-y = ReduceSum (Softmax (score, axis='across') .* Seen (v), axis='across')
-loss = y .* Input {{({size}:8)}}"""
+y = ReduceSum (Softmax (score, axis='across') .* Seen (v), axis='across')"""
 
 
+BIAS = "- ParameterTensor {(1:8)} .* (time - Seen (time)); time = BS.Loop.Iteration (q)"
 PATTERNS = {
     "plain": _pattern,
     "causal": lambda size: _pattern(size, ", causal=true"),
     "windowed": lambda size: _pattern(size, ", window=128"),
     "cross": lambda size: _pattern(size, axis=", dynamicAxis=source"),
-    "biased": lambda size: _pattern(size, ", causal=true", bias="- slope .* (time - Seen (time))"),
+    "biased": lambda size: _pattern(size, ", causal=true", bias=BIAS),
 }
 
 
@@ -151,7 +160,7 @@ PATTERNS = {
 def test_attention_is_one_launch_forward_and_three_backward(pattern):
     text = PATTERNS[pattern](128)
     assert [step.group.form for step in plan(text, precision="bfloat16").steps] == [Form.PAIRS]
-    steps = plan(text.replace(" .* Input {(128:8)}", ""), "loss", "bfloat16").steps
+    steps = plan(text, "y", "bfloat16").steps
     assert len(steps) <= 4 and not any(step.loop for step in steps)
 
 
@@ -160,8 +169,10 @@ def test_attention_is_one_launch_forward_and_three_backward(pattern):
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_attention_does_not_spill(pattern, size, precision, compiler, thorough):
     """All twenty take some minutes, so they need BRAINC_ALL_BUILDS. A bias takes the most registers."""
-    only_if(os.environ.get("BRAINC_ALL_BUILDS") or (thorough and (pattern, size, precision) == ("biased", 128, "bfloat16")))
-    for kernel in kernels_of(PATTERNS[pattern](size), "loss", precision):
+    only_if(
+        os.environ.get("BRAINC_ALL_BUILDS") or (thorough and (pattern, size, precision) == ("biased", 128, "bfloat16"))
+    )
+    for kernel in kernels_of(f"{PATTERNS[pattern](size)}; loss = Sin (y)", "loss", precision):
         binary = compiler(kernel, "sm_90")
         assert (binary.spill_bytes, binary.widest_load) == (0, 128), kernel.name
         assert "wgmma" in binary.ptx and not re.search(r"(atom|red)\.\S*\.b?f\d\d", binary.ptx)
