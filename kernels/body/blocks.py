@@ -13,7 +13,15 @@ from brainc.kernels.ir.expressions import Expression, Operand, Pointer
 from brainc.kernels.ir.statements import Code
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, Shape, Value, storage
-from brainc.lowering.ir.primitives.blocks import DEPTH, INTERVAL, LANES, BlockStep, MatrixGradient, MatrixLoop
+from brainc.lowering.ir.primitives.blocks import (
+    DEPTH,
+    INTERVAL,
+    LANES,
+    BlockStep,
+    MatrixGradient,
+    MatrixLoop,
+    constant_in,
+)
 from brainc.lowering.schedule.steps import Step
 
 
@@ -86,11 +94,8 @@ class Block:
 
     def sources(self, stand_ins: Iterable[Value], row: Expression | None = None) -> dict[Value, Source]:
         """Of operands, or for states of their first values."""
-        inputs = {x: self._inputs[x] for x in stand_ins}
-        return {
-            x: e.number(outer.op.value, x.dtype) if isinstance(outer.op, p.Constant) else self._place(outer, row)
-            for x, outer in inputs.items()
-        }
+        numbers = {x: constant_in(self._inputs[x]) for x in stand_ins}
+        return {x: self._place(self._inputs[x], row) if n is None else e.number(n, x.dtype) for x, n in numbers.items()}
 
     def outputs(self, step: BlockStep, row: Expression) -> list[tuple[Value, Place]]:
         """Those of the loop's step, or of its chunk, that are wanted."""

@@ -140,9 +140,9 @@ class _Frame:
         block, row = self._block, self._block.row(time)
         places = [*block.sources(filter(block.changes, step.operands), row).values()]
         for place in (*places, *(place for _, place in (block.outputs(step, row) if with_outputs else ()))):
-            assert isinstance(place, Place)
-            lane = e.lane_numbers("lane", max(place.shape[DEPTH] * place.shape[LANES], 2))
-            self._code.add(Prefetch(place.pointer, place.start + lane))
+            if isinstance(place, Place):
+                lane = e.lane_numbers("lane", max(place.shape[DEPTH] * place.shape[LANES], 2))
+                self._code.add(Prefetch(place.pointer, place.start + lane))
 
     def _step(self, row: Expression, others: Mapping[Value, Source]) -> None:
         step, block = self._op.step, self._block

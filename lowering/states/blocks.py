@@ -77,9 +77,13 @@ class BlockWriter:
     """Gives each value of a step as one block sees it, and collects the operands that this takes.
 
     What would fill a block at every row, such as an outer product, is computed in the step from its smaller operands.
+    If it `scales`, so is a number times a vector, which would otherwise take a pass over memory.
     """
 
-    def __init__(self, cut: Cut, axis: Axis, names: Mapping[Value, Names], states: Sequence[Value]) -> None:
+    def __init__(
+        self, cut: Cut, axis: Axis, names: Mapping[Value, Names], states: Sequence[Value], scales: bool
+    ) -> None:
+        self._scales = scales
         self._cut, self._axis, self._names = cut, axis, names
         self.operands: dict[Value, Value] = {}  # the loop's, by the inputs of the step that stand for them
         self._known = {(x, names[x]): self._input(f"previous {i}", x, names[x]) for i, x in enumerate(states)}
@@ -97,11 +101,19 @@ class BlockWriter:
     def _fills_block(self, value: Value, names: Names) -> bool:
         return value.axis == self._axis and self._cut.in_block(names) == self._cut.block
 
+    def _is_scaled(self, value: Value, names: Names) -> bool:
+        while isinstance(value.op, p.Reshape) and is_followed(value):
+            value, names = value.inputs[0], names_of_input(value, names, value.inputs[0])
+        if not self._scales or value.op != p.Map("mul") or value.axis != self._axis:
+            return False
+        return sum(self._cut.in_block(names_of_input(value, names, x)) == (1, 1) for x in value.inputs) == 1
+
     def _inputs(self, value: Value, names: Names) -> list[tuple[Value, Names]]:
         """Those that the step computes it from; none if it is an operand."""
         if isinstance(value.op, p.Spread):
             return [(value.inputs[0], names)]
-        if value not in self._names and not (self._fills_block(value, names) and is_followed(value)):
+        is_cheap = (self._fills_block(value, names) and is_followed(value)) or self._is_scaled(value, names)
+        if value not in self._names and not is_cheap:
             return []
         return [(x, self._names[x] if x in self._names else names_of_input(value, names, x)) for x in value.inputs]
 

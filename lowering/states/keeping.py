@@ -68,7 +68,7 @@ def _replacements(loop: Value, readers: Readers, vector_bytes: int) -> dict[Valu
     names = name_dimensions(widest, readers.inside, zip(readers.states, readers.news, strict=True))
     for cut in _cuts(readers, widest.shape, names, vector_bytes // readers.matrix.dtype.bytes):
         with suppress(Unsuited):
-            return _in_blocks(loop, readers, names, cut, in_chunks=not vector_bytes)
+            return _in_blocks(loop, readers, names, cut, for_gpu=not vector_bytes)
     raise Unsuited
 
 
@@ -92,9 +92,9 @@ def _cuts(readers: Readers, shape: Shape, names: Mapping[Value, Names], vector_l
 
 
 def _in_blocks(
-    loop: Value, readers: Readers, names: Mapping[Value, Names], cut: Cut, *, in_chunks: bool
+    loop: Value, readers: Readers, names: Mapping[Value, Names], cut: Cut, *, for_gpu: bool
 ) -> dict[Value, Value]:
-    writer, states = BlockWriter(cut, readers.axis, names, readers.states), readers.states
+    writer, states = BlockWriter(cut, readers.axis, names, readers.states, for_gpu), readers.states
     if any(y not in names or cut.in_block(names[y]) == cut.block for y in readers.reads.values()):
         raise Unsuited
     previous, news, outputs = (
@@ -102,7 +102,7 @@ def _in_blocks(
     )
     step = BlockStep(previous, tuple(writer.operands), news, outputs)
     changing = {x for x, outer in writer.operands.items() if outer.axis == readers.axis}
-    chunk = chunk_of(step, changing) if in_chunks else None
+    chunk = chunk_of(step, changing) if for_gpu else None
     op = MatrixLoop(cut.parts, cut.block, readers.delay < 0, readers.axis, step, chunk)
     first = [_first(x, state, names[state], cut) for x, state in zip(readers.initials.values(), states, strict=True)]
     inputs = (*first, *writer.operands.values(), loop.inputs[-1])

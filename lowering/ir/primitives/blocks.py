@@ -15,11 +15,18 @@ from functools import cached_property
 from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType, Shape, Type, Value, in_order
 from brainc.lowering.ir.primitives.base import FromBuffers, broadcasts_to, never_differentiated, require
 from brainc.lowering.ir.primitives.recurrences import SeveralResults
-from brainc.lowering.ir.primitives.sources import Input
+from brainc.lowering.ir.primitives.sources import Constant, Input
+from brainc.lowering.ir.primitives.views import Spread
 
 INTERVAL = 16  # time steps from one checkpoint to the next
 DEPTH, LANES = 0, 1  # the dimensions of a block
 LIVE = Value(Input("live"), (), Type((INTERVAL, 1), DType.BOOL))  # the steps of a chunk that the sequence has
+
+
+def constant_in(operand: Value) -> float | None:
+    """The one number that it holds at every row, as the gradient of a sum does."""
+    op = (operand.inputs[0] if isinstance(operand.op, Spread) else operand).op
+    return op.value if isinstance(op, Constant) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +112,9 @@ class BlockLoop(SeveralResults, abstract=True):
 
     def result_type(self, number: int) -> Type:
         return self.result_types[number]
+
+    def buffers(self, value: Value) -> list[int]:
+        return [i for i in super().buffers(value) if constant_in(value.inputs[i]) is None]
 
     def expected_type(self, y: Value) -> Type:
         for x, inner in zip(y.inputs, self.stand_ins, strict=False):

@@ -24,6 +24,9 @@ LAYERS = {
     "scalar decay": HEADS + "r = x (1); y = GatedLinearAttention (q, k, v, Exp (-Softplus (r)))",
     "delta": HEADS + f"r = x (1); y = DeltaRule (q, {UNIT}, v, Sigmoid (r))",
     "gated delta": HEADS + f"r = x (1); s = x (1); y = DeltaRule (q, {UNIT}, v, Sigmoid (r), decay=Sigmoid (s))",
+    "mamba 2": """x = Input {(1:N:8)}; step = Input {(1:1:8)}; B = Input {N}; C = Input {N}; dt = Softplus (step)
+        S = Exp (-dt .* Exp (ParameterTensor {(1:1:8)})) .* PastValue (0, S) + dt .* x .* B
+        y = ReduceSum (S .* C, axis=1) + ParameterTensor {(1:1:8)} .* x""",
     "selective": """u = Input {8 * N}; step = Input {8 * N}; B = Input {N}; C = Input {N}
         y = SelectiveScan (u, Softplus (step), -Exp (ParameterTensor {(N : 8 * N)}), B, C)""",
 }
