@@ -84,7 +84,7 @@ class _Program:
         values = ChunkValues(matrices, self._fixed | self._now(self._states) | {LIVE: live}, loads)
         for condition in chunk.conditions:
             values.require(condition)
-        for y, place in block.outputs(chunk.step, row):
+        for y, place in reversed(block.outputs(chunk.step, row)):  # a decay comes first, and its gradient needs most
             values.result(y, place)
         news = [values.result(y) for y in chunk.step.news]
         return values.all_is_well(), news
@@ -125,7 +125,8 @@ class _Program:
     @contextmanager
     def _counting(self, name: str, count: Expression) -> Iterator[Expression]:
         with self._code.loop(f"{name}_counter", 0, count, crowded=bool(self._op.chunk)) as counter:
-            yield self._code.define(name, _as_index(counter))
+            # The bound changes nothing, but without it LLVM would keep an address in registers for each access.
+            yield self._code.define(name, e.smaller(_as_index(counter), self._block.length))
 
     def _advance(self, step: BlockStep, states: Mapping[Value, Variable], known: Known) -> None:
         for state, new in zip(states.values(), self._matrices.compute(step.news, known), strict=True):

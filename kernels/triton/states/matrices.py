@@ -50,8 +50,10 @@ class Matrices:
 
     def _access(self, place: Place, live: Expression | None) -> tuple[Expression, Expression | None]:
         if live is None:
-            row, col = (self._coordinates.get(key) for key in zip(AXES, place.shape, strict=True))
-            return place.offset(row.index if row else 0, col.index if col else 0), mask_at(self._at(place.shape))
+            at = self._at(place.shape)
+            strides = (place.shape[1], 1) if len(at) > 1 else (1,)
+            within = sum((x.index * n for x, n in zip(at, strides, strict=False)), gpu.small(0))
+            return place.start + self._code.define("within", within), mask_at(at)
         along = self._at((1, math.prod(place.shape)))
         fits = abs(place.stride) * INTERVAL < 2**31
         steps = self.step_numbers if fits else e.cast(self.step_numbers, DType.INDEX)

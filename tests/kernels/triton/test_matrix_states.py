@@ -89,5 +89,5 @@ def test_launches(name, size):
 def test_no_spills(name, size, compiler, thorough):
     if not thorough:
         pytest.skip("needs --thorough")
-    kernels = loop_kernels(plan(f"N = {size}; {LAYERS[name]}", "y"))
+    kernels = loop_kernels(plan(f"N = {size}; {LAYERS[name]}; loss = Sin (y)", "loss"))
     assert [compiler(kernel, "sm_90").spill_bytes for kernel in kernels] == [0, 0]
