@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from brainc.kernels.body.values import Body
 from brainc.kernels.cpu.kernel import LEAST_WORK, Builder, Share
-from brainc.kernels.cpu.matrices import emit_matrix_loop
 from brainc.kernels.cpu.pairs.frames import emit_pairs_of_step, keys_of_a_sequence, work_of_pair
 from brainc.kernels.cpu.products.frames import Product, work_of
 from brainc.kernels.cpu.products.tiles import BLOCK_ROWS, TILE_ROWS
+from brainc.kernels.cpu.states.loops import emit_matrix_loop
 from brainc.kernels.cpu.tiles import emit_tiles
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression, Operand

@@ -2,8 +2,9 @@
 
 import pytest
 import torch
+from native import small_shares, threads, vectors_of
 from state_models import GATED, KEPT, text
-from support import COMPILED, assert_back_ends_agree, module, plan, random_inputs, samples_of
+from support import COMPILED, assert_back_ends_agree, module, plan, random_inputs, samples_of, values_and_gradients
 
 import brainc
 from brainc.lowering.ir.primitives.blocks import INTERVAL
@@ -110,3 +111,20 @@ def test_a_forced_strategy_stores_the_state():
     assert_back_ends_agree(text(KEPT["gated"]), [3, 2], backends=COMPILED[:1], loop_strategy="scan")
     with pytest.raises(brainc.Error, match="cannot use the strategy `scan`"):
         assert_back_ends_agree(text(KEPT["delta"]), [3, 2], backends=COMPILED[:1], loop_strategy="scan")
+
+
+@pytest.mark.parametrize("vector_bytes", [16, 64])
+def test_rows_of_whole_vectors_give_the_same_bits_on_any_threads(vector_bytes):
+    network, results = text(KEPT["vector-gated delta"], 16, 32, 2), []
+    with vectors_of(vector_bytes), small_shares():
+        assert_back_ends_agree(network, LENGTHS, backends=["native"])
+        net = module(network, "native")
+        for count in (1, 3):
+            with threads(count):
+                results.append(values_and_gradients(net, random_inputs(net, LENGTHS)))
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("lengths", [[], [0, 0]])
+def test_an_empty_minibatch(lengths):
+    assert_back_ends_agree(text(KEPT["backwards, from a learnt state"], 9, 9, 1), lengths)

@@ -1,0 +1,1 @@
+"""The frame of a loop over a matrix state."""
