@@ -128,7 +128,9 @@ def made_with(random):
         launches=b.choose("interpreter", "interpreter", "gpu", "graphs") if largest < 20_000 else "interpreter",
         route=b.choose("module", "training", "command") if sum(lengths) else "training",
         deterministic=b.one_in(5),
-        loop_strategy=b.choose(None, None, "tiled", "steps") if b.steps_through_time else None,
+        loop_strategy=b.choose(None, None, "steps" if b.has_pairs else "tiled", "steps")
+        if b.steps_through_time
+        else None,
         one_hot=b.one_in(2),
         vector_bytes=b.choose(None, None, 16, 64),
         threads=b.choose(1, 2, 3),
