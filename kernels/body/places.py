@@ -58,6 +58,7 @@ class Addresses:
         self.bound: dict[Expr, Coordinate] = {}
         self.rows_back: dict[Value, Expression] = {}  # how far before its own place each row of a buffer is kept
         self.overwritten: Mapping[Value, Value] = {}  # results that are stored in the buffer of an input
+        self.blocks: dict[Expression, tuple[Expression, Expression]] = {}  # rows that are a first one plus 32-bit lanes
         self._computed: dict[Coordinate, int] = {}
 
     def buffer(self, value: Value) -> Pointer:
@@ -104,6 +105,9 @@ class Addresses:
         return reduce(Expression.__add__, others, first)
 
     def row_start(self, value: Value, row: Expression) -> Expression:
+        if row in self.blocks and value.type.size < 2**20:  # a GPU then keeps one 64-bit address, not one a lane
+            first, lanes = self.blocks[row]
+            return self.row_start(value, first) + lanes * value.type.size
         return (row - self.rows_back.get(value, 0)) * value.type.size
 
     def offset(self, value: Value, position: Position) -> tuple[Expression, list[Coordinate]]:

@@ -39,6 +39,11 @@ class PairSizes:
     depth: int = 0  # of the deepest
     sums: int = 0  # the numbers of weighted sums that each row holds
 
+    @property
+    def has_teams(self) -> bool:
+        """Whether programs may share a row's partners. To merge their sums, they need registers for two of each."""
+        return self.sums <= 128
+
 
 @dataclass(frozen=True)
 class Geometry:

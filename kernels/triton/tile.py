@@ -58,6 +58,15 @@ class Tile:
         index = self.code.define(name, index)
         return Coordinate(index, () if limit is None else (self.code.define(f"{name}_ok", index < limit),))
 
+    def block_of_rows(self, name: str, first: Expression, lanes: Expression, end: Expression) -> Coordinate:
+        """Rows from `first` on, masked from `end` on. Their addresses and masks take 32 bits in each lane."""
+        code, ((_, size),) = self.code, lanes.lanes
+        left = e.cast(e.smaller(end - first, gpu.block_size(size)), DType.SMALL_INDEX)
+        lanes, left = code.define(f"{name}_lane", lanes), code.define("left", left)
+        index = code.define(name, first + lanes)
+        self.addresses.blocks[index] = first, lanes
+        return Coordinate(index, (code.define(f"{name}_ok", lanes < left),))
+
     def whole(self, axis: str, extent: int, block: int = 0) -> Expr:
         """An index variable whose whole extent lies along an axis. It holds everywhere in the kernel."""
         block = block or power_of_two(extent)

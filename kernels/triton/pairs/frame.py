@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from sympy import Expr
@@ -77,8 +77,8 @@ class PairFrame(ABC):
         self._column_tile = code.define("col_tile", e.cast(program // heads % column_tiles, self.tile.index_type))
         if self.walk.pairing.causal and self.side == "query":  # later queries have more to do, so they start first
             program = gpu.program_count(0) - 1 - program
-        index = e.cast(program // (heads * column_tiles), DType.INDEX) * ROWS + lanes_along("row", "ROWS")
-        self.own = self.tile.coordinate(self.side, index, self.tile.count(self.axis))
+        first = code.define(f"first_{self.side}", e.cast(program // (heads * column_tiles), DType.INDEX) * ROWS)
+        self.own = self.tile.block_of_rows(self.side, first, lanes_along("row", "ROWS"), self.tile.count(self.axis))
         return self.bounds(self.own)
 
     def bounds(self, own: Coordinate) -> tuple[Expression, Expression]:
@@ -107,8 +107,10 @@ class PairFrame(ABC):
         parts = code.define("parts", e.cast(parts, DType.SMALL_INDEX))
         return Team(part, parts, 2 * self._program * most)
 
-    def turns(self, team: Team, first: Expression, last: Expression) -> tuple[Expression, Expression, Expression]:
+    def turns(self, team: Team | None, first: Expression, last: Expression) -> tuple[Expression, Expression, Expression]:
         """The range of this program's loop. The team's programs take blocks of partners in turn."""
+        if team is None:
+            return first, last, STEP
         begin = self.code.define("begin", e.where(team.part < team.parts, first + team.part * STEP, last))
         return begin, last, team.parts * STEP
 
@@ -121,10 +123,10 @@ class PairFrame(ABC):
         self.code.extend([*invariants_first(statements), *statements])
 
     @contextmanager
-    def merged(self, sums: PairSums, team: Team) -> Iterator[None]:
+    def merged(self, sums: PairSums, team: Team | None) -> Iterator[None]:
         """Opens the code that runs in the one program of the team that ends up with all."""
-        team = replace(team, parts=e.where(team.part < team.parts, team.parts, 0))
-        with merged(self.tile, [sums], team, unrolled=False):
+        team = team and replace(team, parts=e.where(team.part < team.parts, team.parts, 0))
+        with merged(self.tile, [sums], team, unrolled=False) if team else nullcontext():
             yield
 
     def store(self, sums: PairSums, *masks: Expression) -> None:

@@ -89,7 +89,8 @@ class TiledFrame(PairFrame):
         first = code.define("first", gpu.reduction("minimum", "row", e.where(has_any, low, last)))
         common_first = code.define("common_first", e.largest_lane(e.where(ok, low, 0)))
         common_last = code.define("common_last", gpu.reduction("minimum", "row", e.where(ok, high, last)))
-        team = self.team(last - first)
+        sizes = PairSizes(self.partners, True, len(self._depths), max(self._depths, default=0), sum(self._blocks))
+        team = self.team(last - first) if sizes.has_teams else None
         self._sums = self.start_sums()
         turns = self.turns(team, first, last)
         loop = code.loop(f"{self.partner_side}_start", *turns, pipelined=not self._in_pieces, crowded=True)
@@ -101,7 +102,6 @@ class TiledFrame(PairFrame):
                 self._store_or_repeat(self._sums)
             else:
                 self.store(self._sums)
-        sizes = PairSizes(self.partners, True, len(self._depths), max(self._depths, default=0), sum(self._blocks))
         geometry = Geometry(Form.PAIRS, self.axis, self.walk.heads * tiles, 1, 1, 0, self._dot_type.bytes, pairs=sizes)
         return self.tile.kernel(name, self.step.writes, ("ROWS", "STEP", "STAGES", "PRECISION"), geometry)
 
@@ -115,12 +115,13 @@ class TiledFrame(PairFrame):
         finite = code.define("finite", finite)
         self.store(sums, code.define("is_sure", ok & finite))
         code.add(Comment("those rows again, one at a time"))
-        doubtful = code.mutable("doubtful", e.where(ok & ~finite, self.own.index, -1))
-        row = code.mutable("row", e.largest_lane(doubtful))
-        with code.repeat_while(row >= 0), self.body.scope():
-            self._alone(Coordinate(row))
-            code.assign(doubtful, e.where(doubtful < row, doubtful, -1))
-            code.assign(row, e.largest_lane(doubtful))
+        first, lanes = self.addresses.blocks[self.own.index]
+        doubtful = code.mutable("doubtful", e.where(ok & ~finite, lanes, -1))
+        lane = code.mutable("lane", e.largest_lane(doubtful))
+        with code.repeat_while(lane >= 0), self.body.scope():
+            self._alone(Coordinate(code.define("row", first + lane)))
+            code.assign(doubtful, e.where(doubtful < lane, doubtful, -1))
+            code.assign(lane, e.largest_lane(doubtful))
 
     def _alone(self, own: Coordinate) -> None:
         body, side = BodyWithSums(self.tile, self.step.reads, ["col"], self._in_order), self.partner_side
@@ -130,8 +131,8 @@ class TiledFrame(PairFrame):
         self.store(sums)
 
     def _block(self, start: Expression, last: Expression, is_edge: Expression) -> _Block:
-        down = self.tile.coordinate(self.partner_side, start + e.lane_numbers("row", "STEP"), last)
-        across = self.tile.coordinate(f"{self.partner_side}_across", start + e.lane_numbers("col", "STEP"), last)
+        down = self.tile.block_of_rows(self.partner_side, start, lanes_along("row", "STEP"), last)
+        across = self.tile.block_of_rows("across", start, lanes_along("col", "STEP"), last)
         paired = self.code.define("paired", (self._low <= across.index) & (across.index < self._high))
         return _Block(start, down, self._sums.pair(across, Coordinate(across.index, (paired,))), is_edge)
 
