@@ -201,7 +201,9 @@ def grid(geometry: Geometry, shape: LaunchShape, units: int, rows: int) -> tuple
         case Form.BATCH:
             return column_tiles, max(min(shape.programs // column_tiles, units // (2 * shape.ROWS)), 1), 1
     tiles = divided_up(units, shape.ROWS) * column_tiles
-    if geometry.pairs and geometry.pairs.has_teams:  # few rows with many partners, as in a stream, would leave the GPU idle
+    if (
+        geometry.pairs and geometry.pairs.has_teams
+    ):  # few rows with many partners, as in a stream, would leave the GPU idle
         return tiles, max(min(shape.programs // max(tiles, 1), rows // (LEAST_TURNS * shape.STEP)), 1), 1
     if geometry.form is Form.LONG:
         return tiles, max(min(divided_up(shape.programs, max(tiles, 1)), geometry.walked // (2 * shape.STEP)), 1), 1

@@ -7,6 +7,7 @@ import os
 
 import numpy as np
 import pytest
+from ops.test_pairs import EXPRESSIONS, PRELUDE, attention
 from state_models import KEPT, slstm, text
 from support import DEVICE, FUSION, assert_back_ends_agree
 
@@ -33,6 +34,9 @@ for size, names in ((64, ("gated", "scalar decay", "gated delta", "selective", "
 NETWORKS["state-odd-sizes"] = text(KEPT["backwards, from a learnt state"], 40, 21, 3)
 NETWORKS["state-strong-decay"] = text(KEPT["gated"], 64, 64, 2).replace("Sigmoid (g)", "Sigmoid (2 * g)")
 NETWORKS["heads-slstm"] = slstm("side by side", 128, 16)
+NETWORKS |= {f"pairs-{name.replace(' ', '-')}": f"{PRELUDE}y = {source}" for name, source in EXPRESSIONS.items()}
+NETWORKS |= {f"ragged-attention-{size}": attention(size, size, 1, causal=True) for size in (64, 128)}
+NETWORKS["ragged-attention-odd-sizes"] = attention(40, 21, 3, window=100, cross=True)
 RAGGED = [0, 1, 48, *np.random.default_rng(0).integers(3, 30, 130).tolist()]
 LONG = [1500, 0, 333]
 MOST_VALUES = 2**24  # of one input
@@ -71,7 +75,18 @@ def test_with_long_sequences_that_programs_share(name):
 
 @runs
 @pytest.mark.parametrize("precision", ["double", "bfloat16"])
-@pytest.mark.parametrize("name", ["dense-layer-norm", "loop-gated-linear", "loop-lstm", "loop-lstm-300", "state-gated"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "dense-layer-norm",
+        "ragged-attention-64",
+        "ragged-attention-128",
+        "loop-gated-linear",
+        "loop-lstm",
+        "loop-lstm-300",
+        "state-gated",
+    ],
+)
 def test_in_other_precisions(name, precision):
     check(name, RAGGED[:20], precision=precision)
 

@@ -26,7 +26,8 @@ TESTS = (
     "tests/test_golden.py::test_triton_with_the_launch_shapes_of_a_gpu",
 )
 LOOPS = ("lstm/64x16", "lstm/256x256", "lstm/1024x64", "peephole-ln/256x256", "gated-linear/1024x512")
-HEADLINES = ("softmax", "layer-norm", "cross-entropy-32k", "embedding-bag/atis", "attention-pool/atis", *LOOPS)
+ATTENTION = ("attention-pool/atis", "causal-attention")
+HEADLINES = ("softmax", "layer-norm", "cross-entropy-32k", "embedding-bag/atis", *ATTENTION, *LOOPS)
 STRATEGY_LOOPS = (*LOOPS, "gru/256xragged", "gated-linear/64x4096")
 SLOW_PEERS = ("torch loop", "brainc,", "torch.compile,")
 MOST_TEST_WORKERS = 12

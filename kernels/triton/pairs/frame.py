@@ -107,7 +107,9 @@ class PairFrame(ABC):
         parts = code.define("parts", e.cast(parts, DType.SMALL_INDEX))
         return Team(part, parts, 2 * self._program * most)
 
-    def turns(self, team: Team | None, first: Expression, last: Expression) -> tuple[Expression, Expression, Expression]:
+    def turns(
+        self, team: Team | None, first: Expression, last: Expression
+    ) -> tuple[Expression, Expression, Expression]:
         """The range of this program's loop. The team's programs take blocks of partners in turn."""
         if team is None:
             return first, last, STEP

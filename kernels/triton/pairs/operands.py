@@ -15,15 +15,15 @@ from brainc.lowering.ir.graph import DType, Value
 
 
 class BodyWithMatrices(Body):
-    """Gives operands in the form in which tensor cores take them."""
+    """Gives operands in the form in which tensor cores take them. If `in_half`, all products are of a half type."""
 
-    def __init__(self, addresses: Addresses, loaded: Collection[Value], stored: DType) -> None:
+    def __init__(self, addresses: Addresses, loaded: Collection[Value], *, in_half: bool) -> None:
         super().__init__(addresses, loaded)
-        self._is_half = stored is not stored.computed_in
+        self._in_half = in_half
         self._narrowed: dict[tuple[Value, DType], Value] = {}
 
     def compute(self, value: Value, position: Position) -> Expression:
-        if self._is_half and value.op == p.Map("exp") and p.is_on_pairs(value):  # they take as long as the products
+        if self._in_half and value.op == p.Map("exp") and p.is_on_pairs(value):  # they take as long as the products
             return self.define(value, e.call("quick_exp", self.operand(value.inputs[0], position)))
         return super().compute(value, position)
 

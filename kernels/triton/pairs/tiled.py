@@ -61,10 +61,10 @@ class TiledFrame(PairFrame):
     def __init__(self, step: Step, walk: PairWalk) -> None:
         tile = Tile(["row", "col"], wide=step.is_wide)
         self._stored, self._in_order = walk.pairing.stored, has_ties(walk)
-        self._operands = BodyWithMatrices(tile.addresses, step.reads, self._stored)
+        self._dot_type = self._stored.computed_in if self._in_order else self._stored
+        self._operands = BodyWithMatrices(tile.addresses, step.reads, in_half=self._dot_type.bytes == 2)
         super().__init__(step, walk, tile, self._operands)
         self._weighted = [y for y in walk.reductions if isinstance(y.op, WeightedSum)]
-        self._dot_type = self._stored.computed_in if self._in_order else self._stored
         self._depths = [_padded(x.inputs[0].shape[1]) for x in walk.dots]
         self._in_pieces = sum(self._depths) * self._dot_type.bytes > ROW_BYTES
         self._widest = ROW_BYTES // self._stored.bytes
@@ -106,7 +106,7 @@ class TiledFrame(PairFrame):
         return self.tile.kernel(name, self.step.writes, ("ROWS", "STEP", "STAGES", "PRECISION"), geometry)
 
     def _store_or_repeat(self, sums: PairSums) -> None:
-        """So the loop need not look for NaN in the rows that are partners of only some."""
+        """Stores the rows whose sums are finite, and computes the others again. So the loop need not look for NaN."""
         code, (ok,) = self.code, self.own.masks
         totals = (sums.of(total).state[0] for total in self._weighted)
         finite = e.all_of(gpu.Helped(ok.dtype, ok.lanes, "is_finite", (total,)) for total in totals)
