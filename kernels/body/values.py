@@ -17,7 +17,17 @@ from brainc.kernels.ir.expressions import Expression, Lanes
 from brainc.kernels.kernel import Flag
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Axis, DType, Value, storage
-from brainc.lowering.ir.indices import VIEWS, ZERO, broadcast_from, flatten, largest, least, replaced, source_index
+from brainc.lowering.ir.indices import (
+    VIEWS,
+    ZERO,
+    Index,
+    broadcast_from,
+    flatten,
+    largest,
+    least,
+    replaced,
+    source_index,
+)
 from brainc.lowering.loops.cells import StoredGate
 
 
@@ -125,6 +135,8 @@ class Body:
 
     def compute(self, value: Value, position: Position) -> Expression:
         op, row = value.op, position.row
+        if p.is_on_pairs(value):
+            self._from_the_bottom(value, position)
         match op:
             case p.Constant():
                 return e.number(op.value, value.dtype)
@@ -164,6 +176,22 @@ class Body:
             case p.Search():
                 return self._search(value, position)
         raise AssertionError(f"{value} is needed at a position where this kernel does not compute it")
+
+    def _from_the_bottom(self, value: Value, position: Position) -> None:
+        """Computes the maps below a value in order. No anchor cuts a chain on pairs, so it may be very deep."""
+
+        def waiting(x: Value, at: Index) -> list[tuple[Value, Index]]:
+            reads = x.op.reads(x, at) if isinstance(x.op, p.Map | p.StaticView) else ()
+            inlined = ((y, i) for y, i, _ in reads if p.is_on_pairs(y) and y not in self._loaded)
+            return [(y, i) for y, i in inlined if y not in self._provided and (y, position.row, i) not in self._known]
+
+        stack = waiting(value, position.index)
+        while stack:
+            if below := waiting(*stack[-1]):
+                stack += reversed(below)
+            else:
+                x, at = stack.pop()
+                self.value(x, Position(position.row, at))
 
     def _sequence(self, axis: Axis | None, row: Coordinate | None) -> Coordinate:
         assert axis is not None and row is not None

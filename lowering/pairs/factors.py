@@ -10,22 +10,19 @@ from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Value
 from brainc.lowering.pairs.sides import hoisted
 
-MOST_FACTORS = 8  # of one operand; a value that is squared again and again would have very many
+DEEPEST = 6  # operations that a pattern is followed through, so that a long chain of them costs no more
 
 
-def factors(value: Value) -> list[Value]:
+def factors(value: Value, depth: int = DEEPEST) -> list[Value]:
     """Each broadcasts to the value's shape."""
-    if not p.is_on_pairs(value):
+    if not p.is_on_pairs(value) or not depth:
         return [value]
     if isinstance(value.op, p.Broadcast):
-        return factors(value.inputs[0])
+        return factors(value.inputs[0], depth - 1)
     if value.op == p.Map("mul"):
-        left, right = value.inputs
-        found = factors(left)
-        found = found + (found if right is left else factors(right))
-        return found if len(found) <= MOST_FACTORS else [value]
+        return [factor for x in value.inputs for factor in factors(x, depth - 1)]
     if isinstance(value.op, p.Reshape):
-        found = factors(value.inputs[0])
+        found = factors(value.inputs[0], depth - 1)
         if len(found) > 1 and all(x.type.size in (1, value.type.size) for x in found):
             return [hoisted(b.reshape(x, value.shape if x.type.size > 1 else ())) for x in found]
     return [value]

@@ -25,7 +25,7 @@ from brainc.lowering.ir.graph import (
 )
 from brainc.lowering.ir.indices import Index, unknown
 from brainc.lowering.ir.primitives.pairs import axis_of_side, pairs_of
-from brainc.lowering.pairs.factors import factors, leads, product
+from brainc.lowering.pairs.factors import DEEPEST, factors, leads, product
 from brainc.lowering.pairs.sides import hoisted, on_side, one_sided
 from brainc.lowering.sequences import axis_of
 
@@ -155,17 +155,17 @@ def _dot(total: Value, dims: Sequence[int]) -> Value | None:
     return b.reshape(b.mul(result, scale) if scale else result, total.shape)
 
 
-def _weighted(x: Value, side: p.Side) -> Value | None:
+def _weighted(x: Value, side: p.Side, depth: int = DEEPEST) -> Value | None:
     """The sum of x over the pairs of each query or key, if that can be had from weighted sums."""
-    if not p.is_on_pairs(x):
+    if not p.is_on_pairs(x) or not depth:
         return None
     if isinstance(x.op, p.Reshape | p.Broadcast) or x.op == p.Map("neg") or _is_sum(x):
-        inner = _weighted(x.inputs[0], side)
+        inner = _weighted(x.inputs[0], side, depth - 1)
         if inner is None and _is_sum(x) and x.inputs[0].type.size <= FEW_TERMS:  # so that heads stay apart
             inner = b.reduce_pairs("sum", x.inputs[0], side)
         return inner and Value(x.op, (inner,), replace(x.type, axis=inner.axis))
     if isinstance(x.op, p.Map) and x.op.function in ("add", "sub"):
-        terms = [_weighted(term, side) for term in x.inputs]
+        terms = [_weighted(term, side, depth - 1) for term in x.inputs]
         if not any(terms):
             return None
         plain = (b.reduce_pairs("sum", b.spread(term, x.axis), side) for term in x.inputs)

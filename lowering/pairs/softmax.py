@@ -17,7 +17,7 @@ from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import DType, Value, storage
 from brainc.lowering.pairs.axes import where_paired
-from brainc.lowering.pairs.factors import factors, product
+from brainc.lowering.pairs.factors import DEEPEST, factors, product
 from brainc.lowering.pairs.sides import hoisted, on_side
 
 LOWEST = {DType.FLOAT: -3.4028234663852886e38, DType.DOUBLE: -sys.float_info.max}
@@ -106,23 +106,25 @@ class Softmaxes:
             return b.stated(y, _scaled_gradient, total, scale.inputs[0], safe, binding=False)
         return y
 
-    def _factors(self, x: Value) -> list[Value]:
+    def _factors(self, x: Value, depth: int = 3) -> list[Value]:
         """Also those behind a division by the total, and behind a mask, such as dropout's."""
+        if not depth:
+            return factors(x)
         found: list[Value] = []
         for part in factors(x):
             if part.op == p.Map("div") and on_side(part.inputs[1], "query"):
-                found += [*self._factors(part.inputs[0]), hoisted(b.div(1, part.inputs[1]))]
+                found += [*self._factors(part.inputs[0], depth - 1), hoisted(b.div(1, part.inputs[1]))]
             elif part.op == p.Map("where") and part.inputs[1].op == p.Constant(0):
-                found += self._masked(part, 2)
+                found += self._masked(part, 2, depth)
             elif part.op == p.Map("where") and part.inputs[2].op == p.Constant(0):
-                found += self._masked(part, 1)
+                found += self._masked(part, 1, depth)
             else:
                 found.append(part)
         return found
 
-    def _masked(self, choice: Value, position: int) -> list[Value]:
+    def _masked(self, choice: Value, position: int, depth: int) -> list[Value]:
         """The factors of a choice between zero and its input at `position`."""
-        parts = self._factors(choice.inputs[position])
+        parts = self._factors(choice.inputs[position], depth - 1)
         if self._terms.isdisjoint(parts):
             return [choice]
         outside = [x for x in parts if x in self._terms or on_side(x, "query")]
@@ -130,10 +132,10 @@ class Softmaxes:
         inputs[position] = product(x for x in parts if x not in outside) or b.constant(1, choice.dtype)
         return [*outside, hoisted(b.where(*inputs))]
 
-    def _peeled(self, x: Value) -> tuple[Value, list[Value]]:
+    def _peeled(self, x: Value, depth: int = DEEPEST) -> tuple[Value, list[Value]]:
         """Some scores, and those of their maxima and log-sums that x is them less."""
-        if x.op == p.Map("sub") and (offset := on_side(x.inputs[1], "query")) and offset.shape == x.shape:
-            scores, offsets = self._peeled(x.inputs[0])
+        if depth and x.op == p.Map("sub") and (offset := on_side(x.inputs[1], "query")) and offset.shape == x.shape:
+            scores, offsets = self._peeled(x.inputs[0], depth - 1)
             if (of := self._scores.get(storage(offset))) and _are_equal(of, scores) and scores.shape == x.shape:
                 is_stopped = isinstance(offset.op, p.Stated) and len(offset.inputs) == 1
                 is_peak = is_stopped and isinstance(storage(offset).op, p.ReducePairs)

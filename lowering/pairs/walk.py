@@ -69,12 +69,6 @@ class PairWalk:
         return [y for y in self.reductions if isinstance(y.op, SequenceSum)]
 
     @property
-    def per_head(self) -> set[Value]:
-        """The values on pairs, and the reductions, of which each head has a part of its own."""
-        found = (*filter(is_computed_on_pairs, self.values), *self.reductions)
-        return {x for x in found if x.type.size >= self.heads}
-
-    @property
     def dots(self) -> list[Value]:
         return [x for x in self.values if isinstance(x.op, PairDot)]
 

@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from native import vectors_of
+from native import quick_function_of, vectors_of
 from support import DEVICE, _assert_close, _moved, device_of, evaluate, module, packed, values_and_gradients
 
 import brainc
@@ -124,6 +124,7 @@ EXPRESSIONS = {
     "a softmax for each feature": "Sum (Softmax (u, axis='across') .* Seen (k))",
     "a network on each pair": "ReduceMean (P (2:70) * ReLU (P (70:4:2) * u), axis='across')",
     "the best match": "ReduceMax (s, axis='across')",
+    "a long chain": "Sum (Sequential (Repeat (150, (x => x * 0.99 + 0.1))) (u))",
     "a product": "ReduceProd (u, axis='across')",
     "views": "Sum (LogSoftmax (Splice (Transpose (u) : Transpose (s), axis=2), axis=2))",
     "sorting": "Sum (Sort (u, axis=1) .* Argsort (u, axis=1))",
@@ -163,9 +164,10 @@ ALWAYS = (
 
 @pytest.mark.parametrize("backend", ["native"], indirect=True)
 @pytest.mark.parametrize("name", EXPRESSIONS)
-def test_expressions_over_pairs(backend, name, thorough):
+def test_expressions_over_pairs(backend, name, thorough, monkeypatch):
     if not (thorough or name in ALWAYS):
         pytest.skip("only with --thorough")
+    monkeypatch.setattr("brainc.runtime.native.steps.function_of", quick_function_of)  # other tests use the optimiser
     assert_agrees_with_torch(f"{PRELUDE}y = {EXPRESSIONS[name]}", backend)
 
 

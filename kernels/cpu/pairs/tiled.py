@@ -24,6 +24,7 @@ from brainc.lowering.ir.graph import DType, Value, depending_on, in_order
 from brainc.lowering.pairs.products import LARGE_SUM, WeightedSum, other_side
 from brainc.lowering.pairs.walk import PairWalk, is_reduction_of_pairs, side_of
 
+_MOST_SUMS = 4  # within a pair's sample, other than dots. Each computes its terms afresh
 _ROWS_AHEAD = 16  # so that the next short sequence comes from memory while this one is computed
 
 
@@ -32,7 +33,9 @@ def suits_tiles(walk: PairWalk) -> bool:
     weights = [y.inputs[0] for y in walk.reductions if isinstance(y.op, WeightedSum)]
     numbers = [*walk.dots, *walk.inner, *weights, *walk.peaks.values()]
     plain = [y for y in walk.reductions if isinstance(y.op, p.ReducePairs)]
-    if any(walk.width(x) > 1 for x in numbers) or any(len(x.inputs) > 1 for x in walk.inner):
+    if len(walk.inner) > _MOST_SUMS or any(len(x.inputs) > 1 for x in walk.inner):
+        return False
+    if any(walk.width(x) > 1 for x in numbers):
         return False
     return all(walk.width(y) <= (LARGE_SUM if numbers else 1) for y in plain) and not walk.by_sequence
 
@@ -89,7 +92,7 @@ class TiledFrame(Frame):
     def emit(self, unit: Unit) -> None:
         code, by_key = self.code, [y for y in self._states if side_of(y) == "key"]
         for x, room in self._operands["key"].items():
-            self._pack(x, room, unit.keys, unit.head)
+            self._pack("key", x, unit.keys, unit.head)
             room.from_row(unit.keys.length).fill(MOST_ROWS, 0, self.lanes)
         for y in by_key:
             self._states[y][0].fill(unit.keys.length, 0, self.lanes)
@@ -113,10 +116,12 @@ class TiledFrame(Frame):
             return self._states[y][0].load(row, self.at(element))
         return reduction_of(y).finish([room.load(self.at(element), row) for room in self._states[y]])
 
-    def _pack(self, x: Value, room: Room, rows: Span, head: Expr) -> None:
+    def _pack(self, side: p.Side, x: Value, rows: Span, head: Expr) -> None:
         """One head of x, whose rows would otherwise lie so far apart that the cache could hold few."""
+        room = self._operands[side][x]
         below = in_order([x], lambda v: () if v in self.loaded else v.inputs)
         ahead = {v: _ROWS_AHEAD * v.type.size for v in below if v in self.loaded}
+        ahead |= dict.fromkeys(self.results(side), 0)  # so that their stores do not wait for memory
         with self.code.loop("row", 0, rows.length) as step, self.body.scope():
             row, target = rows.row(step), room.from_row(step)
 
@@ -131,7 +136,7 @@ class TiledFrame(Frame):
 
     def _begin_queries(self, queries: Span, head: Expr) -> None:
         for x, room in self._operands["query"].items():
-            self._pack(x, room, queries, head)
+            self._pack("query", x, queries, head)
             if x in self._transposed:
                 self._tiles.transpose(room, self._transposed[x], queries.length)
         for y in (y for y in self._states if side_of(y) == "query"):

@@ -38,7 +38,8 @@ def passes(made):
 def plan_for_cpu(text):
     network = parse_network(text)
     selection = Selection(network, {"y": network.find("y")}, DType.FLOAT, network.find("y"))
-    return schedule(_graph_of(selection.graphs(selection.declared_feeds())), target=cpu_target(32, 16))
+    target = cpu_target(32, 16)
+    return schedule(_graph_of(selection.graphs(selection.declared_feeds()), target), target=target)
 
 
 @pytest.mark.parametrize("y", SOFTMAXES)
