@@ -2,7 +2,10 @@
 
 import gc
 import os
+import tomllib
+from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -18,7 +21,20 @@ OPTIONAL += ("tensorboard", "triton")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--thorough", action="store_true", help="take every kernel through the whole of its compiler")
+    parser.addoption("--thorough", action="store_true", help="run every case of the slow tests too")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("thorough"):
+        return
+    sampled, seen = tomllib.loads(Path(__file__).with_name("sampled.toml").read_text()), Counter()
+    for item in items:
+        file, name = item.nodeid.removeprefix("tests/").partition("::")[0], item.originalname
+        period = sampled.get(file, {}).get(name, 1)
+        if not period or seen[file, name] % period:
+            item.add_marker(pytest.mark.skip(reason="needs --thorough"))
+        seen[file, name] += 1
 
 
 def pytest_configure():
@@ -59,8 +75,8 @@ def thorough(request):
 
 
 @pytest.fixture(autouse=True)
-def quick_builds(request, thorough, monkeypatch):
-    quick = not thorough and not request.node.nodeid.removeprefix("tests/").startswith(OPTIMIZED)
+def quick_builds(request, monkeypatch):
+    quick = not request.node.nodeid.removeprefix("tests/").startswith(OPTIMIZED)
     if quick:
         from native import quick_function_of
 

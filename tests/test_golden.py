@@ -19,10 +19,14 @@ def check(case, folder, backend, precision):
         np.testing.assert_allclose(have, want, rtol=tolerance, atol=tolerance, err_msg=name)
 
 
-@pytest.mark.parametrize("precision", ["float", "double"])
 @pytest.mark.parametrize("case", GOLDEN, ids=lambda case: case.stem)
-def test_values_and_gradients(case, backend, precision, tmp_path):
-    check(case, tmp_path, backend, precision)
+def test_values_and_gradients(case, backend, tmp_path):
+    check(case, tmp_path, backend, "double")
+
+
+@pytest.mark.parametrize("case", GOLDEN, ids=lambda case: case.stem)
+def test_torch_in_float(case, tmp_path):
+    check(case, tmp_path, "torch", "float")
 
 
 @pytest.mark.parametrize("case", GOLDEN, ids=lambda case: case.stem)

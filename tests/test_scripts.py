@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import venv
 import zipfile
 from functools import partial
@@ -97,3 +98,8 @@ def test_an_existing_python_lends_its_packages_and_stays_as_it_is(tmp_path, thor
     assert Path(package) == ROOT / "api/__init__.py" and Path(lark_file).is_relative_to(tmp_path / "venv")
     assert sorted(lent.iterdir()) == before and bytecode != "None"
     assert "--seconds" in run([ROOT / "scripts/gpu-check", "--help"], check=True).stdout
+
+
+def test_the_sampled_tests_exist():
+    for file, names in tomllib.loads((ROOT / "tests" / "sampled.toml").read_text()).items():
+        assert set(names) <= set(re.findall(r"^def (\w+)", (ROOT / "tests" / file).read_text(), re.M)), file

@@ -161,7 +161,7 @@ def test_a_config_and_a_model_need_neither_triton_nor_torch(files):
     )
     subprocess.run([sys.executable, "-c", code, config, "tagger.model"], check=True)
     for name in ("0.dot", "1.dot"):
-        assert "loop: persistent" in Path(name).read_text() and "_context<" in Path(name).read_text()
+        assert "loop: tiled" in Path(name).read_text() and "_context<" in Path(name).read_text()
 
 
 @needs_graphviz

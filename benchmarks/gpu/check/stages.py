@@ -55,7 +55,7 @@ def _values(choices: Choices, seconds: float) -> list[str]:
     recording = ["-p", "benchmarks.gpu.check.outcomes", f"--outcomes={choices.out / 'tests.jsonl'}"]
     wanted = "not native" + (f" and ({choices.tests})" if choices.tests else "")
     options = ["-q", "--tb=short", "--continue-on-collection-errors", "-p", "no:cacheprovider", "-k", wanted]
-    return ["-m", "pytest", *options, *sharing, *recording, *TESTS]
+    return ["-m", "pytest", "--thorough", *options, *sharing, *recording, *TESTS]
 
 
 def _benchmark(section: str, choices: Choices, seconds: float, *arguments: str) -> list[str]:

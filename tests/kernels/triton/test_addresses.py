@@ -10,7 +10,7 @@ pytest.importorskip("triton")
 from support import DEVICE, gpu_launch_shapes, module, plan, samples_of
 
 import brainc
-from brainc.kernels.triton import interpreter
+from brainc.kernels.triton import interpreter, shapes
 from brainc.kernels.triton.build import compile_for
 from brainc.kernels.triton.emit import emit_plan
 from brainc.kernels.triton.launchers import Interpreted
@@ -27,6 +27,7 @@ ROWS, WIDTH = 2**15 + 3, 2**16
 def last_programs_only(monkeypatch):
     every = interpreter.product  # in a checked run, programs go from last to first
     monkeypatch.setattr(interpreter, "product", lambda tiles, *others: every(tiles[:4], *others))
+    monkeypatch.setattr(shapes, "_slots", lambda *_: 0)  # a scan's programs for later chunks come last, and are idle
     monkeypatch.setattr(PoisonedState, "empty", RunState.empty)
     if DEVICE.type != "cuda":  # a table is needed whole, so one program makes it
         monkeypatch.setattr(TableMaker, "_launcher", lambda _, name: Interpreted(table_kernel(name)))
