@@ -32,7 +32,8 @@ def _chosen(known: Mapping[str, Workload], patterns: Sequence[str]) -> list[Work
     for pattern in patterns:
         if not any(w.name.startswith(pattern) or w.family == pattern for w in known.values()):
             raise click.UsageError(f"no workload starts with {pattern!r}; there are {', '.join(known)}")
-    return [w for w in known.values() if w.name.startswith(tuple(patterns) or "") or w.family in patterns]
+    starts = tuple(set(patterns) - {w.family for w in known.values()})  # `attention` does not mean `attention-pool`
+    return [w for w in known.values() if not patterns or w.name.startswith(starts) or w.family in patterns]
 
 
 def _machine(on_cpu: bool, backend: str) -> str:
