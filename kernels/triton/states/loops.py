@@ -26,7 +26,7 @@ from brainc.lowering.schedule.groups import Form
 from brainc.lowering.schedule.steps import Step
 from brainc.lowering.schedule.tiles import power_of_two
 
-BYTES_PER_THREAD = 64  # of one matrix. A backward step keeps about six.
+BYTES_PER_THREAD = 32  # of one matrix. A backward step keeps about six.
 MOST_WARPS = 8
 
 
@@ -35,12 +35,14 @@ class _Program:
 
     def __init__(self, tile: Tile, matrices: Matrices, op: BlockLoop, block: Block) -> None:
         self._code, self._matrices, self._op, self._block = tile.code, matrices, op, block
+        # A chunk needs every register, and no GPU holds 2^31 steps of its operands and results.
+        self._length = tile.code.define("n_steps", e.cast(block.length, DType.SMALL_INDEX if op.chunk else DType.INDEX))
         self._states = self._carried(block.sources(op.step.previous))
         self._all_operands = (*op.step.operands, *(op.forward.operands if isinstance(op, MatrixGradient) else ()))
         self._fixed = matrices.load(block.sources(x for x in self._all_operands if not block.changes(x)))
 
     def emit(self) -> None:
-        code, op, length = self._code, self._op, self._block.length
+        code, op, length = self._code, self._op, self._length
         intervals = code.define("intervals", (length + (INTERVAL - 1)) // INTERVAL)
         with self._counting("interval", intervals) as number:
             interval = intervals - 1 - number if isinstance(op, MatrixGradient) else number
@@ -73,7 +75,7 @@ class _Program:
     def _try_chunk(self, chunk: Chunk, begin: Expression, steps: Expression) -> tuple[Expression, list[Expression]]:
         """Stores its outputs. Gives whether it has succeeded, and the new states."""
         block, matrices, row = self._block, self._matrices, self._block.row(begin)
-        live = self._code.define("live", matrices.step_numbers < e.cast(steps, DType.SMALL_INDEX))
+        live = self._code.define("live", matrices.step_numbers < steps)
         pairs = zip(self._all_operands, (*chunk.step.operands, *chunk.forward_operands), strict=True)
         changing = {x: in_chunk for x, in_chunk in pairs if block.changes(x)}
         loads: dict[Value, Callable[[], Expression]] = {
@@ -124,9 +126,10 @@ class _Program:
 
     @contextmanager
     def _counting(self, name: str, count: Expression) -> Iterator[Expression]:
-        with self._code.loop(f"{name}_counter", 0, count, crowded=bool(self._op.chunk)) as counter:
+        zero, one = e.number(0, count.dtype), e.number(1, count.dtype)
+        with self._code.loop(f"{name}_counter", zero, count, one, crowded=bool(self._op.chunk)) as counter:
             # The bound changes nothing, but without it LLVM would keep an address in registers for each access.
-            yield self._code.define(name, e.smaller(_as_index(counter), self._block.length))
+            yield self._code.define(name, e.smaller(_typed(counter, count.dtype), self._length))
 
     def _advance(self, step: BlockStep, states: Mapping[Value, Variable], known: Known) -> None:
         for state, new in zip(states.values(), self._matrices.compute(step.news, known), strict=True):
@@ -149,7 +152,7 @@ class _Program:
         """The program's own tape holds the states before each of the interval's steps."""
         code, size = self._code, INTERVAL * forward.state_size
         tape = code.pointer(Partials("tape", forward.previous[0].dtype, (str(size),)), "tape")
-        own = code.define("own_tape", _as_index(gpu.program_number(0)) * size)
+        own = code.define("own_tape", _typed(gpu.program_number(0)) * size)
 
         def slot(number: Expression) -> dict[Value, Place]:
             return side_by_side(forward.previous, tape, own + number * forward.state_size)
@@ -167,9 +170,9 @@ class _Program:
         code.add(Barrier())
 
 
-def _as_index(counter: Expression) -> Expression:
+def _typed(counter: Expression, dtype: DType = DType.INDEX) -> Expression:
     """An interpreted counter is Python's integer, whose arithmetic is not Triton's."""
-    return e.Call(DType.INDEX, e.SCALAR, "cast", (counter,))
+    return e.Call(dtype, e.SCALAR, "cast", (counter,))
 
 
 def matrix_kernel(step: Step, name: str) -> Kernel:
@@ -183,9 +186,9 @@ def matrix_kernel(step: Step, name: str) -> Kernel:
     matrices = Matrices(op.block, parts)
     tile, code = matrices.tile, matrices.tile.code
     units = tile.count(PER_SEQUENCE) * op.blocks
-    first, stride = _as_index(gpu.program_number(0)), _as_index(gpu.program_count(0))
+    first, stride = _typed(gpu.program_number(0)), _typed(gpu.program_count(0))
     with code.loop("turn", first, units, stride, crowded=bool(op.chunk)) as turn:
-        unit = code.define("unit", _as_index(turn))
+        unit = code.define("unit", _typed(turn))
         sequence = code.define("sequence", e.load(tile.addresses.table(op.axis, "order"), unit // op.blocks))
         block = Block(tile.addresses, step, sequence, code.define("block", unit % op.blocks))
         _Program(tile, matrices, op, block).emit()
