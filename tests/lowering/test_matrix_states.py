@@ -4,11 +4,13 @@ import pytest
 import torch
 from native import small_shares, threads, vectors_of
 from state_models import GATED, KEPT, text
-from support import COMPILED, assert_back_ends_agree, module, plan, random_inputs, samples_of, values_and_gradients
+from support import COMPILED, assert_back_ends_agree, cli, module, plan, random_inputs, samples_of, values_and_gradients
 
 import brainc
 from brainc.lowering.ir.primitives.blocks import INTERVAL
 from brainc.lowering.schedule.costs import bytes_per_row
+
+from ..training.jobs import numbers, write_config
 
 STORED = {
     "the state is the output": GATED + "y = S",
@@ -113,9 +115,9 @@ def test_a_forced_strategy_stores_the_state():
         assert_back_ends_agree(text(KEPT["delta"]), [3, 2], backends=COMPILED[:1], loop_strategy="scan")
 
 
-@pytest.mark.parametrize("vector_bytes", [16, 64])
-def test_rows_of_whole_vectors_give_the_same_bits_on_any_threads(vector_bytes):
-    network, results = text(KEPT["vector-gated delta"], 16, 32, 2), []
+@pytest.mark.parametrize(("name", "vector_bytes"), [("vector-gated delta", 16), ("fixed decay", 64)])
+def test_bands_and_whole_vectors_give_the_same_bits_on_any_threads(name, vector_bytes):
+    network, results = text(KEPT[name], 32, 32, 2), []
     with vectors_of(vector_bytes), small_shares():
         assert_back_ends_agree(network, LENGTHS, backends=["native"])
         net = module(network, "native")
@@ -128,3 +130,16 @@ def test_rows_of_whole_vectors_give_the_same_bits_on_any_threads(vector_bytes):
 @pytest.mark.parametrize("lengths", [[], [0, 0]])
 def test_an_empty_minibatch(lengths):
     assert_back_ends_agree(text(KEPT["backwards, from a learnt state"], 9, 9, 1), lengths)
+
+
+def test_truncated_training_keeps_the_state_inside(tmp_path, monkeypatch):
+    network = """x = Input {3}; h = DeltaRuleLayer {4, numHeads=2} (x)
+        c = ReduceSum (h .* h, axis='all'); criterionNodes = (c)"""
+    data = {"x": list(torch.randn(12, 3, generator=torch.Generator().manual_seed(0)).double().numpy().reshape(2, 6, 3))}
+    sgd, losses = "maxEpochs = 2; minibatchSize = 8; learningRatesPerSample = 0.1; truncated = true", []
+    monkeypatch.setattr("brainc.lowering.schedule.strategies.as_scan", None)
+    for backend in ("torch", COMPILED[0]):
+        (folder := tmp_path / backend).mkdir()
+        config = write_config(folder, network, data, sgd, reader="truncated = true; truncationLength = 4")
+        losses.append(numbers(cli("exec", config, "--backend", backend).stderr, "c"))
+    assert losses[1] == pytest.approx(losses[0], rel=1e-4) and losses[0][1] < losses[0][0]

@@ -11,6 +11,7 @@ from functools import reduce
 
 from brainc.kernels.body.blocks import Place, Source, define, mapped, operands_of, viewed
 from brainc.kernels.cpu.kernel import Builder
+from brainc.kernels.cpu.states.bands import sums_rows
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression, Operand
 from brainc.kernels.ir.statements import Code
@@ -24,9 +25,9 @@ Stores = Sequence[tuple[Value, Place]]
 class RowSums:
     """Adds up each of a block's rows. A row is folded to one vector, and then a square of those is summed at once."""
 
-    def __init__(self, builder: Builder, op: BlockLoop) -> None:
+    def __init__(self, builder: Builder, op: BlockLoop, depth: int) -> None:
         self.dtype = dtype = op.step.previous[0].dtype
-        self._code, self._depth, self._width = builder.code, op.block[DEPTH], builder.target.vector_bytes // dtype.bytes
+        self._code, self._depth, self._width = builder.code, depth, builder.target.vector_bytes // dtype.bytes
         self._lane, self.fits = e.lane_numbers("lane", self._width), not any(size % self._width for size in op.block)
         self._memory = builder.scratch("folded", dtype, max(len(op.step.outputs), 1) * self._depth * self._width)
         self._start = self._code.define("own_folded", builder.slot(self._memory))
@@ -89,9 +90,10 @@ class TimeStep:
         return [] if value in self._sources else operands_of(value)
 
     def _sums_rows(self, value: Value) -> bool:
-        return value not in self._sources and isinstance(value.op, p.Reduce) and DEPTH in value.op.dims
+        return value not in self._sources and sums_rows(value)
 
-    def emit(self) -> None:
+    def emit(self, adds: Expression | None = None) -> None:
+        """Where `adds` holds, what has one row is added to what an earlier band has stored."""
         sums = list(filter(self._sums_rows, self._values))
         stores = [(self._ready[y], y, place) for y, place in self._stores if place.shape[DEPTH] > 1]
         updates = [(y, place) for y, place in self._updates if place.shape[DEPTH] > 1]
@@ -104,7 +106,11 @@ class TimeStep:
                     self._known[value] = self._compute(value, self._known, 0)
             due = [y for y in sums if self._ready[y] == number + 1]
             self._walk(due, [(y, place) for walk, y, place in stores if walk == number])
-        self._store([pair for pair in (*self._stores, *self._updates) if pair[1].shape[DEPTH] == 1], self._known, 0)
+        for y, place in (pair for pair in self._stores if pair[1].shape[DEPTH] == 1):
+            offset, result = place.offset(0, self._lane), self._known[y]
+            result = result if adds is None else result + e.load(place.pointer, offset, adds)
+            self._code.store(place.pointer, offset, result, origin=y.origin)
+        self._store([pair for pair in self._updates if pair[1].shape[DEPTH] == 1], self._known, 0)
 
     def _walk(self, sums: Sequence[Value], stores: Stores) -> None:
         if not sums and not stores:
