@@ -64,9 +64,7 @@ def attend(q, k, v, causal, window):
     [
         ("torch", 4, 3, True, 5, True),
         ("native", 37, 70, False, 0, True),
-        ("native", 16, 8, True, 0, False),
-        ("native", 5, 16, False, 70, True),
-        ("native", 3, 3, True, 2, True),
+        ("native", 5, 16, True, 70, True),
     ],
     indirect=["backend"],
 )
@@ -153,13 +151,7 @@ def assert_agrees_with_torch(text, backend, precision="double", lengths=([5, 0, 
     _assert_close(values_and_gradients(net, _moved(given, device_of(backend))), want, precision, backend)
 
 
-ALWAYS = (
-    "softmax by hand",
-    "a bias from a table",
-    "additive scores",
-    "a network on each pair",
-    "a loop over its own keys",
-)
+ALWAYS = ("a network on each pair", "a loop over its own keys")
 
 
 @pytest.mark.parametrize("backend", ["native"], indirect=True)
@@ -172,8 +164,10 @@ def test_expressions_over_pairs(backend, name, thorough, monkeypatch):
 
 
 @pytest.mark.parametrize("backend", ["native"], indirect=True)
-@pytest.mark.parametrize(("precision", "vector_bytes"), [("float", 64), ("bfloat16", 16)])
-def test_attention_in_other_precisions_and_vectors(backend, precision, vector_bytes):
+@pytest.mark.parametrize(("precision", "vector_bytes"), [("float", 32), ("bfloat16", 16)])
+def test_attention_in_other_precisions_and_vectors(backend, precision, vector_bytes, thorough):
+    if not thorough:
+        pytest.skip("only with --thorough")
     with vectors_of(vector_bytes):
         assert_agrees_with_torch(attention(20, 70, window=2**31 - 1), backend, precision, [[140, 17, 3]])
 

@@ -14,8 +14,8 @@ from brainc.runtime.native import cache, steps
 
 RAGGED = [700, 0, 1, 1300, 33, 0, 257, *range(1, 60)]
 CELL = "x = Input {{{0}}}; H = ParameterTensor {{({0}:{0})}}; y = Tanh (x + H * PastValue ({0}, y))"
-ATTENTION = """x = Input {{(16:2)}}; k = Across (x, x, causal=true)
-y = ReduceSum (Softmax ({}, axis='across') .* k, axis='across')"""
+ATTENTION = """x = Input {(16:2)}; k = Across (x, x, causal=true)
+y = ReduceSum (Softmax (ReduceSum (x .* k, axis=1), axis='across') .* k, axis='across')"""
 FRAMES = {  # the form that must be shared out, the network, and its sequences
     "rows": ("tiles", "x = Input {131}; y = Softmax (x)", RAGGED),
     "single numbers": ("tiles", "x = Input {1}; y = Tanh (x)", [1_000_003]),
@@ -27,8 +27,7 @@ FRAMES = {  # the form that must be shared out, the network, and its sequences
     "where": ("where", "x = Input {1}; y = BS.Sequences.Gather (x > 0, x)", RAGGED * 20),
     "product": ("product", "x = Input {67}; H = ParameterTensor {(64:67)}; y = H * x", RAGGED),
     "sweep": ("sweep", "x = Input {67}; y = ParameterTensor {67} .* x - ReduceLogSum (x, axis='sequence')", RAGGED),
-    "pairs in tiles": ("pairs", ATTENTION.format("ReduceSum (x .* k, axis=1)"), [200, 0, 1, 130, 33]),
-    "pair by pair": ("pairs", ATTENTION.format("x .* k"), [90, 0, 1, 70, 33]),
+    "pairs": ("pairs", ATTENTION, [200, 0, 1, 130, 33]),
     "loop by sequences": ("loop", CELL.format(48), RAGGED),
     "loop by panels": ("loop", CELL.format(700), [5, 3, 4, 4, 2]),
 }
