@@ -14,7 +14,8 @@ from brainc.lowering.schedule.steps import Step
 
 FEW_ROWS = 3  # in a whole call, up to which large weights are not packed
 _QUICK_TO_PACK = 4096  # weights, which are packed whatever the rows
-# On one thread, one short sequence reads large weights as they lie: a copy of them would crowd the cache.
+# On one thread, one short sequence reads large weights as they lie: a copy of them would crowd the cache. But
+# processors with AVX-512 have a second cache that holds much of the copy from step to step, and a slow third one.
 LARGE_BYTES, FEW_STEPS = 2 * 2**20, 64
 MOST_KEPT = 512 * 1024  # bytes of weights; outside a loop, more are packed and used a group of panels at a time
 IN_A_LOOP = 4  # threads pay so much sooner: they are awake, and each keeps its panels in its own cache
@@ -38,7 +39,7 @@ class Product:
         self._is_packed = None
         if size > _QUICK_TO_PACK:
             pays = samples * self._rows_a_sample > FEW_ROWS
-            is_large = value.inputs[1].type.row_bytes > LARGE_BYTES
+            is_large = value.inputs[1].type.row_bytes > LARGE_BYTES and builder.target.vector_bytes < 64
             if sequences is not None and is_large and not self._operands.transposed:  # both ways give the same bits
                 is_alone = (sequences * self._rows_a_sample <= 1) & (builder.threads <= 1)
                 pays = pays & ~(is_alone & (samples <= FEW_STEPS))

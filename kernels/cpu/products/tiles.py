@@ -11,7 +11,7 @@ from brainc.kernels.ir.expressions import Expression
 
 TILE_ROWS = 6
 BLOCK_ROWS = 8 * TILE_ROWS  # that stay in the cache while the panels go by
-_PANELS_FOR_FEW_ROWS = {1: 4, 2: 2, 3: 2}  # too few sums would each wait for their last addition
+_LEAST_SUMS = 8  # vectors of a tile; fewer would each wait for their last addition
 
 
 def multiply_packed(
@@ -29,8 +29,9 @@ def multiply_packed(
     def in_turn(number: Expression, count: Expression) -> Expression:
         return number if reverse is None else e.where(reverse, count - 1 - number, number)
 
-    for few, panels in _PANELS_FOR_FEW_ROWS.items():
-        if panels <= o.panels:
+    vectors = o.width * o.y.dtype.bytes // o.builder.target.vector_bytes
+    for few in range(1, TILE_ROWS // 2 + 1):
+        if 1 < (panels := -(-_LEAST_SUMS // (few * max(vectors, 1)))) <= o.panels:
             with code.when(e.equal(rows, few)):
                 groups = code.define("groups", (high - low) // panels)
                 with code.loop("group", 0, groups) as group:

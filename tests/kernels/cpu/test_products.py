@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from native import assert_right, native, small_shares, threads
+from native import assert_right, native, small_shares, threads, vectors_of
 from support import random_inputs, values_and_gradients
 
 from brainc.kernels.cpu.products import frames, operands
@@ -21,6 +21,7 @@ def test_weights_that_are_packed_a_group_at_a_time(lengths):
         assert_right("x = Input {71}; y = ParameterTensor {(139:71)} * x", lengths)
 
 
+@vectors_of(32)  # with wider ones it always packs
 def test_a_loop_has_the_same_bits_whether_or_not_it_packs():
     text = "x = Input {5}; y = RecurrentLSTMLayer {37} (x)"
     with threads(1):
