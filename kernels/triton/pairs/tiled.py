@@ -30,7 +30,7 @@ from brainc.lowering.schedule.tiles import power_of_two
 
 LEAST_SIDE = 16  # of a matrix that tensor cores take
 ROW_BYTES = 512  # the most of the dot products' operands that a row holds, and of the vectors that it adds up
-PIECE = 32  # of a dot product that is too deep for that
+PIECE = 32  # of a dot product that is too deep for that, or of floats half as deep, since those are split in two
 FEW_PARTNERS = 16  # in a turn of a row that is computed alone
 
 
@@ -66,7 +66,8 @@ class TiledFrame(PairFrame):
         super().__init__(step, walk, tile, self._operands)
         self._weighted = [y for y in walk.reductions if isinstance(y.op, WeightedSum)]
         self._depths = [_padded(x.inputs[0].shape[1]) for x in walk.dots]
-        self._in_pieces = sum(self._depths) * self._dot_type.bytes > ROW_BYTES
+        is_deep = self._dot_type.bytes > 2 and max(self._depths, default=0) * self._dot_type.bytes > ROW_BYTES // 2
+        self._in_pieces = is_deep or sum(self._depths) * self._dot_type.bytes > ROW_BYTES
         self._widest = ROW_BYTES // self._stored.bytes
         while sum(self._blocks) * self._stored.bytes > ROW_BYTES and self._widest > LEAST_SIDE:
             self._widest //= 2

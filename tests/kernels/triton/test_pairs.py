@@ -18,7 +18,7 @@ from brainc.lowering.schedule.groups import Form
 pytest.importorskip("triton")
 interpreted = pytest.mark.skipif(DEVICE.type == "cuda", reason="watches the interpreter")
 
-ALWAYS = ("a network on each pair", "a loop over its own keys")
+ALWAYS = ("additive scores",)
 NEAREST = """source = DynamicAxis (); q = Input {70}; k = Input {70, dynamicAxis=source}
 d = q - Across (k, q); y = ReduceMin (ReduceSum (d .* d), axis='across')"""
 BEST_MATCH = """source = DynamicAxis (); q = Input {70}; k = Input {70, dynamicAxis=source}
@@ -43,7 +43,7 @@ def test_expressions(name, thorough):
     only_if(thorough or name in ALWAYS)
     text = f"{PRELUDE}y = {EXPRESSIONS[name]}"
     assert_agrees_with_torch(text, "triton", "float" if "loop" in name else "double", ([3, 0, 4], [2, 1, 14]))
-    if name in ALWAYS:
+    if name == "a network on each pair":
         assert_accepted(plan(text, "y"), "sm_90")
 
 
@@ -59,11 +59,12 @@ def test_expressions(name, thorough):
         ),  # in pieces, and in tiles
     ],
 )
-def test_attention_in_a_gpus_tiles(precision, longest, options):
+def test_attention_in_a_gpus_tiles(precision, longest, options, thorough):
+    only_if(thorough or precision != "bfloat16")
     text, lengths = attention(heads=1, **options), ([3, 0, longest, 1, 7], [20, 3, longest - 10, 0, 9])
     with gpu_launch_shapes():
         assert_agrees_with_torch(text, "triton", precision, lengths)
-    assert_accepted(plan(text, "y", precision), "sm_90")
+    assert_accepted(plan(text, "y" if thorough else None, precision), "sm_90")
 
 
 @interpreted
@@ -107,7 +108,7 @@ def test_the_gradient_of_an_extreme_finds_it_again(text):
     """The three passes have tiles of different shapes, and one has them transposed."""
     assert_agrees_with_torch(text, "triton", "float", ([9, 2], [3, 21]))
     assert all("in_order(" in kernel.function for kernel in kernels_of(text))
-    assert_accepted(plan(text, "y"), "sm_90")
+    assert_accepted(plan(text), "sm_90")
 
 
 def test_a_nan_spoils_no_other_sequence_forward_or_backward():
@@ -123,7 +124,8 @@ def test_a_nan_spoils_no_other_sequence_forward_or_backward():
         assert got[3].isnan().all()
 
 
-def test_one_graph_serves_other_lengths():
+def test_one_graph_serves_other_lengths(thorough):
+    only_if(thorough)
     text = attention(heads=1, causal=True, cross=True)
     with replaying(always=True) as counts:
         net, reference = module(text, "triton"), module(text, "torch")
