@@ -24,7 +24,6 @@ STORED = {
 QUICK = (
     "delta",
     "selective",
-    "momentum",
     "flat",
     "grouped queries",
     "values first",
@@ -132,7 +131,9 @@ def test_an_empty_minibatch(lengths):
     assert_back_ends_agree(text(KEPT["backwards, from a learnt state"], 9, 9, 1), lengths)
 
 
-def test_truncated_training_keeps_the_state_inside(tmp_path, monkeypatch):
+def test_truncated_training_keeps_the_state_inside(tmp_path, monkeypatch, thorough):
+    if not thorough:
+        pytest.skip("needs --thorough")
     network = """x = Input {3}; h = DeltaRuleLayer {4, numHeads=2} (x)
         c = ReduceSum (h .* h, axis='all'); criterionNodes = (c)"""
     data = {"x": list(torch.randn(12, 3, generator=torch.Generator().manual_seed(0)).double().numpy().reshape(2, 6, 3))}

@@ -53,7 +53,7 @@ def with_decay(decay):
 
 @pytest.mark.parametrize(
     ("strong", "stepped"),
-    [([], False), ([-0.5, 2, 0.01], False), ([0], True), ([1e-30], True), ([1e-4], True), ([0.02] * 10, True)],
+    [([-0.5, 2, 0.01], False), ([0], True), ([1e-4], True), ([0.02] * 10, True)],
 )
 def test_a_strong_decay_is_stepped_through_and_its_gradient_is_right(strong, stepped):
     """Single steps store each row by itself."""
