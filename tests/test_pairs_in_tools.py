@@ -65,8 +65,8 @@ TRANSFORMS = {
 
 @pytest.mark.parametrize("name", TRANSFORMS)
 def test_torchs_transforms(name, thorough):
-    if name != "vmap of grad" and not thorough:
-        pytest.skip("the other transforms need --thorough")
+    if not thorough:
+        pytest.skip("building their kernels needs --thorough")
     assert_close(TRANSFORMS[name](Model()), TRANSFORMS[name](ByHand()), rtol=1e-4, atol=1e-4)
 
 

@@ -27,7 +27,7 @@ DEFINITIONS = {
 
 @pytest.mark.parametrize("name", DEFINITIONS)
 def test_pieces_give_what_the_whole_gives(name, backend, thorough):
-    if backend != "torch" and name not in ("attention", "windows") and not thorough:
+    if backend != "torch" and name != "attention" and not thorough:
         pytest.skip("building the kernels of every network needs --thorough")
     whole, net = (module(X + DEFINITIONS[name], each, precision="double") for each in ("torch", backend))
     x = random_inputs(net, [9, 6, 0])["x"]

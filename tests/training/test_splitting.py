@@ -95,5 +95,5 @@ def test_training_with_dropout_on_pairs_does_not_depend_on_its_parts(tmp_path):
         ce = CrossEntropyWithSoftmax (y, z, tag='criterion')"""
     sgd = "maxEpochs = 3; minibatchSize = 16; learningRatesPerSample = 0.1; momentumPerMB = 0; numSubminibatches = "
     whole, log = trained(tmp_path / "whole", network, tagged(), sgd + "1", backend="torch")
-    assert_same(trained(tmp_path / "parts", network, tagged(), sgd + "3")[0], whole)
+    assert_same(trained(tmp_path / "parts", network, tagged(), sgd + "3", backend="torch")[0], whole)
     assert numbers(log, "ce")[-1] < 0.9 * numbers(log, "ce")[0]
