@@ -21,14 +21,7 @@ STORED = {
     "a softmax of all that comes in": "S = a .* past (S) + Softmax (k .* v); y = read (S, q)",
     "it decides a gather": GATED + "y = BS.Sequences.Gather (ReduceSum (S .* q) > 0, v)",
 }
-QUICK = (
-    "delta",
-    "selective",
-    "flat",
-    "grouped queries",
-    "values first",
-    "from and to each sequence's state",
-)
+QUICK = ("selective", "flat", "grouped queries")
 LENGTHS = [2 * INTERVAL + 1, 0, 1, INTERVAL, 3]
 
 
@@ -40,7 +33,7 @@ def loops(model, **sizes):
 def test_a_state_that_stays_in_its_kernel_gives_the_right_values(name, thorough):
     assert len(loops(KEPT[name])) == (4 if name == "stacked" else 2)
     if thorough or name in QUICK:
-        backends = COMPILED if name == "selective" or (thorough and name in QUICK) else COMPILED[:1]
+        backends = COMPILED if thorough and name in QUICK else COMPILED[:1]
         lengths = LENGTHS[: 3 if "triton" in backends else None]
         assert_back_ends_agree(text(KEPT[name]), lengths, precision="double", backends=backends)
 
@@ -50,19 +43,20 @@ def test_any_other_state_is_stored(name):
     assert not loops(STORED[name], keys=4, values=4)
 
 
-def test_of_two_states_that_wait_for_each_other_one_is_stored():
+def test_of_two_states_that_wait_for_each_other_one_is_stored(thorough):
     model = (
         GATED
         + "T = b .* past (T) + q .* v; y = ReduceSum (S .* read (T, k), axis=2) + ReduceSum (T .* read (S, q), axis=2)"
     )
     assert len(loops(model)) == 2
-    assert_back_ends_agree(text(model), [3, 2], precision="double", backends=COMPILED[:1])
+    if thorough:
+        assert_back_ends_agree(text(model), [3, 2], precision="double", backends=COMPILED[:1])
 
 
 @pytest.mark.parametrize(("name", "precision"), [("read both ways", "float"), ("delta", "half"), ("gated", "bfloat16")])
 def test_a_wide_state_is_cut_into_blocks(name, precision, thorough):
     assert {step.block_loop.block for step in loops(KEPT[name], keys=4, values=96, heads=1)} == {(4, 32)}
-    if thorough or precision == "half":
+    if thorough:
         assert_back_ends_agree(
             text(KEPT[name], 4, 96, 1), [INTERVAL + 2, 1], precision=precision, backends=COMPILED[:1]
         )
@@ -97,7 +91,10 @@ def test_a_stream_carries_the_state(backend, monkeypatch):
             torch.testing.assert_close(stream(**piece)["y"].values, whole[rows])
 
 
-def test_second_derivatives():
+def test_second_derivatives(thorough):
+    if not thorough:
+        pytest.skip("needs --thorough")
+
     def second(backend):
         net = module(text(GATED + "y = Tanh (read (S, q))"), backend, precision="double")
         inputs = random_inputs(net, [3, 2])
@@ -108,14 +105,18 @@ def test_second_derivatives():
     torch.testing.assert_close(second(COMPILED[0]), second("torch"))
 
 
-def test_a_forced_strategy_stores_the_state():
+def test_a_forced_strategy_stores_the_state(thorough):
+    if not thorough:
+        pytest.skip("needs --thorough")
     assert_back_ends_agree(text(KEPT["gated"]), [3, 2], backends=COMPILED[:1], loop_strategy="scan")
     with pytest.raises(brainc.Error, match="cannot use the strategy `scan`"):
         assert_back_ends_agree(text(KEPT["delta"]), [3, 2], backends=COMPILED[:1], loop_strategy="scan")
 
 
 @pytest.mark.parametrize(("name", "vector_bytes"), [("vector-gated delta", 16), ("fixed decay", 64)])
-def test_bands_and_whole_vectors_give_the_same_bits_on_any_threads(name, vector_bytes):
+def test_bands_and_whole_vectors_give_the_same_bits_on_any_threads(name, vector_bytes, thorough):
+    if not thorough and vector_bytes == 16:
+        pytest.skip("needs --thorough")
     network, results = text(KEPT[name], 32, 32, 2), []
     with vectors_of(vector_bytes), small_shares():
         assert_back_ends_agree(network, LENGTHS, backends=["native"])

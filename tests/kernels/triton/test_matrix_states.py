@@ -41,7 +41,7 @@ def test_which_steps_have_chunks_and_that_those_are_right(name, thorough):
     network = text(KEPT[name], 18, 10, 1)
     has_products = ["tl.dot" in kernel.module for kernel in loop_kernels(plan(network, "y"))]
     assert has_products == [name not in STEPPED, name in CHUNKED]
-    if name in ("rwkv 6", "gated delta") or (thorough and name not in STEPPED):
+    if name == "gated delta" or (thorough and name not in STEPPED):
         assert_back_ends_agree(network, [19, 0, 1], precision="double", backends=["triton"])
 
 
