@@ -129,9 +129,12 @@ def _end(context: Context, node: Node) -> Lowered:
 @lowers("ReconcileDynamicAxis")
 def _reconcile(context: Context, node: Node) -> Lowered:
     data, layout = node.inputs
-    if context.mode.streaming and numbers_steps(node):
+    if numbers_steps(node):  # the layout says it all, so its `Where` need not run
         axis = _axis(context, node)
-        return b.cast(b.add(b.sub(steps_so_far(context, node, axis), b.lengths(axis)), b.time(axis)), context.real)
+        time = b.time(axis)
+        if context.mode.streaming:
+            time = b.add(b.sub(steps_so_far(context, node, axis), b.lengths(axis)), time)
+        return b.cast(time, context.real)
     mismatch = context.mismatch(node, data, layout)
     if is_pairs(node.type.axis):
         return context.operand(node, 0)

@@ -166,6 +166,10 @@ def test_attention_is_one_launch_forward_and_three_backward(pattern):
     assert len(steps) <= 4 and not any(step.loop for step in steps)
 
 
+def test_positions_need_no_where():
+    assert [step.group.form for step in plan(PATTERNS["biased"](64)).steps] == [Form.TILES, Form.PAIRS]
+
+
 @pytest.mark.parametrize("precision", ["bfloat16", "float"])
 @pytest.mark.parametrize("size", [64, 128])
 @pytest.mark.parametrize("pattern", PATTERNS)
