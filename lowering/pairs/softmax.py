@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from brainc.lowering.ir import build as b
@@ -123,14 +123,24 @@ class Softmaxes:
         return found
 
     def _masked(self, choice: Value, position: int, depth: int) -> list[Value]:
-        """The factors of a choice between zero and its input at `position`."""
-        parts = self._factors(choice.inputs[position], depth - 1)
-        if self._terms.isdisjoint(parts):
+        """The factors of a choice between zero and its input at `position`.
+
+        A softmax of nothing but minus infinity has the scale NaN, which a mask may be there to hide. So the scale
+        stays under a mask that is the same for all keys, and leaves no other but dropout's.
+        """
+        condition, parts = choice.inputs[0], self._factors(choice.inputs[position], depth - 1)
+        is_by_query = condition.axis is None or on_side(condition, "query") is not None
+        if self._terms.isdisjoint(parts) or not (is_by_query or _is_drawn(condition)):
             return [choice]
-        outside = [x for x in parts if x in self._terms or on_side(x, "query")]
-        inputs = list(choice.inputs)
-        inputs[position] = product(x for x in parts if x not in outside) or b.constant(1, choice.dtype)
-        return [*outside, hoisted(b.where(*inputs))]
+
+        def masked(some: Iterable[Value]) -> Value:
+            inputs = list(choice.inputs)
+            inputs[position] = product(some) or b.constant(1, choice.dtype)
+            return hoisted(b.where(*inputs))
+
+        terms, scales = [x for x in parts if x in self._terms], [x for x in parts if on_side(x, "query")]
+        rest = masked(x for x in parts if x not in (*terms, *scales))
+        return [*terms, *([masked(scales)] if is_by_query else scales), rest]
 
     def _peeled(self, x: Value, depth: int = DEEPEST) -> tuple[Value, list[Value]]:
         """Some scores, and those of their maxima and log-sums that x is them less."""
@@ -149,6 +159,11 @@ class Softmaxes:
             self._exponentials[scores] = _Exponentials(peak, shift, b.exp(b.sub(scores, shift)))
             self._terms.add(self._exponentials[scores].terms)
         return self._exponentials[scores]
+
+
+def _is_drawn(condition: Value) -> bool:
+    """Whether it is dropout's, which compares random words. A user's conditions are on real values."""
+    return condition.op == p.Map("ge") and condition.inputs[0].dtype is DType.INDEX
 
 
 def _are_equal(x: Value, y: Value, depth: int = 8) -> bool:

@@ -99,6 +99,15 @@ def test_a_softmax_takes_huge_and_infinite_scores(backend):
     assert_lists(evaluate(text, backend, s=scores, v=values), [[[2, 3]] * 2, [[7, 8]] * 2, [[NAN, NAN]]])
 
 
+@pytest.mark.parametrize("backend", ["torch"], indirect=True)
+@pytest.mark.parametrize("mask", ["earlier", "t > 1"])
+def test_a_mask_hides_the_softmax_of_a_query_whose_scores_are_all_minus_infinity(backend, mask):
+    text = f"""v = Input {{1}}; t = BS.Loop.Iteration (v); earlier = Across (t, v) < t
+        weights = Softmax (if earlier then 0 else Log1p (ConstantTensor (-1, 1)), axis='across')
+        y = ReduceSum ((if {mask} then weights else 0) .* Across (v, v), axis='across')"""
+    assert_lists(evaluate(text, backend, v=packed([2, 4, 9], [5])), [[0, 2, 3], [0]])
+
+
 PRELUDE = """source = DynamicAxis ()
 q = Input {(4:2)}; k = Input {(4:2), dynamicAxis=source}; v = Input {(3:2), dynamicAxis=source}
 P (dims) = ParameterTensor {dims, init='gaussian', initValueScale=3}
