@@ -163,7 +163,7 @@ def for_cpu(tiny: bool) -> Iterator[Workload]:
 
 def for_gpu(tiny: bool) -> Iterator[Workload]:
     if tiny:
-        yield from _tiny("cross")
+        yield from _tiny("causal", "cross")
         return
     short, tail = atis_like(1024), long_tailed(256, 2048)
     for case in (

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import gc
 import multiprocessing
 import os
 import pickle
@@ -118,6 +119,8 @@ def _train_one_share(rank, folder, net):
         shared([(X, OTHER)[rank]])[0].square().sum().backward()
         optimizer.step()
     torch.save(net.state_dict(), folder / f"{rank}.pt")
+    del shared, optimizer  # if torch's reducer outlives the group, its destructor can deadlock with gloo's threads
+    gc.collect()
     torch.distributed.destroy_process_group()
 
 
