@@ -115,6 +115,8 @@ def _products(news: Sequence[Value], inside: set[Value]) -> list[Value]:
             users[x].append(value)
     found = []
     for value in core:
+        if p.is_on_pairs(value):  # a loop's results have a row for each step
+            continue
         if value in inside and (isinstance(value.op, p.MatMul | p.Convolution) or _sums_weighted(value)):
             while len(users[value]) == 1 and _only_adjusts(users[value][0], value, inside):
                 value = users[value][0]
