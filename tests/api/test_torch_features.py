@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import gc
 import multiprocessing
 import os
 import pickle
