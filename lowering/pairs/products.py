@@ -119,13 +119,9 @@ def find_products(graph: Graph) -> dict[str, Value]:
         if not isinstance(value.op, p.Reduce):
             return hoisted(value)
         value = value if p.pairing_of(value).queries == RUNNING else hoisted(value)  # a step would do it for all keys
-        return (_dot(value, value.op.dims) or value) if _is_sum(value) and isinstance(value.op, p.Reduce) else value
+        return (_dot(value, value.op.dims) or value) if p.is_sum(value) and isinstance(value.op, p.Reduce) else value
 
     return rewrite(graph, rule)
-
-
-def _is_sum(value: Value) -> bool:
-    return isinstance(value.op, p.Reduce) and value.op.reduction == "sum"
 
 
 def _varies(x: Value, shape: Shape, dims: Sequence[int]) -> bool:
@@ -159,9 +155,9 @@ def _weighted(x: Value, side: p.Side, depth: int = DEEPEST) -> Value | None:
     """The sum of x over the pairs of each query or key, if that can be had from weighted sums."""
     if not p.is_on_pairs(x) or not depth:
         return None
-    if isinstance(x.op, p.Reshape | p.Broadcast) or x.op == p.Map("neg") or _is_sum(x):
+    if isinstance(x.op, p.Reshape | p.Broadcast) or x.op == p.Map("neg") or p.is_sum(x):
         inner = _weighted(x.inputs[0], side, depth - 1)
-        if inner is None and _is_sum(x) and x.inputs[0].type.size <= FEW_TERMS:  # so that heads stay apart
+        if inner is None and p.is_sum(x) and x.inputs[0].type.size <= FEW_TERMS:  # so that heads stay apart
             inner = b.reduce_pairs("sum", x.inputs[0], side)
         return inner and Value(x.op, (inner,), replace(x.type, axis=inner.axis))
     if isinstance(x.op, p.Map) and x.op.function in ("add", "sub"):

@@ -30,10 +30,6 @@ def is_followed(value: Value) -> bool:
     return isinstance(op, p.Map | p.Broadcast | p.Transpose)
 
 
-def is_sum(value: Value) -> bool:
-    return isinstance(value.op, p.Reduce) and value.op.reduction == "sum"
-
-
 def _has_elementwise_rule(stated: Value) -> bool:
     dy = Value(p.Input("gradient"), (), Type(stated.shape, stated.dtype, stated.axis))
     sources = {dy, stated, *stated.inputs}

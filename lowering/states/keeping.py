@@ -15,7 +15,7 @@ from brainc.lowering.ir.primitives.blocks import BlockStep, MatrixLoop
 from brainc.lowering.loops.building import results_of
 from brainc.lowering.states.blocks import LARGEST_BLOCK, BlockWriter, Cut, lanes_for
 from brainc.lowering.states.chunks import chunk_of
-from brainc.lowering.states.dimensions import Names, Unsuited, is_sum, name_dimensions
+from brainc.lowering.states.dimensions import Names, Unsuited, name_dimensions
 from brainc.lowering.states.readers import Readers, has_matrix_state
 
 MOST_COPIES = 16
@@ -74,7 +74,7 @@ def _replacements(loop: Value, readers: Readers, vector_bytes: int) -> dict[Valu
 
 def _summed(value: Value, names: Mapping[Value, Names]) -> Names:
     """The dimensions of the state that a value adds up."""
-    return tuple(set(names[value.inputs[0]]) - {None, *names[value]}) if is_sum(value) else ()
+    return tuple(set(names[value.inputs[0]]) - {None, *names[value]}) if p.is_sum(value) else ()
 
 
 def _cuts(readers: Readers, shape: Shape, names: Mapping[Value, Names], vector_lanes: int) -> Iterator[Cut]:

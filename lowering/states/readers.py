@@ -10,7 +10,7 @@ from brainc.lowering.ir.graph import Value, between, in_order
 from brainc.lowering.loops.building import initials_and_operands, replace_all, unrolled
 from brainc.lowering.passes.simplify import is_zeros
 from brainc.lowering.sequences import axis_of, has_step, shift
-from brainc.lowering.states.dimensions import Unsuited, is_followed, is_sum, long_dims
+from brainc.lowering.states.dimensions import Unsuited, is_followed, long_dims
 from brainc.lowering.states.refining import Refinement
 
 Users = Mapping[Value, Sequence[Value]]
@@ -46,7 +46,7 @@ class Readers:
         read = sorted(self._follow(users, roots), key=lambda value: value.serial)
         self.reads = dict(zip(read, replace_all(read, self._within), strict=True))  # each as the step computes it
         self.inside = between(self.states, self._ends)
-        if not all(_is_plain(value) or is_sum(value) for value in self.inside.difference(self.states)):
+        if not all(_is_plain(value) or p.is_sum(value) for value in self.inside.difference(self.states)):
             raise Unsuited
         self._refine()
 
@@ -80,7 +80,7 @@ class Readers:
             if (value := stack.pop()) in roots:
                 raise Unsuited
             for user in users[value]:
-                if is_sum(user):
+                if p.is_sum(user):
                     read.add(user)
                 elif user not in seen and self._passes_on(user):
                     seen.add(user)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from brainc.kernels.cpu.pairs.rooms import Room
 from brainc.kernels.cpu.pairs.sharing import Band
+from brainc.kernels.cpu.products import packing
 from brainc.kernels.cpu.products.operands import pieces
 from brainc.kernels.cpu.products.tiles import TILE_ROWS
 from brainc.kernels.ir import expressions as e
@@ -32,15 +33,10 @@ class Tiles:
     def transpose(self, source: Room, target: Room, rows: Expression) -> None:
         """In whole squares of one vector's size."""
         code, size = self.code, self.lanes
-        lane, half = e.lane_numbers("lane", size), size // 2
-        orders = [tuple(n + k for n in range(first, first + half) for k in (0, size)) for first in (0, half)]
+        lane = e.lane_numbers("lane", size)
         with code.loop("top", 0, rows, size) as top, code.loop("left", 0, source.stride, size) as left:
             square, image = source.from_row(top, left), target.from_row(left, top)
-            vectors = [square.load(i, lane) for i in range(size)]
-            for _ in range(size.bit_length() - 1):
-                pairs = zip(vectors[:half], vectors[half:], strict=True)
-                vectors = [code.define("mixed", e.shuffle(a, b, order)) for a, b in pairs for order in orders]
-            for i, vector in enumerate(vectors):
+            for i, vector in enumerate(packing.transposed(code, [square.load(n, lane) for n in range(size)])):
                 image.store(i, lane, vector)
 
     def dots(self, keys: Room, queries: Room, depth: int, count: Expression, width: int, scores: Room) -> None:

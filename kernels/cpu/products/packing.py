@@ -5,6 +5,7 @@ from __future__ import annotations
 from brainc.kernels.cpu.products.operands import Operands
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression
+from brainc.kernels.ir.statements import Code
 
 _ROWS_TOGETHER = 8  # of the weights: few enough for the processor to follow each, and enough to write long stretches
 _SQUARE = 4  # the side of the blocks that are transposed in registers
@@ -39,7 +40,7 @@ def _pack_transposed(o: Operands, low: Expression, high: Expression) -> None:
             code.define("corner", o.start_of(panel) + left),
         )
         with code.loop("k", 0, whole, _SQUARE) as k:
-            rows = _transposed(o, [column_of(first + j, k + lane) for j in range(_SQUARE)])
+            rows = transposed(code, [column_of(first + j, k + lane) for j in range(_SQUARE)])
             for i, row in enumerate(rows):
                 code.store(o.packed, corner + (k + i) * o.width + lane, row, origin=o.value.origin)
         if whole < o.depth:
@@ -47,8 +48,11 @@ def _pack_transposed(o: Operands, low: Expression, high: Expression) -> None:
                 code.store(o.packed, corner + k * o.width + j, column_of(first + j, k))
 
 
-def _transposed(o: Operands, vectors: list[Expression]) -> list[Expression]:
-    for orders in (((0, 4, 1, 5), (2, 6, 3, 7)),) * 2:
-        pairs = zip(vectors[:2], vectors[2:], strict=True)
-        vectors = [o.code.define("mixed", e.shuffle(a, b, order)) for a, b in pairs for order in orders]
+def transposed(code: Code, vectors: list[Expression]) -> list[Expression]:
+    """A square in registers, whose side is a power of two."""
+    size, half = len(vectors), len(vectors) // 2
+    orders = [tuple(n + k for n in range(first, first + half) for k in (0, size)) for first in (0, half)]
+    for _ in range(size.bit_length() - 1):
+        pairs = zip(vectors[:half], vectors[half:], strict=True)
+        vectors = [code.define("mixed", e.shuffle(a, b, order)) for a, b in pairs for order in orders]
     return vectors

@@ -16,7 +16,7 @@ from brainc.lowering.ir.primitives.pairs import Side, axis_of_side, is_on_pairs,
 from brainc.lowering.ir.primitives.sources import iota
 from brainc.lowering.ir.primitives.views import broadcast, filled, reshape, spread
 
-__all__ = ["NEUTRAL", "Reduce", "ReducePairs", "ReduceRows", "Reduction"]
+__all__ = ["NEUTRAL", "Reduce", "ReducePairs", "ReduceRows", "Reduction", "is_sum"]
 
 # `expsum` is the sum of exp(x - max(x)), which one pass can find beside the maximum.
 # `argmax` takes a second input, the positions, and gives the least one at which x is largest.
@@ -129,6 +129,11 @@ class ReduceRows(_Reducing):
 
     def _back(self, result: Value, y: Value) -> Value:
         return spread(result, y.inputs[0].axis)
+
+
+def is_sum(value: Value) -> bool:
+    """Within a sample."""
+    return isinstance(value.op, Reduce) and value.op.reduction == "sum"
 
 
 def reduce_rows(reduction: Reduction, x: Value, to: Axis | None, positions: Value | None = None) -> Value:
