@@ -19,7 +19,7 @@ from brainc.driver.selection import Selection
 from brainc.dsl.reader import parse_network
 from brainc.kernels.triton.emit import emit_plan
 from brainc.kernels.triton.kernel import Kernel
-from brainc.kernels.triton.scans import AHEAD
+from brainc.kernels.triton.recurrences.scans import AHEAD
 from brainc.kernels.triton.shapes import gpu_shape
 from brainc.kernels.triton.targets import GpuBinary, NvidiaBinary
 from brainc.lowering.ir.graph import DType

@@ -21,7 +21,7 @@ from brainc.lowering.passes.simplify import simplify
 from brainc.lowering.passes.where_order import Rewriting
 from brainc.lowering.rules.carried import step_counters
 from brainc.lowering.rules.context import Feed, shape_of
-from brainc.lowering.rules.pooling import Pooled
+from brainc.lowering.rules.images.pooling import Pooled
 from brainc.lowering.rules.sources import is_constant
 
 OPSET, IR_VERSION = 18, 8

@@ -5,12 +5,12 @@ from __future__ import annotations
 from brainc.kernels.body.names import kernel_name
 from brainc.kernels.triton.forms import Emitter
 from brainc.kernels.triton.kernel import Kernel
-from brainc.kernels.triton.loops import persistent_kernel
 from brainc.kernels.triton.pairs.general import GeneralFrame
 from brainc.kernels.triton.pairs.tiled import TiledFrame, has_tiles
 from brainc.kernels.triton.products import cell_kernel
-from brainc.kernels.triton.registers import register_kernel
-from brainc.kernels.triton.scans import ScanEmitter
+from brainc.kernels.triton.recurrences.loops import persistent_kernel
+from brainc.kernels.triton.recurrences.registers import register_kernel
+from brainc.kernels.triton.recurrences.scans import ScanEmitter
 from brainc.kernels.triton.states.loops import matrix_kernel
 from brainc.lowering.schedule.groups import Form
 from brainc.lowering.schedule.plan import Plan, Step

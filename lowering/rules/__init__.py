@@ -1,7 +1,6 @@
 """One rule for each operation of the node graph. Importing the modules registers their rules."""
 
 from brainc.lowering.rules import (  # noqa: F401
-    convolution,
     criteria,
     delays,
     dropout,
@@ -10,12 +9,11 @@ from brainc.lowering.rules import (  # noqa: F401
     normalization,
     ordered,
     pairs,
-    pooling,
     products,
     ranking,
     reductions,
-    regions,
     sources,
     stacks,
     views,
 )
+from brainc.lowering.rules.images import convolution, pooling, regions  # noqa: F401

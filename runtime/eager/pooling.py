@@ -10,7 +10,7 @@ from torch.nn import functional
 from brainc.dsl.ops.windows import Window
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Value
-from brainc.lowering.rules.pooling import Pooled
+from brainc.lowering.rules.images.pooling import Pooled
 
 
 def _moving(rule: Pooled) -> tuple[Window, ...]:

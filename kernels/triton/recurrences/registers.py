@@ -12,7 +12,7 @@ from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression, Variable
 from brainc.kernels.ir.statements import Statement
 from brainc.kernels.triton.kernel import Geometry, Kernel
-from brainc.kernels.triton.loops import Sequences
+from brainc.kernels.triton.recurrences.loops import Sequences
 from brainc.kernels.triton.reductions import Accumulator
 from brainc.kernels.triton.tile import Tile, lanes_along, mask_limit
 from brainc.kernels.triton.vectors import WARP, Vectors

@@ -1,0 +1,1 @@
+"""The kernels that take a recurrence through all its steps."""

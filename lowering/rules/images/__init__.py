@@ -1,0 +1,1 @@
+"""The rules for convolution, pooling and regions of images."""
