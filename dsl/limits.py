@@ -40,9 +40,14 @@ COMMANDS = 1_000
 IMAGE_SIDE = 2**14  # to which a reader scales
 ESTIMATION_MINIBATCHES = 1_000_000  # `itersPerNode`
 
+# NDL and MEL
+NDL_DEPTH = 100  # of brackets, and of calls within calls and macros
+NDL_NAME_LENGTH = 1_000  # of a node, with the names of the macro calls around it
+
 # Data files
 MATRIX_FILE_BYTES = 2**28
 LINE_BYTES = 2**28
+LATTICE_NUMBERS = 2**24  # of one that is unpacked; they name each other's places, which floats must hold exactly
 
 # Model files
 MODEL_LINKS = 2_000_000  # a few bytes of `RowRepeat` can ask for many

@@ -22,7 +22,7 @@ from brainc.dsl.syntax.parser import parse
 from brainc.dsl.syntax.tree import Binding
 
 if TYPE_CHECKING:
-    from brainc.dsl.config.config import Config
+    from brainc.dsl.config.config import Builders, Config
 
 TEXT = "<text>"  # the name of a text that is in no file
 
@@ -35,6 +35,11 @@ _OUTER_FORMAT = re.compile(
 _COMMANDS = re.compile(r"""\b(command|action)[ \t]*=([ \t]*")?[\w$:. \t-]++"?([\n;,\]}]|\Z)""", re.IGNORECASE)
 _INPUTS = re.compile(r"Input\s*[({]")
 _ALL_BRAINSCRIPT = re.compile(r"\bnew\s+TrainAction\b")
+# The least config for a file of NDL or MEL that is given by itself.
+_AROUND = {
+    ".ndl": 'NDLNetworkBuilder=[networkDescription="{}"]',
+    ".mel": 'command=edit; edit=[action=edit; editPath="{}"]',
+}
 
 
 def read_network(path: str | os.PathLike[str]) -> Network:
@@ -47,9 +52,15 @@ def parse_network(text: str, file: str = TEXT, loader: Loader = no_loader) -> Ne
     return _first(parse_networks(text, file, loader))
 
 
-def parse_networks(text: str, file: str = TEXT, loader: Loader = no_loader, arguments: Sequence[str] = ()) -> Findings:
+def parse_networks(
+    text: str,
+    file: str = TEXT,
+    loader: Loader = no_loader,
+    arguments: Sequence[str] = (),
+    builders: Builders | None = None,
+) -> Findings:
     """Up to the first network of a text."""
-    return _findings(Source(file, text), arguments, loader, first_only=True)
+    return _findings(Source(file, text), arguments, loader, builders, first_only=True)
 
 
 def read_networks(
@@ -58,17 +69,21 @@ def read_networks(
     *,
     first_only: bool = False,
     loader: Loader = no_loader,
+    builders: Builders | None = None,
 ) -> Findings:
     """All networks of a file. `arguments` are `name=value`s; with no `path`, one is `configFile=`."""
-    return _findings(_source(path), arguments, loader, first_only=first_only)
+    return _findings(_source(path), arguments, loader, builders, first_only=first_only)
 
 
 def read_config(
-    path: str | os.PathLike[str] | None, arguments: Sequence[str] = (), loader: Loader = no_loader
+    path: str | os.PathLike[str] | None,
+    arguments: Sequence[str] = (),
+    loader: Loader = no_loader,
+    builders: Builders | None = None,
 ) -> Config:
     """A config of either form, with none of its values read or checked yet."""
     source = _source(path)
-    return _config(source, arguments, loader) or _outer(source, arguments, loader)
+    return _config(source, arguments, loader, builders) or _outer(source, arguments, loader, builders)
 
 
 def _source(path: str | os.PathLike[str] | None) -> Source | None:
@@ -79,9 +94,11 @@ def _first(findings: Findings) -> Network:
     return replace(findings.require_first(), warnings=list(findings.warnings))
 
 
-def _findings(source: Source | None, arguments: Sequence[str], loader: Loader, *, first_only: bool) -> Findings:
+def _findings(
+    source: Source | None, arguments: Sequence[str], loader: Loader, builders: Builders | None, *, first_only: bool
+) -> Findings:
     with without_collection():
-        config = _config(source, arguments, loader)
+        config = _config(source, arguments, loader, builders)
         if config is None:
             assert source
             evaluator = Evaluator(Place(source, 0, 1), loader=loader)
@@ -100,14 +117,18 @@ def _members(source: Source, arguments: Sequence[str]) -> tuple[Binding, ...]:
     return with_overrides(source, arguments)
 
 
-def _config(source: Source | None, arguments: Sequence[str], loader: Loader) -> Config | None:
+def _config(
+    source: Source | None, arguments: Sequence[str], loader: Loader, builders: Builders | None
+) -> Config | None:
     """None for a bare network. The content decides; a file's name counts only where that leaves it open."""
     if source is None:
-        return _outer(source, arguments, loader)
+        return _outer(source, arguments, loader, builders)
+    if builders and (around := _AROUND.get(os.path.splitext(source.file)[1].lower())):
+        return _outer(None, [around.format(source.file), *arguments], loader, builders)
     text = _COMMENT.sub(lambda match: match[1] or "", source.text)
     everything = "\n".join([text, *arguments])
     if _OUTER_FORMAT.search(re.sub(r""""[^"\n]*"|'[^'\n]*'""", '""', everything)):
-        return _outer(source, arguments, loader)
+        return _outer(source, arguments, loader, builders)
     if _ALL_BRAINSCRIPT.search(text):
         from brainc.dsl.config.script import ScriptConfig
 
@@ -115,16 +136,16 @@ def _config(source: Source | None, arguments: Sequence[str], loader: Loader) -> 
     if _INPUTS.search(text):
         return None
     if _COMMANDS.search(text) or (arguments and not source.file.lower().endswith((".bs", TEXT))):
-        return _outer(source, arguments, loader)
+        return _outer(source, arguments, loader, builders)
     if source.file.lower().endswith((".cntk", ".config")):
         try:
             parse(source)
         except Error:
-            return _outer(source, arguments, loader)
+            return _outer(source, arguments, loader, builders)
     return None
 
 
-def _outer(source: Source | None, arguments: Sequence[str], loader: Loader) -> Config:
+def _outer(source: Source | None, arguments: Sequence[str], loader: Loader, builders: Builders | None) -> Config:
     from brainc.dsl.config.outer import OuterConfig  # a bare network is checked sooner without the tables of keys
 
-    return OuterConfig(source, arguments, loader)
+    return OuterConfig(source, arguments, loader, builders)

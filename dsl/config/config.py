@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import chdir, contextmanager, nullcontext
 from typing import NamedTuple
 
 from brainc.dsl.config.blocks import Block
 from brainc.dsl.diagnostics.errors import Diagnostic, Error
+from brainc.dsl.evaluate.base import Loader
 from brainc.dsl.network.graph import Network
 
 
@@ -25,8 +26,9 @@ class Config(ABC):
     """Nothing is read before it is asked for, so a fault in one command does not keep the others from being read."""
 
     top: Block
+    _loader: Loader
     warnings: list[Diagnostic]
-    variables_used: Set[str]  # keys, folded as the top level's are, that other values refer to
+    variables_used: set[str]  # keys, folded as the top level's are, that other values refer to
 
     @abstractmethod
     def command_names(self) -> list[str]:
@@ -38,6 +40,10 @@ class Config(ABC):
     @abstractmethod
     def network(self, command: Command) -> Network:
         """Raises `MissingModel` if it needs a model whose file is not there."""
+
+    def load(self, path: str) -> Network:
+        """A saved model. Raises `FileNotFoundError` if it is not there, or not yet."""
+        return self._loader(path.replace("\\", "/"))
 
     def defined_commands(self) -> list[str]:
         """Those that `command` could name."""
@@ -57,3 +63,7 @@ class Config(ABC):
         except Error as fault:
             fault.args = fault.diagnostics = tuple(map(self.explain, fault.diagnostics))
             raise
+
+
+# Front ends beside BrainScript, by the key that asks for each. One raises `MissingModel` as `Config.network` does.
+Builders = Mapping[str, Callable[[Config, Command], Network]]

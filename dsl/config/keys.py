@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from brainc.dsl import limits
+from brainc.dsl.config import older_keys
 from brainc.dsl.config.blocks import Block, Kind, Section
 from brainc.dsl.config.kinds import (
     BOOLEAN,
@@ -16,11 +17,12 @@ from brainc.dsl.config.kinds import (
     Unread,
     choice,
     count,
+    keys,
     local,
     real,
     whole,
 )
-from brainc.dsl.config.reader_keys import READER, keys
+from brainc.dsl.config.reader_keys import READER, WRITER
 
 BUILDERS = ("SimpleNetworkBuilder", "NDLNetworkBuilder", "BrainScriptNetworkBuilder", "ExperimentalNetworkBuilder")
 
@@ -102,8 +104,11 @@ SGD = Section(
         **keys(BOOLEAN, "disableRegInBatchNormalization keepCheckPointFiles saveBestModelPerCriterion"),
         **keys(BOOLEAN, "UseAllDataForPreComputedNode gradientcheck"),
         **keys(real(), "sigFigs hSmoothingWeight frameDropThresh"),
+        **keys(real(), "seqGammarAMF seqGammarLMF seqGammarBMMIFactor seqGammarWordPen"),
+        **keys(BOOLEAN, "seqGammarUsesMBR doReferenceAlign"),
         **keys(TEXT, "trainCriterionNodeName evalCriterionNodeName"),
         **keys(WRITTEN_PATH, "modelPath tensorBoardLogDir"),
+        **older_keys.ADAPTATION,
         "AutoAdjust": Nested((_AUTO_ADJUST,)),
         "ParallelTrain": Nested((_PARALLEL_TRAIN,), otherwise=BOOLEAN),
     },
@@ -126,7 +131,13 @@ _EVERY_ACTION: dict[str, Kind] = {
     "traceLevel": whole(),
     "modelPath": WRITTEN_PATH,
 }
+NDL_BUILDER = Section(
+    "`NDLNetworkBuilder`",
+    {**keys(TEXT, "networkDescription ndlMacros dumpFileName"), **keys(NAMES, "load run"), "randomSeedOffset": whole()},
+)
 _BUILDERS = keys(Unread(), " ".join(BUILDERS))
+_BUILDERS["SimpleNetworkBuilder"] = Nested((older_keys.SIMPLE_BUILDER,))
+_BUILDERS["NDLNetworkBuilder"] = Unread(sections=(NDL_BUILDER,))  # the block may itself be NDL
 _TRAIN: dict[str, Kind] = {"SGD": Nested((SGD,)), "reader": READER, "cvReader": READER, "makeMode": BOOLEAN}
 _TEST: dict[str, Kind] = {**_MINIBATCHES, "reader": READER, "evalNodeNames": NAMES, "distributedMBReading": BOOLEAN}
 ACTIONS: dict[str, dict[str, Kind]] = {
@@ -137,7 +148,7 @@ ACTIONS: dict[str, dict[str, Kind]] = {
         **_BUILDERS,
         **_TRACING,
         "reader": READER,
-        "writer": Unread(),
+        "writer": WRITER,
         "minibatchSize": Several(whole(1)),
         "epochSize": whole(),
         "outputPath": WRITTEN_PATH,
@@ -150,7 +161,13 @@ ACTIONS: dict[str, dict[str, Kind]] = {
         **keys(BOOLEAN, "printValues printMetadata"),
         "outputFile": WRITTEN_PATH,
     },
-    "edit": {**_BUILDERS, "outputModelPath": WRITTEN_PATH, "editPath": READ_PATH, "makeMode": BOOLEAN},
+    "edit": {
+        **_BUILDERS,
+        "outputModelPath": WRITTEN_PATH,
+        "editPath": READ_PATH,
+        "ndlMacros": TEXT,
+        "makeMode": BOOLEAN,
+    },
     "bnstat": {
         "reader": READER,
         "newModelPath": WRITTEN_PATH,
@@ -159,6 +176,8 @@ ACTIONS: dict[str, dict[str, Kind]] = {
         "enableDistributedMBReading": BOOLEAN,
     },
     "plot": {**keys(WRITTEN_PATH, "outputDotFile outputFile"), "renderCmd": TEXT},
+    "adapt": _TRAIN | older_keys.ADAPT,
+    **older_keys.ACTIONS,
 }
 ACTION_ALIASES = {"trainRNN": "train", "eval": "test", "dumpNodes": "dumpNode", "dumpnode": "dumpNode"}
 
@@ -179,6 +198,7 @@ TOP_LEVEL = Section(
         "command": Several(TEXT),
         "precision": choice("float", "double", "bfloat16", any_case=False),
         "deviceId": DEVICE,
+        "randomNumbers": choice("brainc", "CNTK"),
         **keys(whole(), "traceLevel traceGPUMemoryAllocations profilerBufferSize"),
         "numCPUThreads": whole(None),
         **keys(WRITTEN_PATH, "stderr doneFile"),

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from brainc.dsl.config.blocks import Block, Kind, Section, Setting
 from brainc.dsl.config.variables import shortened
 from brainc.dsl.diagnostics.errors import suggest
 
+T = TypeVar("T")
 _REAL = re.compile(r"[-+]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)", re.IGNORECASE)
 _INFINITY = re.compile(r"([-+]?)[0-9.]*#inf(\s+#.*)?", re.IGNORECASE)  # its `#` hides a comment after it
 _BOOLEANS = {**dict.fromkeys(("true", "t", "1"), True), **dict.fromkeys(("false", "f", "0", ""), False)}
@@ -160,10 +161,19 @@ def choice(*words: str, any_case: bool = True, **aliases: str) -> Scalar:
     return Scalar(listed, lambda text: meanings.get(fold(text)), words)
 
 
+def keys(kind: Kind, names: str) -> dict[str, Kind]:
+    return dict.fromkeys(names.split(), kind)
+
+
 def local(kind: Any) -> Kind:
     """`kind`, for a key that is not looked for in the enclosing blocks."""
     confined: Kind = replace(kind, inherited=False)
     return confined
+
+
+def of_epoch(values: Sequence[T], epoch: int) -> T:
+    """A schedule's last value holds for all later epochs."""
+    return values[min(epoch, len(values) - 1)]
 
 
 def _device(text: str) -> int | str | None:
@@ -178,6 +188,11 @@ RANDOMIZE = Scalar(
     "`true`, `false`, `auto` (true) or `none` (false)",
     lambda text: {**_BOOLEANS, "auto": True, "none": False}.get(text.lower()),
     ("true", "false", "auto", "none"),
+)
+RANDOMIZE_OR_WINDOW = Scalar(
+    "`auto`, `none` or the number of samples that are shuffled together",
+    lambda text: flag if (flag := RANDOMIZE.convert(text)) is not None else whole().convert(text),
+    RANDOMIZE.words,
 )
 DEVICE = Scalar("`auto`, `cpu`, -1 or a GPU's number", _device, ("auto", "cpu"))
 READ_PATH, WRITTEN_PATH = Path(existing=True), Path(existing=False)

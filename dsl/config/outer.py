@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import takewhile
 from typing import Any
 
 from brainc.dsl import limits
 from brainc.dsl.config import keys
 from brainc.dsl.config.blocks import Block, Setting
-from brainc.dsl.config.config import Command, Config
+from brainc.dsl.config.config import Builders, Command, Config
 from brainc.dsl.config.files import join
 from brainc.dsl.config.kinds import Nested, choice
+from brainc.dsl.config.seeding import wants_cntk_numbers, with_chosen_numbers
 from brainc.dsl.config.settings import TextSetting, top_level
-from brainc.dsl.diagnostics.errors import Diagnostic, Error, Exhausted, Span, error, suggest
+from brainc.dsl.diagnostics.errors import Diagnostic, Error, Span, error, suggest
 from brainc.dsl.diagnostics.source import Place, Source
 from brainc.dsl.evaluate.assembly import assemble_expression
 from brainc.dsl.evaluate.base import Loader, no_loader
@@ -28,22 +31,8 @@ NETWORK_ONLY = "network"  # the name of the one command of a config that has non
 
 _ACTION = choice(*keys.ACTIONS, any_case=False, **keys.ACTION_ALIASES)
 _UNBUILT_ACTIONS = {
-    "adapt": "fine-tune with a `train` command whose network uses `BS.Network.Load`",
-    "SVD": "factor the matrices in Python, and give them with `--params`",
     **dict.fromkeys(("convertdbn", "exportdbn"), "parameters go in and out as .npz or .safetensors files"),
-    **dict.fromkeys(("createLabelMap", "writeWordAndClass"), "write the list of labels with a script of your own"),
     "devtest": "it tests CNTK itself; `brainc check` tests a network",
-}
-_UNBUILT_BUILDERS = {
-    "SimpleNetworkBuilder": (
-        "`SimpleNetworkBuilder` is not supported",
-        "write the layers in a `BrainScriptNetworkBuilder`, as in `Sequential (DenseLayer {512, activation=Sigmoid} "
-        ": LinearLayer {10})`",
-    ),
-    "NDLNetworkBuilder": (
-        "`NDLNetworkBuilder` is not supported: brainc reads BrainScript, not NDL",
-        "write the network in a `BrainScriptNetworkBuilder`, where most of NDL's functions have the same names",
-    ),
 }
 _COMMAND_KEYS = {name.lower() for name in ("action", "SGD", "reader", *keys.BUILDERS)}
 
@@ -51,15 +40,22 @@ _COMMAND_KEYS = {name.lower() for name in ("action", "SGD", "reader", *keys.BUIL
 class OuterConfig(Config):
     """A config of `key = value` lines and blocks, as most `.cntk` files are."""
 
-    def __init__(self, first: Source | None, arguments: Sequence[str], loader: Loader = no_loader) -> None:
+    def __init__(
+        self,
+        first: Source | None,
+        arguments: Sequence[str],
+        loader: Loader = no_loader,
+        builders: Builders | None = None,
+    ) -> None:
         text, files, self.warnings = join(first, arguments)
         members, self.variables = top_level(text)
         self.variables_used = self.variables.used
         self.top = Block(
             "", Span(files.configs[0] if files.configs else text.source.file), members, keys.TOP_LEVEL, files
         )
-        self._loader = loader
-        self._networks: dict[tuple[object, ...], Network] = {}
+        self._loader, self._builders = loader, builders or {}
+        self._networks: dict[tuple[object, ...], tuple[Network, int]] = {}
+        self._seeds_after: dict[str, int] = {}  # by command
         if setting := self.top.own("type"):
             raise error("`type` is no longer a top-level key", setting.key_span, help="write `precision` instead")
 
@@ -106,12 +102,7 @@ class OuterConfig(Config):
             help = suggest(name[:100], blocks) or (f"its commands are {', '.join(blocks[:10])}" if blocks else "")
             named = next(item for item in listing.items() if item.text.strip() == name)
             raise named.error(f"the config has no block `{name[:100]}` to run", help)
-        try:
-            block = Nested((keys.command_section(),)).read(setting, self.top)
-        except Exhausted:
-            raise
-        except Error as fault:  # nobody should define variables only to learn that the builder is refused
-            raise Error(*_refusals(setting), *fault.diagnostics) from None
+        block = Nested((keys.command_section(),)).read(setting, self.top)
         written = block.find("action")
         actions: tuple[str, ...] = block.get("action", ("train",))
         if written and block.get("action"):
@@ -122,23 +113,13 @@ class OuterConfig(Config):
 
     def network(self, command: Command) -> Network:
         block = command.block
-        builder = next(filter(None, (block.find(name) for name in keys.BUILDERS if name in block.section.kinds)), None)
-        if (
-            "edit" in command.actions
-            and not block.find("BrainScriptNetworkBuilder")
-            and (script := block.find("editPath"))
-        ):
-            help = (
-                "give the command a `BrainScriptNetworkBuilder` that uses `BS.Network.Edit`, and an `outputModelPath`"
-            )
-            raise error("`editPath` is not supported: brainc reads BrainScript, not MEL", script.key_span, help=help)
-        for name, (message, help) in _UNBUILT_BUILDERS.items():
-            if builder and builder is block.find(name):
-                hidden = any(map(block.find, keys.BUILDERS[2:]))
-                help = (
-                    "remove it: as in CNTK, it outranks the BrainScript network that is also here" if hidden else help
-                )
-                raise error(message, builder.key_span, help=help)
+        key = network_key(command)
+        builder = block.find(key) if key else None
+        if builder and key not in keys.BUILDERS[2:]:
+            if key not in self._builders:
+                help = "write the network in a `BrainScriptNetworkBuilder`"
+                raise error(f"`{key}` is not supported", builder.key_span, help=help)
+            return with_chosen_numbers(self._builders[key](self, command), self.top, in_script=False)
         if builder is None and {"train", "edit"} & set(command.actions):
             raise error(f"{block.title} has no network", block.span, help="add `BrainScriptNetworkBuilder = {...}`")
 
@@ -149,13 +130,31 @@ class OuterConfig(Config):
             "precision": self.top.get("precision", "float"),
         }
         if builder is None:
-            return self._build(_loading(block), names, block.span)
+            return self._build(
+                _loading(block, "origModelFileName" if "adapt" in command.actions else "modelPath"), names, block.span
+            )[0]
         assert isinstance(builder, TextSetting)
-        text = builder.text
-        identity = (text, *(value for name, value in names.items() if name in text or "include" in text))
+        text, seeds = builder.text, self._seeds_before(command) if wants_cntk_numbers(self.top) else 0
+        identity = (text, seeds, *(value for name, value in names.items() if name in text or "include" in text))
         if identity not in self._networks:
-            self._networks[identity] = self._build(self._expression(builder), names, builder.key_span)
-        return self._networks[identity]
+            self._networks[identity] = self._build(self._expression(builder), names, builder.key_span, seeds)
+        network, self._seeds_after[command.name.lower()] = self._networks[identity]
+        return with_chosen_numbers(network, self.top, in_script=True)
+
+    def _seeds_before(self, command: Command) -> int:
+        """CNTK counts BrainScript's seeds on from one command to the next. A resumed run must count the same."""
+        seeds, written = 0, set()
+        for name in takewhile(command.name.lower().__ne__, map(str.lower, self.command_names())):
+            with suppress(Error):  # it is reported for that command
+                earlier = self.command(name)
+                is_given_model = f"{earlier.block.get('modelPath')}.0" in written  # and so makes no network
+                if name not in self._seeds_after and network_key(earlier) in keys.BUILDERS[2:] and not is_given_model:
+                    self.network(earlier)
+                if "outputModelPath" in earlier.block.section.kinds:
+                    written.add(earlier.block.get("outputModelPath"))
+                seeds = seeds if is_given_model else self._seeds_after.get(name, seeds)
+            self._seeds_after[name] = seeds
+        return seeds
 
     def _expression(self, builder: TextSetting) -> syntax.Expression:
         if not builder.text.startswith(("{", "[", "(")):
@@ -173,21 +172,21 @@ class OuterConfig(Config):
         record = syntax.RecordLiteral(tuple(members.values()), builder.key)
         return syntax.New(syntax.Name("ComputationNetwork", builder.key), record, builder.key)
 
-    def _build(self, expression: syntax.Expression, names: dict[str, Any], whole: Span) -> Network:
-        evaluator = Evaluator(expression.place, names=names, loader=self._load)
-        return build(evaluator, partial(assemble_expression, evaluator, expression), whole)
+    def _build(
+        self, expression: syntax.Expression, names: dict[str, Any], whole: Span, seeds: int = 0
+    ) -> tuple[Network, int]:
+        """And the seeds that have been used then, of which `seeds` were used before."""
+        evaluator = Evaluator(expression.place, names=names, loader=self.load)
+        evaluator.nodes.seeds = seeds
+        return build(evaluator, partial(assemble_expression, evaluator, expression), whole), evaluator.nodes.seeds
 
-    def _load(self, path: str) -> Network:
-        return self._loader(path.replace("\\", "/"))
 
-
-def _refusals(command: Setting) -> list[Diagnostic]:
-    written = command.written_keys() if isinstance(command, TextSetting) else {}
-    return [
-        Diagnostic(message, written[name.lower()].span, help=help)
-        for name, (message, help) in _UNBUILT_BUILDERS.items()
-        if name.lower() in written
-    ]
+def network_key(command: Command) -> str:
+    """The key that gives a command its network, if one does. As in CNTK, the older builders outrank BrainScript."""
+    block = command.block
+    if "edit" in command.actions and block.find("editPath") and not block.find("BrainScriptNetworkBuilder"):
+        return "editPath"
+    return next((name for name in keys.BUILDERS if name in block.section.kinds and block.find(name)), "")
 
 
 def _action(item: Setting, block: Block) -> str:
@@ -197,11 +196,11 @@ def _action(item: Setting, block: Block) -> str:
     return action
 
 
-def _loading(block: Block) -> syntax.Expression:
+def _loading(block: Block, key: str) -> syntax.Expression:
     """`BS.Network.Load` of the model that a command with no builder works on."""
-    setting = block.find("modelPath")
-    if not isinstance(setting, TextSetting) or not block.get("modelPath"):
-        help = "give it a `modelPath`"
+    setting = block.find(key)
+    if not isinstance(setting, TextSetting) or not block.get(key):
+        help = f"give it {'a' if key == 'modelPath' else 'an'} `{key}`"
         if keys.BUILDERS[0] in block.section.kinds:
             help += " or a `BrainScriptNetworkBuilder`"
         raise error(f"{block.title} has no network", block.span, help=help)

@@ -13,6 +13,7 @@ from brainc.dsl.config.blocks import Block, Members, Setting
 from brainc.dsl.config.config import Command, Config
 from brainc.dsl.config.files import Files, join, split_arguments
 from brainc.dsl.config.overrides import names_read, override
+from brainc.dsl.config.seeding import with_chosen_numbers
 from brainc.dsl.diagnostics.errors import Span, error
 from brainc.dsl.diagnostics.source import Place, Source
 from brainc.dsl.evaluate import actions
@@ -95,6 +96,7 @@ class ScriptConfig(Config):
             if name in members:
                 message = f"`{name}` has no meaning in a config that is all BrainScript"
                 raise error(message, members[name].place.span, help=help)
+        self._loader = loader
         self._evaluator = Evaluator(Place(source, 0, 1), loader=loader)
         self._record = actions.top_level(self._evaluator, tuple(members.values()))
         self.top = Block("", Span(source.file), _members(self._record), keys.TOP_LEVEL, files)
@@ -123,4 +125,5 @@ class ScriptConfig(Config):
         return Command(name, ("train",), block)
 
     def network(self, command: Command) -> Network:
-        return build(self._evaluator, self._actions[command.name].value.network, command.block.span)
+        network = build(self._evaluator, self._actions[command.name].value.network, command.block.span)
+        return with_chosen_numbers(network, self.top, in_script=True)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from brainc.dsl import limits
 from brainc.dsl.config.config import Command, Config
 from brainc.dsl.config.keys import precision_of_weights
+from brainc.dsl.config.older_keys import WITHOUT_NETWORK
 from brainc.dsl.config.validation import Validator
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, Span, suggest
 from brainc.dsl.evaluate.models import MissingModel
@@ -46,6 +47,8 @@ def survey(config: Config, *, first_only: bool = False) -> Findings:
 
 def _entry(config: Config, command: Command, validator: Validator) -> Entry:
     try:
+        if command.actions and WITHOUT_NETWORK.issuperset(command.actions):
+            return Entry(command.name, command.actions, None)
         network = config.network(command)
     except MissingModel as missing:
         message = f"`{command.name}` is passed over: its model `{missing.path}` is not there yet"
@@ -67,7 +70,7 @@ def _criterion(command: Command, network: Network) -> Node | None:
     trains = [command.block.get(key) for key in ("SGD", "optimizer") if key in command.block.section.kinds]
     for block in filter(None, trains):
         if name := block.get("trainCriterionNodeName"):
-            known = network.aliases | network.by_name
+            known = network.meant_by([name])
             if name not in known:
                 message = f"the network has no node `{name[:100]}` to train"
                 raise block.find("trainCriterionNodeName").error(message, suggest(name[:100], known))
@@ -78,14 +81,16 @@ def _criterion(command: Command, network: Network) -> Node | None:
 def _untrained(network: Network, criterion: Node | None) -> int:
     if criterion is None:
         return 0
-    needed = {node for component in components([criterion]) for node in component}
-    return replace(network, nodes=[node for node in network.nodes if node not in needed]).learnable_count
+    needed = [node for component in components([criterion]) for node in component]
+    return network.learnable_count - replace(network, nodes=needed).learnable_count
 
 
 def _named(command: Command, key: str, network: Network, validator: Validator) -> list[Node]:
     setting = command.block.find(key) if key in command.block.section.kinds else None
-    known, nodes = network.aliases | network.by_name, []
-    for item in dict.fromkeys(setting.items()) if setting and command.block.get(key) else ():
+    if setting is None or not command.block.get(key):
+        return []
+    known, nodes = network.meant_by(command.block.get(key)), []
+    for item in dict.fromkeys(setting.items()):
         if item.text in known:
             nodes.append(known[item.text])
         elif not validator.has_enough_warnings():

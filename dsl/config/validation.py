@@ -69,8 +69,11 @@ class Validator:
         if not block.section.built:
             self._unbuilt(block)
             return
+        if block.section is reader_keys.KALDI_SEQUENCE_BLOCK:
+            note = f"{reader_keys.KALDI_SEQUENCE_TRAINING}; {reader_keys.INSTEAD_OF_KALDI}"
+            self.notes[Note(note, (block.outer or block).span)] = None
         self.values(block)
-        if "editPath" in block.section.kinds and block.own("editPath"):
+        if "editPath" in block.section.kinds and block.find("editPath"):
             return  # the other keys are the variables of a script in MEL
         with self.collecting():
             for name, inner in block.named_blocks().items():
@@ -150,12 +153,11 @@ class Validator:
         setting = block.find(next(iter(block.section.kinds)))
         assert setting
         self._read.add(setting)
-        built = reader_keys.READERS if block.section is reader_keys.OTHER_READER else reader_keys.DESERIALIZERS
+        built, advice = reader_keys.instead_of(block.section)
         message = f"the {block.section.title} `{setting.text[:100]}` is not supported"
         if help := suggest(setting.text[:100], built):
             self.report([Diagnostic(message, setting.span, help=help, severity="warning")])
         elif len(self.notes) < limits.ERRORS:
-            advice = f"convert the data to CNTK Text Format, for `{next(iter(built))}`"
             self.notes[Note(f"{message}, and its keys are not checked; {advice}", setting.span)] = None
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Sequence
+from functools import lru_cache
 
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, Label, abbreviated, error
 from brainc.dsl.diagnostics.source import Place
@@ -18,7 +19,7 @@ def find_file(name: str, beside: Sequence[str], directory: str = "") -> str | No
     Names written on Windows work anywhere: `\\` separates folders, and case is ignored if nothing matches exactly.
     """
     paths = _candidates(name, beside, directory)
-    return next(filter(os.path.isfile, itertools.chain(paths, map(_in_any_case, paths))), None)
+    return next(filter(os.path.isfile, itertools.chain(paths, map(in_any_case, paths))), None)
 
 
 def _candidates(name: str, beside: Sequence[str], directory: str) -> list[str]:
@@ -28,16 +29,26 @@ def _candidates(name: str, beside: Sequence[str], directory: str) -> list[str]:
     return list(dict.fromkeys([os.path.join(directory, name), *nearby]))
 
 
-def _in_any_case(path: str) -> str:
+def in_any_case(path: str) -> str:
     """`path` as it is spelt on the disk, or "" unless exactly one spelling is there."""
     found = "/" if path.startswith("/") else ""
     for part in filter(None, path.split("/")):
         if not os.path.exists(os.path.join(found, part)):
             try:
-                (part,) = (other for other in os.listdir(found or ".") if other.casefold() == part.casefold())
+                folder = os.path.abspath(found)
+                (part,) = _spellings(folder, os.stat(folder).st_mtime_ns).get(part.casefold(), [])
             except (OSError, ValueError):
                 return ""
         found = os.path.join(found, part)
+    return found
+
+
+@lru_cache(maxsize=4096)
+def _spellings(folder: str, changed: int) -> dict[str, list[str]]:
+    """A list of images may name a million files of one folder. `changed` keeps an old listing from being used."""
+    found: dict[str, list[str]] = {}
+    for name in os.listdir(folder):
+        found.setdefault(name.casefold(), []).append(name)
     return found
 
 

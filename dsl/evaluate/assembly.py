@@ -48,6 +48,11 @@ class NetworkValue(Record):
         for name, node in named.items():
             self.members[name] = Thunk(syntax.Literal(node, site.place), self, name, name)
 
+    def offer(self, name: str, node: Node, site: Site) -> None:
+        """Makes a member of a node that is not among the network's, unless the name is taken."""
+        name = name.translate(_AS_MEMBER)
+        self.members.setdefault(name, Thunk(syntax.Literal(node, site.place), self, name, name))
+
 
 def assemble(evaluator: BaseEvaluator, members: tuple[syntax.Binding, ...]) -> Assembly:
     """The network whose record has these members. Faults are left in `evaluator.diagnostics`."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from brainc.dsl import limits
-from brainc.dsl.diagnostics.errors import Label, error
+from brainc.dsl.diagnostics.errors import Diagnostic, Label, error
 from brainc.dsl.diagnostics.source import Place, Site
 from brainc.dsl.evaluate import rates, stdlib
 from brainc.dsl.evaluate.nodes import NodeFactory
@@ -45,6 +45,7 @@ class BaseEvaluator(Trampoline):
         """`names` are visible to the whole text, as the library is. `loader` serves `BS.Network.Load`."""
         super().__init__(start)
         self.loader = loader
+        self.caveats: dict[Diagnostic, None] = {}  # of the models that it has loaded
         self.nodes = NodeFactory(self)
         self.library = stdlib.scope(self.evaluate)
         given = (syntax.Binding(name, syntax.Literal(value, start), start) for name, value in (names or {}).items())

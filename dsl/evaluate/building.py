@@ -31,6 +31,7 @@ def without_collection() -> Iterator[None]:
 def build(evaluator: Evaluator, assemble: Callable[[], Assembly], whole: Span) -> Network:
     """Raises `Error` with every fault that it finds. `whole` is where the network is written."""
     assembly = assemble()
+    assembly = assembly._replace(warnings=[*assembly.warnings, *evaluator.caveats])
     return typed_network(assembly, list(evaluator.diagnostics.values()), whole)
 
 

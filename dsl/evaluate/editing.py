@@ -78,6 +78,8 @@ def edit(fields: Fields) -> Computation:
     for name, thunk in model.members.items():  # a replaced node's name means its replacement
         if thunk.value in edits and image[thunk.value] in present:
             result.members[name] = Thunk(syntax.Literal(image[thunk.value], fields.site.place), result, name, name)
+        elif isinstance(thunk.value, Node) and not thunk.value.op.has_value:  # a loaded model's axis
+            result.offer(name, thunk.value, fields.site)
     return result
 
 

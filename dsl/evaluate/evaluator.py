@@ -46,7 +46,7 @@ class Evaluator(BaseEvaluator):
         yield  # makes this a computation: only a computation may fail
         qualified = member_path(record.path, name.name) if record else name.name
         if advice := stdlib.instead_of(qualified):
-            raise self.fail(f"CNTK's `{qualified}` is not supported yet", self.at(name, scope), help=advice)
+            raise self.fail(f"CNTK's `{qualified}` is not supported", self.at(name, scope), help=advice)
         message = f"`{record.path}` has no member `{name.name}`" if record else f"unknown name `{name.name}`"
         if self.has_failed(message, self.at(name, scope)):
             raise Failed  # the search for a similar name takes as long as there are names

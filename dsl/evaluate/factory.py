@@ -11,7 +11,7 @@ from brainc.dsl.evaluate import rates, stdlib
 from brainc.dsl.evaluate.base import BaseEvaluator
 from brainc.dsl.evaluate.trampoline import Computation, Failed
 from brainc.dsl.network.graph import GROUPS, REQUIRED, Node
-from brainc.dsl.ops import OPS, kinds
+from brainc.dsl.ops import FORMER_NAMES, OPS, kinds
 from brainc.dsl.ops.base import Fault
 from brainc.dsl.syntax import tree as syntax
 from brainc.dsl.values import Array, Function, Record, Thunk, item_path, kind_of, member_path
@@ -74,11 +74,12 @@ class Fields:
 
 def node_from_record(fields: Fields) -> Computation:
     evaluator = fields.evaluator
-    operation = yield fields.read("operation", kinds.text)
+    operation: str = yield fields.read("operation", kinds.text)
+    operation = FORMER_NAMES.get(operation, operation)
     if operation not in OPS:
         site = evaluator.origin(fields.thunk("operation"))[1]
-        if advice := stdlib.instead_of(operation):
-            raise evaluator.fail(f"CNTK's operation `{operation}` is not supported yet", site, help=advice)
+        if advice := stdlib.instead_of_operation(operation):
+            raise evaluator.fail(f"CNTK's operation `{operation}` is not supported", site, help=advice)
         raise evaluator.fail(f"unknown operation `{operation}`", site, help=suggest(operation, OPS))
     op = OPS[operation]
     fields.title = fields.site.entry.function if fields.site.entry else operation

@@ -11,7 +11,7 @@ from brainc.dsl.evaluate.trampoline import Computation
 from brainc.dsl.inference.solver import infer_types
 from brainc.dsl.network.graph import UNTYPED
 from brainc.dsl.network.ordering import components
-from brainc.dsl.ops import kinds
+from brainc.dsl.ops import OPS, kinds
 from brainc.dsl.ops.base import is_known, is_parameter
 
 
@@ -41,6 +41,7 @@ def load(fields: Fields) -> Computation:
         first = fault.diagnostics[0]
         placed = first.span and first.span.line
         raise (evaluator.report(first) if placed else fields.fail(first.message, first.help)) from None
+    evaluator.caveats |= dict.fromkeys(network.caveats)
     originals = yield walk(evaluator, network.nodes)
     copies = {node: evaluator.nodes.copy(node, node.name) for node in originals}
     for node, copy in copies.items():
@@ -51,6 +52,9 @@ def load(fields: Fields) -> Computation:
     nodes = list(copies.values())
     model = NetworkValue(Assembly(nodes, groups, aliases, []), nodes, fields.site, fields.path)
     _keep_types(evaluator, model)
+    axes = (node.type.axis for node in nodes if node.options.get("dynamicAxis"))
+    for name in dict.fromkeys(axis.name for axis in axes if axis):
+        model.offer(name, evaluator.nodes.node(OPS["DynamicAxis"], {"name": name}, fields.site, name), fields.site)
     return model
 
 

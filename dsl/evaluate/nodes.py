@@ -19,7 +19,7 @@ class NodeFactory:
     def __init__(self, trampoline: Trampoline) -> None:
         self._trampoline = trampoline
         self._count = 0
-        self._seeds = 0
+        self.seeds = 0  # that have been given out
         self.groups: dict[Node, set[str]] = {}  # those that the nodes of finished networks bring with them
         self._unattached: dict[Node, Callable[[], Computation]] = {}
 
@@ -49,8 +49,8 @@ class NodeFactory:
         return copy
 
     def next_seed(self) -> int:
-        self._seeds += 1
-        return self._seeds
+        self.seeds += 1
+        return self.seeds
 
     def postpone(self, delay: Node, inputs: Callable[[], Computation]) -> None:
         """A delay's inputs wait for `attach`, so that they can close a cycle."""

@@ -22,21 +22,28 @@ _FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "library")
 
 # CNTK's functions, records and operations that brainc does not have.
 _UNBUILT = {
-    "ClassBasedCrossEntropyWithSoftmax RandomSample RandomSampleInclusionFrequency "
-    "CNTK2.GetRandomSample CNTK2.GetInclusionFrequency": "use `CrossEntropyWithSoftmax` over all classes",
-    "ForwardBackward LabelsToGraph LatticeSequenceWithSoftmax": "use `CrossEntropyWithSoftmax` on aligned frames",
-    "EditDistanceError": "use `ClassificationError` on aligned frames",
-    "EnvironmentInput": "feed the value as an `Input`",
-    "GMMLogLikelihood": "write it with `ReduceLogSum` over the components",
-    "LookupTable QuantizedTimes": "use `Times`",
+    "CRF": "use `CRFLoss` or `CRFLayer`",
+    "SequenceDecoder SequenceDecoderNode": "use `Viterbi`",
+    "SequenceWithSoftmax": "as in CNTK, it is an operation with no function: write `new ComputationNode`",
     "Shift": "use `PastValue` or `FutureValue`",
     "TimeReverse": "run the recurrence backwards, with `FutureValue` or `goBackwards=true`",
 }
+# The operations that CNTK made only for its Python API.
+_ONLY_IN_PYTHON = """
+    Assign Cast ConstantOp ExponentialLinearUnit Gather OutputMultiplexer Padding RandomDistribution ToBatchAxisNode
+    ToSequence ToSequenceLike TopK UnpackBatchAxis UnpackSequence UserDefinedV2Function
+"""
 
 
 def instead_of(name: str) -> str | None:
     """What to use for one of CNTK's names that is not built. Asked only of a name that does not exist."""
     return next((advice for names, advice in _UNBUILT.items() if name in names.split()), None)
+
+
+def instead_of_operation(name: str) -> str | None:
+    if name in _ONLY_IN_PYTHON.split():
+        return "it belongs to CNTK's Python API; docs/library.md lists the functions that a script can use"
+    return instead_of(name)
 
 
 @cache

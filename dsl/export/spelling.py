@@ -7,8 +7,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from brainc.dsl.evaluate.stdlib import definitions
 from brainc.dsl.export.rebuilding import NodeRecord
-from brainc.dsl.ops import OPS
+from brainc.dsl.ops import OPS, lattices
 
 # How tightly the operators that are written here bind, in the order of the grammar's rules.
 _BINDING = {":": 1, **dict.fromkeys(("==", "!=", "<", "<=", ">", ">="), 2), "+": 3, "-": 3, "*": 4, ".*": 4, "/": 4}
@@ -35,10 +36,16 @@ _CALLS = {
     "ConvolutionTranspose": f"ConvolutionTranspose {_KERNELS} outputShape=dimOutputShape",
     "Crop": "Crop 0 1 xOffset= yOffset=",
     "CrossEntropyWithSoftmax": "CrossEntropyWithSoftmax 0 1 axis=",
+    "CTC": "CTC 0 1 blank=",
     "CumSum": "CumSum 0 axis= reverse=",
     "Dropout": "Dropout 0 rate=",
+    "EditDistanceError": "EditDistanceError 0 1 subPen= delPen= insPen= squashInputs= tokensToIgnore= perSecondInput=",
+    "EnvironmentInput": "EnvironmentInput propertyName",
+    "ForwardBackward": "ForwardBackward 0 1 blankTokenId delayConstraint=",
     "FutureValue": f"FutureValue {_DELAY}",
     "If": "BS.Boolean.If 0 1 2",
+    lattices.WITH_INPUT: f"{lattices.WITH_INPUT} 0 1 2 3 {' '.join(lattices.FILES)} {'= '.join(lattices.DEFAULTS)}=",
+    "LegacyReshape": "Reshape 0 numRows imageWidth= imageHeight= imageChannels=",
     "Logistic": "Logistic 0 1",
     "LogSoftmax": "LogSoftmax 0 axis=",
     "MaxPooling": f"MaxPooling {_OLD_WINDOWS}",
@@ -47,9 +54,13 @@ _CALLS = {
     "OptimizedRNNStack": "OptimizedRNNStack 0 1 hiddenDims numLayers= bidirectional= recurrentOp=",
     "PastValue": f"PastValue {_DELAY}",
     "Pooling": f"Pooling 0 pool kernelShape {_WINDOWS} ceilOutDim=ceilOut includePad=poolIncludePad",
+    "QuantizedTimes": "QuantizedTimes 0 1 bitSmoothingA=bitShiftA bitSmoothingB=bitShiftB outputRank=",
+    "RandomSample": "CNTK2.GetRandomSample 0 sizeOfSampledSet allowDuplicates",
+    "RandomSampleInclusionFrequency": "CNTK2.GetInclusionFrequency 0 sizeOfSampledSet allowDuplicates",
     "RectifiedLinear": "ReLU 0",
     "Reshape": "NewReshape 0 shape beginAxis= endAxis=",
     "ROIPooling": "ROIPooling 0 1 roiOutputShape spatialScale=featureScale",
+    "RowRepeat": "RowRepeat 0 numRepeats",
     "RowStack": "Splice * axis=",
     "SequenceFirst": "BS.Sequences.First 0",
     "SequenceLast": "BS.Sequences.Last 0",
@@ -59,7 +70,6 @@ _CALLS = {
     "TransposeDimensions": "TransposeDimensions 0 axis1 axis2",
 }
 _SAME_ON_ALL_AXES = ("dimPadLower", "dimPadUpper", "dimSharing", "dimDilation")  # by default
-_NO_FUNCTION = ("EpochAccumulator",)
 
 
 class Text(NamedTuple):
@@ -74,6 +84,8 @@ class Text(NamedTuple):
 
 
 def written(value: Any) -> str:
+    if isinstance(value, Text):  # a name in the place of its value
+        return value.text
     if isinstance(value, list | tuple):
         return written(value[0]) if len(value) == 1 else f"({':'.join(map(written, value))})"
     if isinstance(value, bool):
@@ -116,7 +128,7 @@ def spell(record: NodeRecord, operands: Sequence[Text]) -> Text:
         plain = " ".join([operation, *map(str, range(len(operands)))])
         function = f"{operation}Transpose" if options.pop("transpose", False) else operation
         pattern = _CALLS.get(function, plain)
-    call = None if operation in _NO_FUNCTION else _call(pattern, record.options, options, operands)
+    call = _call(pattern, record.options, options, operands) if pattern.split()[0] in definitions() else None
     return call or _spelt_out(record, operands)
 
 

@@ -13,11 +13,13 @@ from brainc.dsl.export.rebuilding import record_of
 from brainc.dsl.export.spelling import Text, names_needed, number, spell, written
 from brainc.dsl.network.graph import Network, Node
 from brainc.dsl.network.ordering import components
+from brainc.dsl.ops import OPS
 from brainc.dsl.ops.base import is_parameter
 from brainc.dsl.ops.leaves import Input
 from brainc.dsl.ops.normalization import Statistic
 
-_RESERVED = "if then else new with array true false include configFile Input ParameterTensor ConstantTensor"
+_KEYWORDS = "if then else new with array true false include configFile"
+RESERVED = frozenset([*_KEYWORDS.split(), "Input", "ParameterTensor", "ConstantTensor", *GROUP_MEMBERS])
 _NAME = re.compile(r"[^\W\d]\w*")
 _INLINE_WIDTH = 90  # a longer expression gets a line and a name of its own
 _LINE_WIDTH = 120
@@ -41,7 +43,7 @@ class _Writer:
         self.network, self.stored = network, stored
         self.records = {node: record_of(node) for node in network.nodes}
         self.listed = {node for nodes in network.groups.values() for node in nodes}
-        self.reserved = {*_RESERVED.split(), *GROUP_MEMBERS}
+        self.reserved = set(RESERVED)
         self.reserved.update(*(names_needed(record) for record in self.records.values() if record.inputs))
         self.uses = Counter(x for node in network.nodes for x in node.inputs)
 
@@ -63,13 +65,7 @@ class _Writer:
         for alias, node in self.network.aliases.items():
             if alias in free and alias < all_names.get(node, "") and "." not in all_names[node]:
                 tree[alias] = all_names[node]  # of a node's top-level names, the last in sorted order is its own
-        groups = [
-            f"{member} = ({' : '.join(all_names[node] for node in nodes)})"
-            for member, group in GROUP_MEMBERS.items()
-            if (nodes := self.network.groups[group])
-        ]
-        ending = ["", *groups, ""] if groups else [""]
-        return Script("\n".join([*_record(tree, ""), *ending]), all_names)
+        return Script("\n".join([*_record(tree, ""), *group_lines(self.network, all_names)]), all_names)
 
     def _kept_names(self) -> dict[Node, str]:
         """Names that can stay: plain ones, and paths such as `layer.W`, if `layer` is free to become a record."""
@@ -123,20 +119,50 @@ class _Writer:
     def _expression(self, node: Node, operands: list[Text]) -> Text:
         options, shape = self.records[node].options, written(node.type.shape)
         if isinstance(node.op, Input):
-            axis = f", dynamicAxis={written(options['dynamicAxis'])}" if options["dynamicAxis"] else ""
-            tags = [group for group in ("feature", "label") if node in self.network.groups[group]] or [""]
-            tag = f", tag='{tags[0]}'" if tags[0] != "feature" else ""
-            sparse = ", sparse=true" if node.type.sparse else ""
-            return Text(f"Input {{{shape}{sparse}{axis}{tag}}}")
+            return input_text(node, self.network, shape)
         if not is_parameter(node):
             return spell(self.records[node], operands)
         if node.name not in self.stored:
             return Text(f"ConstantTensor ({written(options['initValue'])}, {shape})")
-        rate = options["learningRateMultiplier"]
-        rest = f", learningRateMultiplier={written(rate)}" if rate != 1 else ""
-        if not rate and node.type.size == 1:  # a type rule may need it, as that of `topN` does
-            rest += f", initValue={written(float(node.attrs.get('values', [0])[0]))}"
-        return Text(f"ParameterTensor {{{shape}{rest}}}")
+        given = {**node.options, "shape": node.type.shape}
+        if given["init"] == "values" and not given["learningRateMultiplier"] and node.type.size == 1:
+            given |= {"init": "fixedValue", "value": float(given["values"][0])}  # a type rule may need it, as `topN`'s
+        return parameter_text(given)
+
+
+def input_text(node: Node, network: Network, shape: str) -> Text:
+    name = record_of(node).options["dynamicAxis"]
+    axis = f", dynamicAxis={written(name)}" if name else ""
+    tags = [group for group in ("feature", "label") if node in network.groups[group]] or [""]
+    tag = f", tag='{tags[0]}'" if tags[0] != "feature" else ""
+    sparse = ", sparse=true" if node.type.sparse else ""
+    return Text(f"Input {{{shape}{sparse}{axis}{tag}}}")
+
+
+def parameter_text(options: Mapping[str, Any]) -> Text:
+    """With the way in which it starts, so that the text can also be trained afresh."""
+    arguments, init = [written(options["shape"])], options["init"]
+    if init == "fixedValue":
+        arguments.append(f"initValue={written(options['value'])}")
+    elif init == "fromFile":
+        path = options["initFromFilePath"]
+        arguments.append(f"initFromFilePath='{path}'" if "'" not in path else f'initFromFilePath="{path}"')
+    elif init not in ("uniform", "values"):
+        arguments.append(f"init={written(init)}")
+    for name in ("initValueScale", "initFilterRank", "initOutputRank", "randomSeed", "learningRateMultiplier"):
+        if name in options and options[name] != OPS["LearnableParameter"].fields[name].default:
+            arguments.append(f"{name}={written(options[name])}")
+    return Text(f"ParameterTensor {{{', '.join(arguments)}}}")
+
+
+def group_lines(network: Network, names: Mapping[Node, str]) -> list[str]:
+    """The end of a script."""
+    lines = [
+        f"{member} = ({' : '.join(names[node] for node in nodes)})"
+        for member, group in GROUP_MEMBERS.items()
+        if (nodes := network.groups[group])
+    ]
+    return ["", *lines, ""] if lines else [""]
 
 
 def _prefixes(name: str) -> list[str]:
@@ -155,10 +181,10 @@ def _hiding(lines: Mapping[Node, str], names: Mapping[Node, str]) -> set[str]:
     return hiding
 
 
-def _wrapped(line: str, indent: str) -> Iterator[str]:
+def wrapped(line: str, indent: str) -> Iterator[str]:
     """Lines end after a comma or an operator, and never within a string."""
     current = ""
-    for piece in re.findall(r"(?:'[^']*'|.)+?(?:[,;] | [-+:] |$)", line):
+    for piece in re.findall(r"""(?:'[^']*'|"[^"]*"|.)+?(?:[,;] | [-+:] |$)""", line):
         if current and len(current + piece) > _LINE_WIDTH:
             yield current.rstrip()
             current = indent
@@ -169,7 +195,7 @@ def _wrapped(line: str, indent: str) -> Iterator[str]:
 def _record(members: Mapping[str, Any], indent: str) -> Iterator[str]:
     for name, member in members.items():
         if isinstance(member, str):
-            yield from _wrapped(f"{indent}{name} = {member}", indent + "    ")
+            yield from wrapped(f"{indent}{name} = {member}", indent + "    ")
         else:
             yield f"{indent}{name} = {{"
             yield from _record(member, indent + "    ")

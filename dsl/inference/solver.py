@@ -119,6 +119,9 @@ class _Inference:
             typed = self._estimate(cycle, members) and self._confirm(cycle)
             if not typed or self._inferences == inferred:
                 break
+        if typed and (fault := check_cycle(cycle)):  # only its type tells whether an old `Reshape` restacks steps
+            self.errors.append(fault)
+            typed = False
         if not typed:
             for node in cycle:
                 node.type = UNTYPED

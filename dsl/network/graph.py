@@ -156,6 +156,7 @@ class Network:
     aliases: dict[str, Node]  # top-level names whose node took another name
     warnings: list[Diagnostic]
     precision: str = "float"  # of the saved model that it was read from
+    caveats: tuple[Diagnostic, ...] = ()  # those of the warnings that are about that file, and hold wherever it is used
 
     @property
     def learnable_count(self) -> int:
@@ -166,6 +167,18 @@ class Network:
     def named(self, *operations: str) -> dict[str, Node]:
         """The nodes of these operations, under each of their names."""
         return {name: node for name, node in (self.by_name | self.aliases).items() if node.op.name in operations}
+
+    def operands(self, operation: str, place: int) -> set[Node]:
+        """What the nodes of an operation have at that place among their inputs."""
+        return {node.inputs[place] for node in self.nodes if node.op.name == operation}
+
+    def meant_by(self, names: Iterable[str]) -> dict[str, Node]:
+        """All its names; and those of `names` that differ from just one node's only in case, as a config's may."""
+        known, spellings = self.aliases | self.by_name, dict[str, set[Node]]()
+        for name, node in known.items():
+            spellings.setdefault(name.lower(), set()).add(node)
+        unique = {name: nodes.pop() for name, nodes in spellings.items() if len(nodes) == 1}
+        return {name: unique[name.lower()] for name in names if name.lower() in unique} | known
 
     def find(self, name: str) -> Node:
         node = self.by_name.get(name) or self.aliases.get(name)

@@ -17,6 +17,7 @@ from brainc.dsl.ops.windows import (
     Window,
     channels_first,
     extended,
+    limit_overlap,
     limit_padding,
     per_axis,
     place,
@@ -57,16 +58,18 @@ class Convolution(Op):
                 help = f"reshape it to ({':'.join(map(str, x.type.shape))}:1) if it has one channel"
                 raise Fault(f"finds no axis of channels in {show_shape(x.type.shape)}", x, weights, help=help)
             if maps := _maps(node) or given[0 if len(given) == 2 else -1]:
-                yield weights, sized(given, (maps, math.prod(kernel)) if len(given) == 2 else (*kernel, maps))
+                count = maps * _places(node) if _maps(node) else maps
+                yield weights, sized(given, (count, math.prod(kernel)) if len(given) == 2 else (*kernel, count))
 
     def infer(self, node: Node, axes: Axes) -> Type:
         weights, x = node.inputs
         require_static(weights, "its weights")
-        kernel = _kernel(node)
-        maps = _maps(node) or max(weights.type.size // math.prod(kernel), 1)
-        if weights.type.size != math.prod(kernel) * maps:
-            message = f"needs weights of {show_shape((*kernel, maps))}, not {show_shape(weights.type.shape)}"
-            raise Fault(message, weights, x, help="they are (kernel : channels : maps), and a 0 is inferred")
+        kernel, places = _kernel(node), _places(node)
+        maps = _maps(node) or max(weights.type.size // (math.prod(kernel) * places), 1)
+        if weights.type.size != math.prod(kernel) * places * maps:
+            message = f"needs weights of {show_shape((*kernel, places * maps))}, not {show_shape(weights.type.shape)}"
+            last = "maps" if places == 1 else f"{places} windows times the maps"
+            raise Fault(message, weights, x, help=f"they are (kernel : channels : {last}), and a 0 is inferred")
         return Type(_laid_out(node, maps), x.type.axis)
 
     def estimate(self, node: Node) -> Shape:
@@ -92,6 +95,21 @@ def _kernel(node: Node) -> Shape:
     return tuple(setting.kernel for setting in settings(node.options, x, _planar(node, x.type.shape)))
 
 
+def _sharing(node: Node) -> tuple[bool, ...]:
+    x, listed = node.inputs[1], len(node.options["kernelShape"])
+    return extended(node.options["dimSharing"], listed, (True,) * len(x.type.shape), "`sharing`", x)
+
+
+def _places(node: Node) -> int:
+    """How many kernels a map has: one for each window along the axes that do not share theirs."""
+    x, sharing = node.inputs[1], _sharing(node)
+    if all(sharing) or node.options["transpose"]:
+        return 1
+    shape = _planar(node, x.type.shape)
+    asked = settings(node.options, x, shape)
+    return math.prod(place(asked[axis], size, axis, x).number for axis, size in enumerate(shape) if not sharing[axis])
+
+
 def _maps(node: Node) -> int:
     """The number of kernels, or 0 if only the weights can tell."""
     count: int = node.options["mapCount"][-1]
@@ -112,7 +130,8 @@ def _laid_out(node: Node, maps: int) -> Shape:
         result = (*(window.number for window in windows[:-1]), windows[-1].number * maps)
     if wanted and wanted != result:
         raise Fault(f"gives {show_shape(result)}, and not the `outputShape` {show_shape(wanted)}", x)
-    _require_supported(node, windows)
+    unshared = [axis for axis, shared in enumerate(_sharing(node)) if not shared and windows[axis].number > 1]
+    _require_supported(node, windows, unshared)
     limit_padding(windows, x)
     if channels_first(node):  # the legacy layout pads half a kernel in front, whatever the stride
         for axis in (0, 1):
@@ -120,6 +139,8 @@ def _laid_out(node: Node, maps: int) -> Shape:
                 windows[axis] = windows[axis]._replace(start=-(windows[axis].reach // 2))
         result = (result[2], *result[:2])
     node.attrs = {"windows": windows, "maps": maps, "transpose": transposed, "channelsFirst": channels_first(node)}
+    if unshared:
+        node.attrs["unshared"] = unshared
     return result
 
 
@@ -149,12 +170,13 @@ def _transposed_windows(
     return windows
 
 
-def _require_supported(node: Node, windows: list[Window]) -> None:
-    x, listed = node.inputs[1], len(node.options["kernelShape"])
-    sharing = extended(node.options["dimSharing"], listed, (True,) * len(windows), "`sharing`", x)
-    if any(window.number > 1 and not shared for window, shared in zip(windows, sharing, strict=True)):
-        help = "use `sharing=true`; for weights that differ by position, use `Times` or `.*`"
-        raise Fault("with `sharing=false` is not supported", help=help)
+def _require_supported(node: Node, windows: list[Window], unshared: list[int]) -> None:
+    x = node.inputs[1]
+    if unshared:
+        if node.options["transpose"] or channels_first(node) or any(w.reach > w.kernel for w in windows):
+            help = "use `sharing=true`; for weights that differ by position, use `Times` or `.*`"
+            raise Fault("with `sharing=false` is not supported if it is transposed, dilated or 'HWC'", help=help)
+        limit_overlap(windows, x)
     moving = [w for w in windows[: sliding_axes(windows)] if (w.size, w.kernel, w.number) != (1, 1, 1)]
     if len(moving) > 3:
         help = "a kernel that lists the channels slides along them too, if they are padded; leave them out of it"

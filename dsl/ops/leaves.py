@@ -27,6 +27,8 @@ def _axis_name(value: Any) -> Node | str:
 
 
 class DynamicAxis(Op):
+    """The axis has the node's name. That of a loaded model has its own, as the option `name`."""
+
     arity = (0, 0)
     has_value = False
 
@@ -56,7 +58,11 @@ class Input(Op):
 
     def infer(self, node: Node, axes: Axes) -> Type:
         given = node.options["dynamicAxis"]
-        name, maker = (given.name, given) if isinstance(given, Node) else (given or DEFAULT_AXIS.name, node)
+        name, maker = (
+            (given.options.get("name", given.name), given)
+            if isinstance(given, Node)
+            else (given or DEFAULT_AXIS.name, node)
+        )
         return Type(node.options["shape"], axes.axis(name, name, maker), sparse=self.name == "SparseInputValue")
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from brainc.dsl import limits
 from brainc.dsl.network.graph import Axes, Coordinates, Field, Node, Op
 from brainc.dsl.network.types import Type, show_shape
 from brainc.dsl.ops import kinds
@@ -16,6 +15,7 @@ from brainc.dsl.ops.windows import (
     LAYOUT,
     Window,
     channels_first,
+    limit_overlap,
     limit_padding,
     place,
     settings,
@@ -33,17 +33,8 @@ def _windows(node: Node, x: Node) -> list[Window]:
             raise Fault(f"has a window on axis {axis + 1} that holds nothing but padding", x, help=help)
         windows.append(window)
     limit_padding(windows, x)
-    _limit_overlap(windows, x)
+    limit_overlap(windows, x)
     return windows
-
-
-def _limit_overlap(windows: list[Window], x: Node) -> None:
-    overlaps = [1 if w.number == 1 else -(-w.kernel // w.stride) for w in windows]
-    counts = [(count, f"along axis {axis}", limits.WINDOWS_ON_AN_AXIS) for axis, count in enumerate(overlaps, 1)]
-    for count, where, limit in [*counts, (math.prod(overlaps), "over all axes", limits.WINDOWS_ON_A_VALUE)]:
-        if count > limit:
-            message = f"has windows that overlap {count:,} deep {where}, more than the limit of {limit:,}"
-            raise Fault(message, x, help="use a smaller window or a larger stride; `ReduceMax` takes a whole axis")
 
 
 def require_planar(node: Node) -> None:

@@ -158,7 +158,7 @@ class Delay(SameShape):
             if is_sequence(state.type.axis) and state.type.axis == x.type.axis:
                 help = "choose one step of it, as with `BS.Sequences.First`"
                 raise Fault("needs one initial state for each sequence, not one for each step", state, help=help)
-        if math.prod(declared) not in (0, x.type.size):
+        if math.prod(declared) not in (0, x.type.size) and node.span.line:  # a saved model's cannot be mended
             message = f"`{node.title}` is declared as {show_shape(declared)}, but delays {show_shape(shape)}"
             axes.warn(node, message, [Label(x.span, f"`{x.describe()}` decides the shape")], "0 has it inferred")
         node.attrs = {name: node.options[name] for name in ("timeStep", "defaultHiddenActivation")}

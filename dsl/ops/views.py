@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from brainc.dsl import limits
@@ -31,7 +31,7 @@ class Reshape(Op):
     def infer(self, node: Node, axes: Axes) -> Type:
         (x,), options = node.inputs, node.options
         if "numRows" in options:
-            return replace(x.type, shape=_old_shape(x, options["numRows"], options["dims"]))
+            return _LEGACY_RESHAPE.infer(node, axes)
         shape = x.type.shape
         begin, end = (options["beginAxis"] or 1) - 1, (options["endAxis"] or len(shape) + 1) - 1
         if not begin <= end <= len(shape):
@@ -54,6 +54,8 @@ def _filled(dims: Shape, old: Shape, x: Node) -> Shape:
 
 
 class LegacyReshape(Op):
+    """It becomes a `Reshape`, unless its operand turns out to be a sequence of samples of another size."""
+
     fields = signature(
         numRows=Field(kinds.whole(1)),
         imageChannels=Field(kinds.whole(0), 0),
@@ -65,17 +67,24 @@ class LegacyReshape(Op):
         rows, *image = node.options.values()
         if any(image) and image.count(0) > 1:
             raise Fault("needs at least two of `imageWidth`, `imageHeight` and `imageChannels`")
-        node.op, node.options = _RESHAPE, {"numRows": rows, "dims": tuple(image) if any(image) else (rows,)}
+        node.op, node.options["dims"] = _RESHAPE, tuple(image) if any(image) else (rows,)
 
+    def infer(self, node: Node, axes: Axes) -> Type:
+        (x,), rows = node.inputs, node.options["numRows"]
+        sample, size = _filled(node.options["dims"], (rows,), x), x.type.size
+        node.op = _RESHAPE if x.type.axis is None or rows == size else self
+        if x.type.axis is None:
+            return Type(sample + _filled((rows, 0), x.type.shape, x)[1:])
+        if rows == size:
+            return replace(x.type, shape=sample)
+        if max(rows, size) % min(rows, size):
+            message = f"cannot restack time steps of {size} values into steps of {rows}: neither divides the other"
+            raise Fault(message, x, help="`NewReshape (x, dims)` changes the shape of each sample")
+        change = f"/{rows // size}" if rows > size else f"*{size // rows}"
+        return Type(sample, axes.axis((x.type.axis, change), f"{x.describe()}{change}", node))
 
-def _old_shape(x: Node, rows: int, dims: Shape) -> Shape:
-    sample = _filled(dims, (rows,), x)
-    if x.type.axis is None:
-        return sample + _filled((rows, 0), x.type.shape, x)[1:]
-    if rows != x.type.size:
-        message = f"would restack time steps, from {x.type.size} values each to {rows}; that is not supported"
-        raise Fault(message, x, help="`NewReshape (x, dims)` changes the shape of each sample")
-    return sample
+    def reads_whole(self, node: Node) -> Sequence[Node]:
+        return node.inputs
 
 
 class Slice(Op):
@@ -148,11 +157,11 @@ class TransposeDimensions(Op):
         return aligned(node, node.inputs) if min(node.attrs.values()) > 1 else ()
 
 
-_RESHAPE, _ROW_STACK = Reshape("Reshape"), RowStack("RowStack")
+_RESHAPE, _LEGACY_RESHAPE, _ROW_STACK = Reshape("Reshape"), LegacyReshape("LegacyReshape"), RowStack("RowStack")
 
 OPS = (
     _RESHAPE,
-    LegacyReshape("LegacyReshape"),
+    _LEGACY_RESHAPE,
     Slice("Slice"),
     _ROW_STACK,
     RowRepeat("RowRepeat"),

@@ -130,6 +130,15 @@ def limit_padding(windows: Sequence[Window], x: Node) -> None:
         raise Fault(message, x, help="use a smaller window, `dilation` or padding")
 
 
+def limit_overlap(windows: list[Window], x: Node) -> None:
+    overlaps = [1 if w.number == 1 else -(-w.kernel // w.stride) for w in windows]
+    counts = [(count, f"along axis {axis}", limits.WINDOWS_ON_AN_AXIS) for axis, count in enumerate(overlaps, 1)]
+    for count, where, limit in [*counts, (math.prod(overlaps), "over all axes", limits.WINDOWS_ON_A_VALUE)]:
+        if count > limit:
+            message = f"has windows that overlap {count:,} deep {where}, more than the limit of {limit:,}"
+            raise Fault(message, x, help="use a smaller window or a larger stride; `ReduceMax` takes a whole axis")
+
+
 def windows_of(node: Node) -> list[Window]:
     return [Window(*window) for window in node.attrs["windows"]]
 

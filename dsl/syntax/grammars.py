@@ -52,14 +52,16 @@ def grammar_text(name: str) -> str:
 @cache
 def parser_for(name: str, builder: type | None = None) -> Lark:
     """`builder` has a method for each rule, which is given the rule's children as soon as the rule is matched."""
+    text = grammar_text(name)
     make = partial(
         Lark,
-        grammar_text(name),
+        text,
         parser="lalr",
         lexer="basic",
         transformer=builder() if builder else None,
         keep_all_tokens=True,
         maybe_placeholders=False,
+        import_paths=[str(_FOLDER)] if "%import" in text else [],  # a path keeps two installations from sharing a cache
     )
     try:
         analysis = _cache_file(name)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
+from typing import Any
 
 from lark import UnexpectedToken
+from lark.parsers.lalr_interactive_parser import InteractiveParser
 
 from brainc.dsl import limits
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, Label, error
@@ -38,21 +40,38 @@ def parse_expression(text: Place, configs: Sequence[str] = ()) -> Expression:
 def _members(tokens: Iterable[Token], text: Place) -> tuple[Binding, ...]:
     """lark is fed token by token, since they may come from several files."""
     parser = parser_for("brainscript", TreeBuilder).parse_interactive()
+    return feed_tokens(parser, tokens, text, limits.BRACKET_DEPTH, _unexpected)
+
+
+def feed_tokens(
+    parser: InteractiveParser,
+    tokens: Iterable[Token],
+    text: Place,
+    most_depth: int,
+    unexpected: Callable[[Token, set[str], Token, Token | None], Error],
+    *,
+    separator: str = "",
+) -> Any:
+    """Gives the tree. `unexpected` makes the error for a token that does not fit.
+
+    It is also given the kinds that would fit, the last token that is no `separator`, and the innermost open bracket.
+    """
     unclosed: list[Token] = []
     last = end = Token.at(Place(text.source, text.start, text.start), END, "")
     for token in chain(tokens, [end]):
         try:
-            members = parser.feed_token(token)
+            tree = parser.feed_token(token)
         except UnexpectedToken:
-            raise _unexpected(token, _required(parser.accepts()), last, unclosed[-1] if unclosed else None) from None
-        last = token
+            raise unexpected(token, parser.accepts(), last, unclosed[-1] if unclosed else None) from None
+        if token.type != separator:
+            last = token
         if token.type in CLOSER_OF:
             unclosed.append(token)
-            if len(unclosed) > limits.BRACKET_DEPTH:
-                raise error(f"brackets are nested deeper than the limit of {limits.BRACKET_DEPTH:,}", token.place.span)
+            if len(unclosed) > most_depth:
+                raise error(f"brackets are nested deeper than the limit of {most_depth:,}", token.place.span)
         elif token.type in OPENER_OF:
             unclosed.pop()
-    return members
+    return tree
 
 
 def _required(accepted: set[str]) -> set[str]:
@@ -63,7 +82,8 @@ def _required(accepted: set[str]) -> set[str]:
     return accepted - {"EQUALS", "COLON"} if follows_a_value else accepted
 
 
-def _unexpected(token: Token, expected: set[str], last: Token, opener: Token | None) -> Error:
+def _unexpected(token: Token, accepted: set[str], last: Token, opener: Token | None) -> Error:
+    expected = _required(accepted)
     needed = [f"`{text}`" for kind, text in _NEEDED.items() if kind in expected]
     closers = [f"`{text}`" for kind, text in _CLOSERS.items() if kind in expected]
     labels: tuple[Label, ...] = ()
