@@ -32,6 +32,7 @@ class Lowering:
     sources: dict[str, Value]  # the dense inputs and parameters that the outputs were made from
     updates: dict[str, Value]  # new values for parameters that hold state, by name
     pairs: dict[str, Value]  # the nodes on pair axes that are in no recurrence. They cannot be outputs
+    ratios: dict[str, tuple[Value, ...]]  # for each error rate, the sums that it is made of
 
 
 def needed_nodes(network: Network, outputs: Iterable[Node], given: Collection[str] = ()) -> list[Node]:
@@ -80,7 +81,7 @@ def lower(
     for graph in (results, context.updates):
         verify_if_asked(graph, "lowering")
     pairs = {node.name: x for node, x in context.values.items() if isinstance(x, Value) and p.is_on_pairs(x)}
-    return Lowering(results, exact, context.sources, context.updates, pairs)
+    return Lowering(results, exact, context.sources, context.updates, pairs, context.ratios)
 
 
 def _result(context: Context, node: Node) -> Value:

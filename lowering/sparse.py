@@ -136,6 +136,13 @@ class Sparse:
         position = b.where(b.both(gap_wins, b.lt(gap, math.prod(self.shape))), gap, position)
         return self._finish(position, lambda sample: sample)
 
+    def largest_entry(self) -> Value | None:
+        """Of each sample, and not above 0 if it has none; None if the moves may add samples up."""
+        if (traced := self._traced()) is None or _adds(traced[2]):
+            return None
+        largest = self.weights if self._is_one_hot else b.reduce_rows("max", self.weights, self._samples.low.axis)
+        return self._finish(largest, lambda sample: sample)
+
     def times(self, table: Value, dense_product: Linear) -> Value:
         """Each sample, as an (n, k) matrix, times the (k, m) `table`; `dense_product` does so for a dense sample."""
         if table.axis and self.moves:

@@ -35,6 +35,7 @@ from brainc.lowering.ir.primitives.views import (
     copy,
     filled,
     narrow,
+    noted,
     pad,
     relabel,
     reshape,

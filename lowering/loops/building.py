@@ -146,6 +146,8 @@ def _is_cheap(value: Value) -> bool:
 
 
 def results_of(loop: Value) -> list[Value]:
+    if isinstance(loop.op, p.Algorithm):
+        return loop.op.results_of(loop)
     if isinstance(loop.op, BlockLoop):
         return [Value(p.Result(i), (loop,), type, loop.origin) for i, type in enumerate(loop.op.result_types)]
     assert isinstance(loop.op, p.Loop)

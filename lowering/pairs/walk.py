@@ -37,7 +37,7 @@ class PairPass(p.SeveralResults):
         p.require(not any(map(p.is_on_pairs, (*y.inputs, *self.results))), "no value on pairs is stored")
         return self.results[0].type
 
-    def result_type(self, number: int) -> Type:
+    def result_type(self, value: Value, number: int) -> Type:
         return self.results[number].type
 
     def body(self) -> Graph:

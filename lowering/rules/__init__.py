@@ -17,3 +17,5 @@ from brainc.lowering.rules import (  # noqa: F401
     views,
 )
 from brainc.lowering.rules.images import convolution, pooling, regions  # noqa: F401
+from brainc.lowering.rules.older import others, sampling, words  # noqa: F401
+from brainc.lowering.rules.speech import lattices, transcripts  # noqa: F401

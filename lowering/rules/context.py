@@ -35,6 +35,7 @@ class Mode:
     streaming: bool = False  # sequences come in pieces, and delays carry their state from one to the next
 
 
+DIFFER_IN_TRAINING = ("BatchNormalization", "Dropout", "EnvironmentInput", "RandomSample")
 RANDOM_KEY = "random key"  # an input of two integers: a seed for this step, and the number of the first sample
 
 
@@ -52,9 +53,11 @@ class Context:
     axis_nodes: dict[str, Node] = field(default_factory=dict)  # the first node on each axis
     selections: dict[str, sequences.Runs] = field(default_factory=dict)  # what each `Where` axis emits
     runs: dict[Node, sequences.Runs] = field(default_factory=dict)  # index nodes that are known to ascend
+    drawn: dict[Node, Value] = field(default_factory=dict)  # the classes in each `RandomSample`
     carried: dict[str, Value] = field(default_factory=dict)  # the inputs that hold a stream's state
     loop_axes: dict[Node, Axis] = field(default_factory=dict)  # for the nodes of the cycle that is being lowered
     softmaxes: Softmaxes = field(default_factory=Softmaxes)  # over pairs
+    ratios: dict[str, tuple[Value, ...]] = field(default_factory=dict)  # the sums that each error rate is made of
     _dense: dict[Node, Value] = field(default_factory=dict)
 
     @property

@@ -31,9 +31,14 @@ def _hash(number: Value, key: b.Operand) -> Value:
     return _folded(word, 15)
 
 
-def random_words(name: str, type: Type) -> Value:
-    """Uniform below `WORD`. Samples and elements are hashed apart, which leaves three operations for each value."""
+def random_words(name: str, type: Type, *, fixed: bool = False) -> Value:
+    """Uniform below `WORD`. Samples and elements are hashed apart, which leaves three operations for each value.
+
+    They follow from the step's key, or if they are `fixed` from the name alone.
+    """
     key = Value(p.Input(RANDOM_KEY), (), Type((2,), DType.INDEX), Origin(RANDOM_KEY))
+    if fixed:
+        key = b.constant(0, DType.INDEX, key.shape)
     seed, first_sample = (b.reshape(b.narrow(key, 0, i, i + 1), ()) for i in range(2))
     stream = _hash(seed, zlib.crc32(name.encode()))
     words = _hash(b.iota(type.shape), stream)
@@ -55,7 +60,8 @@ def _rate(node: Node, default: float) -> float:
 
 def needs_random_key(nodes: Iterable[Node], default_rate: float) -> bool:
     """Whether the caller must supply `RANDOM_KEY` in training."""
-    return bool(default_rate) or any(_rate(node, 0) for node in nodes if node.op.name == "Dropout")
+    draws = (node.op.name == "RandomSample" or (node.op.name == "Dropout" and _rate(node, 0)) for node in nodes)
+    return bool(default_rate) or any(draws)
 
 
 @lowers("Dropout")

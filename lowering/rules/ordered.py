@@ -29,7 +29,7 @@ def _sums_where(chosen: Value, x: Value) -> Value:
     return b.reduce("sum", b.where(chosen, b.reshape(x, (outer, 1, n, inner)), 0), [2])
 
 
-def _running_sums(x: Value, comparison: str) -> Value:
+def running_sums(x: Value, comparison: str) -> Value:
     """Result i adds the values j for which `comparison (j, i)` holds. Whole blocks are added through their totals."""
     outer, n, inner = x.shape
     if n <= BLOCK:
@@ -37,14 +37,14 @@ def _running_sums(x: Value, comparison: str) -> Value:
     count = -(-n // BLOCK)
     blocks = b.reshape(b.pad(x, 1, 0, count * BLOCK - n), (outer * count, BLOCK, inner))
     totals = b.reshape(b.reduce("sum", blocks, [1]), (outer, count, inner))
-    others = _running_sums(totals, "lt" if comparison in ("lt", "le") else "gt")
-    sums = b.add(_running_sums(blocks, comparison), b.reshape(others, (outer * count, 1, inner)))
+    others = running_sums(totals, "lt" if comparison in ("lt", "le") else "gt")
+    sums = b.add(running_sums(blocks, comparison), b.reshape(others, (outer * count, 1, inner)))
     return b.narrow(b.reshape(sums, (outer, count * BLOCK, inner)), 1, 0, n)
 
 
 @lowers("CumSum")
 def _cumulative_sum(context: Context, node: Node) -> Value:
-    return _running_sums(_around_axis(context, node), "ge" if node.attrs["reverse"] else "le")
+    return running_sums(_around_axis(context, node), "ge" if node.attrs["reverse"] else "le")
 
 
 def _largest_positions(x: Value, count: int) -> Value:

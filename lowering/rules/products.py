@@ -32,6 +32,12 @@ def product(x: Lowered, weights: Value, transposed: bool, stored: DType) -> Valu
     return x.times(b.transpose(weights, (1, 0)) if transposed else weights, of_dense)
 
 
+def _drawn_rows(context: Context, sample: Node, table: Value) -> Value:
+    """The product of a `RandomSample` with a table that has a row for each class."""
+    classes = b.spread(context.drawn[sample], table.axis)
+    return b.gather(table, b.rows(table.axis) if table.axis else None, classes)
+
+
 @lowers("Times", "TransposeTimes")
 def _times(context: Context, node: Node) -> Value:
     left, right = node.inputs
@@ -39,6 +45,13 @@ def _times(context: Context, node: Node) -> Value:
     k = math.prod(right.type.shape[: 1 if transposed else node.attrs["contracted"]])
     m, n = left.type.size // k, right.type.size // k
     axis = context.axis(node)
+
+    picks = [y in context.drawn and y.type.shape[0] == k and not (axis and axis.pairing) for y in node.inputs]
+    if picks[0] and transposed:
+        table = b.transpose(b.reshape(context.operand(node, 1), (n, k)), (1, 0))
+        return b.transpose(_drawn_rows(context, left, table), (1, 0))
+    if picks[1] and not transposed:
+        return _drawn_rows(context, right, b.reshape(context.operand(node, 0), (k, m)))
 
     # Inside a loop the other operand follows from the state, and a step cannot read it entry by entry.
     a, x = (context.dense(y) if node in context.loop_axes else context.values[y] for y in (left, right))

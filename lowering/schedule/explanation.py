@@ -42,7 +42,7 @@ def _launches(plan: Plan, titles: Mapping[int, str]) -> Iterator[str]:
         if group.refusal:
             yield f"  not fused with {names[group.refusal.beside]}: {group.refusal.reason}"
         for value in () if group.form is Form.CHUNKS else group.members:
-            where = "written" if value in step.writes or group.form in (Form.LOOP, Form.PAIRS) else "kept on chip"
+            where = "written" if value in step.writes or isinstance(value.op, p.SeveralResults) else "kept on chip"
             yield f"  {names[value]} is {where}: {plan.anchors[value]}"
         if step.strategy:
             yield "  strategy {}: {}".format(*step.strategy)

@@ -15,6 +15,7 @@ from brainc.lowering.schedule.groups import OTHER_FORM, Form, Group, Member, Ref
 from brainc.lowering.schedule.tasks import Task
 
 LOOK_BACK = 6  # groups tried for each buffer that a task reads, which keeps scheduling linear
+_ALONE = (Form.LIBRARY, Form.PRODUCT, Form.SUMMED, Form.WHERE, Form.SCAN, Form.LOOP, Form.PAIRS, Form.ALGORITHM)
 _TOO_FEW_PROGRAMS = "too few programs would share the work"
 
 
@@ -67,7 +68,7 @@ def _alone(task: Task, element_bytes: int, refusal: Refusal | None) -> Group:
 def _obstacle(first: Task, task: Task, cached: set[Value]) -> str:
     """Why `task` cannot join the kernel that `first` began, whatever their shapes; empty if it may."""
     for each in (task, first):
-        if form_of(each) in (Form.LIBRARY, Form.PRODUCT, Form.SUMMED, Form.WHERE, Form.SCAN, Form.LOOP, Form.PAIRS):
+        if form_of(each) in _ALONE:
             return f"a {type(each.value.op).__name__} runs by itself"
     if isinstance(first.value.op, p.Search) != isinstance(task.value.op, p.Search):
         return "a search is a chain of dependent loads, which would hold up every wide load beside it"

@@ -39,6 +39,7 @@ class Form(StrEnum):
     SUMMED = "summed product"  # on a CPU: each takes some rows of a product that is summed over the batch
     SWEEP = "sweep"  # on a CPU: each runs several kernels on a few sequences, and then on the next few
     PAIRS = "pairs"  # each takes some queries or keys of one head, and walks along their partners
+    ALGORITHM = "algorithm"  # each takes whole sequences, in the way that the primitive's own kernel says
     LIBRARY = "library"
 
 
@@ -74,6 +75,8 @@ def form_of(task: Task) -> Form:
         return Form.SCAN
     if isinstance(op, PairPass):
         return Form.PAIRS
+    if isinstance(op, p.Algorithm):
+        return Form.ALGORITHM
     if isinstance(op, p.SeveralResults):
         return Form.LOOP
     assert op.placement is not Placement.ALONE, f"{op} runs by itself, and so needs a form of its own"

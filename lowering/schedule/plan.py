@@ -142,6 +142,8 @@ def _loop_buffers(group: Group, used: Mapping[tuple[Value, int], Value]) -> list
         return [used[loop, i] for i in range(len(loop.op.results))]
     if isinstance(loop.op, BlockLoop):
         return [used[loop, i] for i in range(len(loop.op.result_types)) if (loop, i) in used]
+    if isinstance(loop.op, p.Algorithm):
+        return [used[loop, i] for i in range(len(loop.op.results_of(loop))) if (loop, i) in used]
     if not isinstance(loop.op, Recurrence):
         return []
     return [used.get((loop, i)) or Value(p.Result(i), (loop,), y.type, y.origin) for i, y in loop.op.results.items()]

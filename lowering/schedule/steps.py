@@ -132,7 +132,7 @@ class Recurrence(p.SeveralResults):
             p.require(y.inputs[i].type == self.plan.inputs[input_name(i)].type, "the operands must be as the step's")
         return y.type
 
-    def result_type(self, number: int) -> Type:
+    def result_type(self, value: Value, number: int) -> Type:
         return self.results[number].type
 
     def body(self) -> Graph:

@@ -42,7 +42,7 @@ def block_gradients(
     inputs = (*first, *(given[i] for i in seeded), *loop.inputs[:-1], results_of(loop)[-1], loop.inputs[-1])
     gradient = MatrixGradient(op.parts, op.block, not op.backwards, op.axis, step, chunk, forward)
     origin = loop.origin and replace(loop.origin, whole=False, gradient=True)
-    results = results_of(Value(gradient, inputs, gradient.result_type(0), origin))
+    results = results_of(Value(gradient, inputs, gradient.result_types[0], origin))
     return {i: dx for i, dx in zip([*by_row, *states, *totals], results, strict=True) if loop.inputs[i] in wanted}
 
 

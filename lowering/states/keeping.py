@@ -106,7 +106,7 @@ def _in_blocks(
     op = MatrixLoop(cut.parts, cut.block, readers.delay < 0, readers.axis, step, chunk)
     first = [_first(x, state, names[state], cut) for x, state in zip(readers.initials.values(), states, strict=True)]
     inputs = (*first, *writer.operands.values(), loop.inputs[-1])
-    results = results_of(Value(op, inputs, op.result_type(0), loop.origin))
+    results = results_of(Value(op, inputs, op.result_types[0], loop.origin))
 
     found = {}
     for (read, y), result in zip(readers.reads.items(), results, strict=False):

@@ -3,6 +3,7 @@
 A family's module also has the constructors of its primitives, which `build` collects.
 """
 
+from brainc.lowering.ir.primitives.algorithms import *  # noqa: F403
 from brainc.lowering.ir.primitives.base import *  # noqa: F403
 from brainc.lowering.ir.primitives.indexing import *  # noqa: F403
 from brainc.lowering.ir.primitives.maps import *  # noqa: F403

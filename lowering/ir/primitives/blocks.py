@@ -110,7 +110,7 @@ class BlockLoop(SeveralResults, abstract=True):
         on_axes = [(y, self.axis) for y in self.step.outputs] + [(y, PER_SEQUENCE) for y in self.step.previous]
         return [Type((*self.parts, *y.shape), y.dtype, axis) for y, axis in on_axes]
 
-    def result_type(self, number: int) -> Type:
+    def result_type(self, value: Value, number: int) -> Type:
         return self.result_types[number]
 
     def buffers(self, value: Value) -> list[int]:
@@ -120,7 +120,7 @@ class BlockLoop(SeveralResults, abstract=True):
         for x, inner in zip(y.inputs, self.stand_ins, strict=False):
             fits = x.shape[-2:] == inner.shape and broadcasts_to(x.shape[:-2], self.parts)
             require(fits and x.dtype is inner.dtype, "the operands must be as the step's")
-        return self.result_type(0)
+        return self.result_types[0]
 
     def body(self) -> Mapping[str, Value]:
         states = {f"state {number}": new for number, new in enumerate(self.step.news)}

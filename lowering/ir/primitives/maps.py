@@ -193,7 +193,7 @@ _ROWS = (
     _binary("minimum", partial(_to_winner, gt), node="ElementMin", onnx="Min"),
     _binary("quotient", None, takes=INTEGERS, onnx="Div"),
     _binary("remainder", None, takes=INTEGERS, onnx="Mod"),
-    _binary("xor", None, takes=INTEGERS),
+    _binary("xor", None, takes=INTEGERS, onnx="BitwiseXor"),
     _binary("and", None, takes=CONDITIONS, onnx="And"),
     _binary("eq", None, onnx="Equal", fold=operator.eq),
     _binary("ne", None, fold=operator.ne),

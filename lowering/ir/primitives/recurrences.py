@@ -26,7 +26,7 @@ class SeveralResults(FromBuffers, abstract=True):
     gradient = _differentiated_as_a_whole
 
     @abstractmethod
-    def result_type(self, number: int) -> Type: ...
+    def result_type(self, value: Value, number: int) -> Type: ...
 
     def buffers(self, value: Value) -> list[int]:
         """The positions of the inputs that it reads from memory."""
@@ -55,7 +55,7 @@ class Result(Primitive):
         (loop,) = y.inputs
         require(isinstance(loop.op, SeveralResults), "its operand must have several results")
         assert isinstance(loop.op, SeveralResults)
-        return loop.op.result_type(self.number)
+        return loop.op.result_type(loop, self.number)
 
     def reads(self, y: Value, index: Index) -> list[Read]:
         return []  # the loop writes its buffer
@@ -96,7 +96,7 @@ class Loop(SeveralResults):
             require(fits and initial.dtype is state.dtype, "an initial value must fit its state")
         return self.results[0].type
 
-    def result_type(self, number: int) -> Type:
+    def result_type(self, value: Value, number: int) -> Type:
         return self.results[number].type
 
     @cached_property

@@ -41,6 +41,7 @@ __all__ = [
     "Checked",
     "Concat",
     "Copy",
+    "Noted",
     "Relabel",
     "Reshape",
     "Slice",
@@ -341,6 +342,20 @@ class Checked(Primitive):
 
     def keeps_to_its_row(self, y: Value) -> bool:
         return True
+
+
+@dataclass(frozen=True)
+class Noted(Checked):
+    """(x, count) -> x. Its complaint is a warning about so many sequences, and its flag holds that count."""
+
+    def expected_type(self, y: Value) -> Type:
+        require(all(x.shape == () and x.axis is None for x in y.inputs), "both operands are one number")
+        return y.inputs[0].type
+
+
+def noted(x: Value, count: Value, notice: Diagnostic) -> Value:
+    """The notice's message goes on from "3 sequences"."""
+    return Value(Noted(notice), (x, count), x.type)
 
 
 @dataclass(frozen=True)

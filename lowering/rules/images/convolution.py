@@ -1,4 +1,4 @@
-"""Convolution and its transpose, as one library call between views."""
+"""Convolution and its transpose, as one library call between views, unless each window has a kernel of its own."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Value
 from brainc.lowering.rules.context import Context, lowers
-from brainc.lowering.windows import stretch
+from brainc.lowering.windows import stretch, unfold
 
 _ONE_CELL = Window(1, 1, 1, 1, 0, 1)
 
@@ -23,10 +23,22 @@ def _for_library(w: Window, sliding: bool) -> tuple[int, Window]:
     return w.start, w._replace(size=w.end - w.start, start=0)
 
 
+def _locally_connected(x: Value, weights: Value, windows: list[Window], maps: int, unshared: list[int]) -> Value:
+    """Few of its weights are used twice in a sample, so it is a product and a sum, which fuse."""
+    sizes = [(w.number if axis in unshared else 1, w.kernel) for axis, w in enumerate(windows)]
+    places, kernel = zip(*reversed(sizes), strict=True)
+    rank = len(windows)
+    cells = b.transpose(unfold(x, windows[::-1], 0), [*range(0, 2 * rank, 2), *range(1, 2 * rank, 2)])
+    cells = b.reshape(cells, (*cells.shape[:rank], math.prod(kernel)))
+    return b.reduce("sum", b.mul(cells, b.reshape(weights, (maps, *places, math.prod(kernel)))), [rank + 1])
+
+
 @lowers("Convolution")
 def _convolution(context: Context, node: Node) -> Value:
     weights, x = context.operand(node, 0), context.operand(node, 1)
     maps, legacy, windows = node.attrs["maps"], node.attrs["channelsFirst"], windows_of(node)
+    if "unshared" in node.attrs:
+        return _locally_connected(x, weights, windows, maps, node.attrs["unshared"])
     if legacy:
         x = b.transpose(x, (2, 0, 1))
         weights = b.transpose(weights, (1, 0)) if len(weights.shape) == 2 else weights  # there it is a true matrix

@@ -1,0 +1,1 @@
+"""The rules for the criteria and metrics of speech."""
