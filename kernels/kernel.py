@@ -12,7 +12,7 @@ from platformdirs import user_cache_path
 from brainc.dsl.diagnostics.errors import Diagnostic
 from brainc.lowering.ir.graph import Axis, DType, Value
 
-LayoutColumn = Literal["count", "offsets", "sequence", "programs", "order", "clock"]
+LayoutColumn = Literal["count", "offsets", "sequence", "programs", "order", "clock", "longest"]
 PROGRAM_FIELDS = ("first_seq", "end_seq", "first_row", "end_row", "part", "parts")  # a row of the programs table
 
 
@@ -47,7 +47,7 @@ class Tickets:
 
 @dataclass(frozen=True)
 class Flag:
-    """One int32 that the kernel sets if the user's data is at fault."""
+    """One int32 that the kernel sets if the user's data is at fault. For a warning it is a count of sequences."""
 
     complaint: Diagnostic
 
@@ -73,18 +73,39 @@ class Scratch:
 
 
 @dataclass(frozen=True)
+class Extent:
+    """A sequence's length on an axis, and some more."""
+
+    axis: Axis
+    spare: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Workspace:
+    """Memory that an `Algorithm` works in. A sequence gets some elements for each of its `rows` and `columns`.
+
+    All have the columns of the longest. On a CPU each thread has the rows of the longest too, for one after another.
+    """
+
+    dtype: DType
+    rows: Extent
+    columns: Extent | None
+    elements: int
+
+
+@dataclass(frozen=True)
 class Threads:
     """How many threads a CPU's kernel may use."""
 
 
-Argument = Buffer | LayoutTable | Partials | Scratch | Threads | Tickets | Flag | Lengths
+Argument = Buffer | LayoutTable | Partials | Scratch | Workspace | Threads | Tickets | Flag | Lengths
 
 
 def dtype_of(argument: Argument) -> str:
     match argument:
         case Buffer(value):
             return value.dtype
-        case Partials(dtype=dtype) | Scratch(dtype=dtype):
+        case Partials(dtype=dtype) | Scratch(dtype=dtype) | Workspace(dtype=dtype):
             return dtype
     return "int32" if isinstance(argument, Tickets | Flag) else DType.INDEX
 

@@ -128,10 +128,13 @@ class Body:
     def check(self, value: Value, position: Position) -> None:
         """Raises a `Checked` value's flag wherever its condition fails."""
         assert isinstance(value.op, p.Checked)
-        bad = self.code.define("bad", ~self.operand(value.inputs[1], position), value.origin)
+        tested = self.operand(value.inputs[1], position)
+        counts = isinstance(value.op, p.Noted)
+        bad = self.code.define("bad", tested > 0 if counts else ~tested, value.origin)
         mask = e.all_of([*masks_of(self.addresses.at(position)), bad])
         flag = self.code.pointer(Flag(value.op.complaint), "fault")
-        self.code.store(flag, e.broadcast(e.number(0), e.lanes_of([mask])), 1, mask, origin=value.origin)
+        setting = e.cast(tested, flag.dtype) if counts else 1
+        self.code.store(flag, e.broadcast(e.number(0), e.lanes_of([mask])), setting, mask, origin=value.origin)
 
     def compute(self, value: Value, position: Position) -> Expression:
         op, row = value.op, position.row

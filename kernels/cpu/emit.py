@@ -7,6 +7,7 @@ from collections.abc import Callable
 from brainc.kernels.body.names import kernel_name
 from brainc.kernels.body.values import Body
 from brainc.kernels.cpu.across_rows import emit_batch, emit_sequences
+from brainc.kernels.cpu.algorithms.emit import emit_algorithm
 from brainc.kernels.cpu.kernel import Builder, CpuKernel
 from brainc.kernels.cpu.loops import emit_loop
 from brainc.kernels.cpu.pairs.frames import emit_pairs
@@ -38,6 +39,7 @@ _FRAMES: dict[Form, Callable[[Builder, Step], None]] = {
     Form.SCAN: emit_scan,
     Form.LOOP: emit_loop,
     Form.PAIRS: emit_pairs,
+    Form.ALGORITHM: emit_algorithm,
     Form.SWEEP: lambda builder, step: emit_sweep(builder, step, _emit_frame),
 }
 

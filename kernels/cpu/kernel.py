@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from brainc.kernels.body.places import Addresses
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression, Operand, Pointer
-from brainc.kernels.ir.statements import Code, Parallel, Statement
+from brainc.kernels.ir.statements import Code, Parallel, Statement, Team
 from brainc.kernels.kernel import Argument, LayoutTable, Scratch, Threads
 from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, Axis, DType, Value
 from brainc.lowering.schedule.target import Target
 
 LEAST_WORK = 2**17  # operations on single elements that repay waking a thread
+MAILBOX_WORDS = 16  # of a team's member: two cache lines, since processors fetch them in pairs
 _CACHE_LINE = 64
 SlotsPer = tuple[tuple[Axis, int], ...]
 
@@ -30,8 +31,8 @@ class CpuKernel:
 
 def is_passed_by_value(argument: Argument) -> bool:
     """Counts stand in the array of arguments itself, except for a loop's, which has the step's number beside it."""
-    is_count = isinstance(argument, LayoutTable) and argument.column == "count" and argument.axis != RUNNING
-    return is_count or isinstance(argument, Threads)
+    is_count = isinstance(argument, LayoutTable) and argument.column in ("count", "longest")
+    return (is_count and argument != LayoutTable(RUNNING, "count")) or isinstance(argument, Threads)
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,8 @@ class Builder:
         self.block: tuple[Expression, Expression] | None = None  # in a sweep, the sequences that frames are to take
         self.ahead: dict[Value, int] = {}  # buffers that a frame is to prefetch, with how many rows before their use
         self.longest: dict[Axis, Expression] = {}  # the length of the longest sequence, where a frame has found it
-        self._thread: Expression = e.number(0)
+        self.thread: Expression = e.number(0)  # the number of the one that runs the code being made
+        self._mailboxes: Pointer | None = None  # of the team that is standing by
 
     def kernel(self, name: str) -> CpuKernel:
         return CpuKernel(name, tuple(self.code.pointers.values()), self.code.statements)
@@ -86,16 +88,27 @@ class Builder:
     @contextmanager
     def parallel(self, workers: Operand) -> Iterator[Share]:
         """Of two that are nested, one must have a single worker."""
-        workers, outer = self.code.define("workers", workers), self._thread
+        workers, outer = self.code.define("workers", workers), self.thread
         if workers == e.number(1):
             yield Share(e.number(0), workers)
             return
-        statement = Parallel(e.Variable(DType.INDEX, e.SCALAR, "worker"), workers)
+        statement = Parallel(e.Variable(DType.INDEX, e.SCALAR, "worker"), workers, self._mailboxes)
         self.code.add(statement)
-        self._thread = outer + statement.worker
+        self.thread = outer + statement.worker
         with self.code.inside(statement.body):
             yield Share(statement.worker, workers)
-        self._thread = outer
+        self.thread = outer
+
+    @contextmanager
+    def team(self, members: Expression) -> Iterator[None]:
+        """Keeps so many threads standing by, for work that is shared out again and again. No more can then help."""
+        threads, self.threads = self.threads, self.code.define("members", members)
+        statement = Team(self.threads, self.scratch("mailboxes", DType.INDEX, MAILBOX_WORDS))
+        self.code.add(statement)
+        self._mailboxes = statement.mailboxes
+        with self.code.inside(statement.body):
+            yield
+        self.threads, self._mailboxes = threads, None
 
     def scratch(
         self,
@@ -121,4 +134,4 @@ class Builder:
             return e.as_expression(number) * form.elements
         count = self.longest.__getitem__ if form.of_longest else self.count
         slots = sum(((count(axis) + (rows - 1)) // rows for axis, rows in form.slots_per), e.number(1))
-        return (self._thread * slots + number) * form.elements
+        return (self.thread * slots + number) * form.elements

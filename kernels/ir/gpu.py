@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from brainc.kernels.ir.expressions import SCALAR, Expression, Lanes, Load, Number, Pointer, Variable
+from brainc.kernels.ir.expressions import SCALAR, Call, Expression, Lanes, Load, Number, Pointer, Variable
 from brainc.kernels.ir.statements import Code, Statement
 from brainc.lowering.ir.graph import DType, Origin
 
@@ -167,6 +167,11 @@ def program_number(dimension: int) -> Expression:
 
 def program_count(dimension: int) -> Expression:
     return ProgramCount(DType.SMALL_INDEX, SCALAR, dimension)
+
+
+def typed(counter: Expression, dtype: DType = DType.INDEX) -> Expression:
+    """An interpreted counter is Python's integer, whose arithmetic is not Triton's."""
+    return Call(dtype, SCALAR, "cast", (counter,))
 
 
 def block_size(size: int | str) -> Expression:

@@ -81,6 +81,7 @@ class Prefetch(Statement):
 
     pointer: Pointer
     offset: Expression
+    near: bool = False  # to the first cache too. That is quicker, if it may push out what is there
 
 
 @dataclass(eq=False)
@@ -130,11 +131,21 @@ class Parallel(Statement):
 
     worker: Variable
     workers: Expression
+    mailboxes: Pointer | None = None  # of the `Team` around it, whose members are then its workers
     body: list[Statement] = field(default_factory=list)
 
     @property
     def counters(self) -> tuple[Variable, ...]:
         return (self.worker,)
+
+
+@dataclass(eq=False)
+class Team(Statement):
+    """On a CPU: runs its body once, while more threads stand by for each `Parallel` in it. There is at least one."""
+
+    members: Expression
+    mailboxes: Pointer
+    body: list[Statement] = field(default_factory=list)
 
 
 @dataclass(eq=False)

@@ -170,6 +170,8 @@ class Printer:
                 return Phrase(f"if {self.text(condition)}")
             case s.Parallel(worker, workers):
                 return Phrase(f"for {self.names[worker]} in parallel({self.text(workers)})")
+            case s.Team(members):
+                return Phrase(f"with team({self.text(members)})")
         return self._by_fields(statement)
 
     def store(self, store: s.Store) -> Phrase:

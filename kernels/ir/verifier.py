@@ -84,6 +84,8 @@ def _check_statement(statement: Statement) -> None:
             _require(is_wide_enough, f"`{variable.name}` is narrower than its bounds")
         case s.Parallel(worker, workers):
             _require(_is_one_index(worker) and _is_one_index(workers), "workers are counted by scalar indices")
+        case s.Team(members):
+            _require(_is_one_index(members), "a team's members are counted by a scalar index")
         case s.While(condition) | s.If(condition):
             _require(condition.dtype is DType.BOOL and not condition.lanes, "a branch needs one truth value")
 

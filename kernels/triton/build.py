@@ -46,7 +46,8 @@ def options(kernel: Kernel, shape: LaunchShape, gpu: Any, *, all_registers: bool
     # Contraction to FMA depends on a product's other uses. A value recomputed in a backward kernel could then
     # differ from its forward self in the last bit, and the gradient of a maximum would find no equal element.
     chosen = {"num_warps": shape.warps, "num_stages": 1, "enable_fp_fusion": False}
-    if _may_spill(chosen, gpu) and (all_registers or kernel.geometry.form is Form.LOOP):  # it has few programs
+    has_few_programs = kernel.geometry.form in (Form.LOOP, Form.ALGORITHM)
+    if _may_spill(chosen, gpu) and (all_registers or has_few_programs):
         chosen["maxnreg"] = min(REGISTERS // (32 * shape.warps), 255)
     return chosen
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from brainc.kernels.body.names import kernel_name
+from brainc.kernels.triton.algorithms.emit import algorithm_kernel
 from brainc.kernels.triton.forms import Emitter
 from brainc.kernels.triton.kernel import Kernel
 from brainc.kernels.triton.pairs.general import GeneralFrame
@@ -38,6 +39,8 @@ def _kernel(step: Step, name: str) -> Kernel:
     if step.group.form is Form.PAIRS:
         walk = pair_walk(step)
         return (TiledFrame if has_tiles(walk) else GeneralFrame)(step, walk).kernel(name)
+    if step.group.form is Form.ALGORITHM:
+        return algorithm_kernel(step, name)
     if step.group.form is Form.CELL:
         return cell_kernel(step, name)
     return (ScanEmitter if step.group.form in (Form.SCAN, Form.CHUNKS) else Emitter)(step).kernel(name)

@@ -156,6 +156,8 @@ def fitted(shape: LaunchShape, registers: int, processors: int) -> LaunchShape:
 
 def interpreter_shape(geometry: Geometry, rows: int, sequences: int) -> LaunchShape:
     """Nothing is compiled here, so blocks can follow the data."""
+    if geometry.form is Form.ALGORITHM:
+        return gpu_shape(geometry)
     if geometry.form is Form.LOOP:
         return LaunchShape(ROWS=min(max(2**20 // geometry.held, 1), power_of_two(rows)), STEP=geometry.walked)
     if geometry.form is Form.CELL:

@@ -129,7 +129,7 @@ class _Program:
         zero, one = e.number(0, count.dtype), e.number(1, count.dtype)
         with self._code.loop(f"{name}_counter", zero, count, one, crowded=bool(self._op.chunk)) as counter:
             # The bound changes nothing, but without it LLVM would keep an address in registers for each access.
-            yield self._code.define(name, e.smaller(_typed(counter, count.dtype), self._length))
+            yield self._code.define(name, e.smaller(gpu.typed(counter, count.dtype), self._length))
 
     def _advance(self, step: BlockStep, states: Mapping[Value, Variable], known: Known) -> None:
         for state, new in zip(states.values(), self._matrices.compute(step.news, known), strict=True):
@@ -152,7 +152,7 @@ class _Program:
         """The program's own tape holds the states before each of the interval's steps."""
         code, size = self._code, INTERVAL * forward.state_size
         tape = code.pointer(Partials("tape", forward.previous[0].dtype, (str(size),)), "tape")
-        own = code.define("own_tape", _typed(gpu.program_number(0)) * size)
+        own = code.define("own_tape", gpu.typed(gpu.program_number(0)) * size)
 
         def slot(number: Expression) -> dict[Value, Place]:
             return side_by_side(forward.previous, tape, own + number * forward.state_size)
@@ -170,11 +170,6 @@ class _Program:
         code.add(Barrier())
 
 
-def _typed(counter: Expression, dtype: DType = DType.INDEX) -> Expression:
-    """An interpreted counter is Python's integer, whose arithmetic is not Triton's."""
-    return e.Call(dtype, e.SCALAR, "cast", (counter,))
-
-
 def matrix_kernel(step: Step, name: str) -> Kernel:
     """Programs take the blocks in turn, those of the longest sequence first, and never meet."""
     op = step.block_loop
@@ -186,9 +181,9 @@ def matrix_kernel(step: Step, name: str) -> Kernel:
     matrices = Matrices(op.block, parts)
     tile, code = matrices.tile, matrices.tile.code
     units = tile.count(PER_SEQUENCE) * op.blocks
-    first, stride = _typed(gpu.program_number(0)), _typed(gpu.program_count(0))
+    first, stride = gpu.typed(gpu.program_number(0)), gpu.typed(gpu.program_count(0))
     with code.loop("turn", first, units, stride, crowded=bool(op.chunk)) as turn:
-        unit = code.define("unit", _typed(turn))
+        unit = code.define("unit", gpu.typed(turn))
         sequence = code.define("sequence", e.load(tile.addresses.table(op.axis, "order"), unit // op.blocks))
         block = Block(tile.addresses, step, sequence, code.define("block", unit % op.blocks))
         _Program(tile, matrices, op, block).emit()

@@ -1,0 +1,1 @@
+"""What the kernels of an `Algorithm` share between the targets."""

@@ -1,0 +1,1 @@
+"""The kernels of each `Algorithm`, for a GPU."""
