@@ -6,10 +6,12 @@ the rows of a step are those from the block's first up to the first that has end
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+
 from brainc.kernels.body.values import Body
 from brainc.kernels.cpu.kernel import LEAST_WORK, Builder, Share
 from brainc.kernels.cpu.pairs.frames import emit_pairs_of_step, keys_of_a_sequence, work_of_pair
-from brainc.kernels.cpu.products.frames import Product, work_of
+from brainc.kernels.cpu.products.frames import IN_A_LOOP, Product, work_of
 from brainc.kernels.cpu.products.tiles import BLOCK_ROWS, TILE_ROWS
 from brainc.kernels.cpu.states.loops import emit_matrix_loop
 from brainc.kernels.cpu.tiles import emit_tiles
@@ -50,7 +52,9 @@ def _emit_recurrence(builder: Builder, step: Step) -> None:
             builder.threads = code.define("threads", e.where(share.parts > 1, 1, threads) if may_share_steps else 1)
             begin, end = _own_sequences(builder, axis, share, rows)
             block = BLOCK_ROWS if products else _ROWS_WITHOUT_PRODUCTS
-            with code.loop("first", begin, end, block) as first:
+            in_a_step = e.larger(e.smaller(sequences, block), 3) * (work * IN_A_LOOP + on_pairs)
+            team = builder.team(builder.workers_for(in_a_step, threads)) if may_share_steps else nullcontext()
+            with team, code.loop("first", begin, end, block) as first:
                 _emit_steps(builder, axis, phases, products, first, e.smaller(first + block, end))
     builder.threads = threads
 

@@ -22,8 +22,13 @@ class Machine:
         return f"+{feature}" in self.features.split(",")
 
     @property
+    def family(self) -> str:
+        processor = self.triple.partition("-")[0]
+        return {"x86_64": "x86", "aarch64": "arm", "arm64": "arm"}.get(processor, processor)
+
+    @property
     def _is_arm(self) -> bool:
-        return self.triple.startswith(("aarch64", "arm64"))
+        return self.family == "arm"
 
     @cached_property
     def target(self) -> Target:

@@ -16,6 +16,7 @@ from brainc.lowering.schedule.groups import Form
 from brainc.lowering.schedule.steps import Plan, Step
 
 LEAST_BYTES = 4 * 2**20  # of each such result
+_OUT_OF_ORDER = (Form.PRODUCT, Form.SUMMED, Form.LOOP, Form.PAIRS, Form.ALGORITHM)
 
 
 def unread_outputs(plan: Plan) -> set[Value]:
@@ -25,7 +26,7 @@ def unread_outputs(plan: Plan) -> set[Value]:
 
 def results_past_cache(step: Step, kernel: CpuKernel, unread: set[Value]) -> list[Value]:
     """They all have one size, and are written once, in order, a row of whole cache lines at a time."""
-    if any(phase.group.form in (Form.PRODUCT, Form.SUMMED, Form.LOOP, Form.PAIRS) for phase in (step, *step.phases)):
+    if any(phase.group.form in _OUT_OF_ORDER for phase in (step, *step.phases)):
         return []
     fresh = [x for x in step.writes if x in unread and x not in step.overwrites and not isinstance(x.op, Scatter)]
     results = [x for x in fresh if x.axis and x.type.row_bytes % LINE_BYTES == 0]

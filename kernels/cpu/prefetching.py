@@ -34,7 +34,7 @@ def prefetch_streams(builder: Builder, distances: Mapping[Value, int], like: Typ
         if (value.axis, value.type.size) == (like.axis, like.size):
             index = unflatten(flatten(position.index, like.shape), value.shape)
             offset, _ = addresses.offset(value, Position(position.row, index))
-            builder.code.add(Prefetch(addresses.buffer(value), offset + distance))
+            builder.code.add(Prefetch(addresses.buffer(value), offset + distance, near=True))
 
 
 def prefetch_gathered(
@@ -51,4 +51,4 @@ def prefetch_gathered(
             later = addresses.row_start(index, e.smaller(row.index + _ROWS_AHEAD, end - 1))
             start = e.load(addresses.buffer(index), later) * value.type.size
             part = e.lane_numbers("lane", value.type.size) if columns is None else addresses.expression(columns)
-            builder.code.add(Prefetch(addresses.buffer(table), start + part))
+            builder.code.add(Prefetch(addresses.buffer(table), start + part, near=True))

@@ -10,7 +10,7 @@ from brainc.kernels.body.values import Body
 from brainc.kernels.cpu.kernel import Builder
 from brainc.kernels.cpu.members import Members
 from brainc.kernels.ir import expressions as e
-from brainc.kernels.ir.expressions import Expression
+from brainc.kernels.ir.expressions import Expression, Operand
 from brainc.kernels.kernel import Lengths
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, Axis, DType
@@ -63,7 +63,7 @@ class SequenceFinder:
 
 
 @contextmanager
-def each_sequence(builder: Builder, axis: Axis, work: int) -> Iterator[tuple[Coordinate, Expression, Expression]]:
+def each_sequence(builder: Builder, axis: Axis, work: Operand) -> Iterator[tuple[Coordinate, Expression, Expression]]:
     """Opens a loop that gives a sequence and its bounds. A row takes `work` operations, and threads get equal rows."""
     code = builder.code
     low, high = builder.rows(axis.parent if axis.entries else PER_SEQUENCE)

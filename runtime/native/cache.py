@@ -16,7 +16,7 @@ import torch
 from brainc.dsl.diagnostics.errors import Error
 from brainc.formats.atomic import write_atomically
 from brainc.kernels.cpu.llvm.build import define_symbol, entry_point, object_code
-from brainc.kernels.cpu.llvm.module import PARALLEL_FOR
+from brainc.kernels.cpu.llvm.team import PARALLEL_FOR
 from brainc.kernels.cpu.machine import host
 from brainc.kernels.kernel import cache_folder
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import mmap
 import weakref
 from collections import defaultdict
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -13,7 +15,23 @@ MOST_IDLE = 2**29  # bytes
 LEAST_LENT = 2**17  # of a result; torch's own allocator is quick for smaller ones
 LEAST_LENT_ALONE = 2**20  # of a plan's only result; it takes several for the C library to give pages back
 CACHE_LINE = 64
+HUGE_PAGE = 2**21
 _CPU = torch.device("cpu")
+
+
+def _aligned(memory: np.ndarray, alignment: int) -> np.ndarray:
+    return memory[-memory.ctypes.data % alignment :]
+
+
+def _on_huge_pages(size: int) -> np.ndarray:
+    """Small pages lie anywhere, and so crowd some sets of the second cache before it is full."""
+    try:
+        pages = mmap.mmap(-1, -(-size // HUGE_PAGE) * HUGE_PAGE + HUGE_PAGE, access=mmap.ACCESS_COPY)
+    except OSError as fault:
+        raise MemoryError(f"cannot allocate {size:,} bytes") from fault
+    with suppress(OSError):  # the system may have none
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return _aligned(np.frombuffer(pages, np.uint8), HUGE_PAGE)[:size]
 
 
 class PoolBlock:
@@ -22,8 +40,10 @@ class PoolBlock:
     __slots__ = ("address", "bytes", "size")
 
     def __init__(self, size: int) -> None:
-        whole = np.empty(size + CACHE_LINE, np.uint8)
-        self.bytes = whole[-whole.ctypes.data % CACHE_LINE :][:size]
+        if size >= HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+            self.bytes = _on_huge_pages(size)
+        else:
+            self.bytes = _aligned(np.empty(size + CACHE_LINE, np.uint8), CACHE_LINE)[:size]
         self.size, self.address = size, self.bytes.ctypes.data
 
     def tensor(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:

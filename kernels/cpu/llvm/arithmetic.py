@@ -43,6 +43,8 @@ def apply(out: Instructions, function: str, operands: Sequence[Register]) -> Reg
         return out.binary(test, x, others[0], "i1")
     if function == "neg":
         return out.make(f"fneg {x.typed}" if is_real else f"sub {x.type} zeroinitializer, {x.text}", x.element, x.width)
+    if function in ("quotient", "remainder") and not is_real and others[0].text[0] == "%":
+        others[0] = out.with_spare(others[0], constant(1, x.element))
     if not is_real or function in _REAL:
         return out.binary((_REAL if is_real else _WHOLE)[function], x, others[0])
     if function in _INTRINSICS:
@@ -54,7 +56,7 @@ def _in_each_lane(out: Instructions, function: str, operands: Sequence[Register]
     element, width = operands[0].element, operands[0].width
     if not width:
         return out.call(function, element, 0, *operands)
-    result = Register("poison", element, width)
+    result = Register("zeroinitializer", element, width)
     for lane in range(width):
         one = out.call(function, element, 0, *(out.lane(x, lane) for x in operands))
         result = out.make(f"insertelement {result.typed}, {one.typed}, i64 {lane}", element, width)

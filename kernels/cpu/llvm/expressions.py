@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from brainc.kernels.cpu.llvm import maths, special
 from brainc.kernels.cpu.llvm.arithmetic import apply, convert
-from brainc.kernels.cpu.llvm.instructions import Instructions, Register, constant, element_of
+from brainc.kernels.cpu.llvm.instructions import Instructions, Register, constant, element_of, suffix_of
 from brainc.kernels.cpu.llvm.memory import Memory, are_neighbours, when
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.statements import Store
@@ -68,7 +68,10 @@ class Expressions:
                 return self._shuffle(x)
             case e.LargestLane():
                 (lanes,) = out.alike(self.value(x.operand))
-                return out.call(f"llvm.vector.reduce.smax.v{lanes.width}i64", "i64", 0, lanes) if lanes.width else lanes
+                if not lanes.width:
+                    return lanes
+                function = f"llvm.vector.reduce.smax.{suffix_of('i64', lanes.width)}"
+                return out.call(function, "i64", 0, out.with_spare(lanes, constant(-(2**63), "i64")))
         raise AssertionError(f"a CPU has no {type(x).__name__}")
 
     def _call(self, x: e.Call, operands: list[Register]) -> Register:

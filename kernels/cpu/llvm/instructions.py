@@ -1,14 +1,19 @@
-"""Operands and instructions in LLVM's text form."""
+"""Operands and instructions in LLVM's text form.
+
+Every vector is held with a power of two of lanes, since LLVM passes any other from block to block lane by lane. The
+*spare* lanes hold zeros or copies at first, and never reach memory.
+"""
 
 from __future__ import annotations
 
 import math
 import struct
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from brainc.lowering.ir.build import as_float32
 from brainc.lowering.ir.graph import DType
+from brainc.lowering.schedule.tiles import power_of_two
 
 # Half types are stored in 16 bits, but held in registers as the float that they stand for.
 _TYPES = {DType.DOUBLE: "double", DType.INDEX: "i64", DType.SMALL_INDEX: "i32", DType.BOOL: "i1"}
@@ -43,13 +48,18 @@ def element_of(dtype: DType) -> str:
     return _TYPES.get(dtype, "float")
 
 
+def held(width: int) -> int:
+    """With the spare lanes."""
+    return power_of_two(width) if width else 0
+
+
 def type_of(element: str, width: int) -> str:
-    return f"<{width} x {element}>" if width else element
+    return f"<{held(width)} x {element}>" if width else element
 
 
 def suffix_of(element: str, width: int) -> str:
     """A type as the names of intrinsics spell it."""
-    return (f"v{width}" if width else "") + _SUFFIXES.get(element, element)
+    return (f"v{held(width)}" if width else "") + _SUFFIXES.get(element, element)
 
 
 def constant(value: float, element: str) -> Register:
@@ -63,8 +73,10 @@ def constant(value: float, element: str) -> Register:
 
 
 def constant_vector(values: Iterable[int], element: str) -> Register:
+    """Its spare lanes are zeros."""
     items = [f"{element} {value}" for value in values]
-    return Register(f"<{', '.join(items)}>", element, len(items))
+    spare = [f"{element} 0"] * (held(len(items)) - len(items))
+    return Register(f"<{', '.join(items + spare)}>", element, len(items))
 
 
 class Instructions:
@@ -125,8 +137,39 @@ class Instructions:
         return self.make(f"extractelement {x.typed}, i64 {number}", x.element) if x.width else x
 
     def shuffle(self, x: Register, lanes: Iterable[int], other: Register | None = None) -> Register:
-        order, second = constant_vector(lanes, "i32"), other.text if other else "poison"
-        return self.make(f"shufflevector {x.typed}, {x.type} {second}, {order.typed}", x.element, order.width)
+        """The lanes of `other` are numbered after those of x."""
+        spare, second = held(x.width) - x.width, other.text if other else "poison"
+        order = [lane if lane < x.width else lane + spare for lane in lanes]
+        whole = constant_vector(order + order[-1:] * (held(len(order)) - len(order)), "i32")
+        return self.make(f"shufflevector {x.typed}, {x.type} {second}, {whole.typed}", x.element, len(order))
+
+    def with_spare(self, x: Register, fill: Register) -> Register:
+        """x with that number in its spare lanes."""
+        if held(x.width) == x.width:
+            return x
+        return self.select(constant_vector([1] * x.width, "i1"), x, self.vector(fill, x.width))
+
+    def load(self, address: Register, element: str, width: int, alignment: int) -> Register:
+        """Of neighbours: the first half of the held lanes, and then what there is of the second."""
+        if held(width) == width:
+            return self.make(f"load {type_of(element, width)}, {address.typed}, align {alignment}", element, width)
+        half = held(width) // 2
+        first = self.load(address, element, half, alignment)
+        rest = self.load(self._beyond(address, element, half), element, width - half, alignment)
+        zeros, lanes = Register("zeroinitializer", element, rest.width), range(half)
+        rest = self.shuffle(rest, [min(lane, rest.width) for lane in lanes], zeros) if half > 1 else rest
+        return replace(self.shuffle(first, range(2 * half), rest), width=width)
+
+    def store(self, x: Register, address: Register, alignment: int, manner: str = "") -> None:
+        if held(x.width) == x.width:
+            self.do(f"store {x.typed}, {address.typed}, align {alignment}{manner}")
+            return
+        half = held(x.width) // 2
+        self.store(self.shuffle(x, range(half)), address, alignment, manner)
+        self.store(self.shuffle(x, range(half, x.width)), self._beyond(address, x.element, half), alignment, manner)
+
+    def _beyond(self, address: Register, element: str, count: int) -> Register:
+        return self.make(f"getelementptr {element}, {address.typed}, i64 {count}", "ptr")
 
     def vector(self, x: Register, width: int) -> Register:
         """x with every lane spelt out."""
@@ -136,7 +179,7 @@ class Instructions:
             type = type_of(x.element, width)
             first = self.make(f"insertelement {type} poison, {x.typed}, i64 0", x.element, width)
             copies = self.make(
-                f"shufflevector {first.typed}, {type} poison, <{width} x i32> zeroinitializer", x.element, width
+                f"shufflevector {first.typed}, {type} poison, {type_of('i32', width)} zeroinitializer", x.element, width
             )
         else:
             copies = Register(f"splat ({x.typed})", x.element, width)

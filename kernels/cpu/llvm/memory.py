@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from brainc.kernels.cpu.llvm.arithmetic import apply
-from brainc.kernels.cpu.llvm.instructions import Instructions, Register, constant, suffix_of, type_of
+from brainc.kernels.cpu.llvm.instructions import Instructions, Register, constant, suffix_of
 
 ZEROS = "@zeros = private constant [4096 x i8] zeroinitializer, align 64"  # what a masked lane reads
 OUTSIDE = "outside"  # the label that a checked access goes to if it would leave its buffer
@@ -36,11 +36,13 @@ class Memory:
                 return out.shuffle(self._read(self._address(offset, mask), max(steps) + 1), steps)
         elif are_neighbours(steps):
             name, zeros = f"llvm.masked.load.{self._suffix(len(steps))}.p0", self._zeros(len(steps))
-            return out.call(name, self.element, len(steps), self._address(offset), self._alignment, mask, zeros)
+            return out.call(
+                name, self.element, len(steps), self._address(offset), self._alignment, self._real(mask), zeros
+            )
         width = max(offset.width, len(steps), mask.width if mask else 0)
         addresses, every = self._address(out.vector(offset, width), mask), out.vector(constant(1, "i1"), width)
-        name = f"llvm.masked.gather.{self._suffix(width)}.v{width}p0"
-        return out.call(name, self.element, width, addresses, self._alignment, every, self._zeros(width))
+        name = f"llvm.masked.gather.{self._suffix(width)}.{suffix_of('ptr', width)}"
+        return out.call(name, self.element, width, addresses, self._alignment, self._real(every), self._zeros(width))
 
     def store(self, offset: Register, value: Register, mask: Register | None) -> None:
         """The lanes must name different elements, or hold equal values."""
@@ -53,28 +55,32 @@ class Memory:
         with when(out, mask):
             if offset.is_uniform or are_neighbours(offset.steps):
                 value = out.vector(value, width) if width else out.lane(out.alike(value)[0], 0)
-                out.do(f"store {value.typed}, {self._address(offset).typed}, {self._manner(offset)}")
+                out.store(value, self._address(offset), *self._manner(offset))
             else:
                 self._scatter(out.vector(offset, width), out.vector(value, width), out.vector(constant(1, "i1"), width))
 
-    def _manner(self, offset: Register) -> str:
-        """Of a store to neighbours."""
+    def _manner(self, offset: Register) -> tuple[int, str]:
+        """Of a store to neighbours: its alignment, and its metadata."""
         size = _BYTES[self.element]
         alignment = math.gcd(offset.multiple * size, len(offset.steps) * size, 64)
         if self.past_cache and offset.steps and alignment >= 32:
-            return f"align {alignment}, !nontemporal !{{i32 1}}"
-        return f"align {size}"
+            return alignment, ", !nontemporal !{i32 1}"
+        return size, ""
 
-    def prefetch(self, offset: Register) -> None:
-        """Of each cache line that a run of neighbours lies in, into the second level."""
+    def prefetch(self, offset: Register, near: bool) -> None:
+        """Of each cache line that a run of neighbours lies in, into the second level or, if `near`, the first."""
+        hints = [constant(n, "i32") for n in (0, 3 if near else 2, 1)]  # to read; how near to keep it; data
         if are_neighbours(offset.steps) and not self.past_cache:
             for step in offset.steps[:: 64 // _BYTES[self.element]]:
                 address = self._address(self.out.binary("add", Register(offset.text, "i64"), constant(step, "i64")))
-                self.out.call("llvm.prefetch.p0", "void", 0, address, *(constant(n, "i32") for n in (0, 2, 1)))
+                self.out.call("llvm.prefetch.p0", "void", 0, address, *hints)
 
     def _scatter(self, offset: Register, value: Register, mask: Register) -> None:
-        name = f"llvm.masked.scatter.{self._suffix(mask.width)}.v{mask.width}p0"
-        self.out.call(name, "void", 0, value, self._address(offset), self._alignment, mask)
+        name = f"llvm.masked.scatter.{self._suffix(mask.width)}.{suffix_of('ptr', mask.width)}"
+        self.out.call(name, "void", 0, value, self._address(offset), self._alignment, self._real(mask))
+
+    def _real(self, mask: Register) -> Register:
+        return self.out.with_spare(mask, constant(0, "i1"))
 
     def _address(self, offset: Register, mask: Register | None = None) -> Register:
         out = self.out
@@ -84,8 +90,7 @@ class Memory:
         )
 
     def _read(self, address: Register, width: int) -> Register:
-        instruction = f"load {type_of(self.element, width)}, {address.typed}, align {_BYTES[self.element]}"
-        return self.out.make(instruction, self.element, width)
+        return self.out.load(address, self.element, width, _BYTES[self.element])
 
     def _suffix(self, width: int) -> str:
         return suffix_of(self.element, width)
@@ -113,7 +118,7 @@ class Memory:
             outside = out.binary("icmp uge", offset, count, "i1")
         outside = outside if mask is None else apply(out, "where", [mask, outside, constant(0, "i1")])
         if outside.width:
-            outside = out.call(f"llvm.vector.reduce.or.v{outside.width}i1", "i1", 0, outside)
+            outside = out.call(f"llvm.vector.reduce.or.{suffix_of('i1', outside.width)}", "i1", 0, self._real(outside))
         inside = out.name("inside")
         out.branch(outside, OUTSIDE, inside)
         out.start(inside)

@@ -15,13 +15,14 @@ from brainc.kernels.cpu.kernel import CpuKernel, is_passed_by_value
 from brainc.kernels.cpu.llvm.expressions import HALVES, Expressions, width_of
 from brainc.kernels.cpu.llvm.instructions import Instructions, Register, constant, element_of, type_of
 from brainc.kernels.cpu.llvm.memory import OUTSIDE, ZEROS, Memory, when
+from brainc.kernels.cpu.llvm.team import GATHER, PARALLEL_FOR, SHARE, team_functions
 from brainc.kernels.cpu.machine import Machine
 from brainc.kernels.ir import statements as s
-from brainc.kernels.ir.expressions import Pointer, Variable
+from brainc.kernels.ir.expressions import SCALAR, Expression, Pointer, Variable
 from brainc.kernels.ir.text import quote
+from brainc.lowering.ir.graph import DType
 
 ENTRY = "kernel"
-PARALLEL_FOR = "torch_parallel_for"
 
 
 def llvm_text(
@@ -156,7 +157,7 @@ class _Function:
             case s.Store():
                 self._expressions.store(statement)
             case s.Prefetch():
-                self._memory(statement.pointer).prefetch(value(statement.offset))
+                self._memory(statement.pointer).prefetch(value(statement.offset), statement.near)
             case s.For():
                 self._for(statement)
             case s.While():
@@ -167,7 +168,10 @@ class _Function:
             case s.If():
                 self._if(statement)
             case s.Parallel():
-                self._parallel(statement)
+                self._on_threads(statement, statement.worker, statement.workers)
+            case s.Team():
+                self.module.declarations |= dict.fromkeys(team_functions(self.module.machine))
+                self._on_threads(statement, Variable(DType.INDEX, SCALAR, "leader"), statement.members)
             case s.Comment():
                 if self.module.readable:
                     out.do(f"; {statement.text}")
@@ -209,10 +213,13 @@ class _Function:
             out.do(f"br label %{after}")
         out.start(after)
 
-    def _parallel(self, statement: s.Parallel) -> None:
-        """The body becomes a function, and a second one calls that for the workers that torch gives a thread."""
+    def _on_threads(self, statement: s.Parallel | s.Team, number: Variable, count: Expression) -> None:
+        """The body becomes a function, and a task calls that for a range of workers.
+
+        If they `count` more than one, the task goes to torch's pool, or to a team.
+        """
         out, region = self.out, _Function(self.module, self)
-        worker = region.variable(statement.worker)
+        worker = region.variable(number)
         region.statements(statement.body)
         name = f"{ENTRY}.region{len(self.module.functions)}"
         region.define(name)
@@ -236,8 +243,13 @@ class _Function:
         )
         for position, x in enumerate(shared):
             out.do(f"store {x.typed}, {_word(out, array, position).typed}")
-        workers = self._expressions.value(statement.workers)
+        workers = self._expressions.value(count)
         with when(out, out.binary("icmp eq", workers, one, "i1")):
             out.do(f"call void @{name}.task(i64 0, i64 1, {array.typed})")
         with when(out, out.binary("icmp sgt", workers, one, "i1")):
-            out.call(PARALLEL_FOR, "i32", 0, zero, workers, one, Register(f"@{name}.task", "ptr"), array)
+            if statement.mailboxes is None:
+                out.call(PARALLEL_FOR, "i32", 0, zero, workers, one, Register(f"@{name}.task", "ptr"), array)
+            else:
+                boxes = _read(out, _word(out, shared[0], self.module.kernel.pointers.index(statement.mailboxes)), "ptr")
+                function = GATHER if isinstance(statement, s.Team) else SHARE
+                out.do(f"call void @{function}({boxes.typed}, {workers.typed}, ptr @{name}.task, {array.typed})")

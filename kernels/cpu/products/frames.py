@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from brainc.kernels.cpu.kernel import Builder
-from brainc.kernels.cpu.products.operands import Operands
+from brainc.kernels.cpu.products.blocks import multiply_in_blocks, room_for_block
+from brainc.kernels.cpu.products.operands import Operands, Room
 from brainc.kernels.cpu.products.packing import pack
 from brainc.kernels.cpu.products.tiles import BLOCK_ROWS, multiply_packed
 from brainc.kernels.cpu.products.unpacked import multiply_unpacked
@@ -14,10 +18,10 @@ from brainc.lowering.schedule.steps import Step
 
 FEW_ROWS = 3  # in a whole call, up to which large weights are not packed
 _QUICK_TO_PACK = 4096  # weights, which are packed whatever the rows
-# On one thread, one short sequence reads large weights as they lie: a copy of them would crowd the cache. But
-# processors with AVX-512 have a second cache that holds much of the copy from step to step, and a slow third one.
-LARGE_BYTES, FEW_STEPS = 2 * 2**20, 64
+LARGE_BYTES, FEW_STEPS = 2 * 2**20, 64  # of a loop's weights, and of a short sequence
+NEAR_BYTES = 64 * 1024  # of weights that are not worth fetching ahead
 MOST_KEPT = 512 * 1024  # bytes of weights; outside a loop, more are packed and used a group of panels at a time
+GROUP_BYTES = 256 * 1024  # of packed weights, which stay in the second cache
 IN_A_LOOP = 4  # threads pay so much sooner: they are awake, and each keeps its panels in its own cache
 TERMS_AN_OPERATION = 4  # a term costs less than an operation of a map, which goes to memory
 
@@ -31,16 +35,15 @@ class Product:
     """Making one emits the code that packs its weights, for a call in which it multiplies `samples` in all."""
 
     def __init__(
-        self, builder: Builder, value: Value, samples: Expression, sequences: Expression | None = None
+        self, builder: Builder, value: Value, samples: Expression | None, sequences: Expression | None = None
     ) -> None:
-        """`sequences` are those of the loop that it is in."""
+        """`samples` is None if there are surely many. `sequences` are those of the loop that it is in."""
         self._builder, self._operands = builder, Operands(builder, value)
         self._rows_a_sample, size = value.shape[0], value.inputs[1].type.size
         self._is_packed = None
-        if size > _QUICK_TO_PACK:
+        if size > _QUICK_TO_PACK and samples is not None:
             pays = samples * self._rows_a_sample > FEW_ROWS
-            is_large = value.inputs[1].type.row_bytes > LARGE_BYTES and builder.target.vector_bytes < 64
-            if sequences is not None and is_large and not self._operands.transposed:  # both ways give the same bits
+            if sequences is not None and _serves_one_row_unpacked(self._operands):
                 is_alone = (sequences * self._rows_a_sample <= 1) & (builder.threads <= 1)
                 pays = pays & ~(is_alone & (samples <= FEW_STEPS))
             self._is_packed = builder.code.define("is_packed", pays)
@@ -49,28 +52,51 @@ class Product:
             pack(self._operands, *share.of(self._operands.panels))
 
     def emit(self, first: Expression, end: Expression, time: Expression | None = None) -> None:
-        """For these samples. Threads share many rows, and else the panels, which each then keeps in its cache.
+        """For these samples, and in a loop at this time step."""
+        o, code, rows = self._operands, self._builder.code, self._rows_a_sample
+        is_cached = time is not None or self._builder.block is not None
 
-        In a loop every other step takes the panels in reverse, and so starts with those that the cache still holds.
-        """
-        builder, code, panels = self._builder, self._builder.code, self._operands.panels
-        first, rows = first * self._rows_a_sample, code.define("rows", (end - first) * self._rows_a_sample)
-        by_rows = code.define("by_rows", (rows > BLOCK_ROWS * builder.threads) | (builder.threads > panels))
-        work = _work(self._operands, rows)
-        work = work if time is None else work * IN_A_LOOP
-        with builder.parallel(builder.workers_for(work, e.where(by_rows, rows, panels))) as share:
-            own_rows, own_panels = share.of(rows), share.of(panels)
-            begin = code.define("begin", first + e.where(by_rows, own_rows[0], 0))
-            stop = code.define("stop", first + e.where(by_rows, own_rows[1], rows))
-            low = code.define("low", e.where(by_rows, 0, own_panels[0]))
-            high = code.define("high", e.where(by_rows, panels, own_panels[1]))
+        with _shared(o, first * rows, end * rows, 1 if time is None else IN_A_LOOP) as share:
             if self._is_packed is None:
-                _in_blocks(self._operands, begin, stop, low, high, time)
+                multiply_packed(o, *share, time=time, is_cached=is_cached)
                 return
             with code.when(self._is_packed) as branch:
-                _in_blocks(self._operands, begin, stop, low, high, time)
+                multiply_packed(o, *share, time=time, is_cached=is_cached)
             with code.inside(branch.otherwise):
-                multiply_unpacked(self._operands, begin, stop, low, high)
+                multiply_unpacked(o, *share)
+
+
+def _serves_one_row_unpacked(o: Operands) -> bool:
+    """Whether one thread is quicker to take a short sequence through the weights as they lie, with the same bits.
+
+    With AVX-512, the second cache is large. Weights that fit it need no order, and of others it holds much of the
+    copy from step to step. Elsewhere the third cache is quick, and a copy of large weights would only crowd it.
+    """
+    weights, vector_bytes = o.value.inputs[1].type, o.builder.target.vector_bytes
+    if o.transposed:
+        return False
+    if vector_bytes < 64:
+        return weights.row_bytes > LARGE_BYTES
+    has_whole_vectors = o.columns * weights.dtype.bytes % vector_bytes == 0
+    return has_whole_vectors and MOST_KEPT < weights.row_bytes <= LARGE_BYTES
+
+
+@contextmanager
+def _shared(
+    o: Operands, first: Expression, end: Expression, eagerness: int = 1
+) -> Iterator[tuple[Expression, Expression, Expression, Expression]]:
+    """Gives a thread's rows and panels. Threads share many rows, and else the panels, which each keeps in its cache."""
+    builder, code = o.builder, o.code
+    rows = code.define("rows", end - first)
+    by_rows = code.define("by_rows", (rows > BLOCK_ROWS * builder.threads) | (builder.threads > o.panels))
+    with builder.parallel(builder.workers_for(_work(o, rows) * eagerness, e.where(by_rows, rows, o.panels))) as share:
+        own_rows, own_panels = share.of(rows), share.of(o.panels)
+        yield (
+            code.define("begin", first + e.where(by_rows, own_rows[0], 0)),
+            code.define("stop", first + e.where(by_rows, own_rows[1], rows)),
+            code.define("low", e.where(by_rows, 0, own_panels[0])),
+            code.define("high", e.where(by_rows, o.panels, own_panels[1])),
+        )
 
 
 def _work(o: Operands, rows: Expression) -> Expression:
@@ -78,35 +104,45 @@ def _work(o: Operands, rows: Expression) -> Expression:
     return e.larger(rows, 3) * max(o.depth * o.columns // TERMS_AN_OPERATION, 1)
 
 
-def _in_blocks(
-    o: Operands, begin: Expression, stop: Expression, low: Expression, high: Expression, time: Expression | None
-) -> None:
-    code = o.code
-    reverse = None if time is None else code.define("reverse", e.equal(time % 2, 1))
-    blocks = code.define("blocks", (stop - begin + (BLOCK_ROWS - 1)) // BLOCK_ROWS)
-    with code.loop("block", 0, blocks) as block:
-        first, end = (code.define("row", begin + (stop - begin) * n // blocks) for n in (block, block + 1))
-        multiply_packed(o, first, end, low, high, reverse)
-
-
 def emit_product(builder: Builder, step: Step) -> None:
-    value, samples = step.writes[0], builder.count(step.group.axis)
-    if value.inputs[1].type.row_bytes <= MOST_KEPT:
+    """With few rows, much of the time would go to waiting for the weights. Wider vectors make that so for more rows."""
+    value, samples, code = step.writes[0], builder.count(step.group.axis), builder.code
+    size = value.inputs[1].type.row_bytes
+    if size <= NEAR_BYTES:
         Product(builder, value, samples).emit(e.number(0), samples)
-    else:
-        _in_groups(builder, value, samples)
+        return
+    rows = code.define("rows", samples * value.shape[0])
+    with code.when(rows <= builder.target.vector_bytes * 3 // 2) as branch:
+        _for_few_rows(builder, value, rows)
+    with code.inside(branch.otherwise):
+        if size <= MOST_KEPT:
+            Product(builder, value, None).emit(e.number(0), samples)
+        else:
+            _in_groups(builder, value, rows)
 
 
-def _in_groups(builder: Builder, value: Value, samples: Expression) -> None:
+def _panel_row_bytes(builder: Builder, value: Value) -> int:
+    return builder.target.panel_columns(value.dtype.bytes) * value.dtype.bytes
+
+
+def _for_few_rows(builder: Builder, value: Value, rows: Expression) -> None:
+    code, o = builder.code, Operands(builder, value, room_for_block(_panel_row_bytes(builder, value)))
+    with _shared(o, e.number(0), rows) as share:
+        with code.when(rows <= FEW_ROWS) as branch:
+            multiply_unpacked(o, *share)
+        with code.inside(branch.otherwise):
+            multiply_in_blocks(o, *share)
+
+
+def _in_groups(builder: Builder, value: Value, rows: Expression) -> None:
     """Threads share the panels. Each packs a group of its own, and takes all rows through it before the next."""
-    code = builder.code
-    o, rows = Operands(builder, value, kept=False), code.define("rows", samples * value.shape[0])
+    code, depth = builder.code, value.inputs[0].shape[1]
+    group = max(GROUP_BYTES // (depth * _panel_row_bytes(builder, value)), 1)
+    o = Operands(builder, value, Room(depth, group))
     with builder.parallel(builder.workers_for(_work(o, rows), o.panels)) as share:
         low, high = (code.define("panel", bound) for bound in share.of(o.panels))
-        with code.when(rows <= FEW_ROWS) as branch:
-            multiply_unpacked(o, e.number(0), rows, low, high)
-        with code.inside(branch.otherwise), code.loop("first", low, high, o.group) as first:
-            last = code.define("last", e.smaller(first + o.group, high))
-            o.begin_group(first)
+        with code.loop("first", low, high, group) as first:
+            last = code.define("last", e.smaller(first + group, high))
+            o.move_room(first, e.number(0))
             pack(o, first, last)
-            _in_blocks(o, e.number(0), rows, first, last, None)
+            multiply_packed(o, e.number(0), rows, first, last)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from brainc.kernels.body.names import name_of
 from brainc.kernels.cpu.kernel import Builder
@@ -12,7 +13,12 @@ from brainc.kernels.ir.statements import Code
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Value, storage
 
-GROUP_BYTES = 256 * 1024  # of packed weights, which stay in the second cache
+
+class Room(NamedTuple):
+    """How much of the weights a thread packs at a time."""
+
+    depth: int
+    panels: int
 
 
 class Operands:
@@ -21,8 +27,8 @@ class Operands:
     A panel is `width` neighbouring columns. Packed, its rows follow each other, and zeros fill the last panel.
     """
 
-    def __init__(self, builder: Builder, value: Value, kept: bool = True) -> None:
-        """Unless the packed weights are `kept`, each thread has room for only a `group` of panels at a time."""
+    def __init__(self, builder: Builder, value: Value, room: Room | None = None) -> None:
+        """With a `room`, each thread has its own. Without, all the packed weights are kept, and threads share them."""
         assert isinstance(value.op, p.TiledProduct)
         self.builder, self.code, self.value = builder, builder.code, value
         self.transposed, self.width = value.op.transposed, value.op.panel_columns
@@ -31,19 +37,25 @@ class Operands:
         self.columns, self.padded = weights.type.size // self.depth, value.shape[1]
         self.panels = self.padded // self.width
         self.x, self.weights, self.y = (builder.addresses.buffer(x) for x in (self._x, weights, value))
-        panel_size = self.depth * self.width
-        self.group = self.panels if kept else max(GROUP_BYTES // (panel_size * value.dtype.bytes), 1)
-        self.packed = builder.scratch(
-            f"{name_of(weights)}_packed", value.dtype, self.group * panel_size, private=not kept
-        )
+        self.kept, self.room = room is None, room or Room(self.depth, self.panels)
+        self.panel_size = self.room.depth * self.width
+        size = self.room.panels * self.panel_size
+        self.packed = builder.scratch(f"{name_of(weights)}_packed", value.dtype, size, private=not self.kept)
+        self.top: Expression = e.number(0)  # a panel's rows from here up to `bottom` are packed
+        self.bottom: Expression = e.number(self.depth)
         self._shift: Expression = e.number(0)  # of every place in `packed`
 
-    def begin_group(self, first: Expression) -> None:
-        """From here on, the running thread's room holds the panels from `first` on."""
-        self._shift = self.code.define("shift", self.builder.slot(self.packed) - first * (self.depth * self.width))
+    def move_room(self, panel: Expression, top: Expression) -> None:
+        """From here on, the running thread's room holds the weights from this panel and row on."""
+        self.top, self.bottom = top, self.code.define("bottom", e.smaller(top + self.room.depth, self.depth))
+        start = panel * self.panel_size + top * self.width
+        self._shift = self.code.define("shift", self.builder.slot(self.packed) - start)
+
+    def weight_at(self, k: Operand, column: Expression) -> Expression:
+        return column * self.depth + k if self.transposed else column + k * self.columns
 
     def start_of(self, panel: Expression) -> Expression:
-        return self._shift + panel * (self.depth * self.width)
+        return self._shift + panel * self.panel_size
 
     def x_row(self, row: Expression) -> Expression:
         return row * self.depth + self.builder.addresses.row_start(self._x, e.number(0))

@@ -12,7 +12,7 @@ from brainc.kernels.cpu.products.operands import pieces
 from brainc.kernels.cpu.products.tiles import TILE_ROWS
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression
-from brainc.kernels.ir.statements import Code
+from brainc.kernels.ir.statements import Code, Prefetch
 from brainc.lowering.ir.graph import Value, storage
 from brainc.lowering.schedule.steps import Step
 
@@ -57,6 +57,8 @@ def emit_summed_product(builder: Builder, step: Step) -> None:
                         code.define("start", own_packed + (panel - low) * depth * width),
                     )
                     sums = _sums(code, value, tall, lane)
+                    for i in range(tall):
+                        code.add(Prefetch(y, (top + i) * columns + panel * width + lane, near=True))
                     with code.loop("k", 0, depth) as k:
                         terms = code.define("terms", e.load(packed, start + k * width + lane))
                         for i, total in enumerate(sums):

@@ -5,61 +5,115 @@ Whatever the tile, each sum takes its terms in order, so a row's result does not
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+
 from brainc.kernels.cpu.products.operands import Operands
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression
+from brainc.kernels.ir.statements import Code, Prefetch
 
 TILE_ROWS = 6
 BLOCK_ROWS = 8 * TILE_ROWS  # that stay in the cache while the panels go by
-_LEAST_SUMS = 8  # vectors of a tile; fewer would each wait for their last addition
+# A tile's sums each wait for their last addition, so it takes several panels if it has few rows. But no more than keep
+# up with the second cache: a loop turns back by whole tiles, and loses from the cache the one that it had begun with.
+_LEAST_SUMS, _LEAST_SUM_BYTES = 8, 256
 
 
 def multiply_packed(
+    o: Operands,
+    begin: Expression,
+    stop: Expression,
+    low: Expression,
+    high: Expression,
+    *,
+    time: Expression | None = None,
+    is_cached: bool = False,
+) -> None:
+    """The rows from `begin` up to `stop` by the panels from `low` up to `high`.
+
+    In a loop every other `time` step takes the panels in reverse, and so starts with those that the cache still holds.
+    """
+    code = o.code
+    reverse = None if time is None else code.define("reverse", e.equal(time % 2, 1))
+    blocks = code.define("blocks", (stop - begin + (BLOCK_ROWS - 1)) // BLOCK_ROWS)
+    with code.loop("block", 0, blocks) as block:
+        first, end = (code.define("row", begin + (stop - begin) * n // blocks) for n in (block, block + 1))
+        _multiply_rows(o, first, end, low, high, reverse, is_cached)
+
+
+def _multiply_rows(
     o: Operands,
     first: Expression,
     end: Expression,
     low: Expression,
     high: Expression,
-    reverse: Expression | None = None,
+    reverse: Expression | None,
+    is_cached: bool,
 ) -> None:
-    """The rows from `first` up to `end` by the panels from `low` up to `high`, which may be taken in `reverse`."""
     code = o.code
     rows, rest = code.define("rows", end - first), code.mutable("rest", low)
 
     def in_turn(number: Expression, count: Expression) -> Expression:
         return number if reverse is None else e.where(reverse, count - 1 - number, number)
 
-    vectors = o.width * o.y.dtype.bytes // o.builder.target.vector_bytes
+    least = min(_LEAST_SUMS * o.builder.target.vector_bytes, _LEAST_SUM_BYTES)
     for few in range(1, TILE_ROWS // 2 + 1):
-        if 1 < (panels := -(-_LEAST_SUMS // (few * max(vectors, 1)))) <= o.panels:
+        if 1 < (panels := -(-least // (few * o.width * o.y.dtype.bytes))) <= o.panels:
             with code.when(e.equal(rows, few)):
                 groups = code.define("groups", (high - low) // panels)
                 with code.loop("group", 0, groups) as group:
-                    _tile(o, first, few, code.define("panel", low + in_turn(group, groups) * panels), panels)
+                    panel = code.define("panel", low + in_turn(group, groups) * panels)
+                    multiply_tile(o, first, few, panel, panels=panels, is_cached=True)
                 code.assign(rest, low + groups * panels)
-    tiles, count = code.define("tiles", (rows + (TILE_ROWS - 1)) // TILE_ROWS), code.define("panels", high - rest)
+    count = code.define("panels", high - rest)
     with code.loop("turn", 0, count) as turn:
-        panel, row = code.define("panel", rest + in_turn(turn, count)), code.mutable("row", first)
-        with code.loop("tile", 0, tiles) as tile:
-            height = code.define("height", (end - row) // (tiles - tile))  # tiles are as equal as can be
-            for size in range(TILE_ROWS, 0, -1):
-                with code.when(e.equal(height, size)):
-                    _tile(o, row, size, panel, 1)
-            code.assign(row, row + height)
+        panel = code.define("panel", rest + in_turn(turn, count))
+        for _, row, height in each_tile(code, first, end):
+            multiply_tile(o, row, height, panel, is_cached=is_cached)
 
 
-def _tile(o: Operands, row: Expression, rows: int, panel: Expression, panels: int) -> None:
+def each_tile(code: Code, first: Expression, end: Expression) -> Iterator[tuple[Expression, Expression, int]]:
+    """Opens the code for tiles of these rows, as equal as can be: gives a tile's number, first row and height."""
+    tiles, row = code.define("tiles", (end - first + (TILE_ROWS - 1)) // TILE_ROWS), code.mutable("row", first)
+    with code.loop("tile", 0, tiles) as tile:
+        height = code.define("height", (end - row) // (tiles - tile))
+        for size in range(TILE_ROWS, 0, -1):
+            with code.when(e.equal(height, size)):
+                yield tile, row, size
+        code.assign(row, row + height)
+
+
+def multiply_tile(
+    o: Operands,
+    row: Expression,
+    rows: int,
+    panel: Expression,
+    *,
+    panels: int = 1,
+    is_cached: bool = False,
+    meanwhile: Callable[[Expression], None] | None = None,
+) -> None:
+    """Adds the terms that are packed. `meanwhile` emits more for each. If the result `is_cached`, it is not fetched."""
     code, lane = o.code, e.lane_numbers("lane", o.width)
+    corner = code.define("corner", o.y_row(row) + panel * o.width)
+    places = {(i, j): corner + i * o.padded + j * o.width + lane for i in range(rows) for j in range(panels)}
     zeros = e.broadcast(e.number(0, o.y.dtype), lane.lanes)
-    sums = {(i, j): code.mutable("sum", zeros, o.value.origin) for i in range(rows) for j in range(panels)}
+    sums = {key: code.mutable("sum", zeros, o.value.origin) for key in places}
+    for place in () if is_cached else places.values():
+        code.add(Prefetch(o.y, place, near=True))
+    if o.room.depth < o.depth:
+        with code.when(o.top > 0):
+            for key, place in places.items():
+                code.assign(sums[key], e.load(o.y, place))
     left, top = code.define("left", o.x_row(row)), code.define("top", o.start_of(panel))
-    with code.loop("k", 0, o.depth) as k:
+    with code.loop("k", o.top, o.bottom) as k:
+        if meanwhile:
+            meanwhile(k)
         at = code.define("at", top + k * o.width)
-        columns = [code.define("weights", e.load(o.packed, at + j * o.depth * o.width + lane)) for j in range(panels)]
+        columns = [code.define("weights", e.load(o.packed, at + j * o.panel_size + lane)) for j in range(panels)]
         for i in range(rows):
             factor = code.define("factor", e.load(o.x, left + k + i * o.depth))
             for j in range(panels):
                 code.assign(sums[i, j], e.call("fma", factor, columns[j], sums[i, j]))
-    corner = code.define("corner", o.y_row(row) + panel * o.width)
-    for (i, j), total in sums.items():
-        code.store(o.y, corner + i * o.padded + j * o.width + lane, total)
+    for key, place in places.items():
+        code.store(o.y, place, sums[key])

@@ -9,8 +9,10 @@ from native import assert_right, launches, native, vectors_of
 from support import random_inputs
 
 from brainc.kernels.cpu.llvm.build import assembly, object_code
-from brainc.kernels.cpu.llvm.module import PARALLEL_FOR, llvm_text
+from brainc.kernels.cpu.llvm.module import llvm_text
+from brainc.kernels.cpu.llvm.team import PARALLEL_FOR
 from brainc.kernels.cpu.machine import Machine, host
+from brainc.lowering.schedule.groups import Form
 
 AVX512 = Machine("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx,+avx512f,+f16c")
 MACHINES = {
@@ -85,3 +87,22 @@ def test_spilled_vectors_are_aligned():
     code = "".join(assembly(llvm_text(kernel, machine), machine) for kernel in kernels(machine.target.vector_bytes))
     spills = re.findall(r"vmov(\w+)\s+%ymm.*Spill", code)
     assert spills and not [move for move in spills if "u" in move]
+
+
+@pytest.mark.parametrize("columns", [44, 48])
+def test_sums_of_any_width_stay_in_vector_registers(columns):
+    """A weights' gradient, whose last panel is narrower than the others."""
+    with vectors_of(64):
+        launched = assert_right(f"x = Input {{6}}; y = ParameterTensor {{({columns}:6)}} * x", [4], precision="float")
+    (summed,) = [call.kernel for call in launched if call.step.group.form is Form.SUMMED]
+    loops = re.findall(r"Inner Loop Header(.*?)^\s+j\w+\s", assembly(llvm_text(summed, AVX512), AVX512), re.M | re.S)
+    (multiplying,) = [loop for loop in loops if "vfmadd" in loop]
+    assert multiplying.count("\n") < 2 * multiplying.count("vfmadd") <= 2 * 6 * 4
+
+
+def test_rows_of_an_odd_width_are_not_put_together_lane_by_lane():
+    text = "x = Input {100}; d = x - ReduceMean (x, axis='sequence'); y = d .* ReduceMax (d .* d, axis='sequence')"
+    with vectors_of(64):
+        launched = assert_right(text, [4, 0, 3], precision="float")
+    code = "".join(assembly(llvm_text(call.kernel, AVX512), AVX512) for call in launched)
+    assert "%zmm" in code and code.count("vinsertps") < 10

@@ -5,23 +5,36 @@ import torch
 from native import assert_right, native, small_shares, threads, vectors_of
 from support import random_inputs, values_and_gradients
 
-from brainc.kernels.cpu.products import frames, operands
+from brainc.kernels.cpu.products import frames
 
 
 @pytest.fixture(autouse=True)
 def all_weights_are_large(monkeypatch):
+    monkeypatch.setattr(frames, "NEAR_BYTES", 0)
     monkeypatch.setattr(frames, "MOST_KEPT", 0)
     monkeypatch.setattr(frames, "LARGE_BYTES", 0)
-    monkeypatch.setattr(operands, "GROUP_BYTES", 20_000)
+    monkeypatch.setattr(frames, "GROUP_BYTES", 20_000)
 
 
-@pytest.mark.parametrize("lengths", [[0], [2], [50, 0, 11]])
-def test_weights_that_are_packed_a_group_at_a_time(lengths):
-    with small_shares(), threads(3):
-        assert_right("x = Input {71}; y = ParameterTensor {(139:71)} * x", lengths)
+LAYER = "x = Input {71}; y = ParameterTensor {(139:71)} * x"
 
 
-@vectors_of(32)  # with wider ones it always packs
+@pytest.mark.parametrize("size", [32, 64])
+@pytest.mark.parametrize("lengths", [[0], [2], [30, 0, 11], [110]], ids=["none", "unpacked", "blocks", "groups"])
+def test_weights_that_are_packed_a_part_at_a_time(lengths, size):
+    with vectors_of(size), small_shares(), threads(3):
+        assert_right(LAYER, lengths)
+
+
+@pytest.mark.parametrize("most_kept", [0, 10**6])
+def test_a_row_has_the_same_bits_in_blocks_as_among_many(monkeypatch, most_kept):
+    monkeypatch.setattr(frames, "MOST_KEPT", most_kept)
+    net, x = native(LAYER), torch.randn(110, 71, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        assert torch.equal(net(x=x)["y"][:17], net(x=x[:17])["y"])
+
+
+@vectors_of(32)
 def test_a_loop_has_the_same_bits_whether_or_not_it_packs():
     text = "x = Input {5}; y = RecurrentLSTMLayer {37} (x)"
     with threads(1):

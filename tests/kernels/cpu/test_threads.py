@@ -9,7 +9,7 @@ from native import forms, launches, native, threads
 from support import random_inputs, values_and_gradients
 
 from brainc.kernels.cpu.llvm.build import define_symbol
-from brainc.kernels.cpu.llvm.module import PARALLEL_FOR
+from brainc.kernels.cpu.llvm.team import PARALLEL_FOR
 from brainc.runtime.native import cache, steps
 
 RAGGED = [700, 0, 1, 1300, 33, 0, 257, *range(1, 60)]
@@ -67,3 +67,29 @@ def test_the_same_bits_on_any_number_of_threads(frame, splits):
         assert min(count, 3) <= workers <= count
         for name in results[0].keys() - by_library:
             assert torch.equal(results[0][name], results[-1][name]), f"{name} on {count} threads"
+
+
+def test_a_loop_calls_on_the_pool_once_for_all_its_steps(splits):
+    net = native(CELL.format(700))
+    with threads(2), torch.no_grad():
+        net(**random_inputs(net, [20]))
+    assert splits == [("loop", 2)] * 2  # to pack, and to gather the team
+
+
+def test_a_team_whose_members_get_no_threads_of_their_own(splits):
+    """As inside another parallel region, where torch runs the workers one after another."""
+    net = native(CELL.format(700))
+    inputs = random_inputs(net, [4, 3])
+    task = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)
+
+    @ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 5)
+    def one_by_one(begin, end, grain, address, given):
+        for worker in range(begin, end):
+            task(address)(worker, worker + 1, given)
+        return 0
+
+    with threads(3), torch.no_grad():
+        expected = net(**inputs)["y"]
+        define_symbol(PARALLEL_FOR, ctypes.cast(one_by_one, ctypes.c_void_p).value)
+        found = native(CELL.format(700))(**inputs)["y"]
+    assert torch.equal(found.values, expected.values)
