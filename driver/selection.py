@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 
 from brainc.dsl.diagnostics.errors import error
 from brainc.dsl.network.graph import Network, Node
+from brainc.dsl.ops.lattices import LATTICE, WITH_INPUT
 from brainc.lowering.ir.graph import DType, Value
 from brainc.lowering.lower import INPUTS, PARAMETER, STATISTICS, lower, needed_nodes
 from brainc.lowering.rules.context import Feed
 from brainc.lowering.rules.sources import is_constant
 
 INDEX_OPERANDS = {"GatherPacked": 0, "PackedIndex": 1, "ScatterPacked": 1}  # which input holds positions
+_WORD_LABELS = {"ClassBasedCrossEntropyWithSoftmax": 0, "NCEBasedCrossEntropyWithSoftmax": 0}
 _DIFFERENTIATED = ""  # no node has this name
 
 
@@ -73,7 +75,8 @@ class Selection:
     @property
     def indices(self) -> set[Node]:
         """The nodes whose values are used as positions."""
-        return {node.inputs[INDEX_OPERANDS[node.op.name]] for node in self.nodes if node.op.name in INDEX_OPERANDS}
+        places = INDEX_OPERANDS | _WORD_LABELS | {WITH_INPUT: LATTICE}
+        return {node.inputs[places[node.op.name]] for node in self.nodes if node.op.name in places}
 
     def parameters(self, given: Iterable[str] = ()) -> list[Node]:
         """Those that need a buffer. A constant is compiled in, unless it is given another value."""

@@ -31,8 +31,11 @@ MOST_SAMPLES = 2**16
 
 _LINEAR_IN_ALL = ("Plus", "Minus", "Negate", "Pass", "Reshape", "Slice", "RowStack", "SumElements", "StopGradient")
 _LINEAR_IN_ONE = ("ElementTimes", "Times", "TransposeTimes")
-_SUMS = ("CrossEntropyWithSoftmax", "CrossEntropy", "ClassificationError", "SquareError", "MatrixL1Reg", "SumElements")
-_WHOLE_SEQUENCES = ("FutureValue", "SequenceFirst", "SequenceLast", "TimeSlice", "OptimizedRNNStack")
+_SUMS = (
+    *("CrossEntropyWithSoftmax", "CrossEntropy", "ClassificationError", "SquareError", "MatrixL1Reg", "SumElements"),
+    *("ClassBasedCrossEntropyWithSoftmax", "NCEBasedCrossEntropyWithSoftmax", "DummyCriterion"),
+)
+_WHOLE_SEQUENCES = ("FutureValue", "SequenceFirst", "SequenceLast", "TimeSlice", "LegacyReshape", "OptimizedRNNStack")
 
 
 def _over_batch(node: Node) -> bool:
@@ -157,7 +160,8 @@ def _needs_whole_sequences(node: Node, outputs: Mapping[str, Node]) -> bool:
     if name == "PastValue" and node.type.axis == PER_SEQUENCE:
         return True
     counts_steps = any(x.op.name == "Where" for x in node.inputs)
-    return counts_steps or name in _WHOLE_SEQUENCES or node.attrs.get("over") == "sequence"
+    over_sequences = node.attrs.get("over") == "sequence" or node.attrs.get("whole_sequences", False)
+    return counts_steps or name in _WHOLE_SEQUENCES or over_sequences
 
 
 def _help_to_stream(node: Node, outputs: Mapping[str, Node]) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from brainc.dsl.diagnostics.errors import error
+from brainc.dsl.diagnostics.errors import Error, error
 
 _read_by_graphs: list[Tensor] = []  # nothing tells when a caller's graph has gone, so these stay
 
@@ -57,8 +57,12 @@ def upload(array: np.ndarray, device: torch.device, dtype: torch.dtype | None = 
 def download(tensor: Tensor, what: str, help: str) -> np.ndarray:
     """It waits for a GPU. `what` and `help` are for the error if the caller is capturing a graph, which cannot wait."""
     if is_capturing(tensor.device):
-        raise error(f"this call cannot be captured in a CUDA graph: the host has to read {what}", help=help)
+        raise cannot_capture(what, help)
     return tensor.cpu().numpy()
+
+
+def cannot_capture(what: str, help: str) -> Error:
+    return error(f"this call cannot be captured in a CUDA graph: the host has to read {what}", help=help)
 
 
 def assert_on_device(condition: Tensor, message: str) -> None:

@@ -47,7 +47,7 @@ class _Walker:
 
     def _visit(self, value: Value) -> list[Value]:
         """Notes each value that this one takes numbers from, after the part of it that is kept."""
-        if isinstance(value.op, p.Result):
+        if isinstance(value.op, p.Result) and isinstance(value.inputs[0].op, p.Loop):
             body = self._unrolled(value.inputs[0])[1][value.op.number]
             sources = [(body, body)] if body.dtype.is_real else []
         elif value.op == p.Map("where") and value.dtype.is_real:
@@ -55,6 +55,7 @@ class _Walker:
             sources = [(b.where(condition, then, 0), then), (b.where(condition, 0, otherwise), otherwise)]
         else:
             inputs = value.inputs[:1] if isinstance(value.op, p.Stated) else value.inputs
+            inputs = inputs[0].inputs if isinstance(value.op, p.Result) else inputs  # those of an algorithm
             sources = [(x, x) for x in inputs if x.dtype.is_real]
         self._sources[value] = sources
         return [x for _, x in sources]
@@ -71,7 +72,7 @@ class _Walker:
     def source(self, point: _Point, grade: int) -> _Point | None:
         """What the point has its bad numbers from, if it did not make them itself."""
         value, row, origin = point
-        if isinstance(value.op, p.Result):
+        if isinstance(value.op, p.Result) and isinstance(value.inputs[0].op, p.Loop):
             return self._into_loop(point, grade)
         moves = isinstance(value.op, _ACROSS_ROWS) or getattr(value.op, "by_row", False)
         for kept, x in self._sources[value]:

@@ -46,11 +46,13 @@ class Needs:
         axes += [axis for own in self.heads for axis in (own, sequences_of(own))]
         self.axes = list(dict.fromkeys(axis for axis in axes if axis))
         self.stepped = list(dict.fromkeys(axis for axis, column in tables if column == "clock"))
+        self._measured = list(dict.fromkeys(axis for axis, column in tables if column == "longest"))
 
     def key(self, layouts: Layouts) -> tuple[int, ...]:
         """Minibatches with equal keys fit the same bucket."""
         rows = [capacity(layouts[axis].bound) for axis in self.axes]
-        return *rows, *[_time_steps(layouts[axis]) for axis in self.stepped]
+        longest = [capacity(layouts[axis].most_steps) for axis in self._measured]
+        return *rows, *longest, *[_time_steps(layouts[axis]) for axis in self.stepped]
 
 
 class Bucket(RunState):
@@ -77,6 +79,9 @@ class Bucket(RunState):
 
     def sequences(self, axis: Axis) -> int:
         return self.rows(sequences_of(axis))
+
+    def longest(self, axis: Axis) -> int:
+        return capacity(self.layouts[axis].most_steps)
 
     def has_spare_rows(self, axis: Axis) -> bool:
         return True

@@ -16,6 +16,7 @@ from brainc.runtime.convolution import convolve
 from brainc.runtime.dtypes import TORCH_TYPES
 from brainc.runtime.eager.pairs import list_pairs, rows_of_side
 from brainc.runtime.layout import Layout, Layouts
+from brainc.runtime.notices import raise_flag
 
 _OWN_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "floor": lambda x: torch.floor(x.detach()),  # autograd's zeros would turn NaN further back
@@ -69,6 +70,10 @@ def evaluate(value: Value, inputs: Sequence[Tensor], layouts: Layouts, device: t
             return x.index_select(0, _layout(value, layouts).table("sequence", device)) if spread else x.expand(shape)
         case p.Agree():
             layouts.check(value)
+            return x
+        case p.Noted(notice):
+            if count := int(inputs[1]):
+                raise_flag(notice, count)
             return x
         case p.Checked(complaint):
             if not inputs[1].all():

@@ -17,6 +17,7 @@ from brainc.lowering.ir.graph import Graph, Value, in_order, substitute
 from brainc.lowering.loops.building import results_of, used_results
 from brainc.lowering.passes.simplify import simplify
 from brainc.lowering.second_derivatives import part_without_second_derivative
+from brainc.runtime.eager.algorithms.forms import run_algorithm
 from brainc.runtime.eager.loop import TorchLoop
 from brainc.runtime.eager.pooling import pool, pooling_of
 from brainc.runtime.eager.primitives import evaluate
@@ -80,7 +81,7 @@ class TorchProgram:
         return {name: known[value] for name, value in self.graph.items()}
 
     def _compute(self, value: Value, operands: Sequence[Any], layouts: Layouts) -> Any:
-        """A tensor; for a loop, a sequence of them."""
+        """A tensor; for a loop or an algorithm, a sequence of them."""
         op = value.op
         if rule := pooling_of(value):
             return pool(rule, operands[0])
@@ -92,6 +93,8 @@ class TorchProgram:
             return results if isinstance(op, p.Loop) else results[0]
         if isinstance(op, p.Stated):
             return operands[0].detach() if op.binding else operands[0]
+        if isinstance(op, p.Algorithm):
+            return run_algorithm(value, operands, layouts)
         if isinstance(op, p.Result):
             return operands[0][op.number]
         if self._sparse_gradients and _is_lookup(value):

@@ -13,7 +13,6 @@ from itertools import groupby
 
 import torch
 
-from brainc.dsl.diagnostics.errors import Error
 from brainc.kernels import kernel as k
 from brainc.kernels.cpu import past_cache
 from brainc.kernels.cpu.kernel import is_passed_by_value
@@ -28,17 +27,20 @@ from brainc.runtime.native.inputs import MeasuredLayout, zeros
 from brainc.runtime.native.memory import CACHE_LINE, LEAST_LENT, LEAST_LENT_ALONE, POOL
 from brainc.runtime.native.source import FunctionSource
 from brainc.runtime.native.steps import CheckedKernelStep, KernelStep, LibraryStep
+from brainc.runtime.notices import raise_flag
 from brainc.runtime.tensors import readable
 
 Program = Callable[[Mapping[str, torch.Tensor], Layouts], dict[str, torch.Tensor]]
 CLOCK = k.LayoutTable(RUNNING, "count")  # how many sequences are running, and the number of the time step
 
 _BUILT_IN = {
-    "Error": Error,
+    "__name__": __name__,  # by which a warning knows that a frame is not the user's
     "get_num_threads": torch.get_num_threads,
     "give": POOL.give,
     "measured": MeasuredLayout,
     "memset": ctypes.memset,
+    "min": min,
+    "raise_flag": raise_flag,
     "readable": readable,
     "result": POOL.result,
     "take": POOL.take,
@@ -101,7 +103,9 @@ class ProgramWriter:
             self._segment(segment)
         for flag in flags:
             with source.block(f"if {source.name('flag', flag)}[0]"):
-                source.add(f"raise Error({source.constant('complaint', flag.complaint)})")
+                source.add(
+                    f"raise_flag({source.constant('complaint', flag.complaint)}, {source.name('flag', flag)}[0])"
+                )
         outputs = (f"{source.constant('name', name)}: {self._output(x)}" for name, x in plan.outputs.items())
         source.add(f"return {{{', '.join(outputs)}}}")
 
@@ -218,7 +222,7 @@ class ProgramWriter:
         """One block for all that a kernel needs only while it runs. Gives the bytes of the part at each address."""
         source = self._source
         parts = {self._address(x): self._bytes(x) for x in call.passing}
-        parts |= {self._word(x): self._size(x) for x in call.arguments if isinstance(x, k.Scratch)}
+        parts |= {self._word(x): self._size(x) for x in call.arguments if isinstance(x, k.Scratch | k.Workspace)}
         end = "0"
         for number, size in enumerate(parts.values()):  # each part starts a cache line
             source.add(f"end{number} = ({end} + {size} + {CACHE_LINE - 1}) & {-CACHE_LINE}")
@@ -236,6 +240,8 @@ class ProgramWriter:
                 return self._address(value)
             case k.Threads():
                 return "threads"
+            case k.LayoutTable(axis, "longest"):
+                return self._longest(axis)
             case k.LayoutTable(axis) if is_passed_by_value(argument):
                 return self._rows(axis)
         return self._source.name("address", argument)
@@ -249,6 +255,9 @@ class ProgramWriter:
                 rows = self._longest if of_longest else self._rows
                 slots = " + ".join(["1", *(f"({rows(axis)} + {per - 1}) // {per}" for axis, per in slots_per)])
                 return f"({slots}) * {elements * dtype.bytes}" + (" * threads" if private else "")
+            case k.Workspace(dtype, own_rows, columns, elements):
+                extents = (f"({self._longest(x.axis)} + {x.spare})" for x in (own_rows, columns) if x)
+                return " * ".join(["min(threads, sequences)", *extents, str(elements * dtype.bytes)])
             case k.LayoutTable(axis, column) if not is_passed_by_value(argument):
                 return "16" if argument == CLOCK else f"{self._layout(axis)}.host_table({column!r}).nbytes"
             case k.Lengths():

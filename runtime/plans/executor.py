@@ -9,7 +9,6 @@ from itertools import groupby
 
 import torch
 
-from brainc.dsl.diagnostics.errors import Error
 from brainc.kernels.kernel import Flag, checks_bounds
 from brainc.kernels.triton.emit import emit_plan
 from brainc.kernels.triton.kernel import Kernel
@@ -19,6 +18,7 @@ from brainc.lowering.ir.graph import Value, storage
 from brainc.lowering.schedule.plan import Plan
 from brainc.runtime import devices
 from brainc.runtime.layout import Layouts
+from brainc.runtime.notices import raise_flag
 from brainc.runtime.plans.loop_steps import PersistentStep, RepeatedSteps
 from brainc.runtime.plans.parameter_cache import ParameterCache
 from brainc.runtime.plans.state import PoisonedState, RunState, TicketCounters
@@ -163,8 +163,10 @@ class Executor:
     def _check(self, flags: torch.Tensor) -> None:
         if devices.is_capturing(self.device):  # the host cannot look, so the device asserts, as in torch's indexing
             for flag, number in self.flags.items():
-                devices.assert_on_device(flags[number * FLAG_STRIDE] == 0, flag.complaint.message)
+                if flag.complaint.severity == "error":
+                    devices.assert_on_device(flags[number * FLAG_STRIDE] == 0, flag.complaint.message)
             return
         raised = flags.tolist()[::FLAG_STRIDE]
-        if faults := [flag.complaint for flag, number in self.flags.items() if raised[number]]:
-            raise Error(faults[0])
+        for flag, number in self.flags.items():
+            if raised[number]:
+                raise_flag(flag.complaint, raised[number])

@@ -10,9 +10,10 @@ import torch
 from brainc.kernels.kernel import LayoutColumn
 from brainc.kernels.triton.tables import HEAD_WORDS, programs_for
 from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, Value
+from brainc.runtime import devices
 from brainc.runtime.dtypes import TORCH_TYPES
 from brainc.runtime.layout import Layouts
-from brainc.runtime.plans.tables import TableMaker, head_on_device, staged_head
+from brainc.runtime.plans.tables import DeviceLayout, TableMaker, head_on_device, staged_head
 
 MOST_KEPT_SCRATCH = 2**20  # elements
 
@@ -53,6 +54,13 @@ class RunState:
     def sequences(self, axis: Axis) -> int:
         return self.layouts[axis].sequences
 
+    def longest(self, axis: Axis) -> int:
+        """No sequence is longer. Only the gradient of CTC needs to know."""
+        if isinstance(self.layouts[axis], DeviceLayout) and devices.is_capturing(self.device):
+            what = "the lengths of the transcripts that a `ForwardBackward` or a `Where` finds on the device"
+            raise devices.cannot_capture(what, "give them to `CTC` as an input, or capture a call without a gradient")
+        return self.layouts[axis].most_steps
+
     def programs(self, axis: Axis, large_blocks: bool) -> int:
         return programs_for(self.rows(axis), self.sequences(axis), large_blocks)
 
@@ -75,6 +83,8 @@ class RunState:
     def _new_table(self, axis: Axis, column: LayoutColumn, large_blocks: bool) -> torch.Tensor:
         tables, maker = self._tables[axis], self.maker
         assert maker is not None
+        if column == "longest":
+            return torch.full((1,), self.longest(axis), dtype=torch.int64, device=self.device)
         if (head := tables.get("head")) is None and (head := head_on_device(self.layouts[axis])) is None:
             head = staged_head(self.layouts[axis], self.device, with_offsets=column != "count")
             head = head.to(self.device, non_blocking=True)

@@ -89,11 +89,19 @@ class KernelStep:
             case k.Partials(_, dtype, tile):
                 elements, kind = cache(lambda shape: shape.elements(tile)), TORCH_TYPES[dtype]
                 return lambda state, shape, grid: state.scratch(number, self.slots(grid) * elements(shape), kind)
+            case k.Workspace():
+                return partial(_workspace, number, argument)
             case k.Tickets():
                 return lambda state, shape, grid: state.tickets.at_least(self.slots(grid))
             case k.Flag():
                 return partial(_flag, flags.setdefault(argument, len(flags)) * FLAG_STRIDE)
         return _lengths
+
+
+def _workspace(number: int, form: k.Workspace, state: RunState, shape: LaunchShape, grid: Grid) -> torch.Tensor:
+    rows = state.rows(form.rows.axis) + state.rows(PER_SEQUENCE) * form.rows.spare
+    columns = state.longest(form.columns.axis) + form.columns.spare if form.columns else 1
+    return state.scratch(number, rows * columns * form.elements, TORCH_TYPES[form.dtype])
 
 
 def _flag(place: int, state: RunState, shape: LaunchShape, grid: Grid) -> torch.Tensor:

@@ -1,0 +1,1 @@
+"""The plain form of each `Algorithm`, in the operators of torch."""
