@@ -27,9 +27,10 @@ from brainc.driver.selection import Selection
 from brainc.driver.streams import StreamState, state_types, supply
 from brainc.driver.updates import take_updates, update_outputs
 from brainc.dsl.diagnostics.errors import error, suggest
+from brainc.formats.models.request import ResizableNetwork
 from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, Type
 from brainc.lowering.lower import INPUTS, lower
-from brainc.lowering.rules.context import RANDOM_KEY, Mode
+from brainc.lowering.rules.context import DIFFER_IN_TRAINING, RANDOM_KEY, Mode
 from brainc.lowering.rules.dropout import needs_random_key
 from brainc.runtime import devices
 from brainc.runtime.autograd import Differentiable
@@ -92,7 +93,7 @@ class Caller:
         self._module, self._places = module, ParameterPlaces(module, selection.network)
         self._input_names = {node.name for node in selection.inputs}
         self._known_inputs = {name: node.name for name, node in selection.network.named(*INPUTS).items()}
-        self._has_modes = any(node.op.name in ("BatchNormalization", "Dropout") for node in selection.nodes)
+        self._has_modes = any(node.op.name in DIFFER_IN_TRAINING for node in selection.nodes)
         self._statistics = running_statistics(selection, self._places.names)
         self._needs_key = needs_random_key(selection.nodes, settings.dropout_rate)
         self._native_on_cpu = settings.backend["name"] in ("auto", "native")
@@ -102,11 +103,14 @@ class Caller:
         )
         self._built: dict[tuple[object, ...], _Built] = {}
         self._latest: _Latest | None = None
+        self.is_resizable = isinstance(selection.network, ResizableNetwork)
+        self.of_other_shapes: dict[object, Caller] = {}  # of a model with free dimensions, the latest last
 
     def for_replica(self, replica: Holder) -> Caller:
         """It reads the replica's tensors, and shares all that is built."""
         twin = copy(self)
         twin._module, twin._places, twin._latest = replica, ParameterPlaces(replica, self.selection.network), None
+        twin.of_other_shapes = {}
         return twin
 
     def __call__(self, inputs: dict[str, Any], stream: StreamState | None = None) -> dict[str, Any]:

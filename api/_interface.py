@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
-import traceback
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
@@ -16,6 +14,7 @@ from brainc.dsl.diagnostics.errors import Diagnostic
 from brainc.dsl.diagnostics.render import render
 from brainc.dsl.network.graph import Node
 from brainc.dsl.network.types import PER_SEQUENCE, NamedAxis
+from brainc.runtime.notices import users_level
 
 DIRECT = (None, "packed", "nested")  # the forms that need no conversion first
 
@@ -52,7 +51,7 @@ class Interface:
                 )
                 help = "for one sequence pass `[x]`; for sequences of one step, `brainc.Packed(x, [1] * len(x))`"
                 warning = Diagnostic(message, looking.span, help=help, severity="warning")
-                warnings.warn(render(warning), stacklevel=_users_level())
+                warnings.warn(render(warning), stacklevel=users_level())
                 return
 
     def through_packed(self, inputs: Mapping[str, Any], call: Callable[[dict[str, Any]], Any]) -> dict[str, Any]:
@@ -73,13 +72,6 @@ class Interface:
     def model_for(self, output: str, inputs: Mapping[str, Any]) -> Any:
         """The input whose form an output takes: the first that is sequences, on the output's axis if inputs have it."""
         return _first_sequences([inputs[name] for name in self.beside[output] or self.inputs])
-
-
-def _users_level() -> int:
-    """The `stacklevel` at which the caller's warning points at the code that called into brainc and torch."""
-    frames = traceback.walk_stack(inspect.currentframe())
-    packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames)
-    return next((level for level, package in enumerate(packages) if package not in ("brainc", "torch")), 1)
 
 
 def _first_sequences(inputs: Sequence[Any]) -> Any:

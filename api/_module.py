@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import operator
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -15,6 +17,7 @@ import torch
 from brainc import _initial, _old_pickles, _pickling
 from brainc._calling import LIKE, Caller, Settings
 from brainc._parameters import Holder, register_parameters
+from brainc._resizing import fitted
 from brainc._sequences import Jagged, Packed, Padded
 from brainc._streaming import Stream
 from brainc._variables import as_arguments
@@ -25,12 +28,17 @@ from brainc.dsl.diagnostics.render import printable, render
 from brainc.dsl.network.findings import Findings
 from brainc.dsl.reader import parse_networks
 from brainc.formats.models.opening import is_model, load_network, open_networks, read_model
+from brainc.formats.models.request import Request, refuse_shapes
 from brainc.lowering.ir.graph import PRECISIONS
 from brainc.lowering.schedule.strategies import STRATEGIES
+from brainc.older.builders import builders
 from brainc.runtime.backends import BACKENDS
 from brainc.runtime.dtypes import TORCH_TYPES
 
 __all__ = ["Jagged", "Module", "Packed", "Padded", "Stream", "compile", "load"]
+
+# Opening a CNTK model makes these. A state from an earlier release has some, for `to_sequence`, that are now not made.
+_MADE_CONSTANT = re.compile(r"\.LearnableParameter(_\d+)?$")
 
 
 def compile(
@@ -40,6 +48,7 @@ def compile(
     variables: Mapping[str, Any] | None = None,
     seed: int | None = None,
     params: str | PathLike[str] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
     backend: str = "auto",
     precision: str | None = None,
     device: torch.device | str | None = None,
@@ -63,13 +72,15 @@ def compile(
     ):
         if value not in allowed:
             raise error(f"there is no {option} `{value}`", help=f"choose one of {', '.join(allowed)}")
-    findings = _read(text_or_path, as_arguments(variables or {}))
+    outputs = [outputs] if isinstance(outputs, str) else outputs
+    request = Request(outputs, _sizes(shapes or {}), may_guess=True)
+    findings = _read(text_or_path, as_arguments(variables or {}), request)
     network, precision = findings.require_first(), precision or findings.precision
     for warning in findings.warnings:
         _warn(warning)
     if seed is not None:
         _initial.reseed(network.nodes, seed)
-    chosen = choose_outputs(network, [outputs] if isinstance(outputs, str) else outputs, "`outputs=[...]`")
+    chosen = choose_outputs(network, outputs, "`outputs=[...]`")
     options = {"name": backend, "cuda_graphs": cuda_graphs, "tune": tune, "loop_strategy": loop_strategy}
     settings = Settings(options, sparse_gradients, dropout_rate)
     module = Module(Selection(network, chosen, PRECISIONS[precision]), params, settings)
@@ -84,6 +95,13 @@ def load(model: str | PathLike[str], **options: Any) -> Module:
     return compile(path, **options).eval()
 
 
+def _sizes(shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
+    try:
+        return {name: tuple(map(operator.index, shape)) for name, shape in shapes.items()}
+    except (TypeError, AttributeError):
+        raise error("`shapes` must map inputs to whole numbers, as in `{'x': (3, 32, 32)}`") from None
+
+
 def _device(device: torch.device | str) -> torch.device:
     try:
         return torch.empty(0, device=device).device
@@ -91,12 +109,13 @@ def _device(device: torch.device | str) -> torch.device:
         raise error(f"the device `{device}` cannot be used: {str(cause).splitlines()[0]}") from None
 
 
-def _read(source: str | PathLike[str], arguments: Sequence[str]) -> Findings:
+def _read(source: str | PathLike[str], arguments: Sequence[str], request: Request) -> Findings:
     if isinstance(source, str) and (
         "\n" in source or ("=" in source and not source.endswith((".bs", ".cntk")) and not is_model(source))
     ):
-        return parse_networks(source, loader=load_network, arguments=arguments)
-    return open_networks(str(source), arguments, first_only=True)
+        refuse_shapes(request)
+        return parse_networks(source, loader=load_network, arguments=arguments, builders=builders())
+    return open_networks(str(source), arguments, first_only=True, builders=builders(), request=request)
 
 
 def _warn(diagnostic: Diagnostic) -> None:
@@ -123,6 +142,9 @@ class Module(Holder):
         vars(self)["_caller"] = Caller(self, selection, settings)  # even if a parameter has that name
 
     def forward(self, /, *unnamed: Any, **inputs: Any) -> Any:
+        if self._caller.is_resizable:
+            names = (node.name for node in self._caller.selection.inputs)
+            vars(self)["_caller"] = fitted(self._caller, self, inputs | dict(zip(names, unnamed, strict=False)))
         return self._caller.by_position(unnamed, inputs) if unnamed else self._caller(inputs)
 
     def stream(self) -> Stream:
@@ -141,6 +163,9 @@ class Module(Holder):
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: Any) -> None:
         """With `assign=True` the network moves to where the tensors are."""
+        held = self._caller.selection.network.by_name
+        for key in [key for key in state if _MADE_CONSTANT.search(key) and key.removeprefix(prefix) not in held]:
+            del state[key]
         super()._load_from_state_dict(state, prefix, metadata, *rest)
         given = next((x for x in state.values() if isinstance(x, torch.Tensor)), None)
         if metadata.get("assign_to_params_buffers") and given is not None:

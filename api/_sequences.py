@@ -264,6 +264,8 @@ def _joined(parts: Sequence[Any], refuse: Refuse) -> Tensor:
             raise refuse(f"is a list, whose item {number} is no tensor with a first dimension for its samples")
         if part.shape[1:] != first.shape[1:] or part.device != first.device or part.layout != first.layout:
             raise refuse(f"is a list, whose items 0 and {number} differ in their samples' shape, device or layout")
+    if not all(part.is_floating_point() for part in parts):  # `torch.tensor([])` must not turn indices into floats
+        parts = [part.long() if part.is_floating_point() and part.shape == (0,) else part for part in parts]
     return torch.cat([part if part.layout == torch.strided else part.to_sparse_coo() for part in parts])
 
 

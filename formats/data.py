@@ -3,8 +3,26 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+
+
+class HmmFiles(NamedTuple):
+    """What describes the units of lattices, as a node names it."""
+
+    symbols: str
+    tying: str
+    state_list: str
+    transitions: str
+
+
+class LatticeUse(NamedTuple):
+    """The criterion for which an input holds lattices."""
+
+    criterion: str
+    states: int  # that it scores
+    files: HmmFiles | None  # if the node names them; else the reader does
 
 
 @dataclass(frozen=True)
@@ -15,6 +33,10 @@ class StreamSpec:
     shape: tuple[int, ...]  # of one sample, in array order: BrainScript's, reversed
     sparse: bool = False  # as declared; a file may still feed a dense input sparsely
     other_names: tuple[str, ...] = ()  # after `y = x` the input has two, and a file may use either
+    axis: str = ""  # the name of its dynamic axis, where a reader may need to know which inputs share one
+    lattices: LatticeUse | None = None
+    may_be_empty: bool = False  # the transcripts of a `CTC` may, so a sequence of a text file need not have them
+    needs_marks: bool = False  # `ForwardBackward` finds a label only where a sample has a 2
 
 
 @dataclass(slots=True)

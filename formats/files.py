@@ -1,4 +1,4 @@
-"""Opening a user's file, with the system's refusals turned into errors."""
+"""Finding and opening a user's file, with the system's refusals turned into errors."""
 
 from __future__ import annotations
 
@@ -6,11 +6,28 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import BinaryIO
 
 from brainc.dsl.diagnostics.errors import Span, error, suggest
+from brainc.dsl.diagnostics.includes import in_any_case
 
 _LISTED_NAMES = 12
+
+
+class Damaged(Exception):
+    """What is wrong with a binary file. The caller knows the file's name, and what was wanted of it."""
+
+
+def locate(name: str, list_path: str) -> str:
+    """A file that a list names. `...` is the list's folder.
+
+    Another relative path starts at the working directory, or else in that folder. As on Windows, a backslash parts
+    folders, and case is ignored if nothing matches exactly.
+    """
+    name, folder = name.replace("\\", "/"), os.path.dirname(list_path) or "."
+    paths = [folder + name[3:]] if name.startswith("...") else [name, os.path.join(folder, name)]
+    return next(filter(os.path.exists, chain(paths, map(in_any_case, paths))), paths[0])
 
 
 @contextmanager

@@ -11,6 +11,7 @@ import numpy as np
 from brainc.dsl.diagnostics.errors import error, suggest
 from brainc.dsl.network.types import show_shape
 from brainc.formats import memory
+from brainc.formats.cntk_random import distributions
 from brainc.formats.files import listing
 from brainc.formats.fitting import narrow
 from brainc.lowering.ir.graph import Shape
@@ -47,6 +48,11 @@ _RANDOM: dict[str, tuple[Callable[[np.random.Generator, int], np.ndarray], Calla
     "glorotNormal": (_normal, lambda fan_in, fan_out: math.sqrt(2 / (fan_in + fan_out))),
     "heNormal": (_normal, lambda fan_in, fan_out: math.sqrt(2 / fan_in)),
 }
+_AS_IN_CNTK: dict[object, distributions.Distribution] = {
+    _uniform: distributions.uniform,
+    _normal: distributions.normal,
+    _truncated_normal: distributions.truncated_normal,
+}
 INITIALIZERS = (*_RANDOM, "zero", "fixedValue", "bilinear", "values")
 
 
@@ -72,6 +78,9 @@ def initial_value(shape: Shape, attrs: Mapping[str, Any], dtype: np.dtype) -> np
     elif init in _RANDOM:
         draw, spread = _RANDOM[init]
         fans = _fans(shape, int(attrs.get("initFilterRank", 0)), int(attrs.get("initOutputRank", 1)))
+        if attrs.get("generator") == "CNTK":
+            width = _cntk_spread(spread(*fans), attrs, dtype)
+            return distributions.drawn(_AS_IN_CNTK[draw], int(attrs["seed"]), width, count).reshape(shape[::-1])
         random = np.random.default_rng(int(attrs.get("seed", 0)) % 2**64)
         factor, values = spread(*fans) * float(attrs.get("initValueScale", 1)), np.empty(count, dtype)
         for start in range(0, count, step):
@@ -81,6 +90,18 @@ def initial_value(shape: Shape, attrs: Mapping[str, Any], dtype: np.dtype) -> np
         advice = suggest(init, INITIALIZERS) or f"use one of {listing(INITIALIZERS)}"
         raise error(f"`{init}` is not a way to initialize a parameter", help=advice)
     return narrow(values, dtype).reshape(shape[::-1])
+
+
+def _cntk_spread(spread: float, attrs: Mapping[str, Any], dtype: np.dtype) -> np.floating:
+    """Rounded where CNTK rounds it."""
+    single = np.dtype(np.float32)
+    base = narrow(np.array(spread), single if attrs["init"] == "uniform" else dtype)
+    scale = narrow(np.array(attrs["initValueScale"]), single if attrs["singleScale"] else dtype)
+    with np.errstate(over="ignore"):
+        product: np.floating = (base.astype(dtype) * scale.astype(dtype))[()]
+    if not np.isfinite(product):
+        raise error(f"`initValueScale` is {attrs['initValueScale']:g}, which gives no finite values")
+    return product
 
 
 def _fans(shape: Shape, filter_rank: int, output_rank: int) -> tuple[int, int]:

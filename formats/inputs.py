@@ -14,13 +14,15 @@ from brainc.formats.ctf.reader import CtfFile
 from brainc.formats.data import StreamSpec
 from brainc.formats.files import extension, listing
 from brainc.formats.packing import flatten
+from brainc.formats.speech.inputs import utterance_reader
 from brainc.formats.tables.delimited import csv_table
 from brainc.formats.tables.npy import open_npy
 from brainc.formats.tables.readers import LengthsArray, NpzFile, dense_table, table_reader
 
 __all__ = ["JoinedInputs", "open_inputs"]
 
-_ONE_VALUE = (".npy", ".csv")
+_UTTERANCES = (".scp", ".ark")
+_ONE_VALUE = (".npy", ".csv", *_UTTERANCES)
 _LENGTHS = ".lengths"
 
 
@@ -74,7 +76,7 @@ def open_inputs(
 
 @dataclass(frozen=True)
 class _OneValueFile:
-    """An `.npy` or a `.csv`, which gets its name from the command line."""
+    """An `.npy`, a `.csv` or a file of utterances, which gets its name from the command line."""
 
     path: str
     name: str
@@ -87,6 +89,8 @@ class _OneValueFile:
         return [self.name]
 
     def readers(self, streams: Mapping[StreamSpec, str]) -> list[FileReader]:
+        if extension(self.path) in _UTTERANCES:
+            return [utterance_reader(self.path, stream, self.dtype) for stream in streams]
         lengths = self._lengths(self.lengths_path) if self.lengths_path else None
         readers = []
         for stream in streams:
@@ -125,7 +129,7 @@ def _parse_spec(spec: str, streams: Sequence[StreamSpec]) -> tuple[str | None, s
         raise error(f"`--input {spec}` lacks a {'file' if name else 'name'}", help="write NAME=FILE, with no blanks")
     if extension(path) not in _ONE_VALUE:
         raise error(
-            f"there is no file {spec}, and `{name}=` goes only with an .npy or a .csv file",
+            f"there is no file {spec}, and `{name}=` goes only with an .npy, .csv, .scp or .ark file",
             Span(path),
             help=f"other files name their own streams: write `--input {path}`, and `--alias {name}=STREAM` if needed",
         )
@@ -134,7 +138,8 @@ def _parse_spec(spec: str, streams: Sequence[StreamSpec]) -> tuple[str | None, s
 
 def _lengths_files(parsed: Sequence[tuple[str | None, str]], streams: Sequence[StreamSpec]) -> dict[str, str]:
     """The paths that were given as `NAME.lengths=`, by that whole name."""
-    names, inputs = [name for name, _ in parsed], {stream.name for stream in streams}
+    names = [name for name, path in parsed if extension(path) not in _UTTERANCES]
+    inputs = {stream.name for stream in streams}
     found: dict[str, str] = {}
     for name, path in parsed:
         if name and name.endswith(_LENGTHS) and name not in inputs:

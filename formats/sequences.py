@@ -22,6 +22,12 @@ class Indexed:
     def __len__(self) -> int:
         return len(self.minibatch.ids)
 
+    @cached_property
+    def nbytes(self) -> int:
+        rows = [x.data for x in self.minibatch.streams.values()]
+        arrays = [a for x in rows for a in ((x.indptr, x.indices, x.values) if isinstance(x, Csr) else (x,))]
+        return self.minibatch.ids.nbytes + sum(array.nbytes for array in arrays)
+
     def take(self, begin: int, end: int, progress: float | None = None) -> Minibatch:
         """A range of sequences, as views."""
         streams, whole = {}, self.minibatch
@@ -45,7 +51,7 @@ class Indexed:
         streams = {}
         for name, data, all_lengths, firsts, is_one_hot in self._streams:
             lengths = None if all_lengths is None else all_lengths[chosen]
-            places = chosen if lengths is None else _runs(firsts[chosen], lengths)
+            places = chosen if lengths is None else runs(firsts[chosen], lengths)
             if is_one_hot:
                 rows: Rows = Csr(counting(len(places)), data.indices.take(places), data.values.take(places))
             else:
@@ -73,7 +79,7 @@ def sizes(minibatch: Minibatch, counted: str | None = None) -> np.ndarray:
     return np.max([np.ones(len(minibatch.ids), np.int64), *lengths], axis=0)
 
 
-def _runs(firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def runs(firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """`counts[i]` numbers from each `firsts[i]` on."""
     bounds = offsets(counts)
     return np.arange(bounds[-1]) + np.repeat(firsts - bounds[:-1], counts)
@@ -84,5 +90,5 @@ def _gather_rows(rows: Rows, chosen: np.ndarray) -> Rows:
         return rows.take(chosen, axis=0)
     firsts = rows.indptr[chosen]
     counts = rows.indptr[chosen + 1] - firsts
-    entries = _runs(firsts, counts)
+    entries = runs(firsts, counts)
     return Csr(offsets(counts), rows.indices[entries], rows.values[entries])

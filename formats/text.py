@@ -98,6 +98,14 @@ def read_blocks(path: str, max_lines: int | None = None) -> Iterator[TextBlock]:
                     line += count
 
 
+def filled_lines(path: str) -> Iterator[tuple[int, str]]:
+    """Those that are not blank, each with its number and without the blanks around it."""
+    for block in read_blocks(path):
+        for number, line in enumerate(block.data.decode().split("\n"), block.line):
+            if text := line.strip():
+                yield number, text
+
+
 def split_lines(data: bytes, max_lines: int | None) -> list[tuple[bytes, int]]:
     """Parts of at most `max_lines` lines, each with its number of lines."""
     count = data.count(b"\n")
@@ -114,7 +122,7 @@ def _not_text(path: str, head: bytes, line: int) -> Error:
             return error(
                 f"{path} is not text: it is {kind}",
                 Span(path),
-                help="unpack or convert it; the extension (.npz, .npy, .csv or another) decides how a file is read",
+                help="unpack or convert it; `--input` goes by the extension (.npz, .npy, .csv or another)",
             )
     return error(
         f"{path} is not text: it holds a zero byte",

@@ -13,6 +13,7 @@ import numpy as np
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, Span, suggest
 from brainc.formats.ctf.index import CtfIndex, Part
 from brainc.formats.ctf.lines import NO_ID, Lines
+from brainc.formats.ctf.names import SequenceNames
 from brainc.formats.ctf.reader import Parsed, lines_a_block, no_sample, parse_block
 from brainc.formats.ctf.values import StreamParser
 from brainc.formats.data import Minibatch, Samples
@@ -20,10 +21,11 @@ from brainc.formats.files import listing
 from brainc.formats.packing import join_rows
 from brainc.formats.sequences import Indexed, join
 from brainc.formats.team import Team, narrowed, received
-from brainc.formats.text import TextBlock
+from brainc.formats.text import TextBlock, read_blocks
 
 _WARNINGS = 10
 _ID = re.compile(rb"[ \t]*[0-9]{1,18}(?=[ \t|])|")
+_NAME = re.compile(rb"[ \t]*[^\0- |]+(?=[ \t]*\|)|")
 
 
 class _Remark(NamedTuple):
@@ -145,29 +147,39 @@ class _PartReader:
         return filled[changes], ids[changes]
 
     def _whole(self, lengths: list[np.ndarray], bounds: np.ndarray, ids: np.ndarray) -> np.ndarray:
-        """Which sequences have every stream. Only one that has lost a faulty line may lack any."""
+        """Which sequences have every stream that they need. Only one that has lost a faulty line may lack any."""
         whole = np.ones(len(ids), bool)
         damaged = np.diff(np.searchsorted(self._faulty, bounds)) > 0
         for parser, each in zip(self._parsers, lengths, strict=True):
+            if self._index.has_ids and parser.stream.may_be_empty and (each.any() or self._is_in_file(parser.name)):
+                whole &= (each > 0) | ~damaged
+                continue
             if len(lacking := np.flatnonzero((each == 0) & ~damaged)):
                 raise self._lacking(parser, int(bounds[lacking[0]]), int(ids[lacking[0]]), bool(each.any()))
             whole &= each > 0
         return whole
 
+    def _is_in_file(self, name: str) -> bool:
+        """A stream that is nowhere has been misspelt."""
+        field = re.compile(rb"\|%s\s" % re.escape(name.encode()))
+        return any(field.search(block.data) for block in read_blocks(self.path))
+
     def _lacking(self, parser: StreamParser, line: int, id: int, occurs: bool) -> Error:
         span, names, help = Span(self.path, line), [], ""
         for block in self._index.blocks(self._part, self._max_lines):
             if 0 <= line - block.line < block.data.count(b"\n"):
-                lines = Lines(replace(block, data=block.data.split(b"\n")[line - block.line] + b"\n", line=line))
+                text = block.data.split(b"\n")[line - block.line] + b"\n"
+                lines = Lines(replace(block, data=text, line=line), self._index.names)
                 span, names = lines.line_span(0), lines.stream_names()
         if not occurs:
             help = suggest(parser.name, names) or f"this line has {listing(names)}; `alias` gives the name in the file"
-        return no_sample(parser, id if self._index.has_ids else None, span, help)
+        key = self._index.names.name(id) if self._index.names else id
+        return no_sample(parser, key if self._index.has_ids else None, span, help)
 
     def _tolerantly(self, block: TextBlock) -> Iterator[Parsed]:
         """Halves a faulty block, so that many faults do not each cost a whole block's parsing."""
         try:
-            parsed = parse_block(block, self._parsers)
+            parsed = parse_block(block, self._parsers, self._index.names)
         except Error as fault:
             if not self._max_errors:
                 raise
@@ -178,7 +190,9 @@ class _PartReader:
                 yield from self._tolerantly(replace(block, data=below, line=block.line + above.count(b"\n")))
                 return
             self._leave_out(block.line, fault)
-            parsed = parse_block(replace(block, data=_emptied(block.data)), self._parsers)
+            parsed = parse_block(
+                replace(block, data=_emptied(block.data, self._index.names)), self._parsers, self._index.names
+            )
         yield parsed
 
     def _remark(self, subject: str | int, diagnostic: Diagnostic) -> None:
@@ -191,7 +205,7 @@ class _PartReader:
             raise fault
 
 
-def _emptied(line: bytes) -> bytes:
+def _emptied(line: bytes, names: SequenceNames | None) -> bytes:
     """The line with its id, and with a field that no stream reads, so that the others keep their sequences."""
-    found = _ID.match(line)
+    found = (_NAME if names else _ID).match(line)
     return found[0] + b" |\x7f\n" if found and re.search(rb"\|(?!#)", line) else b"\n"

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import BinaryIO
 
 from brainc.dsl.diagnostics.errors import Span, error
+from brainc.formats.ctf.names import SequenceNames
 from brainc.formats.files import reading
 from brainc.formats.team import Team
 from brainc.formats.text import BLOCK_BYTES, TextBlock, as_utf8, is_utf16, read_blocks, rest_of_line, split_lines
 
 _FIELDS = re.compile(rb"\|(?!#)[^\n]*")  # matches once in each line that has more than comments
 _ID = re.compile(rb"(?:\xef\xbb\xbf)?[ \t]*([0-9]{1,40})[ \t]*\|")
+_NAME = re.compile(rb"^(?:\xef\xbb\xbf)?[\1-\t\v- ]*([^\0- |]+)[\1-\t\v- ]*\|", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,30 @@ class Part:
 class CtfIndex:
     """Its size depends only on the number of parts. A file in UTF-16 is one chunk, and all in its first part."""
 
-    def __init__(self, path: str, chunk_bytes: int, team: Team, *, skip_ids: bool = False) -> None:
-        self.path = path
-        self.has_ids = _first_has_id(path) and not skip_ids
+    filled = _FIELDS  # matches once in each line that has a sample
+
+    def __init__(
+        self,
+        path: str,
+        chunk_bytes: int,
+        team: Team,
+        *,
+        skip_ids: bool = False,
+        strict: bool = False,
+        names: SequenceNames | None = None,
+    ) -> None:
+        """If `strict`, chunks end where CNTK's do: only one with a single sequence has more than `chunk_bytes`.
+
+        With `names` the ids are names, which are added to those.
+        """
+        self.path, self._strict, self.names = path, strict, names
+        self._id = _NAME if names else _ID
+        self._key: Callable[[bytes], object] = bytes if names else int
+        self.has_ids = self.starts_with_id() and not skip_ids
+        if names and self.has_ids:
+            for block in read_blocks(path):
+                for name in dict.fromkeys(_NAME.findall(block.data)):
+                    names.add(name.decode())
         with reading(path) as file:
             self._stamp = _stamp(file)
             self._wide = is_utf16(file.read(2))
@@ -50,11 +73,18 @@ class CtfIndex:
                 parts.append(Part(start, stop, line, before, filled))
                 line, before = line + lines, before + filled
 
+    def starts_with_id(self) -> bool:
+        for block in read_blocks(self.path):
+            if field := _FIELDS.search(block.data):
+                return self._id.match(block.data, block.data.rfind(b"\n", 0, field.start()) + 1) is not None
+        help = "each line of CNTK Text Format needs a field such as `|x 0.5 1`"
+        raise error(f"{self.path} holds no samples", Span(self.path), help=help)
+
     def _cuts(self, file: BinaryIO, chunk_bytes: int, parts: int) -> Iterator[list[int]]:
         """For each chunk, where its parts begin and where it ends. The chunks do not depend on `parts`."""
         start, size = 0, self._stamp[0]
         while start < size:
-            stop = size if self._wide or start + chunk_bytes >= size else self._boundary(file, start + chunk_bytes)
+            stop = size if self._wide or start + chunk_bytes >= size else self._end(file, start, start + chunk_bytes)
             cuts = [start]
             for part in range(1, parts):
                 even = start + (stop - start) * part // parts
@@ -70,7 +100,7 @@ class CtfIndex:
         lines = filled = 0
         for data in self._texts(file, start, stop):
             lines += data.count(b"\n")
-            filled += _FIELDS.subn(b"", data)[1]
+            filled += self.filled.subn(b"", data)[1]
         return lines, filled
 
     def blocks(self, part: Part, max_lines: int) -> Iterator[TextBlock]:
@@ -100,27 +130,31 @@ class CtfIndex:
                 data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
             yield as_utf8(data)
 
+    def _end(self, file: BinaryIO, start: int, full: int) -> int:
+        """Of the chunk that begins at `start`. `full` is within the file."""
+        if not self._strict:
+            return self._boundary(file, full)
+        back = 1 << 10
+        while (end := self._boundary(file, full - back) if full - back > start else start) > full:
+            back *= 2
+        while (following := self._boundary(file, end + (not self.has_ids))) <= full:
+            end = following
+        return end if end > start else following
+
     def _boundary(self, file: BinaryIO, least: int) -> int:
         """Where a sequence surely begins, at `least` or later; else the file's end."""
-        file.seek(least - 1)
-        rest_of_line(file, self.path)
+        file.seek(max(least - 1, 0))
+        if least:
+            rest_of_line(file, self.path)
         known = None
         while self.has_ids and (line := rest_of_line(file, self.path)):
-            if (found := _ID.match(line)) and _FIELDS.search(line):
-                if known is not None and int(found[1]) != known:
+            if (found := self._id.match(line)) and _FIELDS.search(line):
+                if known is not None and self._key(found[1]) != known:
                     return file.tell() - len(line)
-                known = int(found[1])
+                known = self._key(found[1])
         return file.tell()
 
 
 def _stamp(file: BinaryIO) -> tuple[int, int]:
     status = os.fstat(file.fileno())
     return status.st_size, status.st_mtime_ns
-
-
-def _first_has_id(path: str) -> bool:
-    for block in read_blocks(path):
-        if field := _FIELDS.search(block.data):
-            return _ID.match(block.data, block.data.rfind(b"\n", 0, field.start()) + 1) is not None
-    help = "each line of CNTK Text Format needs a field such as `|x 0.5 1`"
-    raise error(f"{path} holds no samples", Span(path), help=help)

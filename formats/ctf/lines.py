@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from brainc.dsl.diagnostics.errors import Error, Span, error
+from brainc.formats.ctf.names import SequenceNames
 from brainc.formats.decimals import BadWord, parse_naturals
 from brainc.formats.packing import offsets
 from brainc.formats.text import TextBlock, quote
@@ -35,8 +36,9 @@ class StreamWords:
 class Lines:
     """A block split into words, which blanks, bars and line ends separate."""
 
-    def __init__(self, block: TextBlock) -> None:
-        self.block = block
+    def __init__(self, block: TextBlock, names: SequenceNames | None = None) -> None:
+        """With `names`, which has met all of the file's, any word may stand for a sequence's id."""
+        self.block, self._sequence_names = block, names
         self.text = text = np.frombuffer(block.data, np.uint8)
         is_bar = text == _BAR
         edges = np.flatnonzero(np.diff((text <= _BLANK) | is_bar, prepend=True))
@@ -107,6 +109,9 @@ class Lines:
         numbered = np.flatnonzero(word_count)
         words = first_word[numbered]
         ids = np.full(len(first_word), NO_ID, np.int64)
+        if self._sequence_names:
+            ids[numbered] = [self._sequence_names.find(self.word(word)) for word in words.tolist()]
+            return ids
         try:
             ids[numbered] = parse_naturals(self.text, self.starts[words], self.ends[words])
         except BadWord as bad:
@@ -114,7 +119,8 @@ class Lines:
             raise error(
                 f"{quote(self.word(word))} is not a sequence id",
                 self.span(word),
-                help="an id is a whole number from 0 up to 2^63 - 1, and a comment starts with `|#`",
+                help="an id is a whole number from 0 up to 2^63 - 1, and a comment starts with `|#`; "
+                "a reader with `deserializers` takes names if it has `useNumericSequenceKeys = false`",
             ) from None
         return ids
 

@@ -10,6 +10,7 @@ import numpy as np
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, Span, error
 from brainc.formats.batching import FileReader, Pieces
 from brainc.formats.ctf.lines import NO_ID, Lines
+from brainc.formats.ctf.names import SequenceNames
 from brainc.formats.ctf.values import StreamParser
 from brainc.formats.data import Minibatch, Samples, StreamSpec
 from brainc.formats.packing import Backlog, Rows
@@ -86,7 +87,7 @@ def lines_a_block(parsers: Sequence[StreamParser]) -> int:
     return max(_DENSE_VALUES_A_BLOCK // max(sum(parser.size for parser in parsers if not parser.sparse), 1), 1)
 
 
-def no_sample(parser: StreamParser, id: int | None, span: Span, help: str = "") -> Error:
+def no_sample(parser: StreamParser, id: int | str | None, span: Span, help: str = "") -> Error:
     """For a sequence that lacks a stream. It has no `id` in a file without ids."""
     if id is None:
         help = help or "without ids each line is a sequence and needs every input; ids let lines share a sequence"
@@ -102,23 +103,23 @@ class Parsed:
     row_lines: list[np.ndarray]  # by stream: the line of each row
 
 
-def parse_block(block: TextBlock, parsers: Sequence[StreamParser]) -> Parsed:
+def parse_block(block: TextBlock, parsers: Sequence[StreamParser], names: SequenceNames | None = None) -> Parsed:
     try:
-        return _parsed(block, parsers)
+        return _parsed(block, parsers, names)
     except Error as fault:
         earliest = fault
     # Each check covers the whole block, so one that has not run yet may have a fault on an earlier line.
     while (span := earliest.diagnostics[0].span) and span.line > block.line:
         try:
-            _parsed(block.above(span.line), parsers)
+            _parsed(block.above(span.line), parsers, names)
             break
         except Error as fault:
             earliest = fault
     raise earliest
 
 
-def _parsed(block: TextBlock, parsers: Sequence[StreamParser]) -> Parsed:
-    lines = Lines(block)
+def _parsed(block: TextBlock, parsers: Sequence[StreamParser], names: SequenceNames | None) -> Parsed:
+    lines = Lines(block, names)
     fields = [lines.fields(parser.name) for parser in parsers]
     rows = [parser.parse(lines, each) for parser, each in zip(parsers, fields, strict=True)]
     return Parsed(lines, rows, [each.lines for each in fields])
@@ -172,8 +173,9 @@ class _Assembler:
         return lines.filled[numbered][changes], ids[changes]
 
     def _piece(self, lengths: np.ndarray, ids: np.ndarray, place: Callable[[int], Span], progress: float) -> Minibatch:
-        if not lengths.all():
-            sequence, stream = np.argwhere(lengths.T == 0)[0]
+        is_needed = np.array([not (self._has_ids and parser.stream.may_be_empty) for parser in self._parsers])
+        if (is_lacking := (lengths.T == 0) & is_needed).any():
+            sequence, stream = np.argwhere(is_lacking)[0]
             raise no_sample(self._parsers[stream], int(ids[sequence]) if self._has_ids else None, place(sequence))
         streams = {
             parser.stream.name: Samples(backlog.take(int(each.sum())), each if self._has_ids else None)

@@ -8,13 +8,14 @@ import re
 import threading
 import zipfile
 import zlib
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
 
-from brainc.dsl.diagnostics.errors import error
-from brainc.formats.files import reading
-from brainc.formats.images.maps import ImageMap, locate
+from brainc.dsl.diagnostics.errors import Span, error
+from brainc.formats.files import locate, reading
+from brainc.formats.images.maps import ImageMap
 
 # Some of Pillow's other decoders start programs, such as Ghostscript.
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "GIF")
@@ -26,34 +27,14 @@ class ImageFiles:
     """The images of a map, which may be read from several threads at once."""
 
     def __init__(self, listed: ImageMap, *, gray: bool) -> None:
-        try:
-            import PIL.Image  # noqa: F401
-        except ImportError:
-            raise error("reading images needs Pillow", help="install it with `pip install 'brainc[images]'`") from None
+        require_pillow()
         self._map, self._gray = listed, gray
         self._archive = lru_cache(64)(zipfile.ZipFile)
         self._opening = threading.Lock()
 
     def read(self, row: int) -> np.ndarray:
-        from PIL import Image, ImageOps
-
         name = self._map.images[row]
-        try:
-            with Image.open(io.BytesIO(self._bytes(name)), formats=_FORMATS) as opened:
-                image = ImageOps.exif_transpose(opened)
-                if image.mode.startswith("I"):  # 16 bits, which `convert` would clip
-                    image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-                pixels = np.asarray(image.convert("L" if self._gray else "RGB"))
-        except Image.UnidentifiedImageError:
-            raise error(f"{name} is not an image", self._map.span(row), help=f"use {', '.join(_FORMATS)}") from None
-        except KeyError:
-            raise error(f"cannot read {name}: the archive has no such file", self._map.span(row)) from None
-        except (*_DAMAGE, Image.DecompressionBombError) as cause:
-            reason = getattr(cause, "strerror", None) or cause
-            missing = isinstance(cause, FileNotFoundError)
-            help = "a path starts at the working directory or beside the map" if missing else ""
-            raise error(f"cannot read {name}: {reason}", self._map.span(row), help=help) from None
-        return pixels[:, :, None] if self._gray else pixels[:, :, ::-1]
+        return decoded(lambda: self._bytes(name), name, self._map.span(row), gray=self._gray)
 
     def _bytes(self, name: str) -> bytes:
         path = locate(name, self._map.path)
@@ -66,6 +47,35 @@ class ImageFiles:
 
 
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
+
+
+def require_pillow() -> None:
+    try:
+        import PIL.Image  # noqa: F401
+    except ImportError:
+        raise error("reading images needs Pillow", help="install it with `pip install 'brainc[images]'`") from None
+
+
+def decoded(fetch: Callable[[], bytes], name: str, span: Span, *, gray: bool) -> np.ndarray:
+    """The pixels of the image file that `fetch` gives. Its faults too are reported at `span`."""
+    from PIL import Image, ImageOps
+
+    try:
+        with Image.open(io.BytesIO(fetch()), formats=_FORMATS) as opened:
+            image = ImageOps.exif_transpose(opened)
+            if image.mode.startswith("I"):  # 16 bits, which `convert` would clip
+                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            pixels = np.asarray(image.convert("L" if gray else "RGB"))
+    except Image.UnidentifiedImageError:
+        raise error(f"{name} is not an image", span, help=f"use {', '.join(_FORMATS)}") from None
+    except KeyError:
+        raise error(f"cannot read {name}: the archive has no such file", span) from None
+    except (*_DAMAGE, Image.DecompressionBombError) as cause:
+        reason = getattr(cause, "strerror", None) or cause
+        missing = isinstance(cause, FileNotFoundError)
+        help = "a path starts at the working directory or beside the map" if missing else ""
+        raise error(f"cannot read {name}: {reason}", span, help=help) from None
+    return pixels[:, :, None] if gray else pixels[:, :, ::-1]
 
 
 def resize(pixels: np.ndarray, width: int, height: int, interpolation: str) -> np.ndarray:

@@ -12,9 +12,12 @@ from brainc.dsl.network.findings import Entry, Findings
 from brainc.dsl.network.graph import Network
 from brainc.dsl.reader import read_networks
 from brainc.formats.files import reading
+from brainc.formats.models.request import Request, refuse_shapes
 
 if TYPE_CHECKING:
     import numpy as np
+
+    from brainc.dsl.config.config import Builders
 
 _HEAD = 16
 
@@ -38,11 +41,13 @@ def is_model(path: str | os.PathLike[str]) -> bool:
     return False
 
 
-def read_model(path: str | os.PathLike[str]) -> Network:
+def read_model(path: str | os.PathLike[str], request: Request | None = None) -> Network:
     """Stored values are in the nodes' attributes, as `init="values"` and a flat array `values`."""
     path = os.fspath(path)
     with reading(path) as file:
         head = file.read(_HEAD)
+    if _kind(head) != "protobuf":
+        refuse_shapes(request)
     match _kind(head):
         case "brainc":
             from brainc.formats.models.own import read_own_model
@@ -51,11 +56,11 @@ def read_model(path: str | os.PathLike[str]) -> Network:
         case "binary":
             from brainc.formats.models.cntk_binary.reader import read_binary_model
 
-            return read_binary_model(path)
+            return read_binary_model(path, request.nodes if request else ())
         case "protobuf":
             from brainc.formats.models.cntk_protobuf.reader import read_protobuf_model
 
-            return read_protobuf_model(path)
+            return read_protobuf_model(path, request)
     reason = "it is empty" if not head else "it is in neither brainc's format nor one of CNTK's"
     help = "a network's text is read with `include`, or with `brainc.compile`" if head.isascii() and head else ""
     raise error(f"{path} is not a saved model: {reason}", Span(path), help=help)
@@ -97,15 +102,21 @@ def load_network(path: str) -> Network:
 
 
 def open_networks(
-    path: str | os.PathLike[str] | None, arguments: Sequence[str] = (), *, first_only: bool = False
+    path: str | os.PathLike[str] | None,
+    arguments: Sequence[str] = (),
+    *,
+    first_only: bool = False,
+    builders: Builders | None = None,
+    request: Request | None = None,
 ) -> Findings:
     """The networks of a network's text, a config or a saved model."""
     if path is None or not is_model(path):
-        return read_networks(path, arguments, first_only=first_only, loader=load_network)
+        refuse_shapes(request)
+        return read_networks(path, arguments, first_only=first_only, loader=load_network, builders=builders)
     if arguments:
         message = f"`{arguments[0]}` cannot be applied to a saved model"
         raise error(message, Span(os.fspath(path)), help="only a network's text or a config has names to set")
-    network = read_model(path)
+    network = read_model(path, request)
     groups = network.groups
     groups["output"] = groups["output"] or [*groups["criterion"], *groups["evaluation"]]  # as for a config
     return Findings([Entry("", (), network)], network.warnings, precision=network.precision)

@@ -29,6 +29,10 @@ def apply(g: OnnxGraph, function: str, xs: Sequence[str], dtype: DType) -> str:
             return g("Add", g("Max", *xs), g("Softplus", g("Neg", gap)))
         case "erfc":
             return g("Sub", number(1), g("Erf", x))
+        case "log1p" if dtype is DType.DOUBLE:  # runtimes have no more in double, and its result ends up in float
+            return g("Log", g("Add", x, number(1)))
+        case "expm1" if dtype is DType.DOUBLE:
+            return g("Sub", g("Exp", x), number(1))
         case "log1p":
             half = g("Atanh", g("Div", x, g("Add", x, number(2))))
             return near_zero(g("Add", half, half), g("Log", g("Add", x, number(1))))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper
@@ -10,6 +10,7 @@ from onnx import ModelProto, ValueInfoProto, helper
 from brainc.dsl.diagnostics.errors import error
 from brainc.dsl.network.graph import Network, Node
 from brainc.formats.initial import initial_value
+from brainc.formats.models.request import BATCH_AXIS
 from brainc.formats.onnx.graph import OnnxGraph, element_type, names_read
 from brainc.formats.onnx.layouts import LayoutTensors
 from brainc.formats.onnx.loops import emit
@@ -19,7 +20,6 @@ from brainc.lowering.ir.graph import PER_SEQUENCE, Axis, DType, Shape, Value, re
 from brainc.lowering.lower import INPUTS, PARAMETER, STATISTICS, lower, needed_nodes
 from brainc.lowering.passes.simplify import simplify
 from brainc.lowering.passes.where_order import Rewriting
-from brainc.lowering.rules.carried import step_counters
 from brainc.lowering.rules.context import Feed, shape_of
 from brainc.lowering.rules.images.pooling import Pooled
 from brainc.lowering.rules.sources import is_constant
@@ -31,7 +31,6 @@ _REAL = DType.FLOAT
 
 def onnx_model(network: Network, values: Mapping[str, np.ndarray], outputs: Mapping[str, Node]) -> ModelProto:
     nodes = needed_nodes(network, outputs.values())
-    _refuse_where(nodes, outputs.values())
     inputs = [node for node in nodes if node.op.name in INPUTS]
     stored = [node for node in nodes if node.op.name in (PARAMETER, *STATISTICS)]
     stored = [node for node in stored if node.name in values or not is_constant(node)]
@@ -52,6 +51,8 @@ def onnx_model(network: Network, values: Mapping[str, np.ndarray], outputs: Mapp
         if axis not in layouts.given:
             layouts.samples[axis], layouts.given[axis] = node.name, f"{node.name}.lengths"
             lengths.append(_declared(layouts.given[axis], DType.INDEX, PER_SEQUENCE, ()))
+    if inputs and _has_no_sequences(network):
+        layouts.given[Axis(BATCH_AXIS)] = g.filled(1, DType.INDEX, g.length(inputs[0].name))
     for node in stored:
         g.store(node.name, _value(node, values))
     tensors = emit(list(results.values()), {node.name: node.name for node in (*inputs, *stored)}, layouts)
@@ -61,7 +62,7 @@ def onnx_model(network: Network, values: Mapping[str, np.ndarray], outputs: Mapp
         given.append(_declared(name, _REAL, y.axis, y.shape))
         if tensor != name:
             g.add("Identity", [tensor], [name])
-        if y.axis and y.axis.window:
+        if y.axis and (y.axis.window or y.axis.made_by):
             given.append(_declared(f"{name}.lengths", DType.INDEX, PER_SEQUENCE, ()))
             g.add("Identity", [layouts.lengths(y.axis)], [given[-1].name])
     graph = g.finished("network", declared, given)
@@ -72,14 +73,12 @@ def onnx_model(network: Network, values: Mapping[str, np.ndarray], outputs: Mapp
     return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="brainc")
 
 
-def _refuse_where(nodes: Sequence[Node], outputs: Collection[Node]) -> None:
-    counting = step_counters(nodes, outputs)
-    if where := next((node for node in nodes if node.op.name == "Where" and node not in counting), None):
-        raise error(
-            f"`{where.name}` is a `Where`, which cannot be written as ONNX",
-            where.span,
-            help="`BS.Sequences.Gather` and `Scatter` are made of it; choose outputs that do not need them",
-        )
+def _has_no_sequences(network: Network) -> bool:
+    """Whether it is a model of CNTK's that makes its sequences itself, from inputs of one sample each."""
+    inputs = {node for node in network.nodes if node.op.name in INPUTS}
+    users = (node for node in network.nodes if not inputs.isdisjoint(node.inputs))
+    on_batch = all(node.type.axis and node.type.axis.name == BATCH_AXIS for node in inputs)
+    return on_batch and all(node.op.name == "SequenceFirst" for node in users)
 
 
 def _value(node: Node, values: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -11,6 +11,7 @@ from brainc.dsl.ops.windows import Window
 from brainc.formats.onnx import functions
 from brainc.formats.onnx.graph import OnnxGraph
 from brainc.formats.onnx.layouts import LayoutTensors
+from brainc.formats.onnx.where import emitted
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, DType, Type, Value
 from brainc.lowering.sequences import axis_of
@@ -94,7 +95,7 @@ def translate(value: Value, inputs: Sequence[str], layouts: LayoutTensors) -> st
             zeros = g.filled(0, value.dtype, g.sizes(g.length(ends), rest))
             return g.reshape(g.scatter(zeros, g.owners(ends, g.length(x)), x, len(rest), "add"), shape)
         case p.Compact():
-            return _compact(value, op, x, layouts)
+            return emitted(value, op, x, layouts)
         case p.Search():
             source = axis_of(value.inputs[0])
             before = g("Gather", layouts.starts(axis_of(value)), layouts.sequence(source))
@@ -108,7 +109,8 @@ def translate(value: Value, inputs: Sequence[str], layouts: LayoutTensors) -> st
         case OnnxPool():
             return g.reshape(_pool(g, op, x), shape)
     name, span = (value.origin.node, value.origin.span) if value.origin else ("a node", None)
-    raise error(f"`{name}` cannot be exported: ONNX has no counterpart of `{type(op).__name__}`", span)
+    help = "choose outputs that do not depend on it, with `--node`"
+    raise error(f"`{name}` cannot be exported: ONNX has no operator for what it computes", span, help=help)
 
 
 def aligned(g: OnnxGraph, like: Value, tensors: Sequence[str], values: Sequence[Value]) -> list[str]:
@@ -184,16 +186,6 @@ def _flat_index(
     return g.reshape(g("Max", index, hole) if op.holes else index, (-1,)), target.shape[
         1:
     ] if op.by_slot else target.shape
-
-
-def _compact(value: Value, op: p.Compact, weights: str, layouts: LayoutTensors) -> str:
-    """For whole weights, as the ranking criteria have. Others come only from `Where`, which is refused."""
-    g, source = layouts.graph, axis_of(value)
-    running = g("CumSum", g.cast(weights, DType.INDEX), g.constant(0))
-    before = g("Concat", g.constant([0]), running, axis=0)
-    low, high = (g("Gather", before, rows) for rows in (layouts.starts(source), layouts.ends(source)))
-    layouts.given[op.axis] = g("Sub", high, low)
-    return g("Sub", running, g("Gather", low, layouts.sequence(source)))
 
 
 def _convolution(g: OnnxGraph, value: Value, op: p.Convolution, inputs: Sequence[str]) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +35,7 @@ class NodeText:
     format: Format
     name: str
     shape: tuple[int, ...]  # in BrainScript's order
+    key_of: Callable[[int], str] = str  # a sequence's key, from its id
 
     @property
     def has_labels(self) -> bool:
@@ -53,7 +54,7 @@ class NodeText:
             values = values.shape[1] - 1 - values[:, ::-1].argmax(1, keepdims=True)  # the last of equal ones
         first, dimensions = 0, "".join(f"{size} " for size in self.shape)
         for place, (length, id) in enumerate(zip(lengths, ids, strict=True)):
-            own = {**marks, "%d": str(id), "%k": str(id) if form.keys else "%k", "%x": f"{dimensions}{length}"}
+            own = {**marks, "%d": str(id), "%k": self.key_of(id) if form.keys else "%k", "%x": f"{dimensions}{length}"}
             rows, separator = values[first : first + length], _expanded(form.sample_separator, own)
             first += length
             if form.type == "sparse":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -10,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from brainc.dsl.diagnostics.errors import Span, error
 from brainc.dsl.export.rebuilding import NodeRecord, rebuild
 from brainc.dsl.network.graph import Network, Node
 from brainc.dsl.network.types import swaps
 from brainc.formats.models.cntk_binary.stream import shortest
+from brainc.formats.models.request import whole_or_part
 
 OpWithOptions = tuple[str, Mapping[str, Any]]  # an operation and its options
+REFUSAL = "_refusal"  # the only option of a node that could not be read: the error that says why
 _PARAMETER = "LearnableParameter"
 _FROM_PYTHON = re.compile(r"__v2libuid__(\w{1,100}?)__v2libname__(.*)")
 _CROSSWISE = {
@@ -29,7 +29,12 @@ _PER_AXIS = ("kernelShape", "strideShape", "dimPadding", "dimPadLower", "dimPadU
 
 
 def translate(
-    path: str, version: int, stored: dict[str, NodeRecord], groups: Mapping[str, Sequence[str]], precision: str
+    path: str,
+    version: int,
+    stored: dict[str, NodeRecord],
+    groups: Mapping[str, Sequence[str]],
+    precision: str,
+    chosen: Sequence[str],
 ) -> Network:
     names = _plain_names(stored)
     stored = {
@@ -37,10 +42,37 @@ def translate(
         for old, record in stored.items()
     }
     groups = {group: [names.get(name, name) for name in listed] for group, listed in groups.items()}
+
+    def part() -> Network | None:
+        wanted = list(chosen or groups.get("output", ()))
+        if not wanted or not stored.keys() >= set(wanted):
+            return None
+        needed = _needed(stored, wanted)
+        kept = {group: [name for name in listed if name in needed] for group, listed in groups.items()}
+        return _network(path, version, needed, kept | {"output": wanted}, precision)
+
+    return whole_or_part(lambda: _network(path, version, dict(stored), groups, precision), part)
+
+
+def _needed(stored: Mapping[str, NodeRecord], wanted: Sequence[str]) -> dict[str, NodeRecord]:
+    reached, pending = set(), list(wanted)
+    while pending:
+        if (name := pending.pop()) in stored and name not in reached:
+            reached.add(name)
+            pending += stored[name].inputs
+    return {name: record for name, record in stored.items() if name in reached}
+
+
+def _network(
+    path: str, version: int, stored: dict[str, NodeRecord], groups: Mapping[str, Sequence[str]], precision: str
+) -> Network:
+    for record in stored.values():
+        if REFUSAL in record.options:
+            raise record.options[REFUSAL]
     normalizations = [record for record in stored.values() if record.operation == "BatchNormalization"]
     if version < 13:
         _to_variances(stored, normalizations)
-    graph = _Graph(path, version, stored, {name for record in normalizations for name in record.inputs[3:]})
+    graph = _Graph(version, stored, {name for record in normalizations for name in record.inputs[3:]})
     records = [new for record in stored.values() for new in graph.records(record)]
     network = rebuild(path, records, groups=groups, precision=precision)
     if crosswise := {node.name: node for node in network.nodes if _is_crosswise(node)}:
@@ -80,8 +112,8 @@ def _is_crosswise(node: Node) -> bool:
 
 
 class _Graph:
-    def __init__(self, path: str, version: int, stored: Mapping[str, NodeRecord], running: set[str]) -> None:
-        self._path, self._version, self._stored, self._running = path, version, stored, running
+    def __init__(self, version: int, stored: Mapping[str, NodeRecord], running: set[str]) -> None:
+        self._version, self._running = version, running
         self._taken = set(stored)
 
     def records(self, stored: NodeRecord) -> Iterator[NodeRecord]:
@@ -109,8 +141,6 @@ class _Graph:
             case "Times" if extras["_sum"]:
                 total = {"reductionOp": "Sum", "axis": extras["_sum"]}
                 yield from self._chain(record, [("Times", options), ("ReduceElements", total)])
-            case "LookupTable":
-                yield from self._lookup(record)
             case _:
                 yield record
 
@@ -135,21 +165,6 @@ class _Graph:
             return record
         constant = {"initValue": shortest(float(values[0]), values.itemsize)}
         return record._replace(options={**record.options, **constant}, values=None)
-
-    def _lookup(self, record: NodeRecord) -> Iterator[NodeRecord]:
-        """A product with each of the words that a sample holds one after another."""
-        operands = [self._stored.get(name) for name in record.inputs]
-        if len(operands) != 2 or not operands[0] or not operands[1] or operands[0].operation != _PARAMETER:
-            raise error(f"the `LookupTable` `{record.name[:100]}` needs a parameter and an input", Span(self._path))
-        table, words = operands[0], operands[1]
-        columns = math.prod(table.options["shape"][1:])
-        if words.operation.endswith("InputValue") and math.prod(words.options["shape"]) == columns:
-            yield record._replace(operation="Times")
-            return
-        split = NodeRecord(self._fresh(f"{record.name}.words"), "Reshape", {"shape": (columns, 0)}, [words.name])
-        yield split
-        steps: list[OpWithOptions] = [("Times", {}), ("Reshape", {"shape": (0,)})]
-        yield from self._chain(record._replace(inputs=[table.name, split.name]), steps)
 
     def crosswise(self, record: NodeRecord, node: Node | None) -> Iterator[NodeRecord]:
         """The same operation with the two axes changing places, between two reshapes."""

@@ -6,28 +6,17 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from brainc.dsl import limits
+from brainc.dsl import limits, ops
+from brainc.dsl.ops import lattices
 from brainc.formats.models.cntk_binary.stream import ByteReader, shortest
 
 # Keys that start with `_` are no options of the operation: `cntk_binary_graph` makes something of them.
 Options = dict[str, Any]
 
-FORMER_NAMES = {
-    "ColumnElementTimes": "ElementTimes",
-    "Delay": "PastValue",
-    "ErrorPrediction": "ClassificationError",
-    "PerDimMeanVarDeNormalizationNode": "PerDimMeanVarDeNormalization",
-    "PerDimMeanVarNormalizationNode": "PerDimMeanVarNormalization",
-    "ReconcileMBLayout": "ReconcileDynamicAxis",
-    "RNN": "OptimizedRNNStack",
-    "RowElementTimes": "ElementTimes",
-    "RowSlice": "Slice",
-    "Scale": "ElementTimes",
-    "StableSigmoid": "Sigmoid",
-    "Transpose": "TransposeDimensions",
-}
+FORMER_NAMES = ops.FORMER_NAMES | dict.fromkeys(("ColumnElementTimes", "RowElementTimes", "Scale"), "ElementTimes")
 _STORE_NOTHING = """
-    Abs Acos Asin Asinh Atanh ClassificationError Clip CosDistance CosDistanceWithNegativeSamples Cosh Cosine
+    Abs Acos Asin Asinh Atanh ClassBasedCrossEntropyWithSoftmax ClassificationError Clip CosDistance
+    CosDistanceWithNegativeSamples Cosh Cosine Diagonal DummyCriterion GMMLogLikelihood
     CrossEntropy CrossEntropyWithSoftmax DiagTimes DynamicAxis ElementTimes EpochAccumulator Equal Exp Floor
     GatherPacked Greater GreaterEqual Hardmax If KhatriRaoProduct LambdaRank Less LessEqual Log LogPlus LogSoftmax
     Logistic LookupTable MatrixL1Reg MatrixL2Reg Minus NDCG1Eval Negate NotEqual PackedIndex Pass
@@ -35,6 +24,7 @@ _STORE_NOTHING = """
     ScatterPacked Sigmoid Sin Sinh Softmax Sqrt SquareError StopGradient SumColumnElements SumElements Tanh
 """
 _FORMER_CELLS = {"LSTM": "lstm", "GRU": "gru", "RNN_RELU": "rnnReLU", "RNN_TANH": "rnnTanh"}
+_AFTER_A_NODE = ("float", "double", "ENodeList")
 _SAMPLES_PER_MINIBATCH = 16  # CNTK's guess, for files that counted minibatches
 
 
@@ -77,7 +67,7 @@ def _times(s: ByteReader) -> Options:
 
 def _transpose_times(s: ByteReader) -> Options:
     if _times(s)["outputRank"] != 1:
-        raise s.fault("`TransposeTimes` is supported only with an `outputRank` of 1")
+        raise s.unsupported("`TransposeTimes` is supported only with an `outputRank` of 1")
     return {}
 
 
@@ -113,7 +103,7 @@ def _slice(s: ByteReader) -> Options:
         begin, length = s.numbers("qq")
         cuts.append({"beginIndex": begin, "endIndex": begin + length, "axis": s.since(3, "i", 1)})
         if s.since(27, "i", 1) != 1:
-            raise s.fault("a `Slice` with a stride is not supported")
+            raise s.unsupported("a `Slice` with a stride is not supported")
     return {"_cuts": cuts}
 
 
@@ -220,9 +210,29 @@ def _batch_normalization(s: ByteReader) -> Options:
 
 def _dropout(s: ByteReader) -> Options:
     if s.version >= 16:  # a seed and a position; in version 16 on Windows the seed has 4 bytes
-        short = s.version == 16 and any(s.has(marker, 12) for marker in ("float", "double", "ENodeList"))
+        short = s.version == 16 and any(s.has(marker, 12) for marker in _AFTER_A_NODE)
         s.take(12 if short else 16)
     return {}
+
+
+def _sampling(s: ByteReader) -> Options:
+    return {"allowDuplicates": s.number("?"), "sizeOfSampledSet": s.number("Q")} | _dropout(s)
+
+
+def _quantized_times(s: ByteReader) -> Options:
+    return {"outputRank": _times(s)["outputRank"], "bitShiftA": s.number("Q"), "bitShiftB": s.number("Q")}
+
+
+def _noise_contrastive(s: ByteReader) -> Options:
+    if not any(s.has(marker) for marker in _AFTER_A_NODE):  # the oldest files lack the mode
+        s.choice("mode of evaluation", "softmax", "unnormalised", "by the labels")
+    return {}
+
+
+def _edit_distance(s: ByteReader) -> Options:
+    options: Options = {name: shortest(s.number("f"), 4) for name in ("subPen", "delPen", "insPen")}
+    options["squashInputs"] = s.number("?")
+    return options | {"tokensToIgnore": s.numbers(f"{s.count('tokens to ignore', limits.TENSOR_SIZE)}Q")}
 
 
 def _stack(s: ByteReader) -> Options:
@@ -242,26 +252,43 @@ def _trace(s: ByteReader) -> Options:
     return {}
 
 
+def _lattice(s: ByteReader) -> Options:
+    files = {name: s.text() for name in lattices.FILES}
+    if not any(s.has(marker, 50) for marker in ("float", "double", "ENodeList")):  # no version tells of a fifth file
+        s.text()
+    names = "frameDropThresh hSmoothingWeight seqGammarAMF seqGammarLMF seqGammarWordPen seqGammarBMMIFactor"
+    return files | dict(zip([*names.split(), "seqGammarUsesMBR", "doReferenceAlign"], s.numbers("6d??"), strict=True))
+
+
 READERS: dict[str, Callable[[ByteReader], Options]] = {
     **dict.fromkeys(_STORE_NOTHING.split(), lambda s: {}),
     **dict.fromkeys(("InputValue", "SparseInputValue"), _input),
     **dict.fromkeys(("Mean", "InvStdDev"), _statistic),
     **dict.fromkeys(("PastValue", "FutureValue"), _delay),
     **dict.fromkeys(("MaxPooling", "AveragePooling"), _old_pooling),
+    **dict.fromkeys(("RandomSample", "RandomSampleInclusionFrequency"), _sampling),
     "BatchNormalization": _batch_normalization,
     "Convolution": _convolution,
     "Crop": _crop,
     "Dropout": _dropout,
+    "EditDistanceError": _edit_distance,
+    "ForwardBackward": lambda s: {"delayConstraint": s.number("i"), "blankTokenId": s.number("Q")},
+    "LabelsToGraph": lambda s: {},
+    "LatticeSequenceWithSoftmax": _lattice,
+    "EnvironmentInput": lambda s: {"propertyName": s.text()},
     "LearnableParameter": _parameter,
     "LegacyReshape": _legacy_reshape,
     "MaxUnpooling": lambda s: _windows(s)[0],
+    "NCEBasedCrossEntropyWithSoftmax": _noise_contrastive,
     "OptimizedRNNStack": _stack,
     "Pooling": _pooling,
+    "QuantizedTimes": _quantized_times,
     "ReduceElements": _reduce,
     "Reshape": _reshape,
     "ROIPooling": _regions,
     "RowRepeat": lambda s: {"numRepeats": s.number("Q")},
     "RowStack": lambda s: {"axis": s.since(3, "i", 1)},
+    "SequenceWithSoftmax": lambda s: {},
     "Slice": _slice,
     "Times": _times,
     "Trace": _trace,

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import mmap
+from collections.abc import Sequence
 
 from brainc.dsl import limits
 from brainc.dsl.export.rebuilding import NodeRecord
 from brainc.dsl.network.graph import Network
 from brainc.formats.files import reading
-from brainc.formats.models.cntk_binary.graph import translate
-from brainc.formats.models.cntk_binary.nodes import FORMER_NAMES, READERS
-from brainc.formats.models.cntk_binary.stream import ByteReader, wide
+from brainc.formats.models.cntk_binary.graph import REFUSAL, translate
+from brainc.formats.models.cntk_binary.nodes import FORMER_NAMES, READERS, Options
+from brainc.formats.models.cntk_binary.stream import ByteReader, Unsupported, wide
 
 NEWEST = 31  # that of CNTK 2.7, the last release
 _ELEMENT_SIZES = {"float": 4, "double": 8, "half": 2}
+_WITHOUT_FIELDS = ("CRF", "SequenceDecoderNode", "TimeReverse")  # CNTK 1 had these
 _GROUPS = {
     "FeatureNodes": "feature",
     "LabelNodes": "label",
@@ -26,7 +28,8 @@ _GROUPS = {
 }
 
 
-def read_binary_model(path: str) -> Network:
+def read_binary_model(path: str, chosen: Sequence[str] = ()) -> Network:
+    """If some node cannot be opened, the `chosen` ones still are, or else the outputs, unless they need it."""
     with reading(path) as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         s = ByteReader(path, data)
         s.expect("BCN")
@@ -39,7 +42,7 @@ def read_binary_model(path: str) -> Network:
         _connect(s, records)
         groups = _groups(s)
         s.expect("ECN")
-    return translate(path, s.version, records, groups, precision)
+    return translate(path, s.version, records, groups, precision, chosen)
 
 
 def _nodes(s: ByteReader) -> tuple[dict[str, NodeRecord], str]:
@@ -56,14 +59,24 @@ def _nodes(s: ByteReader) -> tuple[dict[str, NodeRecord], str]:
         s.element_size, precision = _ELEMENT_SIZES[element], "double" if element == "double" else precision
         operation, s.node = s.text(), s.text()
         operation = FORMER_NAMES.get(operation, operation)
-        if operation not in READERS:
-            raise s.fault(f"its operation `{operation[:100]}` is not supported")
         if s.node in records:
             raise s.damaged("an earlier node has the same name")
-        records[s.node] = NodeRecord(s.node, operation, READERS[operation](s))
+        records[s.node] = NodeRecord(s.node, operation, _fields(s, operation))
     s.node = ""
     s.expect("ENodeList")
     return records, precision
+
+
+def _fields(s: ByteReader, operation: str) -> Options:
+    """They have no length in front. To pass over them, it looks for the precision with which the next node starts."""
+    try:
+        if operation not in READERS:
+            raise s.unsupported(f"its operation `{operation[:100]}` is not supported")
+        return READERS[operation](s)
+    except Unsupported as refusal:
+        if operation in _WITHOUT_FIELDS or (s.version >= 7 and s.skip_to(*_ELEMENT_SIZES, "ENodeList")):
+            return {REFUSAL: refusal}
+        raise
 
 
 def _names(s: ByteReader, what: str) -> list[str]:

@@ -24,6 +24,10 @@ def shortest(number: float, element_size: int) -> float:
     return number if element_size == 8 else float(str(np.float32(number)))
 
 
+class Unsupported(Error):
+    """A node is sound, but brainc cannot make anything of it."""
+
+
 class ByteReader:
     """Reads a model file's values in order, and knows enough of where it is to say so in an error."""
 
@@ -39,6 +43,9 @@ class ByteReader:
     def fault(self, reason: str, help: str = "") -> Error:
         place = f"at offset {self._start}" + (f", in the node `{self.node[:100]}`" if self.node else "")
         return error(f"cannot read the model {self.path} {place}: {reason}", Span(self.path), help=help)
+
+    def unsupported(self, reason: str) -> Unsupported:
+        return Unsupported(*self.fault(reason).diagnostics)
 
     def damaged(self, reason: str) -> Error:
         return self.fault(reason, "the file is cut off or damaged: copy it again")
@@ -94,6 +101,12 @@ class ByteReader:
             self.take(len(wide(marker)))
         return found
 
+    def skip_to(self, *markers: str) -> bool:
+        """To just before the nearest of them, if any is left."""
+        found = [at for marker in markers if (at := self.data.find(wide(marker), self.offset)) >= 0]
+        self.offset = min(found, default=self.offset)
+        return bool(found)
+
     def expect(self, marker: str) -> None:
         if self.take(len(wide(marker))) != wide(marker):
             raise self.damaged(f"the marker `{marker}` is missing")
@@ -111,7 +124,11 @@ class ByteReader:
     def matrix(self) -> np.ndarray:
         """Its values, column after column."""
         if (storage := self.take(1)) != b"d":
-            raise self.fault("sparse parameters are not supported") if storage == b"s" else self.damaged("no matrix")
+            raise (
+                self.unsupported("sparse parameters are not supported")
+                if storage == b"s"
+                else self.damaged("no matrix")
+            )
         self.expect("BMAT")
         if (size := self.number("Q")) != self.element_size:
             raise self.damaged(f"its values have {size:,} bytes each, and should have {self.element_size}")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,8 +13,9 @@ from brainc.dsl import limits
 from brainc.dsl.diagnostics.source import Place, Site, Source
 from brainc.dsl.export.rebuilding import as_in_script
 from brainc.dsl.inference.axes import AxisTable
+from brainc.dsl.network.axes import widest
 from brainc.dsl.network.graph import Node
-from brainc.dsl.network.types import Shape, Type, show_shape
+from brainc.dsl.network.types import NamedAxis, Shape, Type, show_shape
 from brainc.dsl.ops import OPS, kinds
 from brainc.dsl.ops.base import Fault, padded
 from brainc.formats.models.cntk_protobuf.file import ModelFault, StoredAxis, StoredRecord
@@ -41,13 +43,35 @@ class Tensor:
         return self.options.get("initValue")
 
 
+class Steps(NamedTuple):
+    """Of the static axis that a sequence axis was made of. Unless that is `exact`, sequences may be shorter."""
+
+    length: int
+    exact: bool
+
+
+class _DraftAxes(AxisTable):
+    """A stand-in's axis is not known yet, so it gives way to any other. The finished network's axes are checked."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.provisional: set[NamedAxis | None] = set()
+
+    def meet(self, node: Node, *operands: Node) -> NamedAxis | None:
+        return widest(sorted((x.type.axis for x in operands), key=self.provisional.__contains__))
+
+
 @dataclass
 class Draft:
     """The nodes that a file's functions become. Calling it adds one."""
 
     tensors: list[Tensor] = field(default_factory=list)
     prefix: str = ""  # of the names of new nodes
-    _axes: AxisTable = field(default_factory=AxisTable)
+    resizable: bool = False  # then no parameter's name or shape may depend on the size of an input
+    convolves_steps: bool = False  # the function in hand is a part of a convolution along a sequence
+    steps: dict[NamedAxis | None, Steps] = field(default_factory=dict)
+    sees_padding: list[str] = field(default_factory=list)  # the functions that would read the padding of `unpack`
+    _axes: _DraftAxes = field(default_factory=_DraftAxes)
     _site: Site = field(default_factory=lambda: Site(Place(Source("", ""), 0, 0)))
     _made_values: int = 0
 
@@ -85,16 +109,24 @@ class Draft:
         """For a value in a recurrence that is used before it is made."""
         node = Node(name, OPS["Pass"], {}, self._site)
         node.type = Type(type.shape or (1,), type.axis)
+        self._axes.provisional.add(type.axis)
         return Tensor(node, "", {}, (), scalar=not type.shape)
 
     def filled(self, value: float, shape: Shape) -> Tensor:
-        return self.leaf("LearnableParameter", shape, initValue=float(value), learningRateMultiplier=0.0)
+        options = {"initValue": float(value), "learningRateMultiplier": 0.0}
+        if not self.resizable:
+            return self.leaf("LearnableParameter", shape, None, **options)
+        if math.prod(shape) == 1:
+            return self.leaf("LearnableParameter", shape, None, literal=True, **options)
+        return self.reshape(self("Plus", self("OneHot", -1, numClasses=math.prod(shape)), value), shape)
 
     def positions(self, size: int, axis: int) -> Tensor:
         """0, 1, 2 and so on along one axis."""
         self._made_values += size
         if not 0 < size <= self._made_values <= limits.PROTOBUF_TABLE_VALUES:
             raise ModelFault(f"has the impossible size {size:,}")
+        if self.resizable:
+            return self("Minus", self("CumSum", self.filled(1, (*(1,) * axis, size)), axis=axis + 1), 1)
         values = np.arange(size, dtype=np.float32)
         return self.leaf("LearnableParameter", (*(1,) * axis, size), values, learningRateMultiplier=0.0)
 

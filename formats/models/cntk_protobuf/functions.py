@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from brainc.formats.models.cntk_protobuf.file import ModelFault, StoredRecord
@@ -147,8 +147,19 @@ class FunctionGraph:
     def primitives(self) -> Iterator[Function]:
         return (f for f in self.functions if f.operation not in ("Block", "Combine"))
 
+    def needed_by(self, uids: Iterable[str]) -> set[Function]:
+        """The primitives that some variables are computed by."""
+        needed, pending = set(), list(uids)
+        while pending:
+            if (function := self.maker(self.resolve(pending.pop()))) and function not in needed:
+                needed.add(function)
+                pending += function.inputs
+        return needed
+
     def name_functions(self, names: Names) -> None:
         """The user's names are kept. Others are numbered within their block, as in `LSTM2.Times1`."""
+        for function in self.functions:
+            function.name = ""
         counts: Counter[object] = Counter()
         numbers = {}
         for function in sorted(self.functions, key=lambda f: (len(f.uid), f.uid)):  # a uid ends in a counter

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from functools import reduce
 
+from brainc.dsl.ops import lattices
 from brainc.formats.models.cntk_protobuf.draft import (
     ALL,
     ALL_STATIC,
@@ -18,7 +19,7 @@ from brainc.formats.models.cntk_protobuf.draft import (
 from brainc.formats.models.cntk_protobuf.file import ModelFault, StoredAxis, StoredRecord
 
 _UNARY = "Negate Sigmoid Tanh Exp Log Sqrt Floor Abs Reciprocal Softmax Hardmax LogSoftmax Dropout Pass StopGradient "
-_UNARY += "Sin Sinh Cosh Asin Acos Atan Asinh Atanh"
+_UNARY += "Sin Sinh Cosh Asin Acos Atan Asinh Atanh LabelsToGraph"
 _BINARY = "Plus Minus ElementTimes LogPlus Equal NotEqual Less LessEqual Greater GreaterEqual"
 _RENAMED = {"ReLU": "RectifiedLinear", "StableSigmoid": "Sigmoid", "Cos": "Cosine", "NoOp": "Pass", "Cast": "Pass"}
 # brainc's operation, the order in which it takes the operands, how many may be left out, and whether it is a scalar.
@@ -38,6 +39,9 @@ _PLAIN = {
     "CosDistance": ("CosDistance", (0, 1), 0, True),
     "CosDistanceWithNegativeSamples": ("CosDistanceWithNegativeSamples", (0, 1, 2, 3), 0, False),
 }
+_ALONG_AXES = ("Softmax", "Hardmax", "LogSoftmax")
+ELEMENTWISE = [name for name in (*_UNARY.split(), *_RENAMED, *_BINARY.split()) if name not in _ALONG_AXES]
+ELEMENTWISE += ["Select", "Clip", "ELU", "StraightThrough", "Tan", "Pow", "ConstantOp"]
 _MOST_FACTORS = 8
 _OVER_STEPS = -2  # as `inferInputRankToMap`, it asks for the sum of a sequence's products
 
@@ -54,10 +58,44 @@ for _name, _row in _PLAIN.items():
     _register(_name, *_row)
 
 
+@translates("ForwardBackward", operands=2)
+def _forward_backward(d: Draft, attributes: StoredRecord, graph: Tensor, scores: Tensor) -> Tensor:
+    blank, delay = (attributes.one(key, int) for key in ("BlankTokenId", "DelayConstraint"))
+    y = d("ForwardBackward", graph, scores, blankTokenId=blank, delayConstraint=delay)
+    y.scalar = True
+    return y
+
+
+@translates("EditDistanceError", operands=2)
+def _edit_distance(d: Draft, attributes: StoredRecord, a: Tensor, b: Tensor) -> Tensor:
+    keys = {"subPen": "SubstitutionPenalty", "delPen": "DeletionPenalty", "insPen": "InsertionPenalty"}
+    penalties = {name: attributes.one(key, float) for name, key in keys.items()}
+    squash, ignored = attributes.one("SquashInputs", bool), attributes.many("TokensToIgnore", int)
+    y = d("EditDistanceError", a, b, squashInputs=squash, tokensToIgnore=ignored, perSecondInput=True, **penalties)
+    y.scalar = True
+    return y
+
+
+@translates(lattices.WITH_INPUT, operands=4)
+def _lattice_criterion(d: Draft, attributes: StoredRecord, *operands: Tensor) -> Tensor:
+    kinds = dict.fromkeys(lattices.FILES, str) | {name: type(value) for name, value in lattices.DEFAULTS.items()}
+    options = {name: attributes.one(name[0].upper() + name[1:], kind) for name, kind in kinds.items()}
+    result = d(lattices.WITH_INPUT, *operands, **options)
+    result.scalar = True
+    return result
+
+
 @translates("ELU")
 def _elu(d: Draft, _: StoredRecord, x: Tensor) -> Tensor:
     negative = d("Less", x, 0)
     return d("If", negative, d("Minus", d("Exp", d("If", negative, x, 0)), 1), x)
+
+
+@translates("StraightThrough")
+def _straight_through(d: Draft, _: StoredRecord, x: Tensor) -> Tensor:
+    """The sign, with the gradient of x between -1 and 1."""
+    clipped = d("Clip", -1, 1, x)
+    return d("Plus", d("If", d("Greater", x, 0), 1, -1), d("Minus", clipped, d("StopGradient", clipped)))
 
 
 @translates("Tan")
@@ -132,6 +170,18 @@ def _reduce(d: Draft, attributes: StoredRecord, x: Tensor) -> Tensor:
     if not shape and y is not x:
         y.scalar = True
     return d.reshape(y, shape)
+
+
+def _register_sampling(operation: str) -> None:
+    @translates(operation)
+    def rule(d: Draft, attributes: StoredRecord, weights: Tensor) -> Tensor:
+        count, repeats = attributes.one("numSamples", int), attributes.one("allowDuplicates", bool)
+        y = d(operation, weights, sizeOfSampledSet=count, allowDuplicates=repeats)
+        return y if operation == "RandomSample" else d.reshape(y, weights.shape)
+
+
+for _name in ("RandomSample", "RandomSampleInclusionFrequency"):
+    _register_sampling(_name)
 
 
 @translates("TopK")

@@ -7,7 +7,7 @@ lengths are known without running anything.
 from __future__ import annotations
 
 from brainc.formats.models.cntk_protobuf.draft import Draft, Tensor, translates
-from brainc.formats.models.cntk_protobuf.file import ModelFault, StoredAxis, StoredRecord
+from brainc.formats.models.cntk_protobuf.file import StoredAxis, StoredRecord
 
 _DELAYS = {"PastValue": 1, "FutureValue": -1}
 _DEEPEST_FLAGS = 3
@@ -77,19 +77,6 @@ def _scatter(d: Draft, _: StoredRecord, x: Tensor, index: Tensor, layout: Tensor
     y = d("ScatterPacked", layout, index, x)
     y.scalar = x.scalar
     return y
-
-
-@translates("ToSequence", operands=range(1, 3))
-def _to_sequence(d: Draft, _: StoredRecord, x: Tensor, lengths: Tensor | None = None) -> Tensor:
-    """Repeats each sample once for each step, and keeps of each copy that step's part of the last axis."""
-    if not x.shape:
-        raise ModelFault("needs an operand with a static axis")
-    repeats = d("Where", lengths or d("ReconcileDynamicAxis", x.shape[-1], x))
-    copies = d("GatherPacked", d("PackedIndex", x, repeats), x)
-    step = d("ReconcileDynamicAxis", d("Where", d("ReconcileDynamicAxis", 1, repeats)), repeats)
-    chosen = d("Equal", step, d.positions(x.shape[-1], len(x.shape) - 1))
-    y = d("ReduceElements", d("If", chosen, copies, 0), reductionOp="Sum", axis=len(x.shape))
-    return d.reshape(y, x.shape[:-1])
 
 
 @translates("OptimizedRNNStack", operands=2)

@@ -11,16 +11,20 @@ from brainc.formats.models.cntk_protobuf.draft import END, Draft, Tensor, axes_o
 from brainc.formats.models.cntk_protobuf.file import ModelFault, StoredAxis, StoredRecord
 
 _CONSTANT, _REFLECT, _SYMMETRIC = range(3)  # ways to pad
+_MOST_PIECES = 16
 
 
-@translates("Reshape")
-def _reshape(d: Draft, attributes: StoredRecord, x: Tensor) -> Tensor:
+def reshaped_range(attributes: StoredRecord, x: Tensor) -> list[int]:
     ends = (
         attributes.one("beginAxis", StoredAxis, StoredAxis(0, "", True)),
         attributes.one("endAxis", StoredAxis, StoredAxis(END, "", True)),
     )
-    begin, end = (position(axis, len(x.shape), beyond=True) for axis in ends)
-    sizes = attributes.one("newShape", tuple)
+    return [position(axis, len(x.shape), beyond=True) for axis in ends]
+
+
+@translates("Reshape")
+def _reshape(d: Draft, attributes: StoredRecord, x: Tensor) -> Tensor:
+    (begin, end), sizes = reshaped_range(attributes, x), attributes.one("newShape", tuple)
     rest = math.prod(x.shape[begin:end]) // math.prod(size for size in sizes if size > 0)
     return d.reshape(x, (*x.shape[:begin], *(size if size > 0 else rest for size in sizes), *x.shape[end:]))
 
@@ -34,7 +38,7 @@ def _squeeze(d: Draft, attributes: StoredRecord, x: Tensor) -> Tensor:
 
 
 @translates("TransposeAxes")
-def transpose(d: Draft, attributes: StoredRecord, x: Tensor) -> Tensor:
+def _transpose(d: Draft, attributes: StoredRecord, x: Tensor) -> Tensor:
     rank = len(x.shape)
     if "axisVec" not in attributes:
         a, b = (position(attributes.one(key, StoredAxis), rank, beyond=True) for key in ("axis1", "axis2"))
@@ -51,8 +55,8 @@ def _picked(d: Draft, x: Tensor, axis: int, indices: range) -> list[Tensor]:
     return [d.narrow(x, axis, i, i + 1) for i in indices]
 
 
-@translates("Slice")
-def _slice(d: Draft, attributes: StoredRecord, x: Tensor) -> Tensor:
+def slices(attributes: StoredRecord, x: Tensor) -> list[tuple[int, int, int, int]]:
+    """The axis, begin, end and stride of each."""
     axes = axes_of(attributes)
     if "axisVec" in attributes:
         begins, ends = attributes.many("beginIndexVec", int), attributes.many("endIndexVec", int)
@@ -60,11 +64,28 @@ def _slice(d: Draft, attributes: StoredRecord, x: Tensor) -> Tensor:
     else:
         begins, ends = [attributes.one("beginIndex", int)], [attributes.one("endIndex", int)]
         strides = [attributes.one("sliceStrides", int, 1)]
-    for along, begin, end, stride in zip(axes, begins, ends, strides, strict=False):
-        axis = position(along, len(x.shape))
+    return list(zip([position(axis, len(x.shape)) for axis in axes], begins, ends, strides, strict=False))
+
+
+def _backwards(d: Draft, x: Tensor, axis: int, stride: int) -> Tensor:
+    """Keras turned whole sequences round in this way, so a long axis is halved, and not cut into single values."""
+    indices = range(x.shape[axis] - 1, -1, stride)
+    if stride != -1 or len(indices) <= _MOST_PIECES:
+        return d.splice(_picked(d, x, axis, indices), axis)
+    half, odd = divmod(len(indices), 2)
+    before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+    halves = d.reshape(d.narrow(x, axis, 0, 2 * half), (before, half, 2, after))
+    turned = _backwards(d, _backwards(d, halves, 2, -1), 1, -1)
+    y = d.reshape(turned, (*x.shape[:axis], 2 * half, *x.shape[axis + 1 :]))
+    return d.splice([d.narrow(x, axis, -1, 0), y], axis) if odd else y
+
+
+@translates("Slice")
+def _slice(d: Draft, attributes: StoredRecord, x: Tensor) -> Tensor:
+    for axis, begin, end, stride in slices(attributes, x):
         x = d.narrow(x, axis, begin, end)
         if stride < 0:
-            x = d.splice(_picked(d, x, axis, range(x.shape[axis] - 1, -1, stride)), axis)
+            x = _backwards(d, x, axis, stride)
         elif stride != 1:
             ones = (1,) * axis
             x = d("Pooling", x, pool="average", kernelShape=(*ones, 1), strideShape=(*ones, stride), dimPadding=False)

@@ -1,0 +1,1 @@
+"""The random numbers that CNTK draws on a CPU, bit for bit."""

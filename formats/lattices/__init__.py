@@ -1,0 +1,1 @@
+"""Lattices for sequence training: their archives and tables of contents, and the HMMs of their units."""

@@ -1,0 +1,1 @@
+"""The files of speech recognition, in the formats of HTK and Kaldi."""
