@@ -6,16 +6,16 @@ import os
 import platform
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
 from functools import partial
 from pathlib import Path
-from typing import TextIO, cast
+from typing import NamedTuple, TextIO, cast
 
 import torch
 
-from brainc.dsl.config.blocks import Block
-from brainc.dsl.config.config import Command, Config
+from brainc.dsl.config.blocks import Block, Section
+from brainc.dsl.config.config import Builders, Command, Config
 from brainc.dsl.config.survey import survey
 from brainc.dsl.diagnostics.errors import Error, error
 from brainc.dsl.network.graph import Network
@@ -32,6 +32,7 @@ from brainc.training.actions.writing import write
 from brainc.training.job import Job, load_for
 from brainc.training.launchers import Launch
 from brainc.training.log import Log
+from brainc.training.readers.reader import Reader
 from brainc.training.workers import ALONE, Workers, joined
 
 _ON_DATA: dict[str, Callable[[Job], None]] = {
@@ -49,14 +50,27 @@ _WITHOUT_DATA: dict[str, Callable[[Config, Command, str], None]] = {
 }
 
 
+class Extensions(NamedTuple):
+    """What a caller adds to the builders, actions and readers, or puts in their place."""
+
+    builders: Callable[[], Builders] = dict  # one call for each pass through a config's commands
+    on_data: Mapping[str, Callable[[Job], None]] = {}
+    shared: Sequence[str] = ()  # those of `on_data` in which all workers take part
+    without_data: Mapping[str, Callable[[Config, Command, str], None]] = {}
+    readers: Mapping[Section, Callable[..., Reader]] = {}  # each takes the arguments of `open_reader`
+
+
+_NONE = Extensions()
+
+
 def _not_yet(path: str) -> Network:
     raise FileNotFoundError(path)  # an earlier command may replace the file that is there now
 
 
-def execute(path: Path | None, arguments: Sequence[str], backend: str) -> None:
+def execute(path: Path | None, arguments: Sequence[str], backend: str, extensions: Extensions = _NONE) -> None:
     if path and is_model(path):
         raise error(f"{path} is a saved model, and has no commands", help="give a config, or use `brainc run`")
-    launch, config = Launch.from_environment(), read_config(path, arguments, _not_yet)
+    launch, config = Launch.from_environment(), read_config(path, arguments, _not_yet, extensions.builders())
     workers = Workers(launch.rank, launch.count)
     try:
         warnings, top = survey(config).warnings, config.top
@@ -81,10 +95,11 @@ def execute(path: Path | None, arguments: Sequence[str], backend: str) -> None:
             log.report(warning)
         try:
             stack.enter_context(joined(launch))
+            builders = extensions.builders()
             for name in names:
-                config = read_config(path, arguments, partial(load_for, top, log))  # keeps no older model
+                config = read_config(path, arguments, partial(load_for, top, log), builders)  # keeps no older model
                 with config.reading():
-                    _run(config, config.command(name), backend, workers, log)
+                    _run(config, config.command(name), backend, workers, log, extensions)
             with config.reading():
                 if workers.writes and (done := top.get("doneFile")):
                     write_atomically(done, f"successfully finished at {time.ctime()} on {platform.node()}\n".encode())
@@ -102,21 +117,25 @@ def _is_network(path: Path) -> bool:
     return False
 
 
-def _run(config: Config, command: Command, backend: str, workers: Workers, log: Log) -> None:
+def _run(config: Config, command: Command, backend: str, workers: Workers, log: Log, extensions: Extensions) -> None:
     if not command.actions:
         help = "add a block `train = {...}` with a `reader` and `SGD`, or use `brainc run`"
         raise error("the config has a network, but no command to execute", config.top.span, help=help)
+    on_data, without_data = {**_ON_DATA, **extensions.on_data}, {**_WITHOUT_DATA, **extensions.without_data}
+    shared = (*_SHARED, *extensions.shared)
     for action in command.actions:
-        if action in _SHARED or (action in _ON_DATA and workers.writes):
+        if action in shared or (action in on_data and workers.writes):
             chosen = Backend.choose(backend, _device(command.block, backend, workers, log), log.report)
-            if action in _SHARED:
+            if action in shared:
                 workers.require_own_gpus(chosen.device)
-            many = f", {workers.count} workers" if workers.count > 1 and action in _SHARED else ""
+            many = f", {workers.count} workers" if workers.count > 1 and action in shared else ""
             log.line(f"{command.name} command ({action} action); back end: {chosen}{many}")
-            _ON_DATA[action](Job(config, command, chosen, workers if action in _SHARED else ALONE, log))
+            job = Job(config, command, chosen, workers if action in shared else ALONE, log, extensions.readers)
+            with log.counted(f"in `{command.name}`"):
+                on_data[action](job)
         elif workers.writes:
             log.line(f"{command.name} command ({action} action)")
-            _WITHOUT_DATA[action](config, command, backend)
+            without_data[action](config, command, backend)
         workers.wait()
         log.line(f'Action "{action}" complete.')
 

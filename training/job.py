@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from brainc.driver.parameters import host_type
 from brainc.driver.selection import is_learnable
-from brainc.dsl.config.blocks import Block
+from brainc.dsl.config.blocks import Block, Section
 from brainc.dsl.config.config import Command, Config
 from brainc.dsl.config.survey import left_out
 from brainc.dsl.diagnostics.errors import Span
@@ -17,6 +17,7 @@ from brainc.formats.models.opening import load_network
 from brainc.lowering.ir.graph import PRECISIONS, DType
 from brainc.lowering.rules.context import shape_of
 from brainc.runtime.backends import Backend
+from brainc.training.lattices import lattice_inputs
 from brainc.training.log import Log
 from brainc.training.readers.reader import Reader, open_reader
 from brainc.training.workers import ALONE, Workers
@@ -40,6 +41,7 @@ class Job:
     backend: Backend
     workers: Workers
     log: Log
+    readers: Mapping[Section, Callable[..., Reader]] = field(default_factory=dict)  # in place of `open_reader`
 
     @property
     def block(self) -> Block:
@@ -63,7 +65,7 @@ class Job:
         setting = self.block.find(key)
         if setting is None or not self.block.get(key):
             return None
-        known = network.aliases | network.by_name
+        known = network.meant_by(self.block.get(key))
         for item in setting.items():
             if item.text not in known:
                 self.log.report(left_out(item.text, item.span, key, known))
@@ -80,12 +82,23 @@ class Job:
         splitting: Workers = ALONE,
     ) -> Reader:
         """`randomize` is the default of that key. The other options are those of `open_reader`."""
+        lattices = lattice_inputs(network)
+        transcripts, marked = network.operands("CTC", 1), network.operands("LabelsToGraph", 0)
         streams = [
-            StreamSpec(n.name, shape_of(n), n.type.sparse, tuple(name for name, x in network.aliases.items() if x is n))
-            for n in inputs
+            StreamSpec(
+                node.name,
+                shape_of(node),
+                node.type.sparse,
+                tuple(name for name, named in network.aliases.items() if named is node),
+                node.type.axis.name if node.type.axis else "",
+                lattices.get(node),
+                may_be_empty=node in transcripts,
+                needs_marks=node in marked,
+            )
+            for node in inputs
         ]
         block, dtype = self.block.require(key), host_type(self.precision)
-        return open_reader(
+        return self.readers.get(block.section, open_reader)(
             block,
             streams,
             dtype,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from rich.progress import Progress
 
 from brainc.dsl.diagnostics.errors import Diagnostic, Span
 from brainc.dsl.diagnostics.render import printable, render
+from brainc.runtime.notices import counting, with_count
+from brainc.training.workers import ALONE, Workers
 
 
 class Score(NamedTuple):
@@ -71,6 +74,14 @@ class Log:
 
     def warn(self, message: str, span: Span | None = None, *, help: str = "") -> None:
         self.report(Diagnostic(message, span, help=help, severity="warning"))
+
+    @contextmanager
+    def counted(self, when: str, workers: Workers = ALONE) -> Iterator[None]:
+        """Afterwards gives each warning that counts sequences, with the count of all the workers."""
+        with counting() as counts:
+            yield
+        for notice, count in sum(workers.gather(counts), Counter[Diagnostic]()).items():
+            self.report(with_count(notice, count, when))
 
     def trace(self, done: float, loss: float) -> None:
         """The lines that job schedulers read."""

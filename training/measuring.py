@@ -34,8 +34,11 @@ from brainc.lowering.rules.dropout import needs_random_key
 from brainc.runtime.devices import upload
 from brainc.runtime.layout import Layouts
 from brainc.runtime.staged import Receiver
+from brainc.training.accumulating import OPERAND, Accumulation
 from brainc.training.gradients import check_gradient, gradient_name, with_gradients
 from brainc.training.job import Job
+from brainc.training.lattices import lattice_inputs
+from brainc.training.rates import Rates
 from brainc.training.readers.packing import Slots
 from brainc.training.summing import Summing, early_buckets, summed_counts
 from brainc.training.workers import Workers
@@ -60,7 +63,7 @@ class Measured(NamedTuple):
     """The criteria, metrics and gradients of some samples. The next measurement may write over them."""
 
     tensors: dict[str, Tensor]  # TOTALS, and each parameter's gradient
-    counts: list[int]  # the samples of each node
+    counts: list[int]  # the samples of each node that is summed
     rows: Rows  # a table's gradient has only these
 
 
@@ -95,6 +98,8 @@ class Measurer:
     ) -> None:
         self.model, self.nodes, self._learned = model, list(nodes), learned
         self.inputs = model.inputs(nodes)
+        lattices = lattice_inputs(model.network)
+        self.counted = [node for node in self.inputs if node not in lattices]  # the inputs whose rows are samples
         self.needed = needed_nodes(model.network, nodes)
         self.workers = job.workers
         self.stream = StreamState()  # of truncated backpropagation; a worker keeps only its own rows up to date
@@ -110,8 +115,10 @@ class Measurer:
         self._tables = {gradient_name(table.name): table for table in tables}
         self._add = Adder(model.backend, self._tables)
         self._built: dict[Phase, _Built] = {}
-        obstacle, self._has_constant = additivity(model.network, nodes)
-        self.adds_up = not obstacle and not self._has_constant  # so that the size of minibatches changes no total
+        self.accumulation = Accumulation(model, nodes, trained=bool(learned))
+        self._rates = Rates(list(self.accumulation.summed.values()), self.accumulation.sizes, TOTALS, model.backend)
+        obstacle, self._has_constant = additivity(model.network, self._rates.additive)
+        self.adds_up = not (obstacle or self._has_constant or self._rates.nodes)  # whatever the size of minibatches
         self._merges = bool(obstacle) and not learned
         self._in_parts: InParts | None = None
         if obstacle and (self.workers.count > 1 or self._parts != (1, 0)):
@@ -121,23 +128,27 @@ class Measurer:
         self._is_whole = bool(learned) and self.workers.count == 1 and self._parts == (1, 0)
         self._buckets = early_buckets(learned, self.needed, self._tables, model.held) if self.workers.count > 1 else []
         self._results = self._buffers() if self._is_whole and model.backend.name == "native" else {}
-        for node in self.needed:
-            if node.op.name == "EpochAccumulator":
-                job.log.warn(f"`{node.name}` averages over each minibatch here, not over the epoch", node.span)
+        for node in self.accumulation.by_minibatch:
+            help = "only a metric that reads the data through accumulators alone is computed for the whole epoch"
+            job.log.warn(f"`{node.name}` averages over each minibatch here, not over the epoch", node.span, help=help)
 
     def _buffers(self) -> dict[str, Tensor]:
         """For every step's results, since making and freeing a tensor can take longer than filling it."""
         parameters = {gradient_name(node.name): self.model.tensors[node.name] for node in self._learned}
         gradients = {name: x.new_empty(x.shape) for name, x in parameters.items() if name not in self._tables}
-        return gradients | {TOTALS: torch.empty(len(self.nodes), dtype=torch.float64, device="cpu")}
+        return gradients | {TOTALS: torch.empty(sum(self.accumulation.sizes), dtype=torch.float64, device="cpu")}
 
     def _build(self, minibatch: Minibatch, phase: Phase) -> _Built:
         model = self.model
         with with_options(model.normalizations, dict(phase.normalization)):
-            outputs = {node.name: node for node in self.nodes}
+            outputs = self.accumulation.summed
             lowering = lower(model.network, outputs, model.precision, model.feeds(minibatch), phase.mode)
         values = list(lowering.exact.values())
-        graph = {**update_outputs(lowering), **_totals(lowering)}
+        graph = {
+            **update_outputs(lowering),
+            **_totals(lowering),
+            **({} if self._is_whole else self._rates.sums(lowering)),
+        }
         if wanted := {gradient_name(node.name): lowering.sources[node.name] for node in self._learned}:
             if not self._built:
                 check_gradient(self.nodes[0], values[0], wanted, self._log)
@@ -161,7 +172,7 @@ class Measurer:
         """What a node without an axis counts."""
         if name := self._input_on.get(DEFAULT_AXIS.name):
             return count_rows(minibatch.streams[name].data)
-        return max(count_rows(minibatch.streams[node.name].data) for node in self.inputs)
+        return max(count_rows(minibatch.streams[node.name].data) for node in self.counted)
 
     def _ranges(self, minibatch: Minibatch, size: int) -> list[tuple[int, int]]:
         """This worker's parts, as ranges of sequences. It has at least one, which may be empty."""
@@ -219,7 +230,7 @@ class Measurer:
         if built.running or built.carried:
             commit(self.model.tensors, take_updates(results, built.running), self.model.backend)
             self.stream.keep(self._state_before, take_updates(results, built.carried), built.carried, layouts, begin)
-        self.own_samples += layouts[input_axis(self.inputs[0])].count
+        self.own_samples += layouts[input_axis(self.counted[0])].count
         return results, [layouts[axis].count if axis else 0 for axis in built.axes]
 
     def _added_up(
@@ -247,19 +258,21 @@ class Measurer:
         summing = Summing(self.workers, self._buckets, complete)
         receivers = [summing.receive] if self._buckets else []
         results, own = self._run(built, prepared, *ranges[-1], phase, seed, *receivers)
-        total = summing.finish(results)
+        total = self._rates.of_the_whole(summing.finish(results))
         return total, summed_counts(self.workers, np.sum([*counts, own], 0), built.axes, self.inputs, minibatch)
 
     def _merged(self, minibatch: Minibatch) -> Measured:
         """For nodes that are no sums over samples, such as means, without gradients."""
         if self._in_parts is None:
-            self._in_parts = InParts(self.model, {node.name: node for node in self.nodes}, minibatch, _totals)
+            self._in_parts = InParts(self.model, self.accumulation.summed, minibatch, _totals)
         axes, totals, counts = list(self._in_parts.axes.values()), [], []
         for results, layouts, _ in self._in_parts(minibatch):
             totals.append(results[TOTALS].tolist())
             counts.append([layouts[axis].count if axis else 0 for axis in axes])
         has_axis, device = [axis is not None for axis in axes], self.model.backend.device
-        total = upload(np.where(has_axis, np.sum(totals, 0), totals[0]), device, torch.float64)
+        total = upload(
+            np.where(np.repeat(has_axis, self.accumulation.sizes), np.sum(totals, 0), totals[0]), device, torch.float64
+        )
         samples = np.where(has_axis, np.sum(counts, 0), self._samples(minibatch))
         return Measured({TOTALS: total}, samples.tolist(), Rows({}, device))
 
@@ -277,5 +290,10 @@ def _parts_of(block: Block) -> tuple[int, int]:
 
 
 def _totals(lowering: Lowering) -> Graph:
-    sums = (b.reduce_rows("sum", b.reduce("sum", b.stop_gradient(x)), None) for x in lowering.exact.values())
-    return {TOTALS: b.concat([b.reshape(b.cast(total, DType.DOUBLE), (1,)) for total in sums], 0)}
+    totals = []
+    for name, x in lowering.exact.items():
+        total = b.reduce_rows(
+            "sum", b.reduce("sum", b.stop_gradient(x), () if name.startswith(OPERAND) else None), None
+        )
+        totals.append(b.reshape(b.cast(total, DType.DOUBLE), (total.type.size,)))
+    return {TOTALS: b.concat(totals, 0)}

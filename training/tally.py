@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from torch import Tensor
 
 from brainc.driver.merging import Adder
+from brainc.training.accumulating import Accumulation
 from brainc.training.log import Score
 from brainc.training.measuring import TOTALS, Measured
 
@@ -15,10 +16,10 @@ from brainc.training.measuring import TOTALS, Measured
 class Tally:
     """Adds up what was measured. A GPU's totals stay on the device until they are asked for."""
 
-    def __init__(self, names: Sequence[str], add: Adder) -> None:
-        self._names, self._add = names, add
+    def __init__(self, accumulation: Accumulation, add: Adder) -> None:
+        self._accumulation, self._add = accumulation, add
         self._on_device: Mapping[str, Tensor] = {}
-        self._totals, self._counts = [0.0] * len(names), [0] * len(names)
+        self._totals, self._counts = [0.0] * sum(accumulation.sizes), [0] * len(accumulation.sizes)
 
     def note(self, measured: Measured) -> None:
         totals = measured.tensors[TOTALS]
@@ -30,4 +31,4 @@ class Tally:
 
     def scores(self) -> dict[str, Score]:
         totals = self._on_device[TOTALS].tolist() if self._on_device else self._totals
-        return dict(zip(self._names, map(Score, totals, self._counts), strict=True))
+        return self._accumulation.scores(totals, self._counts)

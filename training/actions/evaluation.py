@@ -13,6 +13,7 @@ from brainc.driver.splitting import VALUE_BYTES
 from brainc.dsl.diagnostics.errors import error
 from brainc.dsl.network.graph import Network, Node
 from brainc.training.job import Job
+from brainc.training.lattices import with_lattice_input
 from brainc.training.log import Score, Scores, show_score
 from brainc.training.measuring import Measurer
 from brainc.training.readers.reader import Reader
@@ -22,14 +23,19 @@ MINIBATCH_SIZE = 40960
 TRACING = dict.fromkeys(
     ("traceNodeNamesReal", "traceNodeNamesCategory", "traceNodeNamesSparse"), "`brainc run --node` prints a node"
 )
-_ENTROPIES = ("CrossEntropyWithSoftmax", "CrossEntropy")
+_ENTROPIES = (
+    "CrossEntropyWithSoftmax",
+    "CrossEntropy",
+    "ClassBasedCrossEntropyWithSoftmax",
+    "NCEBasedCrossEntropyWithSoftmax",
+)
 
 
 def evaluate(
     job: Job, measurer: Measurer, reader: Reader, size: int, samples: int = 0, shown: tuple[int, int] = (0, 0)
 ) -> Scores:
     """Logs the first `shown[0]` minibatches, and then every `shown[1]`."""
-    tally = Tally([node.name for node in measurer.nodes], Adder(job.backend))
+    tally = Tally(measurer.accumulation, Adder(job.backend))
     logged, done, last, seen = tally.scores(), 0, 0, 0
 
     def show(title: str, first: int, before: Scores, *, final: bool = False) -> dict[str, Score]:
@@ -41,7 +47,11 @@ def evaluate(
         job.log.line(f"{title}Minibatch[{first}-{done}]: " + "; ".join(texts))
         return now
 
-    with job.log.bar("Evaluating") as advance, closing(reader.minibatches(size, samples=samples or None)) as batches:
+    with (
+        job.log.counted("in the evaluation", measurer.workers),
+        job.log.bar("Evaluating") as advance,
+        closing(reader.minibatches(size, samples=samples or None)) as batches,
+    ):
         for batch in batches:
             tally.note(measurer(measurer.prepare(batch.minibatch), size))
             done, seen = done + 1, seen + batch.samples
@@ -70,6 +80,7 @@ def _default_size(measurer: Measurer, reader: Reader) -> int:
 
 
 def _test(job: Job, network: Network) -> Scores:
+    network = with_lattice_input(network)
     block, nodes = job.block, _nodes(job, network)
     job.warn_of_unbuilt(block, **TRACING)
     require_statistics(network, nodes)

@@ -102,7 +102,8 @@ def _chosen(config: Config, block: Block, network: Network) -> list[Node]:
         _log(f"DumpNodeInfo: {len(nodes)} nodes matching RegEx({setting.text}): ")
         _log("\n".join(f"\t{node.name}" for node in nodes))
         return nodes
-    name, known = block.get("nodeName", _ALL_NODES), network.aliases | network.by_name
+    name = block.get("nodeName", _ALL_NODES)
+    known = network.meant_by([name])
     if name in known:
         return [known[name]]
     if name != _ALL_NODES and (setting := block.find("nodeName")):

@@ -22,6 +22,7 @@ from brainc.training.actions.estimation import precompute
 from brainc.training.actions.evaluation import evaluate
 from brainc.training.actions.train_keys import check_keys
 from brainc.training.job import Job
+from brainc.training.lattices import take_options, warn_of_adjusting, with_lattice_input
 from brainc.training.locking import holding
 from brainc.training.log import Scores, show_scores
 from brainc.training.measuring import Measurer
@@ -94,11 +95,14 @@ class _Training:
         if epoch is not None:
             job.log.line(f"Starting from checkpoint. Loading network from '{files.model(epoch)}'.")
         self._network = job.network() if epoch is None else _saved(job, files.model(epoch))
-        self._trainer = trainer = Trainer(job, sgd, schedule, self._network, undoes=self._adjuster.undoes)
+        take_options(self._network, sgd, job.log)
+        network = with_lattice_input(self._network)
+        self._trainer = trainer = Trainer(job, sgd, schedule, network, undoes=self._adjuster.undoes)
+        warn_of_adjusting(trainer.nodes[0], sgd, job.log)
         self._validation = None
         if job.block.get("cvReader"):
             measurer = Measurer(job, sgd, trainer.model, trainer.nodes)
-            reader = job.reader("cvReader", self._network, measurer.inputs, randomize=False, splitting=measurer.workers)
+            reader = job.reader("cvReader", network, measurer.inputs, randomize=False, splitting=measurer.workers)
             self._validation = measurer, reader
         elif sgd.get("saveBestModelPerCriterion"):
             job.log.warn("`saveBestModelPerCriterion` has no effect without a `cvReader`", sgd.span)
@@ -196,14 +200,17 @@ class _Training:
         with closing(TensorBoard(folder, setting.key_span if setting else None)) as board:
             while (epoch := trainer.progress.epoch) < self._schedule.epochs:
                 least = sgd.get("minLearningRatePerSample", 1e-9)
-                self._plan(epoch, least)
+                is_empty = trainer.has_passed(epoch)
+                if not (is_empty and self._adjuster.undoes):  # there is nothing to search with
+                    self._plan(epoch, least)
                 if (rate := trainer.progress.rate) < least:
                     job.log.line(
                         f"Learn Rate Per Sample for Epoch[{epoch + 1}] = {rate:.8g} is less than "
                         f"minLearningRatePerSample {least:.8g}. Training complete."
                     )
                     break
-                if not self._conclude(*self._epoch(epoch, board)):
+                criterion, end = self._epoch(epoch, board)
+                if not self._conclude(None if is_empty else criterion, end):
                     job.log.line("Finished training and saved final model")
                     break
         self._save(self._latest, final=True)
@@ -261,7 +268,7 @@ class _Training:
                 if self._job.workers.writes:
                     write_model(self._files.best(name), self._network, end.values)
 
-    def _conclude(self, criterion: float, end: Snapshot) -> bool:
+    def _conclude(self, criterion: float | None, end: Snapshot) -> bool:
         """Adjusts the rate and saves the epoch, or goes back. Tells whether to go on."""
         trainer, log = self._trainer, self._job.log
         reached = trainer.progress

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from brainc.dsl.config.blocks import Block
+from brainc.dsl.config.reader_keys import SPEECH
 from brainc.training.actions.evaluation import TRACING
 from brainc.training.job import Job
 from brainc.training.sgd.formulas import ADAMS, kind_of
@@ -20,7 +21,13 @@ def check_keys(job: Job, sgd: Block, schedule: Schedule) -> None:
     reader = job.block.require("reader")
     if not schedule.truncated and "truncated" in reader.section.kinds and reader.get("truncated"):
         raise reader.find("truncated").error("the reader is `truncated`, and `SGD` is not", "set it in both, or above")
-    if schedule.truncated and reader.section.built and reader.get("nbruttsineachrecurrentiter", (1,)) != (1,):
+    has_slots = reader.section in SPEECH and not reader.get("truncationLength")
+    if (
+        schedule.truncated
+        and "truncationLength" in reader.section.kinds
+        and not has_slots
+        and reader.get("nbruttsineachrecurrentiter", (1,)) != (1,)
+    ):
         job.warn_of_unbuilt(reader, nbruttsineachrecurrentiter="there are `minibatchSize / truncationLength` slots")
     _check_parallel(job, sgd.get("ParallelTrain"))
 

@@ -1,10 +1,11 @@
-"""The `write` action: the values of some nodes for a reader's data, as text."""
+"""The `write` action: the values of some nodes for a reader's data, as text or through a `writer`."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,12 +18,15 @@ from brainc.dsl.diagnostics.errors import error
 from brainc.dsl.network.graph import Network, Node
 from brainc.formats import atomic
 from brainc.formats.data import Minibatch
+from brainc.formats.files import counted
 from brainc.formats.images.maps import read_labels
 from brainc.formats.outputs.write_action import PRECISION, Format, NodeText
 from brainc.formats.packing import flatten
 from brainc.training.actions.inspection import show
+from brainc.training.actions.speech_writers import Outputs, node_blocks
 from brainc.training.job import Job
-from brainc.training.readers.reader import START, Batch
+from brainc.training.readers.reader import START, Batch, require_built
+from brainc.training.readers.sources import Source
 
 _TEXTS = {
     "prologue": "prologue",
@@ -39,10 +43,11 @@ Sink = Callable[[str], object]
 def write(job: Job) -> None:
     block = job.block
     _refuse_unbuilt(block)
-    path, form, network = block.require("outputPath"), _format(block), job.network()
-    if os.path.isfile(block.get("modelPath", "")):
-        job.warn_if_untrained(network, "runs")
-    selection = Selection(network, _outputs(job, network), job.precision)
+    if writer := block.get("writer"):
+        require_built(writer)
+        _write_utterances(job, writer, selection_of(job))
+        return
+    path, form, selection = block.require("outputPath"), _format(block), selection_of(job)
     texts = [NodeText(form, name, node.type.shape) for name, node in selection.outputs.items()]
     for text in texts:
         if form.type == "category" and form.labels and not text.has_labels:
@@ -50,11 +55,13 @@ def write(job: Job) -> None:
             message = f"`{text.name}` has {size} classes and `labelMappingFile` {len(form.labels)} labels"
             job.log.warn(f"{message}, so numbers are written", block.get("format").span)
 
-    require_statistics(network, selection.roots)
+    require_statistics(selection.network, selection.roots)
     model, total = BoundNetwork(selection, job.backend, mixed=True), 0
     with ExitStack() as stack:
-        batches, read = _batches(job, selection, stack)
-        sinks = [(text, _sink(path, text.name, [*read, block.get("modelPath", "")], stack)) for text in texts]
+        batches, source = batches_of(job, selection, stack)
+        read = [block.get("modelPath", ""), *([source.chunks.path, *source.files] if source else [])]
+        texts = [replace(text, key_of=source.keys) for text in texts] if source and source.keys else texts
+        sinks = [(text, _sink(path, text.name, read, stack)) for text in texts]
         for _, sink in sinks:
             sink(form.prologue)
         for number, batch in enumerate(batches):
@@ -71,6 +78,39 @@ def write(job: Job) -> None:
         for _, sink in sinks:
             sink(form.epilogue)
     job.log.line(f"Written to {path}*")
+    job.log.line(f"Total Samples Evaluated = {total}")
+
+
+def selection_of(job: Job) -> Selection:
+    network = job.network()
+    if os.path.isfile(job.block.get("modelPath", "")):
+        job.warn_if_untrained(network, "runs")
+    return Selection(network, _outputs(job, network), job.precision)
+
+
+def _write_utterances(job: Job, writer: Block, selection: Selection) -> None:
+    blocks = node_blocks(writer, selection.outputs.values())
+    require_statistics(selection.network, selection.roots)
+    model, total, done = BoundNetwork(selection, job.backend, mixed=True), 0, 0
+    with ExitStack() as stack:
+        batches, source = batches_of(job, selection, stack)
+        assert source  # the nodes have axes, which come from inputs
+        writers = dict(zip(selection.outputs, map(Outputs(job, writer, source, stack).open, blocks), strict=True))
+        for number, batch in enumerate(batches):
+            if not number:
+                compute = InParts(model, selection.outputs, batch.minibatch, lambda lowering: lowering.exact)
+            for results, layouts, part in compute(batch.minibatch):
+                # An utterance that is left out keeps its line in the writer's script.
+                utterances = part.ids.tolist() if source.listed else range(done, done + len(part.ids))
+                for name, write_one in writers.items():
+                    axis = compute.axes[name]
+                    assert axis
+                    sequences = np.split(flatten(results[name].cpu().numpy()), np.cumsum(layouts[axis].lengths)[:-1])
+                    for utterance, frames in zip(utterances, sequences, strict=True):
+                        write_one(utterance, frames)
+                done += len(part.ids)
+            total += batch.samples
+    job.log.line(f"Written {counted(done, 'utterance')}")
     job.log.line(f"Total Samples Evaluated = {total}")
 
 
@@ -91,14 +131,14 @@ def _write_minibatch(
                 sink(sequence)
 
 
-def _batches(job: Job, selection: Selection, stack: ExitStack) -> tuple[Iterable[Batch], list[str]]:
-    """And the files that they come from. Nodes that need no input are written once."""
+def batches_of(job: Job, selection: Selection, stack: ExitStack) -> tuple[Iterable[Batch], Source | None]:
+    """And what they come from. Nodes that need no input are written once."""
     if not selection.inputs:
-        return [Batch(Minibatch({}, np.zeros(0, np.int64), 1.0), 0, START)], []
+        return [Batch(Minibatch({}, np.zeros(0, np.int64), 1.0), 0, START)], None
     block = job.block
     reader = job.reader("reader", selection.network, selection.inputs, randomize=False, in_order=True)
     batches = reader.minibatches(block.get("minibatchSize", (2048,))[0], samples=block.get("epochSize") or None)
-    return stack.enter_context(closing(batches)), [reader.path]
+    return stack.enter_context(closing(batches)), reader.source
 
 
 def _sink(path: str, node: str, read: list[str], stack: ExitStack) -> Sink:
@@ -137,7 +177,5 @@ def _format(block: Block) -> Format:
 
 
 def _refuse_unbuilt(block: Block) -> None:
-    if setting := block.find("writer"):
-        raise error("`writer` is not supported", setting.key_span, help="write text with `outputPath` and `format`")
     if setting := block.get("nodeUnitTest") and block.find("nodeUnitTest"):
         raise error("`nodeUnitTest` is not supported", setting.key_span, help="`brainc run --grad` gives gradients")

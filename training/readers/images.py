@@ -15,10 +15,12 @@ from brainc.dsl.config.blocks import Block
 from brainc.dsl.diagnostics.errors import error
 from brainc.formats.data import Csr, Minibatch, Samples, StreamSpec
 from brainc.formats.files import listing
-from brainc.formats.images.maps import read_image_map
+from brainc.formats.images.embedded import EmbeddedImages
+from brainc.formats.images.maps import KeyReader, read_image_map
 from brainc.formats.images.pixels import ImageFiles
+from brainc.training.readers.sources import Request
 from brainc.training.readers.text import require_size
-from brainc.training.readers.transforms import TRANSFORMS, VIEWS, Scale, described
+from brainc.training.readers.transforms import TRANSFORMS, VIEWS, Mean, Scale, described
 from brainc.training.workers import Workers
 
 _THREADS = 8
@@ -32,16 +34,17 @@ class Images:
         block: Block,
         declared: Mapping[str, Block],
         wanted: Mapping[str, StreamSpec],
-        dtype: np.dtype,
+        request: Request,
         *,
-        seed: int,
         joined: bool,
     ) -> None:
         image, label = _roles(block, declared)
         keys, is_old_form = declared[image], block.section is reader_keys.IMAGE_READER
-        self._image, self._label, self._dtype, self._seed = wanted.get(image), wanted.get(label), dtype, seed
+        self._image, self._label = wanted.get(image), wanted.get(label)
+        self._dtype, self._seed = request.dtype, request.block.get("randomizationSeed", 0)
         steps = [(kind, keys) for kind in TRANSFORMS] if is_old_form else _listed(keys)
         self._transforms = [TRANSFORMS[kind](step) for kind, step in steps if kind in TRANSFORMS]
+        self._warn, self._unreported = request.warn, [each for each in self._transforms if isinstance(each, Mean)]
         self._planar = keys.get("mbFormat", "nchw") == "nchw" if is_old_form else "Transpose" in dict(steps)
         scales = [each for each in self._transforms if isinstance(each, Scale)]
         if self._image and scales and self._image.shape:
@@ -53,11 +56,22 @@ class Images:
             raise error("`labelType = regression` is not supported", declared[label].span, help=help)
         if self._label and self._label.shape and classes:
             require_size(self._label, classes, declared[label], "labelDim")
-        self._map = read_image_map(block.require("file"), classes, numeric_keys=joined)
-        self._files = ImageFiles(self._map, gray=block.get("grayscale", bool(scales) and scales[-1].channels == 1))
+        gray, id_of = (
+            block.get("grayscale", bool(scales) and scales[-1].channels == 1),
+            KeyReader(request.names, joined),
+        )
+        self._files: ImageFiles | EmbeddedImages
+        if block.section is reader_keys.BASE64_DESERIALIZER:
+            self._files = EmbeddedImages(block.require("file"), classes, id_of, gray=gray)
+            if most := block.get("maxErrors"):
+                self._files.leave_out_faulty(most, request.warn)
+            self._map = self._files.listed
+        else:
+            self._map = read_image_map(block.require("file"), classes, id_of)
+            self._files = ImageFiles(self._map, gray=gray)
         many = keys.get("cropType") == "MultiView10" if is_old_form else block.get("multiViewCrop", False)
         self._views = VIEWS if many else 1
-        self.path, self.chunk_samples = self._map.path, [len(self._map.images) * self._views]
+        self.path, self.chunk_samples = self._map.path, [len(self._map.ids) * self._views]
 
     def load(self, number: int) -> Minibatch:
         """In place of each view of each image stands its number, until `decode`."""
@@ -88,6 +102,7 @@ class Images:
             with ThreadPoolExecutor(threads) as pool:
                 list(pool.map(fill, [own[k::threads] for k in range(threads)]))
             streams[self._image.name] = replace(views, data=pixels)
+            self._report_means()
         if self._label and self._label.shape and not self._label.sparse:
             labels = streams[self._label.name]
             assert isinstance(labels.data, Csr)
@@ -95,6 +110,12 @@ class Images:
             dense[np.arange(len(dense)), labels.data.indices] = 1
             streams[self._label.name] = replace(labels, data=dense.reshape(len(dense), *self._label.shape))
         return replace(minibatch, streams=streams)
+
+    def _report_means(self) -> None:
+        for mean in list(self._unreported):
+            if mean.misfit:
+                self._warn(mean.misfit)
+                self._unreported.remove(mean)
 
     def _sample(self, number: int, sweep: int) -> np.ndarray:
         """The random numbers depend only on the seed, the pass and the image, so that resumed runs agree."""

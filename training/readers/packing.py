@@ -8,15 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from brainc.dsl.diagnostics.errors import error
 from brainc.formats.data import Minibatch
 from brainc.formats.packing import offsets
 from brainc.formats.sequences import Indexed, join, sizes
 from brainc.training.readers.order import Bookmark, Order
 
-# A `Bookmark`, as whole numbers that JSON can hold. After it come four for each slot of a truncated minibatch, while
+# A `Bookmark`, as whole numbers that JSON can hold. After it come four for each slot of the minibatch, while
 # any slot holds a sequence: that sequence's place, and how many of its samples are left.
 ReaderPosition = Sequence[int]
 START: ReaderPosition = (0, 0, 0)
+_IDLE = (0, 0, 0, 0)  # in a position, a slot that holds nothing
 
 
 class Slots(NamedTuple):
@@ -34,6 +36,7 @@ class Batch(NamedTuple):
     samples: int
     position: ReaderPosition  # just after it; the first number counts the passes that are complete
     slots: Slots | None = None  # if it is truncated
+    columns: int = 0  # the samples that CNTK takes it for, if its reader does not pack as `columns` says
 
 
 class RestOfPass:
@@ -87,6 +90,28 @@ class RestOfPass:
         taken = self._piece.take(begin, self._used, self._progress + step * self._used)
         return taken, self._bounds[self._used] - self._bounds[begin]
 
+    def take_one(self) -> tuple[Bookmark, Minibatch, int]:
+        """The next sequence, with its place and its length. It is missing only if a position is of other data."""
+        place = self.place()
+        if not self.more():
+            help = "the data has changed since the checkpoint was written; train from the start with `makeMode=false`"
+            raise error(f"{self._order.path} no longer has the sequence at which reading stopped", help=help)
+        return place, *self.take(1)
+
+
+def position_with(cursor: RestOfPass, held: Sequence[tuple[Bookmark, int] | None]) -> ReaderPosition:
+    """While slots hold sequences, each from some place and with so many samples left."""
+    if not any(held):
+        return tuple(cursor.place())
+    return (*cursor.end(), *(number for each in held for number in ((*each[0], each[1]) if each else _IDLE)))
+
+
+def held_in(position: ReaderPosition) -> Iterator[tuple[Bookmark, int]]:
+    """Undoes `position_with`. A slot that holds nothing has no samples left."""
+    for at in range(len(START), len(position), len(_IDLE)):
+        *place, left = position[at : at + len(_IDLE)]
+        yield Bookmark(*place), left
+
 
 def whole(cursor: RestOfPass, size: int, wanted: int | None) -> Iterator[Batch]:
     """To the end of the pass, or to the sequence that reaches the `wanted` samples."""
@@ -109,6 +134,20 @@ def _across_pieces(cursor: RestOfPass, size: int, wanted: int | None) -> tuple[M
         parts.append(part)
         held += samples
     return join(parts), held
+
+
+def only_full(packed: Iterator[tuple[Batch, int]], size: int) -> Iterator[tuple[Batch, int]]:
+    """Leaves out short minibatches but for a first one. Their samples count as read with the minibatch before."""
+    before = next(packed, None)
+    if before is None:
+        return
+    for batch, sweep in packed:
+        if batch.samples < size:
+            before = before[0]._replace(samples=before[0].samples + batch.samples, position=batch.position), before[1]
+        else:
+            yield before
+            before = batch, sweep
+    yield before
 
 
 def columns(lengths: Sequence[int]) -> int:

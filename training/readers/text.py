@@ -9,9 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from brainc.dsl.config.blocks import Block
+from brainc.dsl.config.seeding import wants_cntk_numbers
 from brainc.dsl.diagnostics.errors import Diagnostic, error
 from brainc.formats.ctf.chunks import CtfChunks
 from brainc.formats.ctf.index import CtfIndex
+from brainc.formats.ctf.names import SequenceNames
 from brainc.formats.ctf.values import StreamParser
 from brainc.formats.data import StreamSpec
 from brainc.formats.team import Team
@@ -26,6 +28,7 @@ def open_text(
     dtype: np.dtype,
     warn: Callable[[Diagnostic], None],
     team: Team,
+    names: SequenceNames | None,
 ) -> CtfChunks:
     """`wanted` has the streams to read, by their names in `declared`."""
     parsers = []
@@ -40,7 +43,9 @@ def open_text(
             require_size(stream, dim, keys, "dim")
             parsers.append(StreamParser(stream, alias, sparse, dtype, warn))
     chunk_bytes, skip_ids = block.get("chunkSizeInBytes", CHUNK_BYTES), block.get("skipSequenceIds", False)
-    index = CtfIndex(block.require("file"), chunk_bytes, team, skip_ids=skip_ids)
+    index = CtfIndex(
+        block.require("file"), chunk_bytes, team, skip_ids=skip_ids, strict=wants_cntk_numbers(block), names=names
+    )
     return CtfChunks(index, parsers, block.get("maxErrors", 0), warn, team)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from brainc.dsl.config.blocks import Block
-from brainc.dsl.diagnostics.errors import Error, Span, error
+from brainc.dsl.diagnostics.errors import Diagnostic, Error, Span, error
 from brainc.formats.images.maps import read_matrices
 from brainc.formats.images.pixels import resize
 
@@ -121,6 +121,7 @@ class Intensity:
 class Mean:
     def __init__(self, keys: Block) -> None:
         self._path, self._mean = keys.get("meanFile"), None
+        self.misfit: Diagnostic | None = None  # a warning, once an image of another size has been left as it is
         if self._path:
             values, *sizes = read_matrices(self._path, "MeanImg", "Row", "Col", "Channel")
             shape = [max(int(size[0]), 0) for size in sizes]
@@ -132,10 +133,16 @@ class Mean:
     def __call__(self, pixels: np.ndarray, random: Random, view: int) -> np.ndarray:
         if self._mean is None:
             return pixels
-        if pixels.shape != self._mean.shape:
-            message = f"the mean in {self._path} is {described(self._mean.shape)}, but an image is"
-            raise error(f"{message} {described(pixels.shape)}", Span(self._path), help="put `Mean` after `Scale`")
-        return pixels - self._mean
+        if pixels.shape == self._mean.shape:
+            return pixels - self._mean
+        message = (
+            f"the mean in {self._path} is {described(self._mean.shape)}, but an image is {described(pixels.shape)}"
+        )
+        if pixels.shape[:2] == self._mean.shape[:2]:
+            raise error(message, Span(self._path), help="see that `grayscale` and `channels` agree with the mean")
+        help = "put `Mean` after a `Scale` to the mean's size, or remove it"
+        self.misfit = Diagnostic(f"{message}, so it is not subtracted", Span(self._path), help=help, severity="warning")
+        return pixels
 
 
 TRANSFORMS: dict[str, Callable[[Block], Transform]] = {

@@ -11,9 +11,7 @@ from brainc.dsl.diagnostics.errors import Span, error
 from brainc.formats.data import Minibatch, Samples
 from brainc.formats.packing import count_rows, join_rows, slice_rows
 from brainc.training.readers.order import Bookmark, Order
-from brainc.training.readers.packing import START, Batch, ReaderPosition, RestOfPass, Slots
-
-_IDLE = (0, 0, 0, 0)  # in a position, a slot that holds nothing
+from brainc.training.readers.packing import Batch, ReaderPosition, RestOfPass, Slots, held_in, position_with
 
 
 @dataclass
@@ -33,11 +31,8 @@ class Truncation:
     def __init__(self, order: Order, position: ReaderPosition, slots: int, length: int, path: str) -> None:
         self._count, self._length, self._path = slots, length, path
         self._slots: list[list[_Held]] = []  # made as the data reaches them
-        for at in range(len(START), len(position), len(_IDLE)):
-            *place, left = position[at : at + len(_IDLE)]
-            self._slots.append(
-                [replace(self._next(RestOfPass(order, Bookmark(*place), None)), left=left)] if left else []
-            )
+        for place, left in held_in(position):
+            self._slots.append([replace(self._next(RestOfPass(order, place, None)), left=left)] if left else [])
         self._progress = 0.0
 
     def batches(self, cursor: RestOfPass, wanted: int | None) -> Iterator[Batch]:
@@ -64,11 +59,7 @@ class Truncation:
             yield self._cut(cursor)
 
     def _next(self, cursor: RestOfPass) -> _Held:
-        place = cursor.place()
-        if not cursor.more():
-            help = "the data has changed since the checkpoint was written; train from the start with `makeMode=false`"
-            raise error(f"{self._path} no longer has the sequence at which reading stopped", help=help)
-        sequence = cursor.take(1)[0]
+        place, sequence, _ = cursor.take_one()
         lengths = {name: count_rows(x.data) for name, x in sequence.streams.items()}
         if len(set(lengths.values())) > 1:
             found = ", ".join(f"{count} of `{name}`" for name, count in lengths.items())
@@ -98,10 +89,5 @@ class Truncation:
         }
         minibatch = Minibatch(streams, np.array([x.ids[0] for x, _, _ in pieces], np.int64), self._progress)
         slots = Slots(bounds, continued, self._count * self._length)
-        return Batch(minibatch, int(lengths.sum()), self._position(cursor), slots)
-
-    def _position(self, cursor: RestOfPass) -> ReaderPosition:
-        if not any(self._slots):
-            return tuple(cursor.place())
-        held = ((*slot[0].place, slot[0].left) if slot else _IDLE for slot in self._slots)
-        return (*cursor.end(), *(number for each in held for number in each))
+        held_now = [(slot[0].place, slot[0].left) if slot else None for slot in self._slots]
+        return Batch(minibatch, int(lengths.sum()), position_with(cursor, held_now), slots)

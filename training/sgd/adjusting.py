@@ -45,8 +45,10 @@ class Adjuster:
         scores = list(chosen.values())
         return scores[len(scores) > 1 and self.get("UseEvalCriterionControlLR", False)].average
 
-    def judge(self, progress: Progress, criterion: float) -> Verdict:
-        """Of the epoch that has just ended, which `progress` counts. Notes the criterion there."""
+    def judge(self, progress: Progress, criterion: float | None) -> Verdict:
+        """Of the epoch that has just ended, which `progress` counts. Notes the criterion there, if it had samples."""
+        if criterion is None:
+            return Verdict(reduced=progress.reduced)
         if not self.active:
             progress.previous = criterion
             return Verdict()

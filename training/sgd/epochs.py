@@ -23,6 +23,7 @@ from brainc.dsl.config.blocks import Block
 from brainc.dsl.diagnostics.errors import Diagnostic, error
 from brainc.dsl.network.graph import Network, Node
 from brainc.lowering.lower import needed_nodes
+from brainc.runtime.notices import counting
 from brainc.training.job import Job
 from brainc.training.log import Score, Scores, number, show_scores
 from brainc.training.measuring import TOTALS, Measured, Measurer, Phase, Prepared, lengths_of
@@ -33,7 +34,7 @@ from brainc.training.sgd.learners import Learner
 from brainc.training.sgd.nan_report import ADVICE, NotANumber, in_parameter, nan_in_minibatch
 from brainc.training.sgd.schedule import Schedule
 from brainc.training.sgd.tensorboard import TensorBoard
-from brainc.training.sgd.truncating import can_truncate
+from brainc.training.sgd.truncating import truncates
 from brainc.training.tally import Tally
 from brainc.training.workers import ALONE
 
@@ -73,8 +74,10 @@ def _criteria(sgd: Block, network: Network) -> list[Node]:
         raise error(
             "the network has no criterion to train", sgd.span, help="add a line such as `criterionNodes = (ce)`"
         )
-    criterion = network.find(trained) if trained else network.groups["criterion"][0]
-    return list(dict.fromkeys([criterion, *([network.find(reported)] if reported else network.groups["evaluation"])]))
+    known = network.meant_by(filter(None, (trained, reported)))
+    chosen = {name: known.get(name) or network.find(name) for name in (trained, reported) if name}
+    criterion = chosen[trained] if trained else network.groups["criterion"][0]
+    return list(dict.fromkeys([criterion, *([chosen[reported]] if reported else network.groups["evaluation"])]))
 
 
 class Trainer:
@@ -93,12 +96,14 @@ class Trainer:
         self.learned = [node for node in self.trained if is_learnable(node) and node not in running]
         if not self.learned:
             raise error(f"`{self.nodes[0].name}` depends on no learnable parameter", self.nodes[0].span)
-        schedule.truncated = schedule.truncated and can_truncate(job, sgd, network, self.nodes)
+        schedule.truncated = truncates(job, sgd, network, self.nodes)
         self.learner = Learner(sgd, self.model, self.learned, self.trained)
         self.measurer = Measurer(job, sgd, self.model, self.nodes, self.learned, self.learner.tables)
         splitting = ALONE if schedule.truncated else self.measurer.workers  # slots are shared out, not sequences
         self.reader = job.reader("reader", network, self.measurer.inputs, randomize=True, splitting=splitting)
-        self._features = [n for n in self.measurer.inputs if n in network.groups["feature"]] or self.measurer.inputs
+        if schedule.truncated and self.reader.source.slots:
+            schedule.widen(self.reader.source.slots)
+        self._features = [n for n in self.measurer.counted if n in network.groups["feature"]] or self.measurer.counted
         self._add = Adder(job.backend)
         self._epoch_samples = schedule.epoch_size
         self.progress = Progress()
@@ -132,17 +137,24 @@ class Trainer:
     def batches(self, epoch: int, size: int) -> closing[Generator[Batch]]:
         """An epoch ends at a multiple of `epochSize`, however far the one before overshot."""
         schedule, position = self._schedule, self.progress.position
-        samples = schedule.epoch_size - self.progress.read % schedule.epoch_size if schedule.epoch_size else None
+        read = 0 if self.reader.source.restarts else self.progress.read
+        samples = schedule.epoch_size - read % schedule.epoch_size if schedule.epoch_size else None
         if not schedule.truncated:
-            return closing(self.reader.minibatches(size, position, samples=samples))
+            samples = 0 if self.has_passed(epoch) else samples
+            return closing(self.reader.minibatches(size, position, samples=samples, epoch=epoch))
         self.measurer.stream.restart()  # an epoch finishes the sequences that it begins
-        return closing(self.reader.truncated(size, position, samples=samples))
+        return closing(self.reader.truncated(size, position, samples=samples, epoch=epoch))
+
+    def has_passed(self, epoch: int) -> bool:
+        """Whether the last utterance has reached this epoch's end too, which leaves it empty, as in CNTK."""
+        size = 0 if self._schedule.truncated else self._schedule.epoch_size
+        return size > 0 and 0 <= self.progress.read - (epoch + 1) * size < self.reader.source.overshoot
 
     def trial(self, start: Snapshot, rate: float, size: int, samples: int) -> float:
         """The criterion of the epoch's first samples. Training goes back to `start` afterwards."""
-        progress, tally = self.progress, Tally([node.name for node in self.nodes], self._add)
+        progress, tally = self.progress, Tally(self.measurer.accumulation, self._add)
         phase, momentum = self._schedule.phase(progress.epoch), self._schedule.momentum(progress.epoch)
-        with self.batches(progress.epoch, size) as batches:
+        with counting(), self.batches(progress.epoch, size) as batches:  # the epoch itself will warn
             for step in map(self._prepared, batches):
                 self._update(step, self._measure(step, size, phase), tally, rate, momentum, size)
                 if (samples := samples - step.batch.samples) <= 0:
@@ -158,7 +170,8 @@ class Trainer:
         """
         start, began = start.with_progress(self.progress), time.perf_counter()
         try:
-            scores = self._steps(board, careful=not self._job.backend.is_asynchronous)
+            with self._job.log.counted(f"in epoch {self.progress.epoch + 1}", self.measurer.workers):
+                scores = self._steps(board, careful=not self._job.backend.is_asynchronous)
         except _NoticedLate:
             self._job.log.line("The training criterion is not a number. Running the epoch again to find the cause.")
             self.restore(start)
@@ -180,7 +193,7 @@ class Trainer:
 
     def _prepared(self, batch: Batch) -> _Step:
         every = {tuple(lengths_of(batch.minibatch, node.name).tolist()) for node in self._features}
-        count = batch.slots.room if batch.slots else max(map(columns, every))
+        count = batch.slots.room if batch.slots else batch.columns or max(map(columns, every))
         return _Step(batch, self.measurer.prepare(batch.minibatch), count)
 
     def _ahead(self, batches: Iterator[Batch], size: int) -> Iterator[_Step]:
@@ -207,7 +220,7 @@ class Trainer:
         size, momentum, phase = progress.size, schedule.momentum(epoch), schedule.phase(epoch)
         first, every = get("firstMBsToShowResult", 0), get("numMBsToShowResult", 10)
         plotted, verbose = get("tensorBoardNumMBsToLogResult", 0), get("traceLevel", 0) > 0
-        tally = Tally([node.name for node in self.nodes], self._add)
+        tally = Tally(self.measurer.accumulation, self._add)
         lines, points = _Stretch(tally), _Stretch(tally)
         read_before = progress.read
         with job.log.bar(f"Epoch {epoch + 1} of {schedule.epochs}") as advance, self.batches(epoch, size) as batches:

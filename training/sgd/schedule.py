@@ -4,26 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 
 from brainc.dsl.config.blocks import Block
+from brainc.dsl.config.kinds import of_epoch
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, Label, error
 from brainc.lowering.rules.context import Mode
 from brainc.training.measuring import Phase
 from brainc.training.sgd.formulas import ADAMS, kind_of
 
-T = TypeVar("T")
 _NORMALIZATION = {
     "normalizationTimeConstant": "batchNormalizationTimeConstant",
     "blendTimeConstant": "batchNormalizationBlendTimeConstant",
 }
-
-
-def of_epoch(values: Sequence[T], epoch: int) -> T:
-    """A schedule's last value holds for all later epochs."""
-    return values[min(epoch, len(values) - 1)]
 
 
 def _one_of(block: Block, *keys: str) -> str | None:
@@ -66,6 +60,10 @@ class Schedule:
     def _rounded(self, value: float) -> float:
         """CNTK keeps rates as 32-bit floats, which its log lines show. Adam follows torch, which keeps all digits."""
         return value if self._is_adam else float(np.float32(min(value, 3e38)))
+
+    def widen(self, slots: Sequence[int]) -> None:
+        """For a reader that takes `minibatchSize` for the length of each of so many truncated sequences."""
+        self.sizes = tuple(self.size(k) * of_epoch(slots, k) for k in range(max(len(self.sizes), len(slots))))
 
     def size(self, epoch: int) -> int:
         return of_epoch(self.sizes, epoch)

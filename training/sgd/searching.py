@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from brainc.dsl.config.kinds import of_epoch
 from brainc.training.log import Log
 from brainc.training.sgd.checkpoints import Progress
-from brainc.training.sgd.schedule import Schedule, of_epoch
+from brainc.training.sgd.schedule import Schedule
 
 STEP = 0.618  # between the rates that are tried
 SIZE_UNIT = 64

@@ -7,19 +7,36 @@ from dataclasses import replace
 
 from brainc.driver.selection import Selection
 from brainc.driver.splitting import check_streamable
+from brainc.dsl.config import older_keys
 from brainc.dsl.config.blocks import Block
-from brainc.dsl.config.reader_keys import COMPOSITE_READER
+from brainc.dsl.config.reader_keys import COMPOSITE_READER, SPEECH
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, Label
 from brainc.dsl.network.graph import Network, Node
 from brainc.training.job import Job
 
 
-def can_truncate(job: Job, sgd: Block, network: Network, nodes: Sequence[Node]) -> bool:
+def truncates(job: Job, sgd: Block, network: Network, nodes: Sequence[Node]) -> bool:
+    """The older readers do not heed the key. One of them cuts whenever it is given a number of sentences."""
+    reader = job.block.require("reader")
+    if reader.section not in older_keys.READERS.values():
+        return bool(sgd.get("truncated")) and _can_truncate(job, sgd, network, nodes)
+    if reader.section is not older_keys.LM_READER or not reader.get("nbruttsineachrecurrentiter", (1,))[0]:
+        return False
+    try:
+        check_streamable(Selection.of(network, nodes, job.precision))
+    except Error as fault:
+        message, span = "training takes whole sentences, where CNTK cut them", reader.span_of("readerType")
+        job.log.report(Diagnostic(message, span, notes=(fault.diagnostics[0].message,), severity="warning"))
+        return False
+    return True
+
+
+def _can_truncate(job: Job, sgd: Block, network: Network, nodes: Sequence[Node]) -> bool:
     """If the network needs whole sequences, it gets them where CNTK gave them, and is refused elsewhere."""
     reader, key = job.block.require("reader"), sgd.span_of("truncated")
     if not reader.section.built:  # it will be refused
         return False
-    if reader.section is not COMPOSITE_READER:
+    if reader.section not in (COMPOSITE_READER, *SPEECH):
         ignored, remedy = "CNTK ignored `truncated` with this reader", "CNTK cuts only with `deserializers`"
     elif not reader.get("truncated"):
         ignored, remedy = "CNTK ignored `truncated` unless the reader had it too", "to cut in both, set it above `SGD`"
