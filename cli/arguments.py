@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -14,13 +14,15 @@ import click
 from brainc.dsl.diagnostics.errors import Diagnostic, error
 from brainc.dsl.diagnostics.render import printable, render, render_note
 from brainc.dsl.network.findings import Findings
+from brainc.formats.models.request import Pattern, Request, ResizableNetwork, Sizes
 
 if TYPE_CHECKING:
     from brainc.driver.selection import Selection
     from brainc.dsl.network.graph import Network
 
 F = TypeVar("F", bound=Callable[..., Any])
-SETTING = re.compile(r"\w+\s*[=\[]")
+Shapes = dict[str, tuple[int, ...]]
+SETTING = re.compile(r"(\[\s*)?\w+\s*[=\[]")  # CNTK also takes some in brackets, as in `[command=a:b]`
 _DATA_FILES = (".csv", ".ctf", ".npy", ".npz", ".txt")
 
 
@@ -32,7 +34,24 @@ def note(text: str) -> None:
     click.echo(printable(text), err=True)
 
 
-network_argument = click.argument("net", nargs=-1, required=True, metavar="NET [NAME=VALUE]...")
+def _shapes(ctx: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> Shapes:
+    if bad := [pair for pair in pairs if not re.fullmatch(r".+=[0-9]{1,12}(,[0-9]{1,12})*", pair)]:
+        raise click.BadParameter(f"{bad[0]!r} is not of the form INPUT=SIZE,SIZE,...")
+    return {name: tuple(map(int, sizes.split(","))) for name, _, sizes in (pair.rpartition("=") for pair in pairs)}
+
+
+def network_argument(command: F) -> F:
+    shape_option = click.option(
+        "--shape",
+        "shapes",
+        metavar="INPUT=SIZES",
+        multiple=True,
+        callback=_shapes,
+        help="For a CNTK model with free dimensions: a sample's shape as an array, such as x=3,32,32.",
+    )
+    return click.argument("net", nargs=-1, required=True, metavar="NET [NAME=VALUE]...")(shape_option(command))
+
+
 node_option = click.option(
     "--node", "nodes", metavar="NAME", multiple=True, help="An output; repeat it for several.  [default: outputNodes]"
 )
@@ -60,18 +79,40 @@ def file_and_settings(net: tuple[str, ...]) -> tuple[str | None, tuple[str, ...]
     return path, arguments
 
 
-def read(net: tuple[str, ...], *, first_only: bool = False) -> Findings:
+def request_for(
+    shapes: Shapes,
+    nodes: Sequence[str] = (),
+    grad: str | None = None,
+    data: Mapping[str, Any] | None = None,
+    *,
+    may_guess: bool = False,
+) -> Request:
+    """`data` has the options of `feeding`, if the command takes them."""
+
+    def measure(name: str, pattern: Pattern) -> Sizes | None:
+        from brainc.formats.models.sizes import sizes_in_data
+
+        return sizes_in_data(data["inputs"], data["aliases"], name, pattern) if data else None
+
+    return Request([*nodes, grad] if nodes and grad else nodes, shapes, measure, may_guess)
+
+
+def read(net: tuple[str, ...], request: Request, *, first_only: bool = False) -> Findings:
     from brainc.formats.models.opening import open_networks
+    from brainc.older.builders import builders
 
-    return open_networks(*file_and_settings(net), first_only=first_only)
+    return open_networks(*file_and_settings(net), first_only=first_only, builders=builders(), request=request)
 
 
-def read_aloud(net: tuple[str, ...], *, first_only: bool = False) -> Findings:
-    findings = read(net, first_only=first_only)
+def read_aloud(net: tuple[str, ...], request: Request, *, first_only: bool = False) -> Findings:
+    findings = read(net, request, first_only=first_only)
     for warning in findings.warnings:
         report(warning)
     for remark in findings.notes:
         click.echo(render_note(*remark), err=True)
+    if isinstance(network := findings.first, ResizableNetwork):
+        for name, sizes in network.guessed.items():
+            note(f"the input `{name}` has free dimensions, and is shown as {sizes}; choose others with --shape")
     return findings
 
 
@@ -105,9 +146,15 @@ def selection_of(
 
 
 def select(
-    net: tuple[str, ...], nodes: tuple[str, ...], grad: str | None, precision: str | None, *, required: bool = True
+    net: tuple[str, ...],
+    request: Request,
+    nodes: tuple[str, ...],
+    grad: str | None,
+    precision: str | None,
+    *,
+    required: bool = True,
 ) -> Selection:
-    findings = read_aloud(net, first_only=True)
+    findings = read_aloud(net, request, first_only=True)
     return selection_of(findings.require_first(), nodes, grad, precision or findings.precision, required=required)
 
 
@@ -144,7 +191,7 @@ def feeding(command: F) -> F:
             "inputs",
             metavar="DATA",
             multiple=True,
-            help="The data: an .npz, a CNTK text file, or NAME=FILE (.npy, .csv). Repeat it for several files.",
+            help="The data: an .npz, a CNTK text file, or NAME=FILE (.npy, .csv, .scp, .ark). Repeat it for several.",
         ),
     ):
         command = option(command)

@@ -20,8 +20,11 @@ from brainc.formats.files import listing
 from brainc.formats.models.opening import write_model
 from brainc.formats.models.own import stored_values
 from brainc.lowering.ir.graph import PRECISIONS
+from brainc.older.ndl.builder import DescribedNetwork
+from brainc.older.ndl.converting import write_described
 
-_NO_MODELS = (".cntk", ".config", ".csv", ".ctf", ".json", ".npy", ".npz", ".pb", ".pt", ".pth", ".txt")
+_TEXTS = (".cntk", ".config", ".csv", ".ctf", ".json", ".mel", ".ndl", ".txt")
+_NO_MODELS = (*_TEXTS, ".npy", ".npz", ".pb", ".pt", ".pth")
 
 
 def convert(
@@ -70,9 +73,12 @@ def _as_script(
     beside: Path,
     report: Callable[[Diagnostic], None],
 ) -> str:
-    text, names = write_script(network, values)
+    text, names = (
+        write_described(network, values) if isinstance(network, DescribedNetwork) else write_script(network, values)
+    )
+    values = {name: x for name, x in values.items() if network.by_name[name] in names}
     seen = {node for node in network.nodes if not node.inputs and node.type.axis}.union(network.groups["output"])
-    if renamed := [node for node in network.nodes if node in seen and names[node] != node.name]:
+    if renamed := [node for node in network.nodes if node in seen and names.get(node, node.name) != node.name]:
         old, new = listing(node.name for node in renamed), listing(names[node] for node in renamed)
         report(Diagnostic(f"BrainScript cannot keep {old}, and has {new} instead", severity="warning"))
     flags = f"--params {printable(beside.name)}"

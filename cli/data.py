@@ -13,6 +13,7 @@ from brainc.driver.parameters import Arrays, host_type, stored_parameters
 from brainc.driver.selection import Selection
 from brainc.driver.statistics import rounds
 from brainc.dsl.diagnostics.errors import Diagnostic, Error, error, suggest
+from brainc.dsl.ops.lattices import FROM_READER, WITH_INPUT
 from brainc.formats.data import StreamSpec
 from brainc.formats.inputs import JoinedInputs, open_inputs
 from brainc.lowering.lower import INPUTS
@@ -21,16 +22,25 @@ from brainc.lowering.rules.context import shape_of
 Report = Callable[[Diagnostic], None]
 
 
+def refuse_lattices(selection: Selection) -> None:
+    for node in selection.nodes:
+        if node.op.name in (WITH_INPUT, FROM_READER):
+            help = "choose outputs that do not depend on it with `--node`, or compute it in a config's `test` command"
+            raise error(f"`{node.name}` needs lattices, which only a config's reader gives", node.span, help=help)
+
+
 def open_source(
     selection: Selection, specs: Sequence[str], aliases: Mapping[str, str], report: Report
 ) -> tuple[Selection, JoinedInputs]:
     """Inputs that would only get a gradient of zeros are dropped from the selection if the files lack them."""
+    refuse_lattices(selection)
     names = selection.network.named(*INPUTS)
     for name in aliases:
         if name not in names:
             raise error(f"--alias names `{name}`, which is no input of the network", help=suggest(name, names))
 
     aliases = {names[name].name: stream for name, stream in aliases.items()}
+    transcripts = selection.network.operands("CTC", 1)
     warn = cache(report)  # a second attempt meets the same things to warn of
 
     def opened(selection: Selection) -> JoinedInputs:
@@ -38,7 +48,11 @@ def open_source(
             raise error(f"no data was given for `{selection.inputs[0].name}`", help="name a file with --input")
         streams = [
             StreamSpec(
-                node.name, shape_of(node), node.type.sparse, tuple(name for name in names if names[name] is node)
+                node.name,
+                shape_of(node),
+                node.type.sparse,
+                tuple(name for name in names if names[name] is node),
+                may_be_empty=node in transcripts,
             )
             for node in selection.inputs
         ]

@@ -14,6 +14,7 @@ import click
 
 from brainc.cli.arguments import (
     SETTING,
+    Shapes,
     backend_option,
     feeding,
     file_and_settings,
@@ -25,6 +26,7 @@ from brainc.cli.arguments import (
     read,
     read_aloud,
     report,
+    request_for,
     select,
     selecting,
     selection_of,
@@ -34,7 +36,7 @@ from brainc.dsl.diagnostics.render import printable
 from brainc.dsl.network.findings import Findings
 from brainc.formats.outputs.streams import ReportingStream
 
-_NET = "NET is a network's .bs file, a saved model, or a .cntk config. NAME=VALUE sets a top-level name or key."
+_NET = "NET is a .bs, .ndl or .mel file, a saved model, or a .cntk config. NAME=VALUE sets a top-level name or key."
 _LESS_MEMORY = {  # by command
     "run": "try a smaller --minibatch-size",
     "bench": "try fewer --sequences, a shorter --length or less data",
@@ -97,16 +99,17 @@ def main() -> None:
 @main.command(epilog=_NET)
 @network_argument
 @click.option("--json", "as_json", is_flag=True, help="Print nodes and diagnostics as JSON.")
-def check(net: tuple[str, ...], as_json: bool) -> None:
+def check(net: tuple[str, ...], shapes: Shapes, as_json: bool) -> None:
     """Print every node's type, or the errors."""
     from brainc.cli.listing import as_record, as_text
 
+    request = request_for(shapes, may_guess=True)
     if not as_json:
-        click.echo(as_text(read_aloud(net)))
+        click.echo(as_text(read_aloud(net, request)))
         return
     try:
         with redirect_stdout(sys.stderr):  # the network may call Print
-            findings = read(net)
+            findings = read(net, request)
     except Error as fault:
         click.echo(json.dumps(as_record(Findings([], fault.diagnostics)), indent=1))
         sys.exit(1)
@@ -132,6 +135,7 @@ def check(net: tuple[str, ...], as_json: bool) -> None:
 @click.option("--explain", is_flag=True, help="Print the primitives after each pass, and the reasons for each launch.")
 def compile_(
     net: tuple[str, ...],
+    shapes: Shapes,
     nodes: tuple[str, ...],
     grad: str | None,
     precision: str | None,
@@ -143,7 +147,7 @@ def compile_(
 
     DIR gets plan.json, and kernels.py or, for the CPU, kernels.txt. No GPU is needed.
     """
-    findings = read_aloud(net)
+    findings = read_aloud(net, request_for(shapes, nodes, grad))
     if findings.first is None:
         note("none of the config's commands has a network yet, so nothing is written")
         return
@@ -174,6 +178,7 @@ def compile_(
 @click.option("--check-nan", is_flag=True, help="Stop with an error that names the first node to make a NaN.")
 def run(
     net: tuple[str, ...],
+    shapes: Shapes,
     nodes: tuple[str, ...],
     grad: str | None,
     precision: str | None,
@@ -183,7 +188,7 @@ def run(
     """Compute a network's outputs for some data."""
     if output:
         protect(output, [*net, *options["inputs"], options["params"] or ""])
-    selection = select(net, nodes, grad, precision)
+    selection = select(net, request_for(shapes, nodes, grad, options), nodes, grad, precision)
     from brainc.cli.run.command import run_network
 
     run_network(selection, output, report=report, note=note, **options)
@@ -211,14 +216,19 @@ def run(
     help="Whose kernels to show. auto is triton where there is a GPU, and else native.",
 )
 def bench(
-    net: tuple[str, ...], nodes: tuple[str, ...], grad: str | None, precision: str | None, **options: Any
+    net: tuple[str, ...],
+    shapes: Shapes,
+    nodes: tuple[str, ...],
+    grad: str | None,
+    precision: str | None,
+    **options: Any,
 ) -> None:
     """Show each kernel's time, bytes and source lines.
 
     The whole plan is timed too, beside the torch back end. Without a GPU, --backend triton shows the kernels for an
     H100, with the times of Triton's interpreter, which are no guide to a GPU's.
     """
-    selection = select(net, nodes, grad, precision)
+    selection = select(net, request_for(shapes, nodes, grad, options), nodes, grad, precision)
     from brainc.cli.bench.command import bench_network
 
     click.echo(bench_network(selection, report=report, **options))
@@ -236,17 +246,18 @@ def exec_(config: tuple[str, ...], backend: str) -> None:
       brainc configFile=CONFIG [NAME=VALUE]...
     """
     path, arguments = file_and_settings(config)
+    from brainc.older.running import EXTENSIONS
     from brainc.training.execute import execute
 
-    execute(None if path is None else Path(path), arguments, backend)
+    execute(None if path is None else Path(path), arguments, backend, EXTENSIONS)
 
 
 @main.command(epilog=_NET)
 @network_argument
 @click.option("--values", is_flag=True, help="Also print every value of every parameter.")
-def dump(net: tuple[str, ...], values: bool) -> None:
+def dump(net: tuple[str, ...], shapes: Shapes, values: bool) -> None:
     """Print the nodes, and the size of each parameter."""
-    findings = read_aloud(net, first_only=True)
+    findings = read_aloud(net, request_for(shapes, may_guess=True), first_only=True)
     from brainc.cli.dump import dump_network
     from brainc.training.actions.inspection import show
 
@@ -264,13 +275,15 @@ def dump(net: tuple[str, ...], values: bool) -> None:
     type=click.Path(path_type=Path),
     help=".svg, .png or .pdf for a picture, which needs Graphviz; .dot for Graphviz's text.",
 )
-def plot(net: tuple[str, ...], nodes: tuple[str, ...], grad: str | None, precision: str | None, output: Path) -> None:
+def plot(
+    net: tuple[str, ...], shapes: Shapes, nodes: tuple[str, ...], grad: str | None, precision: str | None, output: Path
+) -> None:
     """Draw the graph, with its loops and kernels.
 
     With --node, only what those nodes need is drawn.
     """
     protect(output, net)
-    selection = select(net, nodes, grad, precision, required=False)
+    selection = select(net, request_for(shapes, nodes, grad, may_guess=True), nodes, grad, precision, required=False)
     from brainc.cli.plot.command import plot_network
 
     title = Path(net[0].removeprefix("configFile=")).name
@@ -289,16 +302,18 @@ def plot(net: tuple[str, ...], nodes: tuple[str, ...], grad: str | None, precisi
 )
 @node_option
 @params_option
-def convert(net: tuple[str, ...], output: Path, nodes: tuple[str, ...], params: Path | None) -> None:
+def convert(net: tuple[str, ...], shapes: Shapes, output: Path, nodes: tuple[str, ...], params: Path | None) -> None:
     """Write a network as a model, BrainScript or ONNX."""
     from brainc.cli.convert import convert as write_as
     from brainc.formats.models.opening import is_model, read_model
 
     if len(net) == 1 and is_model(net[0]):  # with its groups as they are stored
-        network = read_model(net[0])
+        network = read_model(net[0], request_for(shapes, nodes))
+        for warning in network.warnings:
+            report(warning)
         precision = network.precision
     else:
-        findings = read_aloud(net, first_only=True)
+        findings = read_aloud(net, request_for(shapes), first_only=True)
         network, precision = findings.require_first(), findings.precision
     options: dict[str, Any] = {"sources": net[:1], "params": params, "nodes": nodes, "report": report}
     click.echo(printable(write_as(network, precision, output, **options)))

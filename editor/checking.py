@@ -14,6 +14,7 @@ from brainc.dsl.network.findings import Note
 from brainc.dsl.reader import read_networks
 from brainc.editor.configs import stand_ins
 from brainc.editor.open_files import LIBRARY, OpenFiles, load_model, located
+from brainc.older.builders import builders
 
 _UNSET = re.compile(r"`\$(\w+)\$` is (used, but|defined by itself)")
 _NO_NODES = "the network has no nodes"
@@ -45,7 +46,9 @@ def _findings(file: str) -> tuple[list[Diagnostic], Sequence[Note]]:
     values, assumed = stand_ins(file), dict[str, Diagnostic]()
     while True:
         try:
-            findings = read_networks(file, [f'{name}="{values[name]}"' for name in assumed], loader=load_model)
+            findings = read_networks(
+                file, [f'{name}="{values[name]}"' for name in assumed], loader=load_model, builders=builders()
+            )
             found, notes = findings.warnings, findings.notes
         except Error as fault:
             found, notes = fault.diagnostics, ()

@@ -34,6 +34,7 @@ from brainc.lowering.ir.graph import PER_SEQUENCE
 from brainc.lowering.lower import needed_nodes
 from brainc.runtime.backends import Backend, Function, default_device
 from brainc.runtime.dtypes import TORCH_TYPES
+from brainc.runtime.notices import counting, with_count
 
 _NOT_RANDOM = ("fixedValue", "values", "zero", "bilinear")
 
@@ -74,8 +75,10 @@ def run_network(
         if names := [node.name for node in drawn if node.attrs["init"] not in _NOT_RANDOM]:
             listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
             note(f"random initial values are used for {listed}; give others with --params")
-        with torch.no_grad():
+        with torch.no_grad(), counting() as counts:
             _Run(bound, source, minibatch_size, note, check_nan=check_nan).write(writer)
+        for notice, count in counts.items():
+            report(with_count(notice, count))
     if isinstance(writer, ResultPrinter):
         writer.show()
 
@@ -139,7 +142,7 @@ class _Run:
 
     def _look_for_nan(self, nodes: Sequence[Node]) -> None:
         if self.check:
-            with self._minibatches("looking for NaN") as minibatches:
+            with counting(), self._minibatches("looking for NaN") as minibatches:  # the run itself will warn
                 self.check.nodes(nodes, minibatches)
 
     def _reduce_over_data(self, nodes: list[Node]) -> None:

@@ -1,0 +1,1 @@
+"""What CNTK had before BrainScript: front ends to the same nodes, and to the same training."""

@@ -1,0 +1,1 @@
+"""MEL, the Model Editing Language: the scripts that an `edit` command names in `editPath`."""

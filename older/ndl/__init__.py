@@ -1,0 +1,1 @@
+"""NDL, the Network Description Language: from a config's `NDLNetworkBuilder` to nodes, and to BrainScript."""

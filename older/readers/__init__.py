@@ -1,0 +1,1 @@
+"""The readers that CNTK had before its text format."""

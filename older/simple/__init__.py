@@ -1,0 +1,1 @@
+"""`SimpleNetworkBuilder`: a few kinds of network, chosen and sized by keys."""
