@@ -79,7 +79,7 @@ def _plot(results: Results, on_cpu: bool) -> None:
     default=0.7,
     show_default=True,
     metavar="SECONDS",
-    help="CPU: how long the forms of one case take turns.",
+    help="CPU: how long the forms of one case take turns; three times as long on several threads.",
 )
 @click.option(
     "--data",

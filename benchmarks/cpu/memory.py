@@ -36,7 +36,7 @@ def long_sequences(tiny: bool) -> dict[str, Workload]:
     return {case.name: case for case in cases}
 
 
-def _bytes(field: str) -> int:
+def memory_bytes(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s*(\d+)", _STATUS.read_text())[0])
 
 
@@ -48,10 +48,10 @@ def growth(workload: str, form: str, backend: str, tiny: bool) -> Record:
     long.built = short.built
     for data in (short, long):
         made = make(data, chosen.tensors(data))
-        before = _bytes("VmRSS")
+        before = memory_bytes("VmRSS")
         y = made.function(*made.operands)
         torch.autograd.grad(y, made.operands, torch.ones_like(y))
-    return {"steps": long.rows, "bytes": _bytes("VmHWM") - before}
+    return {"steps": long.rows, "bytes": memory_bytes("VmHWM") - before}
 
 
 if __name__ == "__main__":

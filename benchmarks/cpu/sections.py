@@ -27,6 +27,7 @@ from benchmarks.workloads.checking import minibatches_of
 from benchmarks.workloads.workload import PASSES, Workload
 
 EPOCH_ROUNDS = 4
+LONGER_WITH_THREADS = 3  # times the budget: a best time needs all their cores to be undisturbed at once
 
 
 @dataclass
@@ -68,8 +69,9 @@ class CpuRun:
         for threads in self.threads:
             torch.set_num_threads(threads)
             case = {"workload": workload.name, "family": workload.family, "threads": threads}
+            budget = self.budget * (LONGER_WITH_THREADS if threads > 1 else 1)
             with warnings.catch_warnings(action="ignore"):
-                records = [case | record for record in measure(minibatches, forms, self.passes, self.budget)]
+                records = [case | record for record in measure(minibatches, forms, self.passes, budget)]
             click.echo(progress(records), err=True)
             yield from records
 

@@ -37,7 +37,7 @@ def measure(
             except Exception as fault:  # one form's failure must not cost the others their turn
                 yield {"form": name, "pass": which, "failure": f"{type(fault).__name__}: {fault}".strip()[:400]}
         steps["copy"] = [_copy(minibatch, backward=which != "forward") for minibatch in minibatches]
-        for name, seconds in _take_turns(steps, budget).items():
+        for name, seconds in take_turns(steps, budget).items():
             yield {"form": name, "pass": which, "seconds": seconds, "error": errors.get(name, 0)}
 
 
@@ -62,7 +62,7 @@ def _copy(minibatch: Minibatch, backward: bool) -> Step:
     return partial(torch.empty_like(source).copy_, source)  # type: ignore[return-value]
 
 
-def _take_turns(steps: Mapping[str, Sequence[Step]], budget: float) -> dict[str, float]:
+def take_turns(steps: Mapping[str, Sequence[Step]], budget: float) -> dict[str, float]:
     """Each form's seconds a call: the mean, over the minibatches, of its best time for each."""
     best = {name: [math.inf] * len(its_steps) for name, its_steps in steps.items()}
     playing, rounds, end = list(steps), 0, time.perf_counter() + budget

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.training`: the slot tagger, large vocabularies and the text reader, beside peers.
+"""`python -m benchmarks.training`: the slot tagger, large vocabularies and the readers, beside peers.
 
 Each figure comes from a fresh process with one thread. The tagger is timed by the clock, the rest in processor time.
 """
@@ -19,11 +19,11 @@ import numpy as np
 
 from benchmarks.options import ROOT, SETTINGS, output_option
 from benchmarks.report import Record, markdown
-from benchmarks.training import workers
+from benchmarks.training import speech, workers
 from benchmarks.training.launch import JOBS, launch, with_threads
 from brainc.formats.atomic import write_atomically
 
-SECTIONS = ("epoch", "vocabulary", "reading", "scaling", "workers")
+SECTIONS = ("epoch", "vocabulary", "reading", "scaling", "workers", "speech")
 # The file within the data folder, its streams' sizes, their format, and the minibatch size of the example.
 FILES = {
     "ATIS, sparse": ("atis/atis.train.ctf", {"S0": 943, "S2": 129}, "sparse", 70),
@@ -126,12 +126,18 @@ class _Tables:
     def workers(self) -> str:
         return workers.table({name: self._file(name, 10) for name in FILES}, self._repeats)
 
+    def speech(self) -> str:
+        an4 = self._data / "an4"
+        made_up = "" if an4.is_dir() else "Speech: made up\n\n"
+        data = speech.make_up(self._scratch / "an4") if made_up else an4
+        return made_up + speech.tables(data, self._scratch, self._cntk, self._repeats)
+
 
 @click.command(context_settings=SETTINGS)
 @click.option(
     "--data",
     type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
-    help="A folder with atis/atis.train.ctf and mnist/train.ctf.  [default: a little made-up data]",
+    help="A folder with atis/atis.train.ctf, mnist/train.ctf and an4/.  [default: a little made-up data]",
 )
 @click.option("--cntk", type=click.Path(exists=True, dir_okay=False), help="A Python that has CNTK 2.7.")
 @click.option("--section", "sections", multiple=True, type=click.Choice(SECTIONS), help="[default: all]")
@@ -140,13 +146,13 @@ class _Tables:
 )
 @output_option
 def main(data: Path | None, cntk: str | None, sections: Sequence[str], repeats: int, output: Path) -> None:
-    """Time an epoch of examples/tagger.cntk, a step with a large vocabulary, and the text reader."""
+    """Time an epoch of examples/tagger.cntk, a step with a large vocabulary, and the readers."""
     with TemporaryDirectory() as folder:
         scratch = Path(folder)
-        reads_data = set(sections) != {"vocabulary"}  # that section draws its own words
+        reads_data = not sections or bool(set(sections) - {"vocabulary", "speech"})  # those make what they lack
         for name in ("atis", "mnist") if reads_data and not data else ():
             subprocess.run([sys.executable, ROOT / "examples" / "make_data.py", scratch / name], check=True)
-        if data and (missing := [file for file, *_ in FILES.values() if not (data / file).is_file()]):
+        if data and reads_data and (missing := [file for file, *_ in FILES.values() if not (data / file).is_file()]):
             raise click.UsageError(f"{data} has no {missing[0]}")
         tables = _Tables(data or scratch, scratch, cntk and os.path.abspath(cntk), repeats)
         text = f"Data: {data or 'made up, and too little to tell much'}\n" if reads_data else ""

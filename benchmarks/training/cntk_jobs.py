@@ -24,6 +24,24 @@ def reading(path: str, streams: Any, format: str, size: int, keys: str) -> Any:
     return {"seconds": time.process_time() - start, "samples": samples}
 
 
+def memory_bytes(field: str) -> int:
+    """`getrusage` would give the parent's peak, if that is larger."""
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) * 1024 for line in status if line.startswith(field))
+
+
+def frames(script: str, labels: str, states: str, dim: int, classes: int, side: int, size: int, window: int) -> Any:
+    start, before = time.process_time(), memory_bytes("VmRSS")
+    io = cntk.io
+    features = io.HTKFeatureDeserializer(io.StreamDefs(x=io.StreamDef(shape=dim, context=(side, side), scp=script)))
+    classified = io.HTKMLFDeserializer(states, io.StreamDefs(y=io.StreamDef(shape=classes, mlf=labels)))
+    options = {"randomization_window_in_samples": window, "randomization_window_in_chunks": 0} if window else {}
+    source = io.MinibatchSource([features, classified], max_sweeps=1, frame_mode=True, trace_level=0, **options)
+    x = source.streams["x"]
+    samples = sum(batch[x].num_samples for batch in iter(lambda: source.next_minibatch(size), {}))
+    return {"seconds": time.process_time() - start, "samples": samples, "memory": memory_bytes("VmHWM") - before}
+
+
 def epoch(folder: str, scratch: str) -> Any:
     words, slots = (cntk.sequence.input_variable(size, is_sparse=True) for size in (943, 129))
     layers = cntk.layers
@@ -59,4 +77,5 @@ if __name__ == "__main__":
     cntk.try_set_default_device(cntk.cpu())
     cntk.cntk_py.set_max_num_cputhreads(1)
     job = json.loads(sys.argv[1])
-    print(json.dumps({"reading": reading, "epoch": epoch, "vocabulary": vocabulary}[job.pop("kind")](**job)))
+    kinds = {"reading": reading, "frames": frames, "epoch": epoch, "vocabulary": vocabulary}
+    print(json.dumps(kinds[job.pop("kind")](**job)))

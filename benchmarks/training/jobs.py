@@ -31,9 +31,13 @@ TAGGER = Path(__file__).parents[2] / "examples" / "tagger.cntk"
 
 def text_reader(path: str, streams: dict[str, int], format: str, keys: str = "", workers: Workers = ALONE) -> Reader:
     inputs = "; ".join(f"{name} = {{ dim = {size}; format = {format} }}" for name, size in streams.items())
-    text = f'train = {{ reader = {{ file = "{path}"; input = {{ {inputs} }}; {keys} }} }}'
-    block = OuterConfig(Source("benchmark", text), []).command("train").block.get("reader")
     wanted = [StreamSpec(name, (size,), format == "sparse") for name, size in streams.items()]
+    return reader_of(f'file = "{path}"; input = {{ {inputs} }}; {keys}', wanted, workers)
+
+
+def reader_of(keys: str, wanted: list[StreamSpec], workers: Workers = ALONE) -> Reader:
+    text = f"train = {{ reader = {{ {keys} }} }}"
+    block = OuterConfig(Source("benchmark", text), []).command("train").block.get("reader")
     return open_reader(block, wanted, np.dtype(np.float32), randomize_by_default=True, warn=print, workers=workers)
 
 
@@ -56,7 +60,7 @@ class _Setting:
         self.device = torch.cuda.get_device_name() if self.gpu else "the CPU"
 
 
-class _TimedLog(io.StringIO):
+class TimedLog(io.StringIO):
     """Notes the time of each line that starts with the pattern."""
 
     def __init__(self, pattern: str, clock: Callable[[], float]) -> None:
@@ -74,7 +78,7 @@ def epoch(folder: str, scratch: str, backend: str = "auto") -> Record:
     """From one line of the log to the next, so a model's saving counts too."""
     from brainc.training.execute import execute
 
-    log, setting = _TimedLog(r"Training \d+ parameters|Finished Epoch", time.perf_counter), _Setting()
+    log, setting = TimedLog(r"Training \d+ parameters|Finished Epoch", time.perf_counter), _Setting()
     arguments = [f'DataDir="{folder}"', f'OutputDir="{scratch}"', "command=train", "makeMode=false"]
     with redirect_stderr(log):
         execute(TAGGER, [*arguments, f"train=[SGD=[maxEpochs={setting.epochs}]]"], backend)
@@ -87,7 +91,7 @@ def vocabulary(path: str, scratch: str, words: int, steps: int) -> Record:
     """A step of the second epoch, with its reading. The memory is the process's peak, with the saving of models."""
     from brainc.training.execute import execute
 
-    log = _TimedLog("Starting Epoch|Finished Epoch", time.process_time)
+    log = TimedLog("Starting Epoch|Finished Epoch", time.process_time)
     with redirect_stderr(log):
         execute(
             VOCABULARY,
