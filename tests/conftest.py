@@ -17,7 +17,7 @@ OPTIMIZED = ("kernels/cpu/", "kernels/test_functions", "lowering/test_special_va
 OPTIMIZED += ("programs/", "runtime/native/")
 # A test that imports one of these is skipped if it is missing.
 OPTIONAL = ("build", "hypothesis", "lsprotocol", "markdown_it", "matplotlib", "onnx", "onnxruntime", "PIL", "pygls")
-OPTIONAL += ("tensorboard", "triton")
+OPTIONAL += ("kaldiio", "tensorboard", "triton")
 
 
 def pytest_addoption(parser):

@@ -19,6 +19,7 @@ from brainc.kernels.cpu.machine import Machine, host
 from brainc.kernels.triton.launchers import Interpreted
 from brainc.lowering.schedule.plan import schedule
 from brainc.runtime.backends import Backend
+from brainc.runtime.notices import counting
 from brainc.runtime.plans.executor import Executor
 from brainc.runtime.plans.timing import ROUNDS, StepTimer
 
@@ -156,6 +157,24 @@ def test_random_data_is_seeded_and_gives_a_where_something_to_choose():
     assert np.array_equal(first["x"].data, again["x"].data)
     assert first["x"].lengths.sum() == 70 and len(set(first["x"].lengths)) > 1
     assert set(first["keep"].data.flat) == {0, 1}
+
+
+@pytest.mark.parametrize("y", ["CTC (z, words, blank=0)", "ForwardBackward (LabelsToGraph (marks), z, 0)"])
+def test_random_transcripts_fit_their_frames_and_are_not_empty(y):
+    text = f"z = Input {{2}}; marks = Input {{2}}; words = Input {{2, dynamicAxis=DynamicAxis ()}}; y = {y}"
+    selection = module(text, "torch")._caller.selection
+    minibatch, bound = random_minibatch(selection, 6, 12), BoundNetwork(selection, Backend("torch", DEVICE))
+    with counting() as left_out:
+        loss = bound.backend.function(selection.graphs(bound.feeds(minibatch)).outputs)(*bound.supply(minibatch))["y"]
+    scores = minibatch.streams["z"].data
+    assert not left_out and 0 < loss.item() < 0.9 * np.logaddexp(0, scores[:, 1] - scores[:, 0]).sum()  # all blanks
+
+
+@pytest.mark.parametrize("flags", [(), ("--input", "data.npz")])
+def test_lattices_are_refused(bench, flags):
+    text = "z = Input {2}; l = Input {1, dynamicAxis=DynamicAxis ()}; outputNodes = (y)\n"
+    text += "y = LatticeSequenceWithSoftmax (z, z, z, l, 'a', 'b', 'c', 'd')"
+    assert "`y` needs lattices, which only a config's reader gives" in bench(text, *flags, code=1)
 
 
 def test_both_back_ends_are_timed():

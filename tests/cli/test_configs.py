@@ -23,7 +23,7 @@ BrainScriptNetworkBuilder = {
     loss = ReduceSum (W .* x)
     criterionNodes = (loss)
 }
-Train = { action = "train"; reader = { readerType = "HTKMLFReader" } }
+Train = { action = "train"; reader = { readerType = "DSSMReader" } }
 Test = { action = "dumpNode" }
 Again = { action = "test" }
 Wider = { action = "write"; BrainScriptNetworkBuilder = { x = Input {5}; y = Exp (x); outputNodes = (y) } }
@@ -46,7 +46,7 @@ def test_check_lists_each_command():
         "Again (test): the network of Train",
         "Wider (write):",
     ]
-    assert "note: net.cntk:12:54: the reader `HTKMLFReader` is not supported" in result.stderr
+    assert "note: net.cntk:12:54: the reader `DSSMReader` is not supported" in result.stderr
     assert "`Test` is passed over: its model `out/model` is not there yet" in result.stderr
 
 

@@ -14,7 +14,9 @@ import pytest
 from support import ROOT
 
 import brainc
+from brainc.dsl.diagnostics.source import Place, Source
 from brainc.formats.ctf.reader import CtfFile
+from brainc.older.ndl.syntax import parse_mel, parse_ndl
 
 from . import commands
 from .matching import GAP, assert_matches
@@ -97,9 +99,17 @@ class Session:
 
     _take_cntk = _take_brainscript
 
+    def _take_ndl(self, block):
+        {"ndl": parse_ndl, "mel": parse_mel}[block.language](Place(Source("", block.text), 0, len(block.text)))
+
+    _take_mel = _take_ndl
+
     def _take_ctf(self, block):
         """Reads the lines' fields. Their values are read by the commands that are given the `file`."""
         CtfFile(self._saved(block), np.dtype("f4"), lambda warning: pytest.fail(warning.message))
+
+    def _take_text(self, block):
+        assert "file" in block.marks, "a text `shows` a file, or is a `file` that later blocks read"
 
     def _take_csv(self, block):
         assert len({len(row) for row in csv.reader(block.text.splitlines(), strict=True)}) == 1

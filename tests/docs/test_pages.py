@@ -13,6 +13,7 @@ from support import ROOT
 import brainc
 from brainc.cli.main import main
 from brainc.dsl.evaluate.stdlib import instead_of
+from brainc.older.ndl.functions import functions
 
 from . import commands
 from .pages import PAGES, anchors, blocks, inline_code, links
@@ -29,7 +30,12 @@ def test_the_blocks_run(page, tmp_path, monkeypatch):
     if re.search(r"brainc plot .*\.(svg|png)", shown) and not shutil.which("dot"):
         pytest.skip("Graphviz is not installed")
     everything = "".join(block.text for block in blocks(page))
-    for package, use in {"triton": "--backend triton|--target", "onnxruntime": r"\.onnx", "PIL": "PIL|Image"}.items():
+    for package, use in {
+        "triton": "--backend triton|--target",
+        "onnxruntime": r"\.onnx",
+        "PIL": "PIL|Image",
+        "kaldiio": "kaldiio",
+    }.items():
         if re.search(use, everything):
             pytest.importorskip(package)
     shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("data", "out"))
@@ -68,6 +74,9 @@ def test_inline_calls_fit_the_library(page):
     for code in inline_code(page):
         if call := re.fullmatch(r"((?:BS\.|CNTK2\.)[\w.]*\w)|([A-Z][\w.]*) [({]([^(){}]*)[)}]", code):
             name = call[1] or call[2]
+            if page.name == "ndl.md":
+                assert name.lower() in functions(), code
+                continue
             assert any(f"{known}.".startswith(f"{name}.") for known in signatures) or instead_of(name), code
             assert all(f"{keyword}=" in signatures[name] for keyword in re.findall(r"(\w+)=", call[3] or "")), code
 

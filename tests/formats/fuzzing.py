@@ -17,7 +17,7 @@ from brainc.formats.ctf.chunks import CtfChunks
 from brainc.formats.ctf.index import CtfIndex
 from brainc.formats.ctf.values import StreamParser
 from brainc.formats.data import StreamSpec
-from brainc.formats.images.maps import read_image_map, read_labels, read_matrices
+from brainc.formats.images.maps import KeyReader, read_image_map, read_labels, read_matrices
 from brainc.formats.images.pixels import ImageFiles
 from brainc.formats.models.cntk_protobuf.schema import dictionary_class
 from brainc.formats.models.opening import read_model
@@ -198,7 +198,7 @@ def images(rng, folder):
     files[name] = edited(rng, MAP) if name == "map.txt" else patched(rng, files[name])
     for name, data in files.items():
         write(folder / name, data)
-    listed = read_image_map(str(folder / "map.txt"), rng.choice([3, None]), numeric_keys=rng.random() < 0.5)
+    listed = read_image_map(str(folder / "map.txt"), rng.choice([3, None]), KeyReader(None, joined=rng.random() < 0.5))
     assert all(x.ndim == 3 for x in map(ImageFiles(listed, gray=False).read, range(len(listed.images))))
 
 

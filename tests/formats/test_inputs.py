@@ -78,7 +78,7 @@ def test_a_missing_input_lists_what_there_is():
         (["e.ctf"], "no such file"),
         (["."], "it is a folder"),
         (["x.npy"], "the network has 2 inputs"),
-        (["x=d.ctf"], "only with an .npy or a .csv"),
+        (["x=d.ctf"], "only with an .npy, .csv, .scp or .ark"),
         (["x=x.npy", "x=x.csv", "d.ctf"], "`x` is given twice"),
         (["x=x.npy", "x.lengths=n.npy", "x.lengths=n.csv"], "`x.lengths` is given twice"),
         (["d.ctf", "y.lengths=n.npy"], "`y` does not come from an .npy"),

@@ -7,7 +7,7 @@ from brainc.dsl.reader import read_network
 from brainc.formats import text
 from brainc.formats.ctf.index import CtfIndex
 from brainc.formats.data import StreamSpec
-from brainc.formats.images.maps import read_image_map
+from brainc.formats.images.maps import KeyReader, read_image_map
 from brainc.training.workers import ALONE
 
 from .reading import read, sequences, write
@@ -42,4 +42,4 @@ def test_a_networks_input_matches_its_data(tmp_path, of_network, of_data):
 def test_the_first_accent_may_come_in_a_later_block(tmp_path, monkeypatch, encoding):
     monkeypatch.setattr(text, "BLOCK_BYTES", 16)
     path = write(tmp_path / "map.txt", ("a.png\t0\n" * 9 + "Œuf.png\t1\n").encode(encoding))
-    assert read_image_map(str(path), 2, numeric_keys=False).images[-1] == "Œuf.png"
+    assert read_image_map(str(path), 2, KeyReader(None, joined=False)).images[-1] == "Œuf.png"

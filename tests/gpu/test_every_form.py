@@ -37,6 +37,9 @@ NETWORKS["heads-slstm"] = slstm("side by side", 128, 16)
 NETWORKS |= {f"pairs-{name.replace(' ', '-')}": f"{PRELUDE}y = {source}" for name, source in EXPRESSIONS.items()}
 NETWORKS |= {f"ragged-attention-{size}": attention(size, size, 1, causal=True) for size in (64, 128)}
 NETWORKS["ragged-attention-odd-sizes"] = attention(40, 21, 3, window=100, cross=True)
+NETWORKS["ragged-transcripts"] = """z = Input {200}; labels = SparseInput {200}; mark = Input {1}
+    graph = LabelsToGraph (labels .* (1 + (mark > 0.5)))
+    y = ForwardBackward (graph, z, 199, delayConstraint=9) + EditDistanceError (labels, z, squashInputs=true)"""
 RAGGED = [0, 1, 48, *np.random.default_rng(0).integers(3, 30, 130).tolist()]
 LONG = [1500, 0, 333]
 MOST_VALUES = 2**24  # of one input

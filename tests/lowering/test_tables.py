@@ -13,7 +13,7 @@ SCALAR_FUNCTIONS = FUNCTIONS.keys() - {"cast"}  # which takes its type from its 
 
 
 def test_every_operation_has_a_rule():
-    rewritten = {"LegacyReshape", "RowRepeat"} | {name for name, op in OPS.items() if isinstance(op, Synonym)}
+    rewritten = {"RowRepeat"} | {name for name, op in OPS.items() if isinstance(op, Synonym)}
     assert {name for name, op in OPS.items() if op.has_value} - rewritten == RULES.keys()
 
 

@@ -20,7 +20,7 @@ REFUSALS = {
     "Convolution (P (0), x, (3:3), mapDims=4, stride=0)": "at least 1 for `stride`",
     "Convolution (P (0), x, None, mapDims=4)": "one for each axis",
     "Convolution (P (0), x, (3:3), mapDims=4, stride=2, autoPadding=false, lowerPad=1, upperPad=1)": "fill axis 1",
-    "Convolution (P (0), x, (3:3), mapDims=4, sharing=false)": "`sharing=false` is not supported|Times",
+    "Convolution (P (0), x, (3:3), mapDims=4, sharing=false, dilation=2)": "`sharing=false` is not supported|Times",
     "Convolution (P (0), x, (3:3), mapDims=(2:1:2))": "only on the last axis",
     "Convolution (P (0), Input {(4:4:4:4)}, (3:3:3:3), mapDims=2)": "slides along 4 axes",
     "Convolution (P (0), v, 3, mapDims=2, imageLayout='HWC')": "(channels : width : height)",

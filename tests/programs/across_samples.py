@@ -151,7 +151,7 @@ def recurrent_stack(b, x):
     )
 
 
-def _sparse(b, shape, moves):
+def sparse_input(b, shape, moves):
     """A sparse input after moves that leave it sparse."""
     words = b.leaf(shape, "*", options=", sparse=true")
     before, views = len(b.known), (within_samples.reshape, within_samples.plain_function, _delayed_view, _delayed_view)
@@ -181,7 +181,7 @@ def _sparse_selection(b, words):
 
 
 def embedding(b, x):
-    words, size = _sparse(b, [b.size()], b.between(0, 2)), b.choose(b.size(), x.shape[0])
+    words, size = sparse_input(b, [b.size()], b.between(0, 2)), b.choose(b.size(), x.shape[0])
     words = b.reshaped(words, [words.size])
     form = b.choose("{0} * {2}", "{0} * {2}", "TransposeTimes ({1}, {2})")
     b.define(form.format(b.weights(size, words.size), b.weights(words.size, size), words), [size], words.axis)
@@ -189,7 +189,7 @@ def embedding(b, x):
 
 def sparse_operand(b, x):
     """Of the operations that read it entry by entry, or of any other."""
-    words = _sparse(b, [b.choose(1, 2, 3, 4) for _ in range(b.between(1, 3))], b.between(0, 5))
+    words = sparse_input(b, [b.choose(1, 2, 3, 4) for _ in range(b.between(1, 3))], b.between(0, 5))
     products = within_samples.product, within_samples.product_from_the_left, within_samples.square
     b.choose(*products, _as_labels, _as_labels, recurrence, recurrent_stack, b.choose(*within_samples.MOVES))(b, words)
 
@@ -211,7 +211,7 @@ def _total(b, text):
 def classification(b, x):
     x = b.reshaped(x, [x.size])
     sparse = x.axis == "*" and b.one_in(2)
-    labels = _sparse(b, [x.size], 0) if sparse else f"Hardmax ({b.steady(b.twin(x))})"
+    labels = sparse_input(b, [x.size], 0) if sparse else f"Hardmax ({b.steady(b.twin(x))})"
     labels = f"PastValue (0, {labels}, defaultHiddenActivation=0)" if sparse and b.one_in(3) else labels
     form = b.choose("CrossEntropyWithSoftmax ({}, {})", "CrossEntropy ({}, 0.1 + Sigmoid ({}))", None)
     if b.one_in(4):
@@ -220,6 +220,22 @@ def classification(b, x):
     elif form is None:
         form, x = f"ClassificationError ({{}}, {{}}, topN={b.between(1, min(x.size, 3))})", b.steady(x)
     _total(b, form.format(labels, x))
+
+
+def transcription(b, x):
+    """Some transcripts are too long for their frames."""
+    x, b.steps_through_time = b.reshaped(x, [b.between(2, 5)]), True
+    other, form = b.pick(lambda known: known.axis), b.choose("CTC", "ForwardBackward", "EditDistanceError")
+    if form == "CTC":
+        operands = f"{x}, Hardmax ({b.steady(b.reshaped(other, [x.size - 1]))})"
+    elif form == "ForwardBackward":
+        labels = f"Hardmax ({b.steady(x)}) .* (1 + ({b.steady(b.reshaped(x, [1]))} > 0))"
+        labels = sparse_input(b, x.shape, 0) if x.axis == "*" and b.one_in(3) else labels
+        operands = f"LabelsToGraph ({labels}), {x}, {b.between(0, x.size - 1)}, delayConstraint={b.between(-1, 1)}"
+    else:
+        options = f"subPen={b.between(1, 3)}, squashInputs={b.choose('false', 'true')}"
+        operands = f"{b.steady(x)}, {b.steady(other)}, {options}, tokensToIgnore={b.choose('None', 0, '(1:2)')}"
+    _total(b, f"{form} ({operands})")
 
 
 def criterion(b, x):
@@ -259,5 +275,5 @@ MOVES = (
     *(recurrence, embedding, sparse_operand) * 2,
     *(attention, computed_index, end, time_slice, reconciled, other_axis, delay, linear_recurrence, recurrent_stack),
     *(sparse_operand, classification, criterion, accumulator, negative_samples, ranking, batch_norm),
-    *(along_the_sequence, mixer, random_field),
+    *(along_the_sequence, mixer, random_field, transcription),
 )

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 
 import numpy as np
 from hypothesis import strategies as st
-from programs import across_samples, images, pairs, states, within_samples
+from programs import across_samples, images, older, pairs, states, within_samples
 from programs.builder import Builder
 
 from brainc.dsl.reader import parse_network
@@ -89,7 +89,8 @@ def _sparse(random, node, rows, one_hot):
 
 
 def _grow(b, move):
-    b.attempt(move, b.pick(lambda x: x.axis or move not in (*across_samples.MOVES, *pairs.MOVES, *states.MOVES)))
+    need_an_axis = (*across_samples.MOVES, *pairs.MOVES, *states.MOVES, *older.ACROSS_SAMPLES)
+    b.attempt(move, b.pick(lambda x: x.axis or move not in need_an_axis))
 
 
 def _lengths(b):
@@ -101,7 +102,7 @@ def _lengths(b):
     return [b.choose(*options) for _ in range(b.choose(3, 3, 3, 1, 1, 2, 2, 2, 4, 4, 5, 0))]
 
 
-MOVES = (*within_samples.MOVES, *across_samples.MOVES, *pairs.MOVES, *states.MOVES, *images.MOVES)
+MOVES = (*within_samples.MOVES, *across_samples.MOVES, *pairs.MOVES, *states.MOVES, *images.MOVES, *older.MOVES)
 
 
 def cases():

@@ -45,6 +45,17 @@ def convolution(b, x):
         )
 
 
+def unshared_convolution(b, x):
+    x, maps = _image(b, x), b.between(1, 2)
+    w = _windows(b, x)
+    sharing = [b.one_in(3) for _ in w.counts]
+    weights = b.weights(
+        *w.kernel, x.shape[-1], *(n for n, shared in zip(w.counts, sharing, strict=True) if not shared), maps
+    )
+    text = f"Convolution ({weights}, {x}, {dims(w.kernel)}, mapDims={maps}, sharing={dims(sharing)}, {w.options})"
+    b.define(f"Tanh ({text})", (*w.counts, maps), x.axis)
+
+
 def average_pooling(b, x):
     x = _image(b, x)
     w, padding_counts = _windows(b, x), b.choose("false", "true")
@@ -76,4 +87,4 @@ def region_pooling(b, x):
     b.define(f"ROIPooling ({x}, {regions}, {dims(bins)}, spatialScale=4)", (*bins, x.shape[2], count), x.axis, x.exact)
 
 
-MOVES = (convolution, average_pooling, max_pooling, old_pooling, region_pooling)
+MOVES = (convolution, average_pooling, max_pooling, old_pooling, region_pooling, unshared_convolution)

@@ -60,7 +60,8 @@ def test_the_reference_reads_only_the_typed_graph():
 
 
 def test_every_operation_is_among_the_moves():
-    unseen = set(RULES)
+    # Random numbers are no lattices. tests/speech holds these two to a reference on random ones.
+    unseen = set(RULES) - {"LatticeSequenceWithSoftmax", "SequenceWithSoftmax"}
     for number in range(5000):
         case = made_with(random.Random(number))
         network = parse_network(case.text)

@@ -31,11 +31,8 @@ def train(text):
         (train("reader = { input = { x = { format = «'dense'» } } }"), "straight double quotes"),
         (train("reader = { «deserializers» = ({ file = a }) }"), "needs the key `type`"),
         (train("action = «trian»"), "did you mean `train`?"),
-        (train("action = train:«SVD»"), "the action `SVD` is not supported"),
-        (train("«SimpleNetworkBuilder» = { }"), "outranks the BrainScript network"),
-        ("train = { «SimpleNetworkBuilder» = { } }", "DenseLayer"),
-        ("train = { «NDLNetworkBuilder» = { run = $what$ } }", "not NDL"),
-        ("train = { action = edit; «editPath» = a.mel }", "BS.Network.Edit"),
+        (train("action = train:«devtest»"), "the action `devtest` is not supported"),
+        (train("«NDLNetworkBuilder» = { }"), "`NDLNetworkBuilder` is not supported"),  # without `older`
         ("command = train; «train» = { }", "has no network"),
         ("command = t; «t» = { action = plot }", "`modelPath`"),
         ("command = train:«tran»\n" + train(""), "did you mean `train`?"),
@@ -133,8 +130,8 @@ def test_variables_and_inherited_keys_draw_no_warning(survey):
 @pytest.mark.parametrize(
     ("reader", "name"),
     [
-        ("readerType = HTKMLFReader; randomize = 1000; features = { scpFile = a }", "reader `HTKMLFReader`"),
-        ("deserializers = ({ type = HTKFeatureDeserializer; scpFile = a })", "deserializer `HTKFeatureDeserializer`"),
+        ("readerType = DSSMReader; randomize = 1000; features = { file = a }", "reader `DSSMReader`"),
+        ("deserializers = ({ type = OwnPlugin; scpFile = a })", "deserializer `OwnPlugin`"),
     ],
 )
 def test_a_reader_that_is_not_built_is_only_noted(survey, reader, name):

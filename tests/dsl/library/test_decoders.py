@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support import cli
 
 WORDS, LENGTHS = 4, (4, 1, 3)
 TRAINED = """
@@ -101,3 +102,13 @@ def test_a_wide_beam_with_attention_finds_the_likeliest_of_all_sequences(run, sa
     text = ATTENDING + "y = BS.Seq2Seq.BeamSearchSequenceDecoderFrom (trained, 9).decodeOut"
     got = run(text, inputSequence=sources, labelSequence=candidates[: len(sources)])
     same(got.y, [candidates[best] for best in scores.argmax(1)])
+
+
+@pytest.mark.parametrize("decoder", ["GreedySequenceDecoderFrom (saved)", "BeamSearchSequenceDecoderFrom (saved, 3)"])
+def test_a_saved_models_decoder_has_cntks_names_and_no_warning(decoder, tmp_path):
+    (tmp_path / "n.bs").write_text(TRAINED.format(embedded="words").split("{", 1)[1].rpartition("}")[0])
+    cli("convert", tmp_path / "n.bs", "-o", tmp_path / "m")
+    network = "BS.Seq2Seq." + decoder.replace("saved", f"BS.Network.Load ('{tmp_path}/m')")
+    (tmp_path / "c.cntk").write_text(f"BrainScriptNetworkBuilder = ({network})")
+    result = cli("check", tmp_path / "c.cntk")
+    assert "warning" not in result.stderr and "\nnetwork.decodeOut " in result.stdout

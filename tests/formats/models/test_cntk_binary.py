@@ -111,9 +111,43 @@ def test_double_precision(tmp_path, make, version):
     check(tmp_path, file, x, expected)
 
 
-def test_a_table_for_single_words_is_a_product(tmp_path):
+def test_the_fields_of_rare_operations(tmp_path):
+    f, x, table = File(30), normal(0, 2, 3), normal(1, 3, 3)
+    drawn = f.node("s", "RandomSample", f.parameter("w", [0.0, 2.0, 0.0]), data=pack("?3Q", True, 1, 7, 0))
+    f.node("picked", "TransposeTimes", drawn, f.input("x", 3), data=pack("Qi", 1, -1))
+    f.node("product", "QuantizedTimes", f.parameter("E", table), "x", data=pack("Qi2Q", 1, -1, 0, 0))
+    f.node("training", "EnvironmentInput", data=text("isTraining"))
+    f.node("nce", "NCEBasedCrossEntropyWithSoftmax", "picked", "x", "E", "w", data=pack("i", 2))
+    f.node("y", "Plus", f.node("sum", "Plus", "picked", "training"), "product")
+    net = brainc.load(saved(tmp_path, f), backend="torch").eval()
+    found = net(torch.tensor(x, dtype=torch.float32)).detach().cpu()
+    np.testing.assert_allclose(found, x[:, 1:2] + x @ table, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("version", "operation", "data"),
+    [
+        (30, "UnpackSequence", b"\1\2\3"),
+        (30, "Slice", pack("iqqii", 1, 0, 2, 1, 2)),  # with a stride
+        (30, "Diagonal", b""),  # of what is no matrix
+        (3, "TimeReverse", b""),
+    ],
+)
+def test_a_node_that_is_not_needed_blocks_nothing(tmp_path, version, operation, data):
+    f = File(version)
+    f.node("odd", operation, f.input("x", 2), data=data)
+    f.node("z", "Tanh", "odd")
+    f.node("y", "Negate", "x")
+    path = saved(tmp_path, f)
+    with pytest.warns(UserWarning, match="only the nodes that the chosen outputs need are opened(.|\n)*`odd`"):
+        assert brainc.load(path, backend="torch")(torch.ones(1, 2)).tolist() == [[-1, -1]]
+    with pytest.raises(brainc.Error, match="`odd`"):
+        brainc.load(path, outputs="z")
+
+
+def test_a_table_for_single_words(tmp_path):
     check(tmp_path, *lookup(10, words=1))
-    assert read_model(tmp_path / "m.dnn").find("y").op.name == "Times"
+    assert read_model(tmp_path / "m.dnn").find("y").op.name == "LookupTable"
 
 
 @pytest.mark.parametrize("version", [4, 12, 13, 18, 20])

@@ -19,11 +19,11 @@ from ..reading import values_in
 with np.load(ROOT / "tests" / "formats" / "models" / "cntk_protobuf" / "models.npz") as archive:
     STORED = dict(archive)
 REFUSED = {
-    "free_dimension": "the input `x` has a free or unknown dimension",
-    "unpacked": r"`padded` \(Tanh\) works on the result of `sequence.unpack`",
+    "free_dimension": r"the input `x` has the shape \(free, 3\), and no size for a free dimension(.|\n)*--shape x=32,3",
     "unsupported": r"`noise` \(RandomDistribution\) has an operation that is not supported",
 }
 CASES = [name for key in STORED if key.endswith("/model") and (name := key.removesuffix("/model")) not in REFUSED]
+CASES.remove("unpacked")  # CNTK's output is padded
 
 
 def arrays(case, part):
@@ -57,7 +57,7 @@ def test_outputs_and_gradients_are_cntks(case, backend, tmp_path):
         assert_close(rows[name].grad.cpu().numpy(), want, f"the gradient of {name}")
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case not in ("selection", "to_sequence")])
+@pytest.mark.parametrize("case", CASES)
 def test_onnx_gives_cntks_outputs(case, tmp_path):
     expected = arrays(case, "out")
     network = read_model(saved(case, tmp_path))
@@ -71,6 +71,13 @@ def test_onnx_gives_cntks_outputs(case, tmp_path):
 def test_what_is_not_supported_is_named(case, tmp_path):
     with pytest.raises(brainc.Error, match=REFUSED[case]):
         read_model(saved(case, tmp_path))
+
+
+def test_an_unpacked_output_is_a_sequence(tmp_path):
+    given, padded = arrays("unpacked", "in"), arrays("unpacked", "out")["y0"]
+    y = brainc.load(saved("unpacked", tmp_path), backend="torch")(brainc.Packed(torch.tensor(given["x"]), [3, 1, 4]))
+    want = np.concatenate([steps[:length] for steps, length in zip(padded, y.lengths, strict=True)])
+    assert_close(y.values.cpu().numpy(), want, "y0")
 
 
 def test_nodes_have_the_users_names_or_their_layers(tmp_path):
@@ -173,14 +180,14 @@ def test_a_user_function_is_refused(tmp_path):
         opened(message.SerializeToString(), tmp_path)
 
 
-def damaged(case, random):
+def damaged(data, random):
     """A few bytes changed, or a value that is well formed and wrong."""
     if random.random() < 0.25:
-        data = bytearray(STORED[f"{case}/model"].tobytes())
+        data = bytearray(data)
         for _ in range(random.randint(1, 3)):
             data[random.randrange(len(data))] = random.randrange(256)
         return data
-    message = message_of(case)
+    message = dictionary_class().FromString(data)
     values = [value for key, value in values_in(message) if key not in (b"version", b"type")]
     for value in random.sample(values, 2):
         number = random.choice([-3, -1, 0, 1, 2, 3, 7, random.randrange(99), 2**31 - 1])
@@ -199,7 +206,7 @@ def test_damage_gives_an_error_or_a_network(tmp_path):
     random, refused = Random(1), 0
     for case in CASES * 5:
         try:
-            assert opened(damaged(case, random), tmp_path).nodes
+            assert opened(damaged(STORED[f"{case}/model"].tobytes(), random), tmp_path).nodes
         except brainc.Error:
             refused += 1
     assert refused > len(CASES)

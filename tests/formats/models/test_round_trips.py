@@ -34,6 +34,10 @@ EXPRESSIONS = [
     "ROIPooling (image, Input {(4:2)}, (2:2), spatialScale=0.5)",
     "Crop (image, MaxPooling (image, 3, 3, 1, 1), ancestors=(image : image))",
     "Reshape (image, 84, imageWidth=7, imageChannels=3) + SumElements (RowRepeat (image, 2)) + Reshape (P, 3)",
+    "CTC (v, w, blank=1) + ForwardBackward (LabelsToGraph (w), v, 2, delayConstraint=3)",
+    "EditDistanceError (v, w) + EditDistanceError (v, w, subPen=0.5, tokensToIgnore=(0:2), perSecondInput=true)",
+    "LatticeSequenceWithSoftmax (v, w, w, Input {1, dynamicAxis=DynamicAxis ()}, 'a', 'b', 'c', 'd', seqGammarAMF=3)",
+    "new ComputationNode { operation = 'SequenceWithSoftmax'; inputs = (v : w : w); seqGammarUsesMBR = true }",
     "PerDimMeanVarDeNormalization (v, Mean (v), InvStdDev (v))",
     "Slice (1, -1, v, axis=-1) + BS.Sequences.First (v) + BS.Sequences.Last (v) + Slice (0, 0, P, axis=-1)",
     "BS.Sequences.Scatter (s > 0, BS.Sequences.Gather (s > 0, v)) + ReconcileDynamicAxis (P, v)",
@@ -47,6 +51,13 @@ EXPRESSIONS = [
     "ClassificationError (v, w, topN=2) + MatrixL1Reg (P) + MatrixL2Reg (P)",
     "LambdaRank (s, s, s) + NDCG1Eval (s, s, s)",
     "CosDistance (v, w) + CosDistanceWithNegativeSamples (v, w, 1, 2) + Trace (Sigmoid (Tanh (s)))",
+    "LookupTable (P, s) + Convolution (ParameterTensor {(0:0)}, v, 2, mapDims=1, sharing=false)",
+    "ClassBasedCrossEntropyWithSoftmax (Input {4}, v, ParameterTensor {(0:3)}, v)",
+    "Reshape (Reshape (image, 6, imageWidth=3, imageHeight=2), 12) + EnvironmentInput ('isTraining')",
+    "GMMLogLikelihood (s, v, s, w) + DummyCriterion (s, v, w) + Diagonal (ParameterTensor {(2:2)})",
+    "QuantizedTimes (CNTK2.GetRandomSample (P, 3, true), v, bitSmoothingB=2)",
+    "CNTK2.GetInclusionFrequency (P, 2, false)",
+    "NCEBasedCrossEntropyWithSoftmax (Argmax (v), v, ParameterTensor {(0:99)}, ParameterTensor {(1:0)})",
     "new ComputationNode { operation = 'EpochAccumulator'; inputs = v } + ConstantFromString ('1 2') + SparseInput {3}",
     "Erf (v) + Erfc (v) + Expm1 (v) + Log1p (v) + v ** w % 2 + ElementMax (v, ElementMin (w, 0)) + GELU (v)",
     "Sort (v) + Argsort (w, descending=true) + TopK (v, 1) + ArgTopK (Transpose (s), 1, axis=2) + OneHot (s, 3)",
@@ -92,7 +103,7 @@ def test_the_graph_survives(text, tmp_path):
 def test_every_operation_is_tried():
     tried = {node.op.name for text in TEXTS for node in parse_network(text).nodes}
     others = {name for name, op in OPS.items() if isinstance(op, Synonym)}
-    assert OPS.keys() - tried - others == {"DynamicAxis", "LegacyReshape", "RowRepeat"}  # no node keeps these
+    assert OPS.keys() - tried - others == {"DynamicAxis", "RowRepeat"}  # no node keeps these
 
 
 @pytest.mark.parametrize("case", GOLDEN, ids=lambda case: case.stem)

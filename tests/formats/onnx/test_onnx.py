@@ -26,11 +26,6 @@ def test_golden_networks(case, tmp_path):
     network = parse_network(text)
     outputs = [name for name in record["expected"] if not name.startswith("grad.") and not name.endswith(".lengths")]
     values = {name: np.array(x) for name, x in (record["params"] or {}).items()}
-    if any(node.op.name == "Where" for node in network.nodes):
-        with pytest.raises(brainc.Error, match=r"`.+` is a `Where`"):
-            session(tmp_path, network, outputs, values)
-        assert not (tmp_path / "net.onnx").exists()
-        return
     got = run_onnx(tmp_path, network, outputs, record["inputs"], values)
     assert outputs and got.keys() >= set(outputs)
     for name, have in got.items():
@@ -89,6 +84,15 @@ NETWORKS = {
     "decoder": "x = Input {4}; h = PastValue (4, y); memory = Slice (1, 0, x, axis=-1)\n"
     "y = Tanh (x + MultiHeadAttentionLayer {4, numHeads=2} (h, memory=memory)"
     " + ReduceMax (Sin (h + Across (x, h, causal=true)), axis='across'))",
+    "where": "x = Input {1}; y = Where (x + 0.7)",
+    "selected": "x = Input {1}; k = BS.Sequences.Gather (x > 0, x); s = Tanh (k + PastValue (1, s))\n"
+    "y = BS.Sequences.Scatter (x > 0, s) + BS.Sequences.Last (Slice (1, 0, BS.Sequences.Gather (k .* 2, k), axis=-1))",
+    "restacked": "x = Input {4}; y = Reshape (Reshape (x, 1), 2)",
+    "sampled": "x = Input {5}; w = Exp (ParameterTensor {5, initValueScale=20})\n"
+    "y = TransposeTimes (CNTK2.GetRandomSample (w, 3, true) + CNTK2.GetRandomSample (w, 3, false),"
+    " x / CNTK2.GetInclusionFrequency (w, 3, false))",
+    "word classes": "x = Input {3}; w = Argmax (x); c = w > 0; labels = Splice ((w : c : c : 1 + 2 .* c))\n"
+    "y = ClassBasedCrossEntropyWithSoftmax (labels, x, ParameterTensor {(3:3)}, Slice (0, 2, x))",
     "normalised": IMAGE + "y = Dropout (BatchNormalizationLayer {spatialRank=2} (x))",
 }
 
@@ -98,7 +102,9 @@ def test_ragged_minibatches(name, tmp_path):
     assert_agrees_with_torch(tmp_path, NETWORKS[name], [2, 0, 7, 1, 4])
 
 
-@pytest.mark.parametrize("name", ["long delay", "sparse", "time slice", "last", "ordered", "transformer", "decoder"])
+@pytest.mark.parametrize(
+    "name", ["long delay", "sparse", "time slice", "last", "ordered", "transformer", "decoder", "selected"]
+)
 def test_no_samples(name, tmp_path):
     assert_agrees_with_torch(tmp_path, NETWORKS[name], [0, 0])
 
@@ -106,9 +112,8 @@ def test_no_samples(name, tmp_path):
 def exportable_cases():
     for number in itertools.count():
         case = made_with(random.Random(number))
-        needs_where = re.search("Where|Sequences.Gather", case.text)
         zeros_meet_nan = case.values == "special" and re.search("sparse|causal=", case.text)
-        if case.precision == "float" and not needs_where and not zeros_meet_nan:
+        if case.precision == "float" and not zeros_meet_nan:
             yield replace(case, route="module")
 
 

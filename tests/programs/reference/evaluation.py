@@ -4,14 +4,15 @@ from functools import cache
 from itertools import accumulate
 
 import torch
-from programs.reference import minibatches, pairs, samples, sequences, windows
+from programs.reference import minibatches, older, pairs, samples, sequences, transcripts, windows
 from programs.reference.samples import ranked, steps_of
 
 from brainc.dsl.network.ordering import components, is_cycle
 from brainc.dsl.network.types import PER_SEQUENCE
 
 DELAYS = {"PastValue": 1, "FutureValue": -1}
-_WITHIN_SAMPLES = samples.RULES | windows.RULES
+_WITHIN_SAMPLES = samples.RULES | windows.RULES | older.WITHIN_SAMPLES
+_OF_SEQUENCES = sequences.RULES | older.OF_SEQUENCES
 
 
 def _typed(node, x, steps):
@@ -50,12 +51,18 @@ class Evaluation:
         name, over = node.op.name, node.attrs.get("over")
         if name == "LearnableParameter":
             return [torch.full((1, *node.type.shape), node.attrs["value"], dtype=torch.float64)]
+        if name == "EnvironmentInput":
+            return [torch.full((1, 1), self._training, dtype=torch.float64)]
         if over == "across" or pairs.pairing_of(node):
             return [self._paired(node, number) for number in range(self._count)]
         if name in DELAYS:
             return [self._delayed(node, number) for number in range(self._count)]
         if name in ("PackedIndex", "ScatterPacked") or (name == "GatherPacked" and node.inputs[1].type.axis):
             return self._by_position(node)
+        if name in transcripts.RULES:
+            return self._split(node, transcripts.RULES[name](node, *(self.values[x] for x in node.inputs)).view(1, 1))
+        if name == "LabelsToGraph":
+            return self.values[node.inputs[0]]
         if name == "BatchNormalization":
             y, running = minibatches.batch_normalisation(node, *self._minibatch(node), training=self._training)
             self.running |= {state.name: x for state, x in zip(node.inputs[3:], running, strict=True)}
@@ -64,7 +71,7 @@ class Evaluation:
             y = minibatches.RULES[name](node, *self._minibatch(node))
             return self._split(node, y if node.type.axis else y[None])
         if over == "sequence" or name not in _WITHIN_SAMPLES:
-            results = [sequences.RULES[name](node, *self._operands(node, number)) for number in range(self._count)]
+            results = [_OF_SEQUENCES[name](node, *self._operands(node, number)) for number in range(self._count)]
             return [_typed(node, y, len(y)) for y in results]
         return [
             _typed(node, _WITHIN_SAMPLES[name](node, *self._operands(node, number)), steps)

@@ -4,6 +4,7 @@ import math
 from itertools import groupby
 
 import torch
+from programs.reference import older
 from programs.reference.samples import cosine, divide, flat, log, reduced, shaped, sqrt, weighted, with_gradient_of
 
 
@@ -87,6 +88,7 @@ def batch_normalisation(node, x, scale, bias, *running, training):
 
 
 RULES = {
+    **older.OF_MINIBATCHES,
     **dict.fromkeys(("LambdaRank", "NDCG1Eval"), ranking),
     "ReduceElements": reduction,
     "CrossEntropyWithSoftmax": cross_entropy_with_softmax,

@@ -24,8 +24,22 @@ def _read(x, cells, padding):
     return torch.nn.functional.pad(flat(x), (0, 1), value=padding)[:, cells]
 
 
+def _kernel_numbers(node):
+    """For each window, which of a map's kernels it has."""
+    numbers, count = torch.zeros(1, dtype=torch.int64), 1
+    for axis, w in enumerate(windows_of(node)):
+        own = axis in node.attrs["unshared"]
+        numbers = (torch.arange(w.number)[:, None] * count * own + numbers).flatten()
+        count *= w.number if own else 1
+    return numbers, count
+
+
 def convolution(node, weights, x):
     (cells, _), maps = _cells(node), node.attrs["maps"]
+    if "unshared" in node.attrs:
+        numbers, count = _kernel_numbers(node)
+        kernels = shaped(weights, cells.shape[1], count, maps)[0][:, numbers]
+        return shaped(torch.einsum("twc,cwm->twm", _read(x, cells, 0), kernels), *node.type.shape)
     kernels = shaped(weights, cells.shape[1], maps)[0]
     if not node.attrs["transpose"]:
         return shaped(_read(x, cells, 0) @ kernels, *node.type.shape)

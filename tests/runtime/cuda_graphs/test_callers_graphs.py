@@ -111,6 +111,13 @@ def test_a_call_that_must_wait_is_refused(y):
         callers_graph(lambda: net(x))
 
 
+def test_the_gradient_of_forward_backward_is_refused():
+    net = module("x = Input {2}; z = Input {2}; y = ForwardBackward (LabelsToGraph (x), z, 1)", "triton")
+    marks, scores = torch.tensor([[2.0, 0]], device=DEVICE), torch.zeros(1, 2, device=DEVICE, requires_grad=True)
+    with pytest.raises(brainc.Error, match=r"(?s)cannot be captured.*`ForwardBackward`.*give them to `CTC`"):
+        callers_graph(lambda: net(x=brainc.Packed(marks, [1]), z=brainc.Packed(scores, [1])))
+
+
 def test_a_stream_is_refused():
     stream, x = module("x = Input {1}; y = x + PastValue (1, y)", "triton").stream(), packed([1, 2])
     with pytest.raises(brainc.Error, match="a stream cannot be captured"):

@@ -15,6 +15,7 @@ from support import DEVICE, module, packed, random_inputs, samples_of, values_an
 import brainc
 from brainc.runtime.cuda_graphs import replay
 from brainc.runtime.cuda_graphs.bucket import Bucket, capacity
+from brainc.runtime.cuda_graphs.replay import Replayer
 
 # The first is launched one by one. Then a bucket's rows shrink and grow, and buckets are left and met again.
 MINIBATCHES = [[2, 3], [5, 1, 9], [1], [0, 4, 0], [40, 2, 0, 3], [3, 2, 1, 4], [1] * 17, [2, 38, 1], [0, 0], [7, 8]]
@@ -134,7 +135,15 @@ def test_parameters_may_change_and_move(name, graphs):
     assert recorded < graphs["recorded"] <= 2 * recorded
 
 
-def test_running_statistics_move_at_every_step_and_are_copied_in(graphs):
+def test_running_statistics_move_at_every_step_and_are_copied_in(graphs, monkeypatch):
+    """Each call's tensors are kept, or the allocator might give its copies of the statistics the last call's place."""
+    kept, call = [], Replayer.__call__
+
+    def keeping(replayer, tensors, layouts):
+        kept.extend(tensors.values())
+        return call(replayer, tensors, layouts)
+
+    monkeypatch.setattr(Replayer, "__call__", keeping)
     nets = pair("x = Input {3}; y = Tanh (BatchNormalizationLayer {blendTimeConstant=5} (x))")
     for seed in range(6):
         agree(*nets, [4, 3], seed)

@@ -113,7 +113,7 @@ def test_a_fault_in_the_data_keeps_the_old_results():
     ("command", "keys", "message"),
     [
         ("write", 'format = { precisionFormat = "n%" }', "`precisionFormat` must be"),
-        ("write", "writer = { writerType = HTKMLFReader }", "`writer` is not supported"),
+        ("write", "writer = { writerType = BinaryWriter }", "the writer `BinaryWriter` is not supported"),
         ("write", "outputNodeNames = z", "has no nodes to write"),
         ("write", "outputNodeNames = unread", "no stream for the input `unread`"),
         ("dump", 'nodeNameRegex = "*x"', "not a regular expression"),

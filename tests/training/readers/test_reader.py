@@ -172,9 +172,9 @@ def test_deserializers_are_joined_by_id():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"keys": "readerType = HTKMLFReader"}, "the reader `HTKMLFReader` is not supported"),
-        ({"keys": "readerType = Kaldi2Reader"}, "the reader `Kaldi2Reader` is not supported"),
-        ({"keys": "deserializers = ({ type = HTKFeatureDeserializer })"}, "`HTKFeatureDeserializer` is not supported"),
+        ({"keys": "readerType = DSSMReader"}, "the reader `DSSMReader` is not supported"),
+        ({"keys": "readerType = SparsePCReader"}, "the reader `SparsePCReader` is not supported"),
+        ({"keys": "deserializers = ({ type = OwnPlugin })"}, "`OwnPlugin` is not supported"),
         ({"streams": [StreamSpec("X", (1,))]}, "no stream for the input `X`"),
         ({"streams": [StreamSpec("x", (2,))]}, "`dim` is 1, but a sample of the input `x` has 2 values"),
         ({"input": INPUT.replace("= L", "= x")}, "both read the stream `x`"),

@@ -106,9 +106,9 @@ def test_each_byte_is_parsed_once_and_each_worker_has_about_a_quarter(monkeypatc
     Path("d.ctf").write_text(TEXT)
     parsed, parse_block = {}, chunks.parse_block
 
-    def counting(block, parsers):
+    def counting(block, *rest):
         parsed[threading.get_ident()] = parsed.get(threading.get_ident(), 0) + len(block.data)
-        return parse_block(block, parsers)
+        return parse_block(block, *rest)
 
     monkeypatch.setattr(chunks, "parse_block", counting)
     together(4, lambda workers: all_that_is_read("randomize = true", workers))
