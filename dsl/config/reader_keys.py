@@ -223,13 +223,16 @@ READERS = {
 }
 
 
+def _of_library(name: str, sections: Mapping[str, Section], other: Section) -> Section:
+    """A reader's or writer's type names one of CNTK's libraries, so on Windows its case did not matter."""
+    return next((section for library, section in sections.items() if library.lower() == name.lower()), other)
+
+
 def _reader(block: Block) -> Section:
-    """`readerType` names one of CNTK's libraries, so on Windows its case did not matter."""
     if block.own("readers"):
         return SEVERAL_READERS
     default = "CompositeDataReader" if block.find("deserializers") else "CNTKTextFormatReader"
-    wanted = block.get("readerType", default).lower()
-    return next((section for name, section in READERS.items() if name.lower() == wanted), OTHER_READER)
+    return _of_library(block.get("readerType", default), READERS, OTHER_READER)
 
 
 READER = Nested((*READERS.values(), OTHER_READER), _reader)
@@ -256,7 +259,9 @@ WRITERS = {
     "KaldiWriter": KALDI_WRITER,
     "LUSequenceWriter": older_keys.LU_WRITER,
 }
-WRITER = Nested((*WRITERS.values(), OTHER_WRITER), lambda block: WRITERS.get(block.require("writerType"), OTHER_WRITER))
+WRITER = Nested(
+    (*WRITERS.values(), OTHER_WRITER), lambda block: _of_library(block.require("writerType"), WRITERS, OTHER_WRITER)
+)
 
 
 def instead_of(unbuilt: Section) -> tuple[Mapping[str, Section], str]:

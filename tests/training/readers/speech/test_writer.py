@@ -50,6 +50,11 @@ def test_nothing_is_written_if_the_writer_does_not_fit(before, after, says):
     assert not Path("out").exists()
 
 
+def test_the_writers_type_ignores_case():
+    write(WRITER.replace("HTKMLFWriter", "htkmlfwriter"))
+    assert Path("out/0.htk").read_bytes() == htk_file(frames(0, LENGTHS[0]))
+
+
 def test_text_can_have_the_keys():
     keys = 'outputPath = "-"; writeSequenceKey = true; format = { sequencePrologue = "<%k>" }'
     lines = write(keys).stdout.splitlines()
