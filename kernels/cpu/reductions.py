@@ -31,6 +31,11 @@ def _by(function: str, neutral: float) -> Reduction:
     return Reduction(("acc",), (neutral,), lambda _, a, b: [call(function, a[0], b[0])])
 
 
+def _by_extreme(function: str, neutral: float) -> Reduction:
+    """The element goes first: that operand is tested for NaN, and a test of the state would wait for the last merge."""
+    return Reduction(("acc",), (neutral,), lambda _, a, b: [call(function, b[0], a[0])])
+
+
 def rescaled(code: Code, peak_a: Expression, peak_b: Expression) -> tuple[Expression, Expression]:
     """The factors for two numbers that are held as multiples of exp(peak), to hold both by the larger peak."""
     gap = code.define("gap", where(equal(peak_a, peak_b), 0, peak_b - peak_a))
@@ -66,8 +71,8 @@ def _weighted_mean(state: State) -> Expression:
 REDUCTIONS = {
     "sum": _by("add", 0),
     "prod": _by("mul", 1),
-    "max": _by("maximum", -math.inf),
-    "min": _by("minimum", math.inf),
+    "max": _by_extreme("maximum", -math.inf),
+    "min": _by_extreme("minimum", math.inf),
     "logsum": Reduction(("peak", "total"), (-math.inf, 0), _merge_exponentials, lambda s: s[0] + call("log", s[1])),
     "weighted": Reduction(("acc", "peak", "total"), (0, -math.inf, 0), _merge_exponentials, _weighted_mean),
     "argmax": Reduction(
