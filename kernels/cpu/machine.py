@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from llvmlite import binding
@@ -33,7 +33,8 @@ class Machine:
     @cached_property
     def target(self) -> Target:
         if self._has("avx512f"):
-            return cpu_target(64, 32)
+            is_amd = self._has("sse4a")  # torch's MKL has its best code only for Intel's processors
+            return replace(cpu_target(64, 32), slow_third_cache=not is_amd, slow_library=is_amd)
         return cpu_target(32, 16) if self._has("avx") else cpu_target(16, 32 if self._is_arm else 16)
 
     @property

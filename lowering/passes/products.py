@@ -8,7 +8,8 @@ from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Graph, Type, Value, rewrite
 
-MOST_WEIGHTS = 2**20  # outside a loop, a product with more than these is left to the library
+MOST_WEIGHTS = 2**20  # outside a loop, a product with more than these is left to the library, unless that is slow
+_LEAST_SIDE = 64  # of such weights; narrower ones would not fill a panel
 
 
 def is_by_weights(value: Value) -> bool:
@@ -33,11 +34,16 @@ def _summed(product: Value) -> Value:
     return b.cast(Value(p.SummedProduct(), operands, Type(product.shape, real)), product.dtype)
 
 
-def tile_small_products(graph: Graph, panel_columns: Callable[[int], int]) -> dict[str, Value]:
+def tile_products(graph: Graph, panel_columns: Callable[[int], int], slow_library: bool = False) -> dict[str, Value]:
+    """Those that are quicker as generated code."""
+
+    def pays(weights: Value) -> bool:
+        return weights.type.size <= MOST_WEIGHTS or (slow_library and min(weights.shape) >= _LEAST_SIDE)
+
     def rule(value: Value) -> Value:
-        if is_by_weights(value) and value.inputs[1].type.size <= MOST_WEIGHTS:
+        if is_by_weights(value) and pays(value.inputs[1]):
             return tiled(value, panel_columns)
         is_summed = isinstance(value.op, p.MatMul) and value.axis is None and value.inputs[0].axis is not None
-        return _summed(value) if is_summed and value.type.size <= MOST_WEIGHTS else value
+        return _summed(value) if is_summed and pays(value) else value
 
     return rewrite(graph, rule)

@@ -16,7 +16,7 @@ from brainc.lowering.pairs.walk import PairPass
 from brainc.lowering.passes.attention import pool_in_one_pass
 from brainc.lowering.passes.deterministic import without_atomics
 from brainc.lowering.passes.exponentials import sum_after_maximum, sum_beside_maximum
-from brainc.lowering.passes.products import tile_small_products
+from brainc.lowering.passes.products import tile_products
 from brainc.lowering.passes.simplify import simplify
 from brainc.lowering.passes.where_order import Pass, Rewriting
 from brainc.lowering.schedule.anchors import choose_anchors
@@ -82,7 +82,10 @@ def _passes(target: Target, deterministic: bool, fused: bool, loop_strategy: Str
     if target.has_vectors:  # its scatters add in a fixed order as they are
         return [
             ("choose loop strategies", loops),
-            ("tile small products", partial(tile_small_products, panel_columns=target.panel_columns)),
+            (
+                "tile products",
+                partial(tile_products, panel_columns=target.panel_columns, slow_library=target.slow_library),
+            ),
             ("simplify", simplify),
             ("pool in one pass", pool_in_one_pass),
             ("sum after maximum", sum_after_maximum),

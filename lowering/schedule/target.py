@@ -20,6 +20,8 @@ class Target:
     loop_weight_bytes: int  # the most weights that such a loop keeps on chip from step to step
     vector_bytes: int = 0  # of a CPU's widest register; a GPU has none
     vector_registers: int = 0
+    slow_third_cache: bool = False  # beside the second, which then had better hold what it can of a loop's weights
+    slow_library: bool = False  # torch's products, so that generated ones are quicker at any size
 
     @property
     def has_vectors(self) -> bool:

@@ -22,6 +22,8 @@ LARGE_BYTES, FEW_STEPS = 2 * 2**20, 64  # of a loop's weights, and of a short se
 NEAR_BYTES = 64 * 1024  # of weights that are not worth fetching ahead
 MOST_KEPT = 512 * 1024  # bytes of weights; outside a loop, more are packed and used a group of panels at a time
 GROUP_BYTES = 256 * 1024  # of packed weights, which stay in the second cache
+GROUP_DEPTH = 1024  # the most rows of the weights in a group
+_ROWS_TO_PACK_FOR = 512  # with so many for each thread, it matters little if all of them pack the same weights
 IN_A_LOOP = 4  # threads pay so much sooner: they are awake, and each keeps its panels in its own cache
 TERMS_AN_OPERATION = 4  # a term costs less than an operation of a map, which goes to memory
 
@@ -63,32 +65,32 @@ class Product:
             with code.when(self._is_packed) as branch:
                 multiply_packed(o, *share, time=time, is_cached=is_cached)
             with code.inside(branch.otherwise):
-                multiply_unpacked(o, *share)
+                multiply_unpacked(o, *share, time=time)
 
 
 def _serves_one_row_unpacked(o: Operands) -> bool:
     """Whether one thread is quicker to take a short sequence through the weights as they lie, with the same bits.
 
-    With AVX-512, the second cache is large. Weights that fit it need no order, and of others it holds much of the
-    copy from step to step. Elsewhere the third cache is quick, and a copy of large weights would only crowd it.
+    Where the third cache is quick, a copy of large weights would only crowd it. Elsewhere the second is large: weights
+    that fit it need no order, and of others it holds much of the copy from step to step.
     """
-    weights, vector_bytes = o.value.inputs[1].type, o.builder.target.vector_bytes
+    weights, target = o.value.inputs[1].type, o.builder.target
     if o.transposed:
         return False
-    if vector_bytes < 64:
+    if not target.slow_third_cache:
         return weights.row_bytes > LARGE_BYTES
-    has_whole_vectors = o.columns * weights.dtype.bytes % vector_bytes == 0
+    has_whole_vectors = o.columns * weights.dtype.bytes % target.vector_bytes == 0
     return has_whole_vectors and MOST_KEPT < weights.row_bytes <= LARGE_BYTES
 
 
 @contextmanager
 def _shared(
-    o: Operands, first: Expression, end: Expression, eagerness: int = 1
+    o: Operands, first: Expression, end: Expression, eagerness: int = 1, many_rows: int = BLOCK_ROWS
 ) -> Iterator[tuple[Expression, Expression, Expression, Expression]]:
     """Gives a thread's rows and panels. Threads share many rows, and else the panels, which each keeps in its cache."""
     builder, code = o.builder, o.code
     rows = code.define("rows", end - first)
-    by_rows = code.define("by_rows", (rows > BLOCK_ROWS * builder.threads) | (builder.threads > o.panels))
+    by_rows = code.define("by_rows", (rows > many_rows * builder.threads) | (builder.threads > o.panels))
     with builder.parallel(builder.workers_for(_work(o, rows) * eagerness, e.where(by_rows, rows, o.panels))) as share:
         own_rows, own_panels = share.of(rows), share.of(o.panels)
         yield (
@@ -135,14 +137,16 @@ def _for_few_rows(builder: Builder, value: Value, rows: Expression) -> None:
 
 
 def _in_groups(builder: Builder, value: Value, rows: Expression) -> None:
-    """Threads share the panels. Each packs a group of its own, and takes all rows through it before the next."""
-    code, depth = builder.code, value.inputs[0].shape[1]
+    """Each thread packs a group of its own, and takes all its rows through that before the next."""
+    code, depth = builder.code, min(value.inputs[0].shape[1], GROUP_DEPTH)
     group = max(GROUP_BYTES // (depth * _panel_row_bytes(builder, value)), 1)
     o = Operands(builder, value, Room(depth, group))
-    with builder.parallel(builder.workers_for(_work(o, rows), o.panels)) as share:
-        low, high = (code.define("panel", bound) for bound in share.of(o.panels))
-        with code.loop("first", low, high, group) as first:
-            last = code.define("last", e.smaller(first + group, high))
-            o.move_room(first, e.number(0))
-            pack(o, first, last)
-            multiply_packed(o, e.number(0), rows, first, last)
+    with (
+        _shared(o, e.number(0), rows, many_rows=_ROWS_TO_PACK_FOR) as (begin, stop, low, high),
+        code.loop("first", low, high, group) as first,
+        code.loop("top", 0, o.depth, depth) as top,
+    ):
+        last = code.define("last", e.smaller(first + group, high))
+        o.move_room(first, top)
+        pack(o, first, last)
+        multiply_packed(o, begin, stop, first, last)

@@ -69,6 +69,11 @@ class Operands:
             yield panel, e.lane_numbers("lane", count)
 
 
+def in_turn(number: Expression, count: Expression, time: Expression | None) -> Expression:
+    """Every other `time` step of a loop goes through the weights in reverse, so it starts with what is in the cache."""
+    return number if time is None else e.where(e.equal(time % 2, 1), count - 1 - number, number)
+
+
 def pieces(
     code: Code, name: str, extent: int, size: int, low: Operand, high: Operand
 ) -> Iterator[tuple[Expression, int]]:

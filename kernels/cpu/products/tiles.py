@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from brainc.kernels.cpu.products.operands import Operands
+from brainc.kernels.cpu.products.operands import Operands, in_turn
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression
 from brainc.kernels.ir.statements import Code, Prefetch
@@ -29,16 +29,12 @@ def multiply_packed(
     time: Expression | None = None,
     is_cached: bool = False,
 ) -> None:
-    """The rows from `begin` up to `stop` by the panels from `low` up to `high`.
-
-    In a loop every other `time` step takes the panels in reverse, and so starts with those that the cache still holds.
-    """
+    """The rows from `begin` up to `stop` by the panels from `low` up to `high`, in a loop at this `time` step."""
     code = o.code
-    reverse = None if time is None else code.define("reverse", e.equal(time % 2, 1))
     blocks = code.define("blocks", (stop - begin + (BLOCK_ROWS - 1)) // BLOCK_ROWS)
     with code.loop("block", 0, blocks) as block:
         first, end = (code.define("row", begin + (stop - begin) * n // blocks) for n in (block, block + 1))
-        _multiply_rows(o, first, end, low, high, reverse, is_cached)
+        _multiply_rows(o, first, end, low, high, time, is_cached)
 
 
 def _multiply_rows(
@@ -47,27 +43,23 @@ def _multiply_rows(
     end: Expression,
     low: Expression,
     high: Expression,
-    reverse: Expression | None,
+    time: Expression | None,
     is_cached: bool,
 ) -> None:
     code = o.code
     rows, rest = code.define("rows", end - first), code.mutable("rest", low)
-
-    def in_turn(number: Expression, count: Expression) -> Expression:
-        return number if reverse is None else e.where(reverse, count - 1 - number, number)
-
     least = min(_LEAST_SUMS * o.builder.target.vector_bytes, _LEAST_SUM_BYTES)
     for few in range(1, TILE_ROWS // 2 + 1):
         if 1 < (panels := -(-least // (few * o.width * o.y.dtype.bytes))) <= o.panels:
             with code.when(e.equal(rows, few)):
                 groups = code.define("groups", (high - low) // panels)
                 with code.loop("group", 0, groups) as group:
-                    panel = code.define("panel", low + in_turn(group, groups) * panels)
+                    panel = code.define("panel", low + in_turn(group, groups, time) * panels)
                     multiply_tile(o, first, few, panel, panels=panels, is_cached=True)
                 code.assign(rest, low + groups * panels)
     count = code.define("panels", high - rest)
     with code.loop("turn", 0, count) as turn:
-        panel = code.define("panel", rest + in_turn(turn, count))
+        panel = code.define("panel", rest + in_turn(turn, count, time))
         for _, row, height in each_tile(code, first, end):
             multiply_tile(o, row, height, panel, is_cached=is_cached)
 

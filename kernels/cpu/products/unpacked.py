@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-from brainc.kernels.cpu.products.operands import Operands, pieces
+from brainc.kernels.cpu.products.operands import Operands, in_turn, pieces
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression
 
 _TERMS_TOGETHER = 4  # rows of the weights, for each time that a sum is loaded and stored
+STRIP_BYTES = 8192  # of a row of the weights: long enough to stream, and its sums stay in the first cache
 
 
-def multiply_unpacked(o: Operands, first: Expression, end: Expression, low: Expression, high: Expression) -> None:
-    """The rows from `first` up to `end` by the panels from `low` up to `high`."""
-    with o.code.loop("row", first, end) as row:
-        x, y = o.code.define("left", o.x_row(row)), o.code.define("corner", o.y_row(row))
-        (_by_dot_products if o.transposed else _by_rows_of_weights)(o, x, y, low, high)
+def multiply_unpacked(
+    o: Operands, first: Expression, end: Expression, low: Expression, high: Expression, time: Expression | None = None
+) -> None:
+    """The rows from `first` up to `end` by the panels from `low` up to `high`, in a loop at this `time` step."""
+    code, panels = o.code, max(STRIP_BYTES // (o.width * o.y.dtype.bytes), 1)
+    strips = code.define("strips", (high - low + (panels - 1)) // panels)
+    with code.loop("strip", 0, strips) as strip, code.loop("row", first, end) as row:
+        begin = code.define("begin", low + in_turn(strip, strips, time) * panels)
+        stop = code.define("stop", e.smaller(begin + panels, high))
+        x, y = code.define("left", o.x_row(row)), code.define("corner", o.y_row(row))
+        (_by_dot_products if o.transposed else _by_rows_of_weights)(o, x, y, begin, stop)
 
 
 def _by_rows_of_weights(o: Operands, x: Expression, y: Expression, low: Expression, high: Expression) -> None:

@@ -12,6 +12,7 @@ from brainc.kernels.cpu.llvm.build import assembly, object_code
 from brainc.kernels.cpu.llvm.module import llvm_text
 from brainc.kernels.cpu.llvm.team import PARALLEL_FOR
 from brainc.kernels.cpu.machine import Machine, host
+from brainc.lowering.passes import products
 from brainc.lowering.schedule.groups import Form
 
 AVX512 = Machine("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx,+avx512f,+f16c")
@@ -37,6 +38,23 @@ def test_code_for_other_vector_widths_is_right(size):
     with vectors_of(size):
         launched = assert_right(NETWORK, [5, 0, 9, 1], precision="float")
     assert {call.step.group.target.vector_bytes for call in launched} == {size}
+
+
+@pytest.mark.parametrize(
+    ("features", "outputs", "library_calls"),
+    [
+        ("+avx,+avx512f,+sse4a", 80, 0),
+        ("+avx,+avx512f,+sse4a", 20, 3),
+        ("+avx,+avx512f", 80, 3),
+        ("+avx,+sse4a", 80, 3),
+    ],
+    ids=["AMD with AVX-512", "narrow weights", "Intel", "AMD with AVX2"],
+)
+def test_large_products_are_generated_where_the_library_is_slow(monkeypatch, features, outputs, library_calls):
+    monkeypatch.setattr(products, "MOST_WEIGHTS", 100)
+    monkeypatch.setitem(vars(host()), "target", Machine(AVX512.triple, "x86-64", features).target)
+    launched = assert_right(f"x = Input {{70}}; y = ParameterTensor {{({outputs}:70)}} * x", [5, 2])
+    assert sum(call.step.is_library for call in launched) == library_calls
 
 
 @cache

@@ -5,7 +5,7 @@ import torch
 from native import assert_right, native, small_shares, threads, vectors_of
 from support import random_inputs, values_and_gradients
 
-from brainc.kernels.cpu.products import frames
+from brainc.kernels.cpu.products import frames, unpacked
 
 
 @pytest.fixture(autouse=True)
@@ -13,7 +13,9 @@ def all_weights_are_large(monkeypatch):
     monkeypatch.setattr(frames, "NEAR_BYTES", 0)
     monkeypatch.setattr(frames, "MOST_KEPT", 0)
     monkeypatch.setattr(frames, "LARGE_BYTES", 0)
-    monkeypatch.setattr(frames, "GROUP_BYTES", 20_000)
+    monkeypatch.setattr(frames, "GROUP_BYTES", 10_000)
+    monkeypatch.setattr(frames, "GROUP_DEPTH", 32)
+    monkeypatch.setattr(unpacked, "STRIP_BYTES", 256)
 
 
 LAYER = "x = Input {71}; y = ParameterTensor {(139:71)} * x"
@@ -24,6 +26,11 @@ LAYER = "x = Input {71}; y = ParameterTensor {(139:71)} * x"
 def test_weights_that_are_packed_a_part_at_a_time(lengths, size):
     with vectors_of(size), small_shares(), threads(3):
         assert_right(LAYER, lengths)
+
+
+def test_threads_that_outnumber_the_panels_share_the_rows():
+    with vectors_of(64), small_shares(), threads(4):
+        assert_right(LAYER, [110])
 
 
 @pytest.mark.parametrize("most_kept", [0, 10**6])

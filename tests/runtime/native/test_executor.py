@@ -51,7 +51,7 @@ class Operators(TorchDispatchMode):
         (f"{CENTRED} + ReduceMax (BS.Sequences.Gather (Slice (0, 1, x) > 0, Softmax (h)), axis='sequence')", set()),
         ("x = Input {9, sparse=true}; y = Sin (ParameterTensor {(4:9)} * x) + PastValue (4, y) / 2", set()),
         (LSTM, set()),
-        ("x = Input {1100}; y = Tanh (ParameterTensor {(1100:1100)} * x)", {"mm"}),
+        ("x = Input {22000}; y = Tanh (ParameterTensor {(50:22000)} * x)", {"mm"}),
     ],
 )
 def test_torch_computes_only_large_products(text, library):
