@@ -22,25 +22,13 @@ from brainc.kernels.ir.statements import Code, Define
 from brainc.kernels.ir.traversal import all_statements
 from brainc.lowering.ir import indices
 from brainc.lowering.ir.graph import Value
+from brainc.lowering.schedule.anchors import SERIES
 
 SHORTEST = 4  # elements of a run that is worth a loop of its own
 MOST_RUNS = 8  # since each is compiled by itself
 MOST_REGISTERS = 8  # that one value takes in a turn of the loop
 _LONG_BODY = 160  # instructions; several copies of a longer one take long to build, and gain little
-_SERIES = (
-    "exp",
-    "exp_of_negative",
-    "log",
-    "tanh",
-    "sigmoid",
-    "logaddexp",
-    "erf",
-    "erfc",
-    "log1p",
-    "expm1",
-    "pow",
-    "fmod",
-)
+_SERIES = (*SERIES, "exp_of_negative", "logaddexp")
 
 Work = Callable[[Body, Expr], object]  # emits the code for the element at an index
 

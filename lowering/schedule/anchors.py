@@ -22,7 +22,11 @@ MOST_SPREAD = 8  # operations that are worth repeating for every row
 
 _ONCE = 1.01  # uses; slices that together cover a value may add up to a little over 1
 # On a CPU, these are dearer than a store and a load.
-_COSTLY = {p.Map(name) for name in ("exp", "log", "tanh", "sigmoid", "erf", "erfc", "log1p", "expm1", "pow", "fmod")}
+SERIES = (
+    *("exp", "expm1", "log", "log1p", "sigmoid", "erf", "erfc", "pow", "fmod"),
+    *("sin", "cos", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "atanh"),
+)
+_COSTLY = set(map(p.Map, SERIES))
 _SLOW = _COSTLY | {p.Map("div"), p.Map("sqrt")}  # on a CPU, dearer than a load
 
 

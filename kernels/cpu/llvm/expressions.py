@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from brainc.kernels.cpu.llvm import maths, special
+from brainc.kernels.cpu.llvm import angles, maths, special
 from brainc.kernels.cpu.llvm.arithmetic import apply, convert
 from brainc.kernels.cpu.llvm.instructions import Instructions, Register, constant, element_of, suffix_of
 from brainc.kernels.cpu.llvm.memory import Memory, are_neighbours, when
@@ -14,6 +14,7 @@ from brainc.kernels.ir.statements import Store
 from brainc.lowering.ir.graph import DType
 
 HALVES = (DType.HALF, DType.BFLOAT16)
+_SPELT_OUT = maths.SPELT_OUT | special.SPELT_OUT | angles.SPELT_OUT
 
 
 def width_of(expression: e.Expression) -> int:
@@ -24,7 +25,7 @@ def width_of(expression: e.Expression) -> int:
 def _series_of(x: e.Call) -> Callable[..., e.Expression] | None:
     if x.function in special.FOR_FLOATS and x.dtype is not DType.DOUBLE:
         return special.FOR_FLOATS[x.function]
-    return maths.SPELT_OUT.get(x.function) or special.SPELT_OUT.get(x.function)
+    return _SPELT_OUT.get(x.function)
 
 
 class Expressions:
@@ -83,7 +84,11 @@ class Expressions:
         if x.function == "cast":
             result = convert(out, operands[0], element)
         elif series := _series_of(x):
+            if x.function in ("maximum", "minimum") and isinstance(x.operands[1], e.Number):
+                operands.reverse()  # the first is tested for NaN, which is free for a constant
             result = self._spelt_out(series, x.dtype.computed_in, *operands)
+            if x.function in ("sin", "cos"):
+                result = self._for_any_angle(x.function, operands[0], result)
         else:
             result = apply(out, x.function, operands)
         return self._rounded(result, x.dtype)
@@ -91,6 +96,15 @@ class Expressions:
     def _spelt_out(self, function: Callable[..., e.Expression], dtype: DType, *operands: Register) -> Register:
         parameters = [e.Variable(dtype, e.SCALAR, "operand") for _ in operands]
         return self.value(function(*parameters), dict(zip(map(id, parameters), operands, strict=True)))
+
+    def _for_any_angle(self, function: str, angle: Register, by_series: Register) -> Register:
+        """The C library is called only if a lane is too large for the series, and only such lanes take its result."""
+        out, cell = self._out, self._out.allocate(by_series.type)
+        is_huge = apply(out, "gt", [apply(out, "abs", [angle]), constant(angles.LARGEST_ANGLE, angle.element)])
+        out.do(f"store {by_series.typed}, ptr {cell}")
+        with when(out, out.any_lane(is_huge)):
+            out.do(f"store {out.select(is_huge, apply(out, function, [angle]), by_series).typed}, ptr {cell}")
+        return out.make(f"load {by_series.type}, ptr {cell}", by_series.element, by_series.width)
 
     def _shuffle(self, x: e.Shuffle) -> Register:
         out, width = self._out, width_of(x.first) or 1

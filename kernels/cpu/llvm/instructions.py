@@ -149,6 +149,12 @@ class Instructions:
             return x
         return self.select(constant_vector([1] * x.width, "i1"), x, self.vector(fill, x.width))
 
+    def any_lane(self, mask: Register) -> Register:
+        if not mask.width:
+            return mask
+        function = f"llvm.vector.reduce.or.{suffix_of('i1', mask.width)}"
+        return self.call(function, "i1", 0, self.with_spare(mask, constant(0, "i1")))
+
     def load(self, address: Register, element: str, width: int, alignment: int) -> Register:
         """Of neighbours: the first half of the held lanes, and then what there is of the second."""
         if held(width) == width:

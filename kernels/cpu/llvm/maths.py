@@ -22,17 +22,18 @@ class _Format:
     bias: int
     ln2: tuple[float, float]  # a part so short that its products with exponents are exact, and the rest
     exp_series: Sequence[float]  # of (exp(r) - 1 - r) / r^2, for |r| <= ln(2) / 2
-    log_terms: int
+    log_terms: int  # for an operand within a factor of sqrt(2) from 1
+    wide_log_terms: int  # for one from 1 to 2
 
 
 _FORMATS = {
     DType.FLOAT: _Format(
         DType.SMALL_INDEX, 23, 127, (0.693359375, math.log(2) - 0.693359375),
-        (0.5, 0.166665574, 0.0416664059, 0.00836516722, 0.00139377163), 4,  # a least-squares fit
+        (0.5, 0.166665574, 0.0416664059, 0.00836516722, 0.00139377163), 4, 7,  # a least-squares fit
     ),
     DType.DOUBLE: _Format(
         DType.INDEX, 52, 1023, (0.6931471803691238, 1.9082149292705877e-10),
-        [1 / math.factorial(n) for n in range(2, 14)], 10,
+        [1 / math.factorial(n) for n in range(2, 14)], 10, 16,
     ),
 }  # fmt: skip
 
@@ -62,12 +63,12 @@ def _is_nan(x: Expression) -> Expression:
     return call("ne", x, x)
 
 
-def _at_least(x: Expression, low: float) -> Expression:
-    """NaN stays, as in `_at_most`."""
+def at_least(x: Expression, low: float) -> Expression:
+    """NaN stays, as in `at_most`."""
     return where(x < low, low, x)
 
 
-def _at_most(x: Expression, high: float) -> Expression:
+def at_most(x: Expression, high: float) -> Expression:
     return where(x > high, high, x)
 
 
@@ -95,7 +96,7 @@ def exp(x: Expression) -> Expression:
     """Scales in two halves, so that results near overflow and subnormal ones are right too."""
     form = _FORMATS[x.dtype]
     lowest, highest = -(form.bias + form.fraction_bits + 2) * math.log(2), (form.bias + 1.25) * math.log(2)
-    exponents, r = _reduced(_at_most(_at_least(x, lowest), highest), 2 * form.bias)
+    exponents, r = _reduced(at_most(at_least(x, lowest), highest), 2 * form.bias)
     half = _right(exponents, 1)
     series = polynomial(r, [1, 1, *form.exp_series])
     return series * _power_of_two(half, x.dtype) * _power_of_two(exponents - half, x.dtype)
@@ -105,14 +106,14 @@ def exp_of_negative(x: Expression) -> Expression:
     """The same bits as `exp` gives, for an x that is not above 0. One half of the scale is then a constant."""
     form = _FORMATS[x.dtype]
     lowest, lift = -(form.bias + form.fraction_bits + 2) * math.log(2), 64
-    exponent, r = _reduced(_at_least(x, lowest), form.bias + lift)
+    exponent, r = _reduced(at_least(x, lowest), form.bias + lift)
     return polynomial(r, [c * 2.0**-lift for c in (1, 1, *form.exp_series)]) * _power_of_two(exponent, x.dtype)
 
 
 def sigmoid(x: Expression) -> Expression:
     """Where one scale is not enough for the exponential, the result is 1, or less than any normal number."""
     form = _FORMATS[x.dtype]
-    exponent, r = _reduced(_at_most(_at_least(-x, -40), (form.bias + 1) * math.log(2)), form.bias)
+    exponent, r = _reduced(at_most(at_least(-x, -40), (form.bias + 1) * math.log(2)), form.bias)
     return 1 / fma(polynomial(r, [1, 1, *form.exp_series]), _power_of_two(exponent, x.dtype), 1)
 
 
@@ -126,18 +127,40 @@ def _rise(x: Expression, halvings: int = 0) -> Expression:
 
 def tanh(x: Expression) -> Expression:
     size = call("abs", x)
-    rise = _rise(_at_most(size + size, 40))
+    rise = _rise(at_most(size + size, 40))
     return call("copysign", rise / (rise + 2), x)
 
 
 def expm1(x: Expression) -> Expression:
     """Half the scale is finite wherever the result is."""
-    half = _rise(_at_most(_at_least(x, -40), (_FORMATS[x.dtype].bias + 1.25) * math.log(2)), 1)
+    half = _rise(at_most(at_least(x, -40), (_FORMATS[x.dtype].bias + 1.25) * math.log(2)), 1)
     return where(call("abs", x) < 2.0**-60, x, half + half)
 
 
+def _quarter_rise(x: Expression) -> Expression:
+    """Of |x|. It is finite wherever the hyperbolic sine and cosine are."""
+    return _rise(at_most(call("abs", x), (_FORMATS[x.dtype].bias + 2.25) * math.log(2)), 2)
+
+
+def sinh(x: Expression) -> Expression:
+    rise = _quarter_rise(x)
+    return where(call("abs", x) < 2.0**-60, x, call("copysign", fma(rise / (rise + 0.25), 0.5, rise + rise), x))
+
+
+def cosh(x: Expression) -> Expression:
+    quarter = _quarter_rise(x) + 0.25
+    return fma(quarter, 2, 0.125 / quarter)
+
+
+def _log_near_one(f: Expression, terms: int, extra: Operand = 0) -> Expression:
+    """log(1 + f) + `extra`. With s = f / (2 + f), the logarithm is twice the series s + s^3 / 3 + s^5 / 5 + ..."""
+    s = f / (2 + f)
+    rest = s * s * polynomial(s * s, [2 / (2 * i + 3) for i in range(terms)])
+    return f + fma(s, rest - f, extra)
+
+
 def log(x: Expression) -> Expression:
-    """With x = 2^n * (1 + f) and s = f / (2 + f), log(1 + f) is twice the series s + s^3 / 3 + s^5 / 5 + ..."""
+    """x is taken as 2^n * (1 + f)."""
     form = _FORMATS[x.dtype]
     subnormal = x < 2.0 ** (1 - form.bias)
     normal = where(subnormal, x * 2.0**form.fraction_bits, x)
@@ -145,9 +168,7 @@ def log(x: Expression) -> Expression:
     f = _reinterpreted(_bits(normal) - _left(biased - form.bias, form.fraction_bits), x.dtype) - 1
     lift = where(subnormal, number(form.bias + form.fraction_bits, x.dtype), form.bias)
     n = cast(cast(biased, DType.SMALL_INDEX), x.dtype) - lift
-    s = f / (2 + f)
-    rest = s * s * polynomial(s * s, [2 / (2 * i + 3) for i in range(form.log_terms)])
-    result = fma(n, form.ln2[0], f - fma(s, f - rest, n * -form.ln2[1]))
+    result = fma(n, form.ln2[0], _log_near_one(f, form.log_terms, n * form.ln2[1]))
     special = where(equal(x, 0), -math.inf, where(x < 0, math.nan, x))
     return where((x > 0) & (x < math.inf), result, special)
 
@@ -157,6 +178,19 @@ def log1p(x: Expression) -> Expression:
     total = 1 + x
     lost = where((total > 0) & (total < math.inf), (x - (total - 1)) / total, 0)
     return where(equal(total, 1), x, log(total) + lost)
+
+
+def asinh(x: Expression) -> Expression:
+    """Of a large x it is log(2x), and the square might overflow."""
+    size, square = call("abs", x), x * x
+    is_large = size > 2.0**28
+    logarithm = log1p(where(is_large, size - 1, size + square / (1 + call("sqrt", 1 + square))))
+    return call("copysign", where(is_large, logarithm + math.log(2), logarithm), x)
+
+
+def atanh(x: Expression) -> Expression:
+    size = call("abs", x)
+    return call("copysign", 0.5 * log1p((size + size) / (1 - size)), x)
 
 
 def leading_half(x: Expression) -> Expression:
@@ -182,15 +216,15 @@ def minimum(a: Expression, b: Expression) -> Expression:
 
 def logaddexp(a: Expression, b: Expression) -> Expression:
     small = exp_of_negative(-where(equal(a, b), 0, call("abs", a - b)))  # equal infinities have no difference
-    total = 1 + small
-    return maximum(a, b) + where(equal(total, 1), small, log(total) * (small / (total - 1)))
+    return where(a > b, a, b) + _log_near_one(small, _FORMATS[a.dtype].wide_log_terms)
 
 
 SPELT_OUT: dict[str, Callable[..., Expression]] = {
     **{function.__name__: function for function in (exp, exp_of_negative, expm1, sigmoid, tanh, log, log1p, logaddexp)},
+    **{function.__name__: function for function in (sinh, cosh, asinh, atanh)},
     "maximum": maximum,
     "minimum": minimum,
-    "relu": lambda x: _at_least(x, 0),
+    "relu": lambda x: at_least(x, 0),
     "not": lambda x: call("xor", x, 1),
 }
 

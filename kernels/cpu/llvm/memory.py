@@ -117,10 +117,8 @@ class Memory:
             offset, count = out.alike(offset, count)
             outside = out.binary("icmp uge", offset, count, "i1")
         outside = outside if mask is None else apply(out, "where", [mask, outside, constant(0, "i1")])
-        if outside.width:
-            outside = out.call(f"llvm.vector.reduce.or.{suffix_of('i1', outside.width)}", "i1", 0, self._real(outside))
         inside = out.name("inside")
-        out.branch(outside, OUTSIDE, inside)
+        out.branch(out.any_lane(outside), OUTSIDE, inside)
         out.start(inside)
 
 

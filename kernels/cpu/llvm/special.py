@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from brainc.kernels.cpu.llvm.maths import exp, exp_of_negative, fma, leading_half, log, minimum, polynomial
-from brainc.kernels.ir.expressions import Expression, call, cast, equal, number, where
+from brainc.kernels.cpu.llvm.maths import at_most, exp, exp_of_negative, fma, leading_half, log, polynomial
+from brainc.kernels.ir.expressions import Expression, call, cast, equal, where
 from brainc.lowering.ir.graph import DType
 
 
@@ -45,7 +45,7 @@ _FITS = {
 def _tail(x: Expression) -> Expression:
     """erfc(|x|). The exponential would magnify the rounding of x^2, so what that lost is made up for."""
     fits = _FITS[x.dtype]
-    size = minimum(call("abs", x), number(fits.end, x.dtype))
+    size = at_most(call("abs", x), fits.end)
     square, head = size * size, leading_half(size)
     lost = fma(size - head, size + head, head * head - square)
     excess = polynomial((size - fits.centre) / (size + fits.centre), fits.tail)

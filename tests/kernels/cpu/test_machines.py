@@ -96,7 +96,8 @@ def test_common_functions_are_never_called_lane_by_lane(precision):
         return set().union(*(called_in(assembly(llvm_text(call.kernel, host()), host())) for call in launched))
 
     assert called("LogPlus (Exp (x) + Log (x), Tanh (x) + Sigmoid (x)) + Sqrt (x)") == {PARALLEL_FOR}
-    assert called("Sin (x)") & {"sin", "sinf"}
+    assert called("Asin (x) + Acos (x) + Atan (x) + Sinh (x) + Cosh (x) + Asinh (x) + Atanh (x)") == {PARALLEL_FOR}
+    assert called("Sin (x)") & {"sin", "sinf"}  # for huge angles
 
 
 def test_spilled_vectors_are_aligned():

@@ -26,6 +26,15 @@ EXACT = {
     "log1p": lambda x: mp.log1p(x) if x >= -1 else mp.nan,
     "erf": lambda x: mp.erf(min(max(x, -30), 30)),
     "erfc": lambda x: mp.erfc(min(max(x, -30), 30)),
+    "sin": mp.sin,
+    "cos": mp.cos,
+    "asin": lambda x: mp.asin(x) if abs(x) <= 1 else mp.nan,
+    "acos": lambda x: mp.acos(x) if abs(x) <= 1 else mp.nan,
+    "atan": mp.atan,
+    "sinh": lambda x: mp.sinh(min(max(x, -1000), 1000)),
+    "cosh": lambda x: mp.cosh(min(max(x, -1000), 1000)),
+    "asinh": mp.asinh,
+    "atanh": lambda x: mp.atanh(x) if abs(x) <= 1 else mp.nan,
 }
 
 
@@ -43,6 +52,7 @@ def whole_range(real):
     edges = np.log([float(info.max), float(info.tiny), float(info.smallest_subnormal)])
     near = [random.uniform(0, top, 200) for top in (1, 2, 25, 1.1 * edges[0])]
     near += [abs(x) + random.uniform(-1, 1, 40) for x in edges] + [1 + np.arange(-9, 9) * info.eps]
+    near += [np.pi / 2 * np.round(2.0 ** random.uniform(0, 21, 60))]  # zeros of sin and cos
     x = np.concatenate([sizes, *near, [0, info.smallest_subnormal, info.tiny, info.max, math.inf]]).astype(real)
     return np.concatenate([x, -x])
 
@@ -72,8 +82,15 @@ def test_functions_are_within_a_few_ulp(name, real):
     if name == "sigmoid":  # which may give 0 for a subnormal number, as torch's does
         exact = [0 if y == 0 and want < np.finfo(real).tiny else want for want, y in zip(exact, got, strict=False)]
     assert_within(4 if name == "erfc" else 3, got[:-1], exact, x)
-    if name in ("tanh", "expm1", "erf"):
-        np.testing.assert_array_equal(np.signbit(got[:-1]), np.signbit(x))
+    if name in ("tanh", "expm1", "erf", "sin", "asin", "atan", "sinh", "asinh", "atanh"):
+        np.testing.assert_array_equal(np.signbit(got[:-1][abs(x) < 1]), np.signbit(x[abs(x) < 1]))
+
+
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_a_huge_angle_does_not_change_its_neighbours(name):
+    x = np.random.default_rng(0).normal(0, 30, 200).astype(np.float32)
+    alone, beside = (computed(lambda x: b.apply(name, x), np.where(x > 20, fill, x)) for fill in (x, np.float32(1e30)))
+    assert torch.equal(alone[x <= 20], beside[x <= 20])
 
 
 @pytest.mark.parametrize("real", [np.float32, np.float64])
