@@ -9,7 +9,7 @@ from brainc.lowering.ir import build as b
 from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import PER_SEQUENCE, RUNNING, Axis, DType, Type, Value, depending_on, in_order, label
 from brainc.lowering.loops.building import initials_and_operands
-from brainc.lowering.passes.products import is_by_weights, tiled
+from brainc.lowering.passes.products import PanelColumns, is_by_weights, tiled
 from brainc.lowering.sequences import axis_of
 
 
@@ -130,7 +130,7 @@ class TimeStep:
 
 
 def step_graph(
-    loop: Value, kept: Collection[int], panel_columns: Callable[[int], int] | None, *, inline_products: bool
+    loop: Value, kept: Collection[int], panel_columns: PanelColumns | None, *, inline_products: bool
 ) -> tuple[dict[str, Value], list[Value]]:
     """Reads earlier results in their packed buffers, and writes the `kept` results there.
 

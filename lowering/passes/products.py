@@ -10,6 +10,7 @@ from brainc.lowering.ir.graph import Graph, Type, Value, rewrite
 
 MOST_WEIGHTS = 2**20  # outside a loop, a product with more than these is left to the library, unless that is slow
 _LEAST_SIDE = 64  # of such weights; narrower ones would not fill a panel
+PanelColumns = Callable[[int, int], int]  # a tile's width, from the bytes of an element and the result's columns
 
 
 def is_by_weights(value: Value) -> bool:
@@ -17,13 +18,13 @@ def is_by_weights(value: Value) -> bool:
     return isinstance(value.op, p.MatMul) and value.axis is not None and value.inputs[1].axis is None
 
 
-def tiled(product: Value, panel_columns: Callable[[int], int]) -> Value:
-    """`panel_columns` gives the width of a tile, for the bytes of an element."""
+def tiled(product: Value, panel_columns: PanelColumns) -> Value:
     assert isinstance(product.op, p.MatMul)
     real = product.dtype.computed_in
     x, weights = (b.cast(operand, real) for operand in product.inputs)
     x = b.transpose(x, (1, 0)) if product.op.transpose_a else x
-    op, (rows, columns) = p.TiledProduct(product.op.transpose_b, panel_columns(real.bytes)), product.shape
+    rows, columns = product.shape
+    op = p.TiledProduct(product.op.transpose_b, panel_columns(real.bytes, columns))
     result = Value(op, (x, weights), Type((rows, op.padded(columns)), real, product.axis))
     return b.cast(b.narrow(result, 1, 0, columns), product.dtype)
 
@@ -34,7 +35,7 @@ def _summed(product: Value) -> Value:
     return b.cast(Value(p.SummedProduct(), operands, Type(product.shape, real)), product.dtype)
 
 
-def tile_products(graph: Graph, panel_columns: Callable[[int], int], slow_library: bool = False) -> dict[str, Value]:
+def tile_products(graph: Graph, panel_columns: PanelColumns, slow_library: bool = False) -> dict[str, Value]:
     """Those that are quicker as generated code."""
 
     def pays(weights: Value) -> bool:

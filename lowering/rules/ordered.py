@@ -32,8 +32,9 @@ def _sums_where(chosen: Value, x: Value) -> Value:
 def running_sums(x: Value, comparison: str) -> Value:
     """Result i adds the values j for which `comparison (j, i)` holds. Whole blocks are added through their totals."""
     outer, n, inner = x.shape
-    if n <= BLOCK:
-        return _sums_where(b.apply(comparison, b.iota((n, 1)), b.iota((n, 1, 1))), x)
+    if n <= BLOCK:  # j lies outside i, so vectors run along the results and need no sum of their lanes
+        is_term = b.apply(comparison, b.iota((n, 1, 1)), b.iota((n, 1)))
+        return b.reduce("sum", b.where(is_term, b.reshape(x, (outer, n, 1, inner)), 0), [1])
     count = -(-n // BLOCK)
     blocks = b.reshape(b.pad(x, 1, 0, count * BLOCK - n), (outer * count, BLOCK, inner))
     totals = b.reshape(b.reduce("sum", blocks, [1]), (outer, count, inner))

@@ -28,9 +28,16 @@ class Target:
         """Whether a program is one thread, which walks along memory a vector at a time."""
         return self.vector_bytes > 0
 
-    def panel_columns(self, element_bytes: int) -> int:
-        """Of packed weights. The sums for six rows of one panel take three quarters of the registers."""
-        return self.vector_bytes // element_bytes * self.vector_registers // 8
+    def panel_columns(self, element_bytes: int, columns: int = 0) -> int:
+        """Of packed weights. The sums for six rows of one panel take three quarters of the registers.
+
+        A narrower panel is a little slower, but may need much less padding for so many `columns`.
+        """
+        lanes = self.vector_bytes // element_bytes
+        width = lanes * self.vector_registers // 8
+        while width > lanes and -columns % width - -columns % (width // 2) > columns * lanes / width / 2:
+            width //= 2
+        return width
 
 
 # In a loop that is one kernel, one processor walks all of a step's weights for each sequence. Past 512 KB, spreading

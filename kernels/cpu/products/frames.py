@@ -13,6 +13,7 @@ from brainc.kernels.cpu.products.tiles import BLOCK_ROWS, multiply_packed
 from brainc.kernels.cpu.products.unpacked import multiply_unpacked
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression
+from brainc.lowering.ir import primitives as p
 from brainc.lowering.ir.graph import Value
 from brainc.lowering.schedule.steps import Step
 
@@ -123,12 +124,13 @@ def emit_product(builder: Builder, step: Step) -> None:
             _in_groups(builder, value, rows)
 
 
-def _panel_row_bytes(builder: Builder, value: Value) -> int:
-    return builder.target.panel_columns(value.dtype.bytes) * value.dtype.bytes
+def _panel_row_bytes(value: Value) -> int:
+    assert isinstance(value.op, p.TiledProduct)
+    return value.op.panel_columns * value.dtype.bytes
 
 
 def _for_few_rows(builder: Builder, value: Value, rows: Expression) -> None:
-    code, o = builder.code, Operands(builder, value, room_for_block(_panel_row_bytes(builder, value)))
+    code, o = builder.code, Operands(builder, value, room_for_block(_panel_row_bytes(value)))
     with _shared(o, e.number(0), rows) as share:
         with code.when(rows <= FEW_ROWS) as branch:
             multiply_unpacked(o, *share)
@@ -139,7 +141,7 @@ def _for_few_rows(builder: Builder, value: Value, rows: Expression) -> None:
 def _in_groups(builder: Builder, value: Value, rows: Expression) -> None:
     """Each thread packs a group of its own, and takes all its rows through that before the next."""
     code, depth = builder.code, min(value.inputs[0].shape[1], GROUP_DEPTH)
-    group = max(GROUP_BYTES // (depth * _panel_row_bytes(builder, value)), 1)
+    group = max(GROUP_BYTES // (depth * _panel_row_bytes(value)), 1)
     o = Operands(builder, value, Room(depth, group))
     with (
         _shared(o, e.number(0), rows, many_rows=_ROWS_TO_PACK_FOR) as (begin, stop, low, high),
