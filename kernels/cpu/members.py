@@ -20,7 +20,7 @@ from brainc.kernels.cpu.runs import MOST_REGISTERS, SHORTEST, Run, divide, walk
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression, Pointer
 from brainc.lowering.ir import primitives as p
-from brainc.lowering.ir.graph import DType, Value
+from brainc.lowering.ir.graph import RUNNING, DType, Value
 from brainc.lowering.ir.indices import ZERO, flatten, substituted, unflatten, variable
 from brainc.lowering.schedule.groups import Member
 from brainc.lowering.schedule.steps import Step
@@ -28,6 +28,7 @@ from brainc.lowering.schedule.tiles import column, local
 
 MOST_TERMS = 2048  # of a float sum in one lane; a longer one is kept in double precision
 LEAST_AHEAD, MOST_AHEAD = 1024, 128 * 1024  # bytes of a row that is worth prefetching, and that the cache has room for
+STREAM_AHEAD = 4096  # bytes, where there is only one pass; the processor's own prefetching stops at the end of a page
 
 
 class Special(Protocol):
@@ -189,6 +190,8 @@ class Members:
             return
         if number == 0:
             distances = {value: rows * domain.size for value, rows in builder.ahead.items()}
+            if not builder.block and domain.axis != RUNNING and not any(self._passes.values()):
+                distances = dict.fromkeys(streamed(self._step), STREAM_AHEAD // domain.dtype.bytes)
             prefetch_streams(builder, distances, domain, position)
         elif number == 1 and not builder.block and LEAST_AHEAD <= member.local * domain.dtype.bytes <= MOST_AHEAD:
             # This pass finds its row in the cache, so memory is free to bring the next one, and the results' lines.
