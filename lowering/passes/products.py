@@ -23,10 +23,8 @@ def tiled(product: Value, panel_columns: PanelColumns) -> Value:
     real = product.dtype.computed_in
     x, weights = (b.cast(operand, real) for operand in product.inputs)
     x = b.transpose(x, (1, 0)) if product.op.transpose_a else x
-    rows, columns = product.shape
-    op = p.TiledProduct(product.op.transpose_b, panel_columns(real.bytes, columns))
-    result = Value(op, (x, weights), Type((rows, op.padded(columns)), real, product.axis))
-    return b.cast(b.narrow(result, 1, 0, columns), product.dtype)
+    op = p.TiledProduct(product.op.transpose_b, panel_columns(real.bytes, product.shape[1]))
+    return b.cast(Value(op, (x, weights), Type(product.shape, real, product.axis)), product.dtype)
 
 
 def _summed(product: Value) -> Value:

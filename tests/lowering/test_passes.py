@@ -119,12 +119,11 @@ def test_a_scatter_without_atomics_sorts_and_adds_up_runs():
     assert found == ["Sort", "Search", "Search", "RangeSum"]
 
 
-def test_a_small_product_is_tiled_in_whole_panels():
+def test_a_small_product_is_tiled():
     product = b.matmul(given("a", 1, 3), given("m", 3, 6, axis=None))
     assert show(tile_products({"y": product}, lambda element_bytes, columns: 4)).splitlines()[2:] == [
-        "%1: float32[1, 8] on t = TiledProduct[panel_columns=4](a, m)",
-        "%2: float32[1, 6] on t = Slice[dim=1, begin=0](%1)",
-        "output 'y' = %2",
+        "%1: float32[1, 6] on t = TiledProduct[panel_columns=4](a, m)",
+        "output 'y' = %1",
     ]
 
 

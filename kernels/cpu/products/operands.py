@@ -22,7 +22,7 @@ class Room(NamedTuple):
 
 
 class Operands:
-    """x is (rows, depth) over all samples, the weights are (depth, columns) or the transpose, and y is (rows, padded).
+    """x is (rows, depth) over all samples, the weights are (depth, columns) or the transpose, and y is (rows, columns).
 
     A panel is `width` neighbouring columns. Packed, its rows follow each other, and zeros fill the last panel.
     """
@@ -33,9 +33,8 @@ class Operands:
         self.builder, self.code, self.value = builder, builder.code, value
         self.transposed, self.width = value.op.transposed, value.op.panel_columns
         self._x, weights = map(storage, value.inputs)
-        self.depth = value.inputs[0].shape[1]
-        self.columns, self.padded = weights.type.size // self.depth, value.shape[1]
-        self.panels = self.padded // self.width
+        self.depth, self.columns = value.inputs[0].shape[1], value.shape[1]
+        self.panels = -(-self.columns // self.width)
         self.x, self.weights, self.y = (builder.addresses.buffer(x) for x in (self._x, weights, value))
         self.kept, self.room = room is None, room or Room(self.depth, self.panels)
         self.panel_size = self.room.depth * self.width
@@ -61,7 +60,7 @@ class Operands:
         return row * self.depth + self.builder.addresses.row_start(self._x, e.number(0))
 
     def y_row(self, row: Expression) -> Expression:
-        return row * self.padded + self.builder.addresses.row_start(self.value, e.number(0))
+        return row * self.columns + self.builder.addresses.row_start(self.value, e.number(0))
 
     def each_panel(self, low: Operand, high: Expression) -> Iterator[tuple[Expression, Expression]]:
         """Opens the code for these panels: gives a panel, and lanes for those of its columns that the weights have."""

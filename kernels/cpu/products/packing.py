@@ -34,7 +34,7 @@ def _pack_transposed(o: Operands, low: Expression, high: Expression) -> None:
     lane, whole = e.lane_numbers("lane", side), o.depth - o.depth % side
 
     def column_of(column: Expression, k: Expression) -> Expression:
-        is_there = column < o.columns if o.padded > o.columns else None
+        is_there = column < o.columns if o.columns % o.width else None
         return code.define("weights", e.load(o.weights, o.weight_at(k, column), is_there))
 
     with code.loop("panel", low, high) as panel, code.loop("left", 0, o.width, side) as left:

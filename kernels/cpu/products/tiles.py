@@ -88,15 +88,23 @@ def multiply_tile(
     """Adds the terms that are packed. `meanwhile` emits more for each. If the result `is_cached`, it is not fetched."""
     code, lane = o.code, e.lane_numbers("lane", o.width)
     corner = code.define("corner", o.y_row(row) + panel * o.width)
-    places = {(i, j): corner + i * o.padded + j * o.width + lane for i in range(rows) for j in range(panels)}
+    starts = {(i, j): corner + i * o.columns + j * o.width for i in range(rows) for j in range(panels)}
     zeros = e.broadcast(e.number(0, o.y.dtype), lane.lanes)
-    sums = {key: code.mutable("sum", zeros, o.value.origin) for key in places}
-    for place in () if is_cached else places.values():
-        code.add(Prefetch(o.y, place, near=True))
+    sums = {key: code.mutable("sum", zeros, o.value.origin) for key in starts}
+
+    def each_sum() -> Iterator[tuple[e.Variable, Expression, int]]:
+        """With its place in the result, and how many of its lanes are there."""
+        for in_last in _columns_of(o, panel + (panels - 1)):
+            for (i, j), start in starts.items():
+                count = in_last if j == panels - 1 else o.width
+                yield sums[i, j], start + e.lane_numbers("lane", count), count
+
+    for start in () if is_cached else starts.values():
+        code.add(Prefetch(o.y, start + lane, near=True))
     if o.room.depth < o.depth:
         with code.when(o.top > 0):
-            for key, place in places.items():
-                code.assign(sums[key], e.load(o.y, place))
+            for total, place, _ in each_sum():
+                code.assign(total, e.some_lanes(e.load(o.y, place), 0, o.width, 0))
     left, top = code.define("left", o.x_row(row)), code.define("top", o.start_of(panel))
     with code.loop("k", o.top, o.bottom) as k:
         if meanwhile:
@@ -107,5 +115,17 @@ def multiply_tile(
             factor = code.define("factor", e.load(o.x, left + k + i * o.depth))
             for j in range(panels):
                 code.assign(sums[i, j], e.call("fma", factor, columns[j], sums[i, j]))
-    for key, place in places.items():
-        code.store(o.y, place, sums[key])
+    for total, place, count in each_sum():
+        code.store(o.y, place, e.some_lanes(total, 0, count, 0))
+
+
+def _columns_of(o: Operands, panel: Expression) -> Iterator[int]:
+    """Opens a branch for each number of columns that the panel may have."""
+    whole, rest = divmod(o.columns, o.width)
+    if not (whole and rest):
+        yield rest or o.width
+        return
+    with o.code.when(panel < whole) as branch:
+        yield o.width
+    with o.code.inside(branch.otherwise):
+        yield rest

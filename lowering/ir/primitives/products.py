@@ -74,8 +74,7 @@ def matmul(a: Value, b: Value, transpose_a: bool = False, transpose_b: bool = Fa
 class TiledProduct(FromBuffers):
     """(x, weights) -> each row's (n, k) matrix times weights that are (k, m), or (m, k) if `transposed`.
 
-    It is generated code for a CPU, which works in panels of columns. The result has whole panels, and what stands
-    past its m columns is undefined.
+    It is generated code for a CPU, which works in panels of columns.
     """
 
     transposed: bool
@@ -83,14 +82,11 @@ class TiledProduct(FromBuffers):
 
     gradient = never_differentiated
 
-    def padded(self, columns: int) -> int:
-        return -(-columns // self.panel_columns) * self.panel_columns
-
     def expected_type(self, y: Value) -> Type:
         x, weights = y.inputs
         (n, k), (depth, columns) = x.shape, weights.shape[::-1] if self.transposed else weights.shape
         require(k == depth and x.axis and not weights.axis, "each row's matrix must fit weights that all rows share")
-        return Type((n, self.padded(columns)), shared_dtype(y.inputs), x.axis)
+        return Type((n, columns), shared_dtype(y.inputs), x.axis)
 
     def keeps_to_its_row(self, y: Value) -> bool:
         return True
