@@ -168,9 +168,7 @@ class Members:
 
         for k in walk(self._builder, self.body, runs) if runs else self._each_local(extent):
             lanes = lanes_at(addresses.coordinates(None, k, col))
-            self._recall(members, row, col, k)
-            if runs and row:
-                self._prefetch(members[0], self._position(members[0], row, col, k))
+            self._start_turn(members, row, col, k)
             for member in members:
                 value, position = member.value, self._position(member, row, col, k)
                 if value not in accumulators:
@@ -183,6 +181,11 @@ class Members:
         for value, accumulator in accumulators.items():
             result = self.body.define(value, accumulator.result_of_all_lanes() if runs else accumulator.result())
             self._publish(value, Position(row, unflatten(col, value.shape)), result)
+
+    def _start_turn(self, members: Sequence[Member], row: Coordinate | None, col: Expr, k: Expr) -> None:
+        self._recall(members, row, col, k)
+        if row and not self.along_columns:
+            self._prefetch(members[0], self._position(members[0], row, col, k))
 
     def _prefetch(self, member: Member, position: Position) -> None:
         builder, domain, number = self._builder, self._domains[member.value], self._passes[member.value]
@@ -237,12 +240,15 @@ class Members:
         later = (other for other in self._members if self._passes[other.value] > self._passes[value])
         if result is None or value in self._step.writes or not any(value in m.reads.offsets for m in later):
             return
+        room = self._room_for(member)
+        self._code.store(room, self._scratch_offset(room, col, k), result, origin=value.origin)
+
+    def _room_for(self, member: Member) -> Pointer:
+        value = member.value
         if value not in self._kept:
             elements = member.local * (MOST_REGISTERS * self.lanes if self.along_columns else 1)
             self._kept[value] = self._builder.scratch(f"{name_of(value)}_row", value.dtype, elements)
-        self._code.store(
-            self._kept[value], self._scratch_offset(self._kept[value], col, k), result, origin=value.origin
-        )
+        return self._kept[value]
 
     def _recall(self, members: Sequence[Member], row: Coordinate | None, col: Expr, k: Expr) -> None:
         """Loads what these members read of the maps of earlier passes."""

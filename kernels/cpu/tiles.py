@@ -6,6 +6,7 @@ from brainc.kernels.body.places import Coordinate
 from brainc.kernels.body.values import Body
 from brainc.kernels.cpu.kernel import LEAST_WORK, Builder, Share
 from brainc.kernels.cpu.members import Members
+from brainc.kernels.cpu.overlapped import OverlappedRows
 from brainc.kernels.cpu.prefetching import prefetch_gathered
 from brainc.kernels.cpu.sequences import SequenceFinder
 from brainc.kernels.ir import expressions as e
@@ -32,6 +33,9 @@ def emit_tiles(builder: Builder, body: Body, step: Step, first: Expression, end:
 
     def each_row(begin: Expression, stop: Expression, share: Share | None = None) -> None:
         finder = SequenceFinder.if_needed(builder, step, begin)
+        if not finder and (overlapped := OverlappedRows(builder, body, step)).pays:
+            overlapped.emit_rows(begin, stop)
+            return
         with code.loop("row", begin, stop) as row, body.scope():
             if finder:
                 finder.go_to(body, Coordinate(row))
