@@ -33,7 +33,8 @@ class Table:
     def __init__(self, block: TextBlock, keys: Block) -> None:
         self._block = block
         text = np.frombuffer(block.data, np.uint8)
-        is_gap = (text <= ord(" ")) | (text == _character(keys, "customDelimiter", " "))
+        self._delimiter = _character(keys, "customDelimiter", " ")
+        is_gap = (text <= ord(" ")) | (text == self._delimiter)
         edges = np.flatnonzero(np.diff(is_gap, prepend=True))
         self._starts, self._ends = edges[0::2], edges[1::2]
         point = _character(keys, "customDecimalPoint", ".")
@@ -41,6 +42,19 @@ class Table:
         bounds = np.append(0, np.searchsorted(self._starts, np.flatnonzero(text == ord("\n"))))
         filled = np.flatnonzero(np.diff(bounds))
         self._firsts, self._counts, self.lines = bounds[filled], np.diff(bounds)[filled], filled + block.line
+        self._after_empty = self._words_after_empty_fields(text)
+
+    def _words_after_empty_fields(self, text: np.ndarray) -> np.ndarray:
+        """These would move to the left, into another column. A run of blanks or tabs holds no field."""
+        if self._delimiter <= ord(" "):
+            return np.zeros(0, np.int64)
+        marks = np.flatnonzero((text == self._delimiter) | (text == ord("\n")))
+        following = np.searchsorted(self._starts, marks)
+        ends_empty = (text[marks] == self._delimiter) & (np.diff(following, prepend=0) == 0)
+        line_ends = np.flatnonzero(text[marks] == ord("\n"))
+        next_lines = following[line_ends[np.searchsorted(line_ends, np.flatnonzero(ends_empty))]]
+        words = following[ends_empty]
+        return words[words < next_lines]
 
     def numbers(self, keys: Block, dtype: np.dtype) -> np.ndarray:
         words = self._words(keys, keys.require("dim"))
@@ -50,6 +64,8 @@ class Table:
             word = self._word(words[bad.index])
             help = "`customDelimiter` names a separator other than blanks" if re.search("[,;]", word) else ""
             span = self._span(words[bad.index])
+            if not help and span.line == 1 and word.strip('"')[:1].isalpha():
+                help = "every line is a sample; if this one is a header, remove it"
             raise error(f"{quote(word)} is not a number", span, help=help or number_advice(word)) from None
         values = narrow(exact, dtype)
         if len(lost := words[np.isinf(values) & ~np.isinf(exact)]):
@@ -76,6 +92,7 @@ class Table:
 
     def _words(self, keys: Block, count: int) -> np.ndarray:
         start = keys.get("start", 0)
+        self._require_filled(min(start + count, _NO_LINE_HAS))
         if len(short := np.flatnonzero(self._counts < min(start + count, _NO_LINE_HAS))):
             has, first = int(self._counts[short[0]]), self._firsts[short[0]]
             message = f"this line has {counted(has, 'column')}, and {keys.title} needs {start + count}"
@@ -84,6 +101,12 @@ class Table:
         return (
             np.add.outer(self._firsts, np.arange(start, start + count)).ravel() if len(self._firsts) else self._firsts
         )
+
+    def _require_filled(self, columns: int) -> None:
+        firsts = self._firsts[np.searchsorted(self._firsts, self._after_empty, "right") - 1]
+        if len(moved := self._after_empty[self._after_empty - firsts < columns]):
+            help = "give it a value; an empty field is no column, so the later ones would be misread"
+            raise error(f"the field before {quote(self._word(moved[0]))} is empty", self._span(moved[0]), help=help)
 
     def _word(self, index: int) -> str:
         return self._block.data[self._starts[index] : self._ends[index]].decode()

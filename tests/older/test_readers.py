@@ -106,6 +106,27 @@ def test_uci_takes_another_separator_and_decimal_mark():
     assert (rows(batch, "x"), rows(batch, "y")) == ([[1.5, 2]], [[2]])
 
 
+@pytest.mark.parametrize("line", ["cat,,1,2,3", "cat,1, ,2,3", ",cat,1,2,3", "cat,1,2,,3"])
+@pytest.mark.parametrize("before", ["", "dog,1,2,3,\n,,,\n"])
+def test_uci_columns_do_not_slip_into_an_empty_field(before, line):
+    write(**UCI_FILES | {"d_txt": f"{before}{line}\n"})
+    with pytest.raises(Error, match=r"the field before `\w+` is empty") as caught:
+        list(reader(f'{UCI}; customDelimiter = ","', *UCI_STREAMS).minibatches(10))
+    assert caught.value.diagnostics[0].span.line == before.count("\n") + 1
+
+
+def test_uci_fields_that_nothing_reads_may_be_empty():
+    write(**UCI_FILES | {"d_txt": "cat, 1 ,2,3,,more\n,,,\ndog,4,5,6,,\n2,7,8,9,"})
+    (batch,) = reader(f'{UCI}; customDelimiter = ","', *UCI_STREAMS).minibatches(10)
+    assert (rows(batch, "x"), rows(batch, "z")) == ([[1, 2], [4, 5], [7, 8]], [[3], [6], [9]])
+
+
+def test_uci_names_a_header_as_the_cause():
+    write(**UCI_FILES | {"d_txt": "kind width height age\ncat 1 2 3\n"})
+    with pytest.raises(Error, match="if this one is a header"):
+        list(reader(UCI, *UCI_STREAMS).minibatches(10))
+
+
 def test_uci_keys_may_stand_around_the_streams_and_its_name_in_any_case():
     write(d_txt="1\tb\n2\ta\n")
     keys = r"""readerType = ucifastreader; file = d.txt; randomize = none; customDelimiter = "\t"
