@@ -16,10 +16,11 @@ from brainc.formats.files import reading
 
 BLOCK_BYTES = 1 << 18  # a parser's arrays for one block stay in the processor's cache
 _QUOTED_CHARACTERS = 40
+_GZIP = b"\x1f\x8b"
 _BINARY_FORMATS = {
     b"PK\x03\x04": "a zip archive (an .npz or a spreadsheet)",
     b"\x93NUMPY": "an .npy file",
-    b"\x1f\x8b": "compressed with gzip",
+    _GZIP: "compressed with gzip",
 }
 
 
@@ -119,11 +120,9 @@ def split_lines(data: bytes, max_lines: int | None) -> list[tuple[bytes, int]]:
 def _not_text(path: str, head: bytes, line: int) -> Error:
     for magic, kind in _BINARY_FORMATS.items():
         if head.startswith(magic):
-            return error(
-                f"{path} is not text: it is {kind}",
-                Span(path),
-                help="unpack or convert it; `--input` goes by the extension (.npz, .npy, .csv or another)",
-            )
+            help = "unpack or convert it; `--input` goes by the extension (.npz, .npy, .csv or another)"
+            help = "unpack it with `gunzip`, and name the result" if magic == _GZIP else help
+            return error(f"{path} is not text: it is {kind}", Span(path), help=help)
     return error(
         f"{path} is not text: it holds a zero byte",
         Span(path, line),

@@ -17,10 +17,11 @@ import numpy as np
 from brainc.dsl import limits
 from brainc.dsl.diagnostics.errors import error
 from brainc.formats.files import Damaged
+from brainc.formats.text import is_utf16
 
 BINARY = b"\0B"
 _KEY_BYTES = 4096
-_KEY = re.compile(rb"\s*([^\s\0]+)[ \t]")
+_KEY = re.compile(rb"\s*(?:\xef\xbb\xbf)?\s*([^\s\0]+)[ \t]")  # an editor may have put a byte order mark first
 # By their tokens: the header, which ends with the rows and columns; the bytes of a value; and a column's other bytes.
 _MATRICES = {
     b"FM": ("<xixi", 4, 0),
@@ -70,6 +71,8 @@ def read_key(file: BinaryIO) -> str | None:
     if not head.strip():
         return None
     if not (found := _KEY.match(head)):
+        if not file.tell() and is_utf16(head):
+            raise Damaged("it is in UTF-16, and a text archive of matrices must be in UTF-8")
         raise Damaged(f"no key is at byte {file.tell()}, where the next is due")
     file.seek(found.end(), os.SEEK_CUR)
     return found[1].decode(errors="replace")

@@ -53,6 +53,9 @@ def named_table(path: str) -> Specifier:
     span = Span(path, line, 1, len(text), text)
     if not text:
         raise error(f"{path} is empty", Span(path), help="it must name a table, as in `scp:FILE` or `ark:FILE`")
+    if not is_specifier(text):
+        help = f'write `scp:FILE` or `ark:FILE`; if this file is the table, the key needs "scp:{path}" or "ark:{path}"'
+        raise error(f"{quote(text)} does not name a table of Kaldi's", span, help=help)
     options, table = readable_table(text, span)
     if further := next(lines, None):
         raise error(f"{path} names more than one table", Span(path, further[0]), help="join their scripts into one")

@@ -1,5 +1,6 @@
 """Kaldi's features and alignments, as kaldiio writes them, and files that must never reach its own openers."""
 
+import gzip
 import pickle
 import struct
 import sys
@@ -57,6 +58,25 @@ def test_alignments_in_every_form(form, table):
     Path("y.scp").write_text("".join(f"{key} y.ark:{data.index(key.encode()) + 4}\n" for key in CLASSES))
     Path("labels").write_text(table)
     assert everything(keys()).streams["y"].data.indices.tolist() == np.concatenate(list(CLASSES.values())).tolist()
+
+
+def test_text_features_as_an_editor_saves_them():
+    kaldiio.save_ark("x.ark", MATRICES, text=True)
+    text = Path("x.ark").read_text()
+    Path("feats").write_text("ark:x.ark")
+    Path("x.ark").write_text(text, "utf-8-sig", newline="\r\n")
+    np.testing.assert_array_equal(everything(keys()).streams["x"].data, np.concatenate(list(MATRICES.values())))
+    Path("x.ark").write_text(text, "utf-16")
+    assert "must be in UTF-8" in refusal(keys()).message
+
+
+def test_a_table_in_the_place_of_its_name_gets_the_value_to_write():
+    assert '"scp:x.scp"' in refusal(keys(BLOCKS.replace("rx = feats", "rx = x.scp"))).help
+
+
+def test_packed_alignments_are_to_be_unpacked():
+    Path("y.ark").write_bytes(gzip.compress(Path("y.ark").read_bytes()))
+    assert "gunzip" in refusal(keys()).help
 
 
 def test_labels_are_delayed_and_looked_up_as_names():
