@@ -152,7 +152,11 @@ class Edits:
                 continue
             kept = {key: node.options[key] for key in ("shape", "learningRateMultiplier")}
             options = {**kept, "init": "fromFile", "initFromFilePath": path.text}
-            node.options = make_node(node.op.name, node.name, (), Site(path.place), **options).options
+            revised = make_node(node.op.name, node.name, (), Site(path.place), **options).options
+            if (size := math.prod(kept["shape"])) not in (0, len(revised["values"])):
+                message = f"{path.quoted} has {counted(len(revised['values']), 'value')}, and `{node.name}` has {size}"
+                raise error(message, path.place.span, help="the file needs a line for each row of the parameter")
+            node.options = revised
 
 
 def _require_arity(node: Node, count: int, word: Word) -> None:

@@ -17,6 +17,7 @@ from brainc.dsl.evaluate.building import without_collection
 from brainc.dsl.evaluate.models import MissingModel
 from brainc.dsl.network.graph import Network, Node
 from brainc.formats.files import counted
+from brainc.formats.models.opening import is_model
 from brainc.older.mel.edits import Edits, flag, in_full, one_of, subtree
 from brainc.older.mel.models import Models
 from brainc.older.ndl import syntax
@@ -216,7 +217,10 @@ class _Script:
         chosen = pattern.matches()
         network = self._finished(pattern.draft, subtree(chosen, pattern.draft, name), path)
         nodes = [network.by_name[node.name] for node in chosen]
-        self.results.append(Dumped(self._path(path), network, nodes, bool(with_values and flag(with_values))))
+        file = self._path(path)
+        if os.path.realpath(file) in self._files or is_model(file):
+            raise error(f"the listing would replace the model {file}", path.place.span, help="choose another name")
+        self.results.append(Dumped(file, network, nodes, bool(with_values and flag(with_values))))
 
     def _path(self, word: Word) -> str:
         if not word.text or "\0" in word.text:

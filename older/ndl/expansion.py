@@ -26,6 +26,7 @@ from brainc.older.ndl.scopes import (
     Scope,
     Value,
     as_number,
+    is_arithmetic,
     no_operators,
     node_of,
     resolve,
@@ -51,6 +52,7 @@ class Expansion:
         self._unlinked: list[tuple[Node, Sequence[Value]]] = []
         self._grouped: list[tuple[str, Value, Site]] = []
         self._aliases: list[Name] = []
+        self._words: list[Name] = []  # the values of statements that are one word, in macros too
         self._faults: dict[object, Diagnostic] = {}
         self._failures = 0
         self._depth = 0
@@ -84,7 +86,11 @@ class Expansion:
             with suppress(Error, Reported):  # a fault matters only where the variable is used
                 if isinstance(found := resolve(alias, self.draft), Node) and not self.draft.find(alias.word.text):
                     self.draft.aliases[alias.word.text] = found
-        self._unlinked, self._grouped, self._aliases = [], [], []
+        if not self._faults:  # arithmetic whose result is used is an error already
+            for name in filter(lambda name: is_arithmetic(name, self.draft), self._words):
+                message = f"{name.word.quoted} is not computed, so this statement has no effect"
+                self._shared.warn(name.site.diagnostic(message, help=no_operators(name.word)))
+        self._unlinked, self._grouped, self._aliases, self._words = [], [], [], []
         if self._faults:
             raise Error(*self._faults.values())
 
@@ -116,7 +122,9 @@ class Expansion:
                     scope.result = self._call(written, scope, names.get(name.key, name.text), is_statement=True)
                     scope.variables[name.key] = scope.result
                 else:
-                    scope.variables[name.key] = self._value(written, scope)
+                    scope.variables[name.key] = value = self._value(written, scope)
+                    if isinstance(value, Name):
+                        self._words.append(value)
             if isinstance(statement, syntax.Assignment) and statement.name.key in scope.words:
                 scope.variables.setdefault(statement.name.key, None)
 

@@ -169,5 +169,20 @@ def undefined(name: Name, draft: Draft) -> Error:
 
 def no_operators(word: syntax.Word) -> str:
     """A help text, if the word looks like arithmetic."""
-    is_arithmetic = _OPERATOR.search(word.text)
-    return "NDL has no operators: write a number out, or call `Plus`, `Times` and so on" if is_arithmetic else ""
+    has_operator = _OPERATOR.search(word.text)
+    return "NDL has no operators: write a number out, or call `Plus`, `Times` and so on" if has_operator else ""
+
+
+def is_arithmetic(name: Name, draft: Draft) -> bool:
+    """Whether a word is variables, nodes and numbers with operators between them, and so no path or other text."""
+
+    def is_known(text: str) -> bool:
+        return (
+            as_number(text) is not None or _split(text, name.scope)[0] in name.scope.variables or bool(draft.find(text))
+        )
+
+    text = name.word.text
+    if not _OPERATOR.search(text) or name.word.place.text != text or draft.find(text):  # `W0*x` may be a node
+        return False
+    operands = [operand for piece in _OPERATOR.split(text) if (operand := piece.strip())]
+    return as_number(text) is None and bool(operands) and all(map(is_known, operands))

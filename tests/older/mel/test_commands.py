@@ -107,6 +107,25 @@ def test_dumps_show_the_model_as_it_is_at_their_statement(edited):
     assert "V=LearnableParameter" in Path("one.txt").read_text() and "\n 1 2\n 3 4\n" in Path("one.txt").read_text()
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        START + "Dump(m, base.model)",
+        START + "SaveModel(m, new); DumpNode(x, new)",
+        "m = [ x = Input(1) ]; Dump(m, $old$)",
+    ],
+)
+def test_a_dump_never_replaces_a_model(edited, files, script):
+    files(a_mel=script)
+    assert "would replace the model" in cli("exec", "a.mel", "old=base.model", code=1).stderr
+    assert "b.z" in read_model("base.model").by_name
+
+
+def test_revised_values_are_as_many_as_the_old(files):
+    files(a_mel="m = [ b = Parameter(2) ]; ReviseParameter(b, w.txt)", w_txt="1 2\n3 4\n")
+    assert "`w.txt` has 4 values, and `b` has 2" in cli("check", "a.mel", code=1).stderr
+
+
 def test_nothing_is_written_by_a_check_or_by_a_faulty_script(edited, files):
     files(a_mel=START + "SaveModel(m, first.model)")
     assert "b.z" in cli("check", "a.mel", "old=base.model").stdout

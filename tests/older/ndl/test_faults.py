@@ -129,6 +129,25 @@ def test_only_an_option_that_is_nearly_known_draws_a_warning(files):
     assert (found.span.column, found.help) == (18, "did you mean `initValueScale`?")
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.ndl", X + "y = «x + x»"),
+        ("a.ndl", X + "y = «-x»"),
+        ("a.ndl", X + "M(a) = [ b = Tanh(a); c = «2 * b» ]\ny = M(x)\nz = M(y)"),
+        ("a.mel", MODEL + "u = «y*z»"),
+    ],
+)
+def test_arithmetic_that_nothing_uses_draws_a_warning(files, name, text):
+    (found,) = read(name, re.sub("[«»]", "", text)).warnings
+    assert "NDL has no operators" in found.help
+    assert_points_at_the_mark(found, name, text)
+
+
+def test_numbers_and_paths_are_no_arithmetic(files):
+    assert not read("a.ndl", X + 'a = -1; b = 1e-5; c = data/x; d = "x/x"; e = x/w-1.txt').warnings
+
+
 def test_the_editor_shows_a_fault_of_the_description_in_the_config(files):
     files(a_ndl=X + "y = Sigmod(x)", c_cntk="train = [\n NDLNetworkBuilder = [ networkDescription = a.ndl ] ]")
     config = str(Path("c.cntk").resolve())
