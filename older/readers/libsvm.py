@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from itertools import groupby, pairwise
 from typing import BinaryIO
@@ -20,6 +21,8 @@ from brainc.older.readers.streams import matched, one_hot, require_values
 from brainc.training.readers.text import CHUNK_BYTES
 
 _FIRST_IS_RIGHT = "DSSMLabel"  # an input of this name is in no file: its first value is 1 and the others are 0
+_TEXT = re.compile(rb"[-+.,0-9]+[ \t]+\w+:[-+.0-9]")  # a label and a first entry
+_TEXT_BYTES = 64
 
 
 class _Stretch:
@@ -54,6 +57,11 @@ class LibsvmChunks:
         self._dtype = dtype
         with reading(self.path) as file:
             size = os.fstat(file.fileno()).st_size
+            if _TEXT.match(file.read(_TEXT_BYTES)):
+                help = "write its lines in CNTK's text format, as in `|labels 1 |features 0:0.5`, for the text reader"
+                raise error(
+                    f"{self.path} is LibSVM's text, and this reader is for binary files", Span(self.path), help=help
+                )
             head = _Stretch(file, self.path, 0, size)
             _, groups, sparse, dense = head.count("<i8"), head.count("<i8"), head.count(), head.count()
             self._sparse, self._dense = _named_sizes(head, sparse), _named_sizes(head, dense)

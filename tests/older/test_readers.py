@@ -149,6 +149,12 @@ def test_uci_numbers_are_not_taken_for_categories(keys, advice):
         list(reader(keys, *UCI_STREAMS).minibatches(10))
 
 
+def test_libsvm_text_is_refused_by_name():
+    write(d_bin="+1 1:0.5 3:1\n-1 2:2\n")
+    with pytest.raises(Error, match="is LibSVM's text"):
+        reader(LIBSVM, *LIBSVM_STREAMS)
+
+
 def test_a_list_of_readers_is_refused_by_name():
     with pytest.raises(Error, match="the list of readers `a:b` is not supported"):
         reader(f"readers = a:b; a = {{ {UCI} }}; b = {{ {UCI} }}", *UCI_STREAMS)
