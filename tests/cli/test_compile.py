@@ -27,7 +27,7 @@ def explained(*flags):
 
 
 def test_the_cpu_target_writes_each_kernel_as_text_llvm_and_assembly(files):
-    files(net_bs=CENTRED)
+    files(net_bs=CENTRED.replace("64", "60"))  # weights so narrow are the library's on every processor
     cli("compile", "net.bs", "-o", "out", "--target", "cpu", "--grad", "y")
     plan = json.loads(Path("out/plan.json").read_text())
     names = [step["name"] for step in plan["steps"] if step["kind"] == "kernel"]
