@@ -1,6 +1,7 @@
 """`python -m benchmarks.training.lattices`: an epoch on lattices, beside one of cross-entropy with the same network.
 
-The first epoch builds the kernels, and does not count. Processor time includes the reader's thread and the saving.
+The kinds take turns, so that a slow spell of the host hits them alike. The first epoch of a turn gets the kernels,
+and does not count. Processor time includes the reader's thread and the saving.
 """
 
 from __future__ import annotations
@@ -10,7 +11,6 @@ import subprocess
 import sys
 import time
 from contextlib import redirect_stderr
-from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -31,22 +31,17 @@ KINDS = {
 }
 
 
-def epoch(kind: str, data: Path, scratch: Path, frames: int, repeats: int) -> Record:
-    """The best of some epochs, in microseconds a frame."""
+def epoch(kind: str, data: Path, scratch: Path, frames: int) -> Record:
+    """In microseconds a frame."""
     from brainc.training.execute import execute
 
     (criterion, by_frame), log = KINDS[kind], TimedLog("Finished Epoch", time.process_time)
     arguments = [f'DataDir="{data}"', f'modelPath="{scratch}/model"', f"trainCriterionNodeName={criterion}"]
     with redirect_stderr(log):
-        execute(
-            CONFIG, [*arguments, f"frameMode={by_frame}", f"epochSize={frames}", f"maxEpochs={repeats + 1}"], "auto"
-        )
-    clock, processor = [], []
-    for (start, _), (end, line) in pairwise(log.marks):
-        samples, seconds = re.findall(r"\* (\d+);.*epochTime=(\S+)s", line)[0]
-        clock.append(1e6 * float(seconds) / int(samples))
-        processor.append(1e6 * (end - start) / int(samples))
-    return {"frames": int(samples), "clock": min(clock), "processor": min(processor)}
+        execute(CONFIG, [*arguments, f"frameMode={by_frame}", f"epochSize={frames}", "maxEpochs=2"], "auto")
+    (start, _), (end, line) = log.marks
+    samples, seconds = map(float, re.findall(r"\* (\d+);.*epochTime=(\S+)s", line)[0])
+    return {"frames": int(samples), "clock": 1e6 * seconds / samples, "processor": 1e6 * (end - start) / samples}
 
 
 def table(found: dict[str, Record]) -> str:
@@ -67,7 +62,7 @@ def table(found: dict[str, Record]) -> str:
     help="A folder with AN4 and its lattices.  [default: a little made-up data]",
 )
 @click.option("--frames", type=click.IntRange(0), default=0, help="In an epoch.  [default: all]")
-@click.option("--repeats", type=click.IntRange(1), default=2, show_default=True, help="The best epoch counts.")
+@click.option("--repeats", type=click.IntRange(1), default=3, show_default=True, help="The best epoch counts.")
 @output_option
 def main(data: Path | None, frames: int, repeats: int, output: Path) -> None:
     """Time epochs of a 363:512:512:132 network with cross-entropy, MMI and sMBR."""
@@ -75,7 +70,8 @@ def main(data: Path | None, frames: int, repeats: int, output: Path) -> None:
         scratch = Path(folder)
         if not data:
             subprocess.run([sys.executable, ROOT / "examples" / "make_data.py", scratch], check=True)
-        text = table({kind: epoch(kind, data or scratch, scratch, frames, repeats) for kind in KINDS})
+        rounds = [{kind: epoch(kind, data or scratch, scratch, frames) for kind in KINDS} for _ in range(repeats)]
+    text = table({kind: min((one[kind] for one in rounds), key=lambda record: record["clock"]) for kind in KINDS})
     click.echo(text := f"Data: {data or 'made up, and too little to tell much'}\n\n{text}\n")
     write_atomically(output / "lattices.md", text.encode())
 
