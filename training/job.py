@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+
+import torch
 
 from brainc.driver.parameters import host_type
 from brainc.driver.selection import is_learnable
@@ -98,7 +101,7 @@ class Job:
             for node in inputs
         ]
         block, dtype = self.block.require(key), host_type(self.precision)
-        return self.readers.get(block.section, open_reader)(
+        reader = self.readers.get(block.section, open_reader)(
             block,
             streams,
             dtype,
@@ -108,6 +111,8 @@ class Job:
             workers=self.workers,
             splitting=splitting,
         )
+        reader.has_spare_core = self.backend.device.type != "cpu" or torch.get_num_threads() < (os.cpu_count() or 1)
+        return reader
 
     def warn_if_untrained(self, network: Network, verb: str) -> None:
         """If all the learnable parameters still have their initial values."""

@@ -40,7 +40,8 @@ class Reader:
         self.last_step: Callable[[Batch], Batch] | None = None  # runs in the consumer's thread, so it may compute
         self._streams, self._dtype, self._workers = request.streams, request.dtype, request.workers
         self._counted, self._decoders, self._frames = source.counted, source.decoders, source.single_samples
-        self._prefetch = block.get("prefetch", True)
+        self._prefetch: bool | None = block.get("prefetch")
+        self.has_spare_core = True  # without one, a thread would keep stalling those that wait for each other
         self._is_plain = not (self._decoders or self._counted or self._frames)  # then sparse samples need no finishing
         self._turn = threading.Lock()  # the thread of an abandoned iterator may still be reading
 
@@ -91,10 +92,11 @@ class Reader:
             yield from map(self.last_step, batches) if self.last_step else batches
 
     def _read_ahead(self, packed: Iterator[tuple[Batch, int]]) -> Generator[Batch, None, None]:
-        if self._prefetch and self._workers.count == 1:
+        prefetch = (self.has_spare_core or self.decodes) if self._prefetch is None else self._prefetch
+        if prefetch and self._workers.count == 1:
             return prefetched(self._in_turn(map(self._finished, packed)))
         # Workers exchange what they parse, so all must read equally far, and in step with their other exchanges.
-        if self._prefetch and self._decoders:
+        if prefetch and self._decoders:
             return finished_ahead(packed, self._finished)
         return (self._finished(each) for each in packed)
 
