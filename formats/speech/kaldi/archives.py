@@ -123,6 +123,8 @@ def _text_matrix(file: BinaryIO) -> np.ndarray:
     """kaldiio takes the type of all values from the first, and no carriage returns."""
     rows = []
     while line := file.readline(limits.LINE_BYTES):
+        if b"\r" in line.strip():
+            raise Damaged("its lines end with a carriage return alone, and Kaldi's need a line feed")
         text, closing, _ = line.partition(b"]")
         try:
             if values := text.strip().removeprefix(b"[").split():

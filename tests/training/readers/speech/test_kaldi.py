@@ -68,6 +68,8 @@ def test_text_features_as_an_editor_saves_them():
     np.testing.assert_array_equal(everything(keys()).streams["x"].data, np.concatenate(list(MATRICES.values())))
     Path("x.ark").write_text(text, "utf-16")
     assert "must be in UTF-8" in refusal(keys()).message
+    Path("x.ark").write_text(text, newline="\r")
+    assert "a carriage return alone" in refusal(keys()).message
 
 
 def test_a_table_in_the_place_of_its_name_gets_the_value_to_write():
