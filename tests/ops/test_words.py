@@ -70,3 +70,10 @@ def test_a_convolution_with_a_kernel_for_each_window(backend):
 
     text = "Convolution (W, x, (3:3:2), mapDims=2, stride=(1:1:2), sharing=false)"
     assert_computes(text, expected, backend, inputs={"x": randn(2, 2, 3, 4)}, params={"W": randn(18, 24, seed=1)})
+
+
+@pytest.mark.parametrize("backend", ["torch", "native"])
+def test_a_product_with_a_sample_reads_only_the_classes_that_were_drawn(backend):
+    text = "x = Input {3}; y = Transpose (x) * CNTK2.GetRandomSample (ConstantFromString ('0\n1\n0'), 2, true)"
+    y = brainc.compile(text, outputs="y", backend=backend)(x=torch.tensor([[math.nan, 5, math.inf]]))["y"]
+    assert y.flatten().tolist() == [5, 5]

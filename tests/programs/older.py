@@ -71,8 +71,9 @@ def sampling(b, x):
     count = b.between(1, 3) if repeats else 1
     text = f"CNTK2.GetRandomSample (Hardmax ({b.weights(x.size)}), {count}, {str(repeats).lower()})"
     sample = b.aside(text, [x.size, count], None, True)
-    b.define(f"TransposeTimes ({sample}, Tanh ({x}))", [count], x.axis)
-    b.define(f"Transpose (Tanh ({x})) * {sample}", [1, count], x.axis)
+    finite = f"BS.Boolean.If ({x} == {x}, Tanh ({x}), 0)"  # the reference is dense, so any NaN would reach its sums
+    b.define(f"TransposeTimes ({sample}, {finite})", [count], x.axis)
+    b.define(f"Transpose ({finite}) * {sample}", [1, count], x.axis)
     weights = b.leaf([x.size], None, "positive")
     frequency = f"CNTK2.GetInclusionFrequency ({weights}, {b.between(1, 3)}, {str(repeats).lower()})"
     b.define(f"{x} .* {frequency} + {sample}", [x.size, count], x.axis)
