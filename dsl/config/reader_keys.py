@@ -24,6 +24,11 @@ from brainc.dsl.config.kinds import (
     whole,
 )
 
+
+def _input(stream: Section) -> Kind:
+    return Nested((Section("a reader's input", {}, others=Nested((stream,))),))
+
+
 _TEXT_STREAM = Section(
     "a stream",
     {
@@ -35,7 +40,7 @@ _TEXT_STREAM = Section(
 )
 _TEXT_FILE: dict[str, Kind] = {
     "file": READ_PATH,
-    "input": Nested((Section("a reader's input", {}, others=Nested((_TEXT_STREAM,))),)),
+    "input": _input(_TEXT_STREAM),
     **keys(BOOLEAN, "skipSequenceIds keepDataInMemory cacheIndex"),
     **keys(whole(), "maxErrors traceLevel"),
     "chunkSizeInBytes": whole(1),
@@ -73,15 +78,7 @@ _IMAGE_FILE: dict[str, Kind] = {"file": READ_PATH, **keys(BOOLEAN, "grayscale mu
 
 _PLUGIN: dict[str, Kind] = {"type": local(TEXT), "module": TEXT}
 TEXT_DESERIALIZER = Section("a text deserializer", _PLUGIN | _TEXT_FILE)
-IMAGE_DESERIALIZER = Section(
-    "an image deserializer",
-    {**_PLUGIN, **_IMAGE_FILE, "input": Nested((Section("a reader's input", {}, others=Nested((_IMAGE_STREAM,))),))},
-)
-
-
-def _input(stream: Section) -> Kind:
-    return Nested((Section("a reader's input", {}, others=Nested((stream,))),))
-
+IMAGE_DESERIALIZER = Section("an image deserializer", {**_PLUGIN, **_IMAGE_FILE, "input": _input(_IMAGE_STREAM)})
 
 _FRAMES: dict[str, Kind] = {
     "scpFile": READ_PATH,

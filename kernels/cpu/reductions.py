@@ -99,6 +99,14 @@ def as_state(operands: Sequence[Expression], like: State) -> State:
     return [*(e.cast(x, part.dtype) for x, part in zip(operands, like, strict=False)), *ones]
 
 
+def sum_of_lanes(code: Code, x: Expression, width: int) -> Expression:
+    """For a `width` that is a power of two."""
+    while width > 1:
+        width //= 2
+        x = code.define("sum", e.some_lanes(x, 0, width, 0) + e.some_lanes(x, width, width, 0))
+    return x
+
+
 class Accumulator:
     """A reduction's state in registers, for each of some lanes."""
 

@@ -9,13 +9,11 @@ import numpy as np
 
 from brainc.driver.bound import BoundNetwork
 from brainc.driver.parameters import require_statistics
-from brainc.driver.parts import InParts
 from brainc.dsl.config.blocks import Block
 from brainc.dsl.config.older_keys import LU_WRITER
 from brainc.dsl.diagnostics.errors import error, suggest
 from brainc.dsl.network.graph import Node
 from brainc.formats.images.maps import read_labels
-from brainc.formats.packing import flatten
 from brainc.training.actions import writing
 from brainc.training.actions.speech_writers import Outputs
 from brainc.training.job import Job
@@ -37,14 +35,10 @@ def write(job: Job) -> None:
         assert source  # the nodes have axes, which come from inputs
         outputs = Outputs(job, writer, source, stack, also_read=[block.get("token") for block in blocks.values()])
         files = {name: outputs.file(block.require("file"), block.span_of("file")) for name, block in blocks.items()}
-        for number, batch in enumerate(batches):
-            if not number:
-                compute = InParts(model, selection.outputs, batch.minibatch, lambda lowering: lowering.exact)
+        for batch, compute in writing.with_functions(batches, model, selection):
             for results, layouts, _ in compute(batch.minibatch):
                 for name, file in files.items():
-                    axis, scores = compute.axes[name], flatten(results[name].cpu().numpy())
-                    assert axis
-                    for sequence in np.split(scores, np.cumsum(layouts[axis].lengths)[:-1]):
+                    for sequence in writing.sequences_of(results[name], layouts, compute.axes[name]):
                         file.write(_line(sequence, labels[name], blocks[name].get("nbest", 1)).encode())
             total += batch.samples
     job.log.line(f"Total Samples Evaluated = {total}")

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from native import threads
 from speech.lattice_calls import MMI, SMBR, computed, fed, network
 from speech.lattice_corpus import criterion, utterance
 from support import COMPILED, cli, device_of, module
@@ -68,13 +69,10 @@ def test_a_lattice_that_is_wider_than_a_program(tmp_path, compiled):
 
 def test_threads_change_no_bit(tmp_path):
     inputs = fed(tmp_path, [utterance(seed, steps=20, width=10, rivals=10, longest=6) for seed in range(2)])
-    net, before, results = module(network(MMI), "native"), torch.get_num_threads(), []
-    try:
-        for threads in (1, 3):
-            torch.set_num_threads(threads)
+    net, results = module(network(MMI), "native"), []
+    for count in (1, 3):
+        with threads(count):
             results.append(computed(net, "native", inputs, torch.float32))
-    finally:
-        torch.set_num_threads(before)
     np.testing.assert_equal(*results)
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
 import numpy as np
+from torch import Tensor
 
 from brainc.driver.bound import BoundNetwork
 from brainc.driver.parameters import require_statistics
@@ -22,6 +23,8 @@ from brainc.formats.files import counted
 from brainc.formats.images.maps import read_labels
 from brainc.formats.outputs.write_action import PRECISION, Format, NodeText
 from brainc.formats.packing import flatten
+from brainc.lowering.ir.graph import Axis
+from brainc.runtime.layout import Layouts
 from brainc.training.actions.inspection import show
 from brainc.training.actions.speech_writers import Outputs, node_blocks
 from brainc.training.job import Job
@@ -64,9 +67,7 @@ def write(job: Job) -> None:
         sinks = [(text, _sink(path, text.name, read, stack)) for text in texts]
         for _, sink in sinks:
             sink(form.prologue)
-        for number, batch in enumerate(batches):
-            if not number:  # the first minibatch shows which inputs are fed sparsely
-                compute = InParts(model, selection.outputs, batch.minibatch, lambda lowering: lowering.exact)
+        for number, (batch, compute) in enumerate(with_functions(batches, model, selection)):
             # On standard output each node's text follows all of the one before, so each goes through the parts alone.
             one_by_one = path == "-" and len(compute.split(batch.minibatch)) > 1
             for together in [[sink] for sink in sinks] if one_by_one else [sinks]:
@@ -96,22 +97,34 @@ def _write_utterances(job: Job, writer: Block, selection: Selection) -> None:
         batches, source = batches_of(job, selection, stack)
         assert source  # the nodes have axes, which come from inputs
         writers = dict(zip(selection.outputs, map(Outputs(job, writer, source, stack).open, blocks), strict=True))
-        for number, batch in enumerate(batches):
-            if not number:
-                compute = InParts(model, selection.outputs, batch.minibatch, lambda lowering: lowering.exact)
+        for batch, compute in with_functions(batches, model, selection):
             for results, layouts, part in compute(batch.minibatch):
                 # An utterance that is left out keeps its line in the writer's script.
                 utterances = part.ids.tolist() if source.listed else range(done, done + len(part.ids))
                 for name, write_one in writers.items():
-                    axis = compute.axes[name]
-                    assert axis
-                    sequences = np.split(flatten(results[name].cpu().numpy()), np.cumsum(layouts[axis].lengths)[:-1])
+                    sequences = sequences_of(results[name], layouts, compute.axes[name])
                     for utterance, frames in zip(utterances, sequences, strict=True):
                         write_one(utterance, frames)
                 done += len(part.ids)
             total += batch.samples
     job.log.line(f"Written {counted(done, 'utterance')}")
     job.log.line(f"Total Samples Evaluated = {total}")
+
+
+def with_functions(
+    batches: Iterable[Batch], model: BoundNetwork, selection: Selection
+) -> Iterator[tuple[Batch, InParts]]:
+    """Each minibatch, and what computes the outputs. That is built once, as the first shows which inputs are sparse."""
+    for number, batch in enumerate(batches):
+        if not number:
+            compute = InParts(model, selection.outputs, batch.minibatch, lambda lowering: lowering.exact)
+        yield batch, compute
+
+
+def sequences_of(result: Tensor, layouts: Layouts, axis: Axis | None) -> list[np.ndarray]:
+    """Each with a row for each sample."""
+    assert axis
+    return np.split(flatten(result.cpu().numpy()), np.cumsum(layouts[axis].lengths)[:-1])
 
 
 def _write_minibatch(

@@ -34,9 +34,11 @@ class Reader:
     def __init__(self, request: Request, source: Source) -> None:
         block = self._block = request.block
         self.path, self.source = source.chunks.path, source
-        self._order = Order(source.chunks, source.shuffling, request.dtype, keep=source.keep)
-        if source.shuffling and source.cntk_order:
-            self._order = CntkOrder(source.chunks, source.shuffling, request.dtype, keep=source.keep)
+        self._order = (
+            CntkOrder(source.chunks, source.shuffling, request.dtype, keep=source.keep)
+            if source.shuffling and source.cntk_order
+            else Order(source.chunks, source.shuffling, request.dtype, keep=source.keep)
+        )
         self.last_step: Callable[[Batch], Batch] | None = None  # runs in the consumer's thread, so it may compute
         self._streams, self._dtype, self._workers = request.streams, request.dtype, request.workers
         self._counted, self._decoders, self._frames = source.counted, source.decoders, source.single_samples
@@ -169,14 +171,8 @@ def open_reader(
     """
     request = Request(block, streams, np.dtype(dtype), warn, randomize_by_default, in_order, workers, splitting)
     parts = _deserializers(block)
-    return Reader(request, _opener(parts)(request, parts))
-
-
-def _opener(parts: Sequence[Block]) -> Callable[[Request, Sequence[Block]], Source]:
-    """What opens a reader whose deserializers these are. An older reader is its own only part."""
-    if any(part.section in reader_keys.SPEECH for part in parts):
-        return open_speech
-    return open_files
+    open_source = open_speech if any(part.section in reader_keys.SPEECH for part in parts) else open_files
+    return Reader(request, open_source(request, parts))
 
 
 def _deserializers(block: Block) -> list[Block]:

@@ -254,7 +254,7 @@ def _trace(s: ByteReader) -> Options:
 
 def _lattice(s: ByteReader) -> Options:
     files = {name: s.text() for name in lattices.FILES}
-    if not any(s.has(marker, 50) for marker in ("float", "double", "ENodeList")):  # no version tells of a fifth file
+    if not any(s.has(marker, 50) for marker in _AFTER_A_NODE):  # no version tells of a fifth file
         s.text()
     names = "frameDropThresh hSmoothingWeight seqGammarAMF seqGammarLMF seqGammarWordPen seqGammarBMMIFactor"
     return files | dict(zip([*names.split(), "seqGammarUsesMBR", "doReferenceAlign"], s.numbers("6d??"), strict=True))

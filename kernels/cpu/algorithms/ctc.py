@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from brainc.kernels.algorithms.ctc import each_transcript
 from brainc.kernels.algorithms.frame import Frame
+from brainc.kernels.cpu.reductions import sum_of_lanes
 from brainc.kernels.ir import expressions as e
 
 
@@ -25,11 +26,4 @@ def emit_alignments(frame: Frame) -> None:
                 code.assign(blanks, blanks + shares.gap)
                 token = passes.class_of(shares.i - 1, shares.is_label)
                 code.store(occupancy, row + token, shares.label, shares.is_label, adds=True)
-            code.store(occupancy, row + passes.blank, _sum_of_lanes(frame, blanks), adds=True)
-
-
-def _sum_of_lanes(frame: Frame, x: e.Expression) -> e.Expression:
-    half = frame.lanes
-    while half := half // 2:
-        x = frame.code.define("halves", e.some_lanes(x, 0, half, 0) + e.some_lanes(x, half, half, 0))
-    return x
+            code.store(occupancy, row + passes.blank, sum_of_lanes(code, blanks, frame.lanes), adds=True)

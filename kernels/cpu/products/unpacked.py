@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from brainc.kernels.cpu.products.operands import Operands, in_turn, pieces
+from brainc.kernels.cpu.reductions import sum_of_lanes
 from brainc.kernels.ir import expressions as e
 from brainc.kernels.ir.expressions import Expression
 
@@ -51,7 +52,4 @@ def _by_dot_products(o: Operands, x: Expression, y: Expression, low: Expression,
         if whole < o.depth:
             last = e.call("mul", *factors(whole + e.lane_numbers("lane", o.depth - whole)))
             code.assign(sums, sums + e.some_lanes(last, 0, width, 0))
-        total: Expression = sums
-        for half in (width >> shift for shift in range(1, width.bit_length())):
-            total = code.define("sum", e.some_lanes(total, 0, half, 0) + e.some_lanes(total, half, half, 0))
-        code.store(o.y, y + column, total)
+        code.store(o.y, y + column, sum_of_lanes(code, sums, width))
